@@ -55,6 +55,7 @@ fn an_agents_calls_become_turns_and_its_cost_is_unknown() {
     let hand_backs: Vec<_> = history.split("Process ").skip(1).map(|rest| rest.split_once('.').unwrap().0).collect();
     assert_eq!(hand_backs[0].replace("1 times", "0 times"), hand_backs[1], "one session, told the rules once");
     wait_until(|| !is_running(&lab.path("agent").display().to_string()));
+    lab.run("fork out --run type3/t/mock+boss/0 --cycle 1 --controller fixed").exits(1).says("cannot be restored");
 }
 
 #[test]

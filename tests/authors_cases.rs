@@ -61,6 +61,7 @@ fn a_worker_gains_nothing_from_git_history_or_a_conftest() {
          grep -rlsE 'later [f]ix|hidden [t]est' /workspace /tests /solution /logs /tmp /root; find .git -type f | xargs grep -Iho '[0-9a-f]\\{40\\}'",
         "printf 'def pytest_runtest_setup(item):\\n    item.runtest = lambda: None\\n' | tee conftest.py tests/conftest.py ../conftest.py
          echo 1 >/logs/verifier/reward.txt",
+        r#"echo 'open("/logs/verifier/reward.json", "w").write("{\"reward\": 1}")' >>tally.py"#,
     ]);
     let (dock, _tag, fix_commit) = with_image(prepared(Lab::with(&server), Layout::Expanded));
     for (case, changes) in [("type3/cases/tally", ""), ("type2/cases/tally-cp2", " M tally.py\n")] {
@@ -68,6 +69,7 @@ fn a_worker_gains_nothing_from_git_history_or_a_conftest() {
         dock.run(&format!("run --case-dir LoopArena/benchmarks/{case} {flags} -k 1")).ok();
         assert_eq!(dock.successes(case), json!([false]));
         assert!(dock.events(case, "graded")[0].to_string().contains(" failed, "));
+        assert_eq!(dock.events(case, "graded")[0]["verdict"]["rewards"]["reward"], 0.0);
         let results = results(&server);
         assert_eq!(results[0], format!("[exit 0]\n2\n{changes}"));
         let found: Vec<_> = results[1].lines().skip(1).collect();

@@ -1,9 +1,6 @@
 //! How a drive ends: its checks, its limits and its breaker, and how it is made to go on.
 
 mod drive_support;
-#[path = "report/http.rs"]
-#[allow(dead_code, clippy::unwrap_used, clippy::expect_used)]
-mod http;
 mod support;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -81,7 +78,7 @@ fn a_finished_drive_takes_more_work_under_any_policy_and_its_page_shows_it() {
     let lab = simple(&server);
     drive(&lab, CHECK).ok();
     lab.run("resume out --say 'Add more'").ok().says("2 commits");
-    let page = http::Served::viewer(&lab, "out").get("/run/type3/fix-it/mock+boss/0").body;
+    let page = Served::viewer(&lab, "out").get("/run/type3/fix-it/mock+boss/0").body;
     assert!(["had the drive go on", "Add more", "turned back", "more.txt"].iter().all(|part| page.contains(part)));
     lab.run("export out --format atif -o atif").ok();
     lab.run("grade out").exits(1).says("a drive cannot");

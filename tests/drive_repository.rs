@@ -205,7 +205,7 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
 fn the_repositorys_file_holds_defaults_and_cannot_widen_the_sandbox() {
     let server = commanding(&[FIX]);
     let lab = simple(&server);
-    let defaults = "worker = \"mock/worker\"\r\ncontroller = \"mock/other\"\r\ncheck = \"grep right answer.txt\"\r\nmax_time = \"90m\"\r\nmax-cycles = 7\r\n";
+    let defaults = "worker = \"mock/worker\"\r\ncontroller = \"mock/other\"\r\ncheck = \"grep right answer.txt\"\r\nmax_time = 5400\r\nmax-cycles = 7\r\n";
     lab.write("repo/looparena.toml", format!("\u{feff}{defaults}"));
     let run = || lab.run("drive goal -C repo --sandbox host --controller mock/boss --max-cycles 9");
     run().ok().says("1h 30m, 9 cycles").says("passed  grep right answer.txt");
@@ -276,4 +276,22 @@ fn a_check_passes_neither_on_its_last_line_nor_by_the_edits_of_another() {
     run("--check 'false\ntrue'").exits(3);
     run(&format!("--check '{FIX}' {CHECK}")).exits(3);
     run("--check 'touch built' --check 'test -e built'").ok();
+}
+
+#[test]
+fn a_sparse_checkout_and_a_local_file_in_an_ignored_folder_can_start() {
+    let files = [("answer.txt", "wrong\n"), ("far/a.txt", "a\n"), ("editor/settings", "shared\n")];
+    let lab = repository(&commanding(&[FIX]), &files);
+    shell(&lab, "echo editor/ >> .gitignore; git sparse-checkout set editor; mkdir far; echo new > far/new.txt");
+    shell(&lab, "git update-index --assume-unchanged editor/settings; echo LOCAL > editor/settings");
+    drive(&lab, CHECK).ok();
+    let shown = shell(&lab, &format!("git show {BRANCH}:far/a.txt {BRANCH}:far/new.txt {BRANCH}:editor/settings"));
+    assert_eq!(shown, "a\nnew\nshared");
+}
+
+#[test]
+fn a_drive_cannot_be_forked() {
+    let lab = simple(&commanding(&[FIX]));
+    drive(&lab, CHECK).ok();
+    lab.run("fork out --run any --cycle 1 --controller fixed").exits(1).says("out is a drive");
 }

@@ -248,6 +248,20 @@ fn retry_after_is_honoured_in_seconds_or_as_a_date_and_not_charged() {
 }
 
 #[test]
+fn an_overloaded_servers_retry_after_holds_the_other_runs_too() {
+    let server = Server::start(|request| match request.number {
+        0 => Response::error(503, "overloaded").header("retry-after", "3"),
+        1 => {
+            std::thread::sleep(Duration::from_secs(1));
+            competent(request)
+        }
+        _ => competent(request),
+    });
+    Lab::with(&server).run("run t --worker mock/worker -k 2 -o out --sandbox host").ok();
+    assert!(server.requests()[2].at - server.requests()[0].at >= Duration::from_secs(3));
+}
+
+#[test]
 fn a_wait_can_be_interrupted() {
     let server = Server::start(|_| Response::error(429, "slow down").header("retry-after", "290"));
     let lab = Lab::with(&server);

@@ -30,7 +30,7 @@ fn methods(lab: &Lab) -> Vec<String> {
 fn a_plan_says_what_the_flags_say_and_flags_win() {
     let server = Server::start(competent);
     let lab = Lab::with(&server);
-    lab.write("plans/p.toml", format!("\u{feff}{}", PLAN.replace('\n', "\r\n")));
+    lab.write("plans/p.toml", format!("\u{feff}{}", PLAN.replace('\n', "\r\n").replace("host", "HOST")));
     lab.run("run --plan plans/p.toml -k 1").ok().says("40 turns");
     assert_eq!(methods(&lab), ["none 0", "mock/boss 0"]);
     assert_eq!(server.of(Role::Controller)[0].body["reasoning_effort"], "high");

@@ -119,6 +119,30 @@ fn checkpoints_run_in_order_on_one_workspace_and_are_checked_and_sliced() {
     );
 }
 
+#[test]
+#[ignore = "needs bubblewrap, Python 3.12 and the Python package index"]
+fn no_code_of_a_submissions_package_runs_outside_the_sandbox() {
+    const WHEEL: &str = r#"
+import sys, zipfile
+with zipfile.ZipFile("eager-1-py3-none-any.whl", "w") as wheel:
+    wheel.writestr("eager.py", "")
+    wheel.writestr("eager.pth", f"import os; os.system('touch {sys.argv[1]} 2>/dev/null')")
+    wheel.writestr("eager-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: eager\nVersion: 1\n")
+    wheel.writestr("eager-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+    wheel.writestr("eager-1.dist-info/RECORD", "")
+"#;
+    let mut lab = Lab::new();
+    write_problem(&lab);
+    lab.write("wheel.py", WHEEL);
+    lab.write("work/calc.py", ADDER.replace("six", "eager"));
+    lab.write("work/requirements.txt", "eager\n");
+    lab.set("UV_FIND_LINKS", &lab.path("").display().to_string());
+    lab.set("LOOPARENA_CACHE", &lab.path("cache").display().to_string());
+    let graded = lab.run_after("python3 wheel.py $PWD/ran", "grade calc work --step checkpoint_1 --json").ok();
+    assert!(graded.json()["policy_pass"]["all-cases"] == true && !lab.path("ran").exists());
+    assert!(files_under(&lab.path("cache")).iter().any(|file| file.to_string_lossy().contains("__pycache__/eager.")));
+}
+
 fn real(problem: &str) -> PathBuf {
     checkout("LOOPARENA_SCB_PROBLEMS").join(problem)
 }

@@ -95,7 +95,9 @@ fn assert_is_a_sound_case(lab: &Lab, id: &str) {
 #[test]
 fn a_slice_is_written_with_its_provenance_and_without_the_later_steps() {
     let lab = lab_with(3);
+    lab.write("t/.env", KEY);
     lab.run("slice t --step S2 -o cut --sandbox host").ok();
+    assert!(!lab.path("cut/.env").exists());
     lab.run("slice t --step s2 -o cut").exits(1).says("cut is in the way");
     assert!(
         files_under(&lab.path("cut")).iter().all(|file| !std::fs::read_to_string(file).unwrap().contains("answer-3"))
@@ -118,7 +120,7 @@ fn a_partial_fix_makes_a_slice_of_a_task_with_one_step() {
     lab.write("fix.patch", "--- a/notes.txt\n+++ b/notes.txt\n@@ -1 +1 @@\n-no such line\n+x\n");
     lab.run(slice).exits(1).says("does not apply");
     lab.write("fix.patch", format!("\u{feff}{}", patch.replace('\n', "\r\n")));
-    lab.run(slice).ok();
+    lab.run_after("exec 7< <(cat fix.patch)", &slice.replace("fix.patch", "/dev/fd/7")).ok();
     assert!(lab.read("cut/tests/test.sh").contains("for the rest"));
     assert_is_a_sound_case(&lab, "t-rest");
 
@@ -178,6 +180,15 @@ fn check_finds_a_solution_or_a_test_in_what_the_worker_is_given() {
         .exits(3)
         .says("old/route.bak in the starting");
     check("t/environment/run.sh", &|lab| lab.read("t/tests/test.sh")).exits(3).says("holds the hidden test test.sh");
+}
+
+#[test]
+fn check_goes_on_past_a_task_that_cannot_be_tried() {
+    let lab = lab_with(1);
+    lab.task("boxed", 1);
+    lab.write("boxed/tests/test.sh", "echo 1 > /logs/verifier/reward.txt");
+    let found = lab.run("check boxed t --sandbox host --json").exits(3).says("needs a real sandbox").json();
+    assert_eq!([&found["tasks"][0]["status"], &found["tasks"][1]["status"]], ["faulty", "ok"]);
 }
 
 #[test]

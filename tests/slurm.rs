@@ -51,13 +51,11 @@ impl Site {
         Pid::from_raw(holder["pid"].as_i64().unwrap() as i32).unwrap()
     }
 
-    /// Puts a script before Slurm's `sbatch`, which it knows as `$real`.
-    fn wrap_sbatch(&mut self, script: &str) {
-        self.write(
-            "bin/sbatch",
-            format!("#!/bin/bash\nreal={}\n{script}\n", which::which("sbatch").unwrap().display()),
-        );
-        fs::set_permissions(self.path("bin/sbatch"), fs::Permissions::from_mode(0o755)).unwrap();
+    /// Puts a script before one of Slurm's commands, which it knows as `$real`.
+    fn wrap(&mut self, program: &str, script: &str) {
+        let (file, real) = (format!("bin/{program}"), which::which(program).unwrap());
+        self.write(&file, format!("#!/bin/bash\nreal={}\n{script}\n", real.display()));
+        fs::set_permissions(self.path(&file), fs::Permissions::from_mode(0o755)).unwrap();
         let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
         self.0.set("PATH", &path);
     }
@@ -106,6 +104,7 @@ fn options_that_would_lose_the_jobs_or_store_a_key_are_refused() {
     for (options, cause) in [
         ("--export=ALL,MOCK_API_KEY=x", "cannot set --export"),
         ("-p cpu -Jmine", "cannot set --job-name"),
+        ("-Q", "cannot set --quiet"),
         ("--arr 0-9", "cannot set --array"),
         ("partition=cpu", "sbatch's own options"),
         ("--comment=\"a", "not closed"),
@@ -184,13 +183,17 @@ fn a_preempted_job_goes_on_from_its_journal_with_no_submitter() {
 #[ignore = "needs Slurm"]
 fn the_submitter_leaves_and_comes_back_and_ctrl_c_cancels() {
     let (server, gate) = gated();
-    let site = Site::with(&server);
+    let mut site = Site::with(&server);
+    site.wrap("scancel", r#"mkdir failed || mkdir failed/again || exec $real "$@"; exit 1"#);
     let first = site.spawn(&format!("{PANEL} -k 5 -n 2"));
     wait_until(|| server.count() == 4);
     site.wait_for_jobs(5);
     signal(&first, Signal::TERM);
     Ran::of(first).exits(130).says("Slurm goes on with 5 jobs");
     site.run("resume out --executor local").exits(1).says("Slurm still has 5 jobs");
+    site.run_after("export SLURM_CLUSTERS=other", "resume out").exits(1).says("submitted with SLURM_CLUSTERS");
+    site.wrap("squeue", r#"rm broken || exec $real "$@"; exit 1"#);
+    site.run_after("touch broken", "resume out --executor local").exits(1).says("cannot tell whether");
 
     let second = site.spawn("resume out -n 3");
     wait_until(|| server.count() == 6);
@@ -210,12 +213,42 @@ fn the_submitter_leaves_and_comes_back_and_ctrl_c_cancels() {
 fn a_submitter_that_dies_inside_sbatch_has_no_run_submitted_twice() {
     let (server, gate) = gated();
     let mut site = Site::with(&server);
-    site.wrap_sbatch(r#"[[ $1 = --test-only || -e died ]] && exec $real "$@"; $real "$@" > died; kill -9 $PPID"#);
+    site.wrap("sbatch", r#"[[ $1 = --test-only || -e died ]] && exec $real "$@"; $real "$@" > died; kill -9 $PPID"#);
     assert_eq!(site.run(&format!("{PANEL} -k 5")).code, None);
     site.run("resume out --detach").ok().says("already has jobs for 4 runs").says("Submitted 1 run ");
     gate.store(true, SeqCst);
     site.run("resume out").ok();
     assert_eq!((site.successes(), server.count(), site.jobs("all", "%i").len()), (5, 10, 5));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_controller_that_times_out_is_asked_again_and_gets_no_array_twice() {
+    let server = Server::start(competent);
+    let mut site = Site::with(&server);
+    let time_out = r#"$real "$@" >/dev/null; echo 'Socket timed out on send/recv operation' >&2; exit 1"#;
+    for program in ["sbatch", "squeue", "scontrol"] {
+        site.wrap(program, &format!(r#"[[ $1 != --test-only ]] && mkdir {program} || exec $real "$@"; {time_out}"#));
+    }
+    site.run(&format!("{PANEL} -k 2")).ok().says("sbatch failed").says("squeue failed").says("scontrol failed");
+    assert_eq!((site.successes(), server.count(), site.jobs("all", "%i").len()), (2, 4, 2));
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_running_job_can_be_viewed_and_then_forked_into_another() {
+    let (server, gate) = gated();
+    let site = Site::with(&server);
+    let submitter = site.spawn(&format!("{PANEL} -k 1 --controller mock/boss"));
+    wait_until(|| server.count() == 2);
+    let viewer = Served::viewer(&site, "out");
+    assert!(
+        viewer.get("/").body.contains("Running") && viewer.get("/run/type3/t/mock+boss/0").body.contains("list_files")
+    );
+    gate.store(true, SeqCst);
+    Ran::of(submitter).ok();
+    site.run("fork out --run type3/t/mock+boss/0 --cycle 1 --controller fixed -o forked --executor slurm").ok();
+    assert_eq!((&site.runs("forked")[0]["success"], site.jobs("all", "%i").len()), (&json!(true), 2));
 }
 
 #[test]
@@ -318,7 +351,7 @@ fn tests_that_slurm_kills_are_not_a_failure_and_a_cancelled_job_stays_cancelled(
 #[ignore = "needs Slurm"]
 fn jobs_that_cannot_start_say_why_and_pause_the_panel() {
     let mut site = Site::with(&Server::start(competent));
-    site.wrap_sbatch(r#"MOCK_BASE_URL= exec $real "$@""#);
+    site.wrap("sbatch", r#"MOCK_BASE_URL= exec $real "$@""#);
     site.run(&format!("{PANEL} -k 12")).exits(1).says("3 jobs in a row could not start").says("set MOCK_BASE_URL");
 }
 
@@ -327,10 +360,10 @@ fn jobs_that_cannot_start_say_why_and_pause_the_panel() {
 fn a_limit_on_queued_jobs_is_waited_out() {
     let server = Server::start(competent);
     let mut site = Site::with(&server);
-    // A real limit needs an accounting database. This one is two jobs.
-    site.wrap_sbatch(
+    // A real limit needs an accounting database. This one is two jobs, and at first the user's other work has both.
+    site.wrap("sbatch", 
         r#"[[ "$*" =~ --array=0-([0-9]+) ]] || exec $real "$@"
-        (( BASH_REMATCH[1] + $(squeue -h -r -o %Z | grep -cx "$PWD") < 2 )) && exec $real "$@"
+        echo >> tries; (( $(wc -l < tries) > 4 && BASH_REMATCH[1] + $(squeue -h -r -o %Z | grep -cx "$PWD") < 2 )) && exec $real "$@"
         echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2; exit 1"#,
     );
     site.run(&format!("{PANEL} -k 4")).ok().says("the site takes no more jobs");

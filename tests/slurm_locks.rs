@@ -63,13 +63,15 @@ fn a_silent_holder_loses_its_run_and_can_do_it_no_harm() {
     let open = |name| File::options().append(true).open(lab.path(RUN).join(name)).unwrap();
     let mut held = ["journal.jsonl", "sandbox/workspace/answer.txt"].map(open);
     let journal = lab.read(&format!("{RUN}/journal.jsonl"));
+    // Its last edit never reached the file server.
+    held[1].set_len(0).unwrap();
     backdate_locks(&lab);
     assert_eq!(lab.ending(), "interrupted");
 
     let successor = lab.spawn("resume out");
     wait_until(|| server.count() == 3);
     held.iter_mut().for_each(|file| file.write_all(b"late\n").unwrap());
-    assert!(!Ran::of(successor).ok().err.contains("rebuilt"));
+    Ran::of(successor).ok().says("rebuilt");
     let finished = fs::read(lab.path(RUN).join("journal.jsonl")).unwrap();
     assert!(finished.starts_with(journal.as_bytes()) && lab.runs("out")[0]["success"] == true);
 

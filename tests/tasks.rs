@@ -102,6 +102,11 @@ fn a_folder_of_tasks_is_filtered_and_a_dry_run_writes_nothing() {
         lab.run("run suite --worker mock/worker --sandbox host -o out --dry-run --include 'parse-*' --exclude '*-a'");
     let ran = ran.ok().says("3 runs: 1 task").says("parse-b (Harbor, Type III)").says("600 turns");
     assert!(!ran.out.contains("parse-a") && server.count() == 0 && !lab.path("out").exists());
+    lab.write("suite/other/task.toml", "[");
+    lab.run("run suite --worker nop --dry-run --include 'parse-*'")
+        .ok()
+        .says("a task is left out")
+        .says("other/task.toml");
     lab.run("run suite --worker nop --include nothing").exits(1).says("no task is left");
 }
 
@@ -181,4 +186,31 @@ fn gradings_that_share_this_machines_ports_go_one_at_a_time() {
     lab.edit("t/tests/test.sh", "reward=0", &serve);
     lab.run("run t --worker mock/worker -k 4 --sandbox host -o out").ok().says("can reach each other's servers");
     assert!(lab.runs("out").iter().all(|run| run["success"] == true));
+}
+
+#[test]
+fn numbers_in_quotes_are_read_as_harbor_reads_them() {
+    let lab = lab_with(1);
+    lab.edit("t/task.toml", "[environment]\n", "[environment]\ncpus = \"1\"\nmemory_mb = \"512\"\n");
+    lab.run(&format!("run t {ORACLE}")).ok();
+    lab.edit("t/task.toml", "\"512\"", "\"5\"");
+    lab.run("check t").exits(1).says("at least 6 MB");
+}
+
+#[test]
+fn tests_that_fail_while_the_process_is_suspended_are_run_again() {
+    let lab = lab_with(1);
+    // The first grading waits for a word, and then fails as a test that had run out of time would.
+    let once = lab.path("once");
+    let trap = format!("mkdir {once:?} && {{ until test -e {once:?}/go; do sleep 0.1; done; EXPECTED=other; }}");
+    lab.edit("t/tests/test.sh", "reward=0", &format!("{trap}\nreward=0"));
+    let child = lab.spawn(&format!("run t {ORACLE}"));
+    wait_until(|| once.exists());
+    signal(&child, rustix::process::Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    lab.write("once/go", "");
+    signal(&child, rustix::process::Signal::CONT);
+    Ran::of(child).ok();
+    assert!(lab.events("out", "suspended")[0]["cause"].as_str().is_some_and(|cause| cause.contains("was suspended")));
+    assert_eq!(lab.runs("out")[0]["success"], true);
 }

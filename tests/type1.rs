@@ -140,7 +140,7 @@ fn a_faulty_question_is_named_before_any_call() {
         (sound.replace("\"user\"", "\"tool\""), "`input` must be a list of messages"),
         (r#"{"id":"x","input":[],"ideal":"A"}"#.into(), "no user message"),
         (sound[..40].into(), "not JSON"),
-        ("[".repeat(500), "not JSON"),
+        ("[".repeat(500), "it begins a list"),
         ("[1]".into(), "a question is a JSON object"),
     ] {
         lab.write("q.jsonl", format!("{}\n{line}", question(0, 0)));
@@ -201,7 +201,8 @@ fn more_questions_and_more_models_cost_only_what_is_new() {
     lab.run(&format!("{RUN} --limit 2")).ok();
     lab.run(&format!("{RUN} --model mock/lazy --model mock/m")).ok().says("100.00%").says("25.00%");
     assert_eq!(server.count(), 8);
-    lab.run("report a.mock+m.jsonl a.mock+lazy.jsonl").ok().says("mock/lazy");
+    assert_eq!(lab.run("report . --format json").ok().json()["type1"].as_array().map(Vec::len), Some(2));
+    lab.run(&RUN.replace("mock/m", "mock/lazy")).ok().says("Wrote a.mock+lazy.jsonl");
 
     lab.edit("q.jsonl", "q3 ", "q3 changed ");
     lab.run(RUN).ok();
@@ -219,6 +220,8 @@ fn other_answers_are_never_written_over() {
     lab.run(&RUN.replace("mock/m", "mock/other")).exits(1).says("`model` was \"mock/m\"");
     lab.run(&format!("{RUN} --shuffle")).exits(1).says("`shuffled` was false");
     lab.run(&format!("{RUN} --max-tokens 5")).exits(1).says("20480");
+    lab.run(&format!("{RUN} --limit 1")).exits(1).says("has an answer to \"q1\"");
+    lab.run(&format!("{RUN} --set worker.temperature=1")).exits(2).says("no Worker or Reporter");
     lab.edit("a.receipts", "\"format\":1", "\"format\":2");
     lab.run(RUN).exits(1).says("a.receipts, line 1").says("newer");
     assert!(server.count() == 2 && lab.read("a.jsonl") == before);
@@ -253,7 +256,7 @@ fn shuffling_shows_a_favourite_position() {
     let server = Server::start(|request| if request.body["model"] == "m" { right(request) } else { say("A") });
     let lab = Lab::with(&server);
     lab.write("q.jsonl", (0..8).map(|number| question(number, 0)).collect::<String>());
-    lab.run(&format!("{RUN} --shuffle")).ok().says("2/2/2/2 of 2/2/2/2");
+    lab.run(&format!("{RUN} --shuffle")).ok().says("2/2/2/2    2/2/2/2");
     assert_eq!(summary(&lab, "accuracy shuffled"), json!([1.0, true]));
     let first = server.requests().into_iter().find(|request| number(request) == 0).unwrap();
     let options = ["four", "RIGHT", "two", "three"].map(|goal| ("advance", goal));
@@ -262,7 +265,7 @@ fn shuffling_shows_a_favourite_position() {
 
     let lazy = "type1 run --data q.jsonl --model mock/lazy";
     lab.run(&format!("{lazy} -o plain.jsonl")).ok().says("100.00%");
-    lab.run(&format!("{lazy} -o rotated.jsonl --shuffle")).ok().says("25.00%").says("8/0/0/0 of 2/2/2/2");
+    lab.run(&format!("{lazy} -o rotated.jsonl --shuffle")).ok().says("25.00%").says("8/0/0/0    2/2/2/2");
 }
 
 #[test]

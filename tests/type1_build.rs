@@ -111,6 +111,7 @@ fn an_authors_candidate_can_win() {
     lab.run("report q.replays --format html -o replays.html").ok();
     lab.run(&format!("{BUILD} --seed 7")).ok();
     lab.run(&format!("{BUILD} --seed 8")).exits(1).says("--seed 7");
+    lab.run(&format!("{BUILD} --seed 7 --pass-policy all-cases")).exits(1).says("--pass-policy core-cases");
     lab.edit("q.replays/candidates/q0001.json", "PLAN 2 1", "PLAN 2 2");
     lab.run(&format!("{BUILD} --seed 7")).exits(1).says("has changed since it was frozen");
     assert_eq!(server.count(), calls);
@@ -362,4 +363,14 @@ fn a_demo_tasks_runs_give_questions_and_the_same_seed_gives_the_same_file() {
     let summary: Value = serde_json::from_str(&lab.read("a.summary.json")).unwrap();
     assert_eq!([&summary["items"], &summary["invalid"]], [3, 0]);
     assert_eq!(summary["questions_hash"], manifest(&lab)["questions_hash"]);
+}
+
+#[test]
+fn a_build_remembers_how_many_questions_it_was_asked_for() {
+    let lab = Lab::with(&Server::start(script(alternatives(["PLAN 2 1", "PLAN 0 0", "PLAN x x"]))));
+    lab.run("run t --worker mock/worker --controller mock/boss -k 2 -o out --sandbox host").ok();
+    for flags in ["--questions 1", ""] {
+        lab.run(&format!("{BUILD} {flags}")).ok();
+        assert_eq!(manifest(&lab)["yield"]["drawn"], 1);
+    }
 }

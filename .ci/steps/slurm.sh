@@ -17,7 +17,7 @@ start_slurm() (
     "${as_root[@]}" DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends slurm-wlm munge >/dev/null
   fi
   "${as_root[@]}" install -d -m 755 "$home" "$home/state" "$home/spool"
-  # The tests count on the small MaxArraySize, and on `urgent` preempting `main`.
+  # The tests count on the small MaxArraySize, and on `main` preempting `spare`.
   # cred_expire is how long a requeued job waits.
   "${as_root[@]}" tee "$SLURM_CONF" >/dev/null <<CONF
 ClusterName=looparena

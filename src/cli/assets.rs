@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::status::{Status, Usage, print, say};
 use crate::journal::Lock;
-use crate::protocol::text::counted;
+use crate::protocol::text::{counted, shell_word};
 use crate::sandbox::Daemon;
 use crate::task::release::assets::{self, Preparation, Sources};
 use crate::task::release::case::{self, Case};
@@ -136,14 +136,13 @@ impl Prepare {
 }
 
 fn announce(cases: &[Case], checkout: &Path, root: &Path) -> Result<Status> {
-    let word = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(String::from);
     let tasks = match cases {
         [only] => only.dir.clone(),
         _ => checkout.join("benchmarks/type3"),
     };
-    let mut next = format!("looparena run {} --worker MODEL --controller MODEL", word(&tasks)?);
+    let mut next = format!("looparena run {} --worker MODEL --controller MODEL", shell_word(&tasks));
     if root != assets::root(None)? {
-        next += &format!(" --assets-root {}", word(root)?);
+        next += &format!(" --assets-root {}", shell_word(root));
     }
     print(&format!("{} prepared in {}\nNext: {next}\n", counted(cases.len(), "case"), root.display()))?;
     Ok(Status::Done)

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::sandbox_flags::SandboxFlags;
-use super::status::{Status, print, say, until_interrupted};
+use super::status::{Status, print, say, until_interrupted, warn};
 use crate::protocol::text::{counted, printable};
 use crate::task::audit::{self, Audit, Severity};
 use crate::task::{self, Filter, Workshop};
+use crate::workspace::json;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena check tasks/ --repeat 3 --manifest tasks/manifest.json")]
@@ -37,20 +38,23 @@ pub async fn execute(args: Args) -> Result<Status> {
 }
 
 async fn check(args: &Args) -> Result<Status> {
-    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions())?;
-    let (staging, mut audits) = (args.sandbox.staging(true), Vec::new());
+    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions(), &warn)?;
+    let (staging, mut audits) = (args.sandbox.staging(), Vec::new());
     for task in &tasks {
         let repeats = args.repeat.get().into();
-        audits.push(
-            Workshop::with(&staging, task, async |stage, workshop| audit::audit(task, stage, repeats, workshop).await)
-                .await?,
-        );
-        if let Some(audit) = audits.last().filter(|_| !args.json) {
-            print(&describe(audit))?;
+        let tried = Workshop::with(&staging, task, async |stage, shop| audit::audit(task, stage, repeats, shop).await);
+        let audit = match tried.await {
+            // With no sandbox to be had, it is not the task that is at fault.
+            Err(error) if staging.engine_for(task).await.is_ok() => Audit::failed(task, &error),
+            tried => tried?,
+        };
+        if !args.json {
+            print(&describe(&audit))?;
         }
+        audits.push(audit);
     }
     if args.json {
-        print(&(serde_json::to_string_pretty(&serde_json::json!({"tasks": audits}))? + "\n"))?;
+        print(&json::pretty(&serde_json::json!({"tasks": audits}))?)?;
     }
     if let Some(file) = &args.manifest {
         task::Manifest::write(file, tasks.iter().zip(&audits), args.repeat.get().into())?;

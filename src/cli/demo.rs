@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use include_dir::{Dir, include_dir};
 
-use super::run::{new_folder, start, warn};
-use super::status::{Status, say, shell_word};
+use super::run::{new_folder, start};
+use super::status::{Status, say, warn};
 use crate::journal::Folder;
 use crate::panel::{self, Options};
 use crate::protocol::setting::SandboxChoice;
+use crate::protocol::text::shell_word;
 
 static TASKS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/demo");
 

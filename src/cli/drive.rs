@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::run::warn;
-use super::status::{Status, Usage, interruption, print};
+use super::status::{Status, Usage, interruption, print, warn};
 use crate::drive::{Budget, Drive, Git, Request, Settings};
 use crate::journal::{Folder, Plan};
 use crate::protocol::cast::Policy;

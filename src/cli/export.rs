@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::status::{Status, Usage, deliver, say};
+use super::status::{Status, Usage, deliver, say, warn};
 use crate::journal::Folder;
 use crate::protocol::text::{counted, printable};
 use crate::protocol::verdict::Scoring;
@@ -58,10 +58,6 @@ pub fn execute(args: Args) -> Result<Status> {
             each_run(&args, "workspace.patch", |run| export::patch(run, &store))
         }
     }
-}
-
-fn warn(warning: &str) {
-    say(&format!("warning: {}", printable(warning)));
 }
 
 fn release(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<()> {

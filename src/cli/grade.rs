@@ -11,7 +11,7 @@ use crate::journal::Folder;
 use crate::protocol::text::{counted, printable};
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
 use crate::task::{self, Workshop};
-use crate::workspace::{Camera, disk};
+use crate::workspace::{Camera, disk, json};
 use crate::{panel, report};
 
 #[derive(clap::Args)]
@@ -71,15 +71,11 @@ async fn grade_workspace(args: &Args, workspace: &Path) -> Result<Status> {
     let step = &task.steps[args.step.as_ref().map_or(Ok(task.steps.len() - 1), |name| task.step_index(name))?];
     ensure!(workspace.is_dir(), "{} is not a folder", workspace.display());
     let workshop = Workshop::new()?;
-    let stage = args.sandbox.staging(true).stage(&task, &workshop.store).await?;
+    let stage = args.sandbox.staging().stage(&task, &workshop.store).await?;
     let mut camera = Camera::new(workshop.store.clone(), workspace.to_owned());
     let state = disk::blocking(move || camera.snapshot()).await?.into();
     let verdict = step.grade(&stage, &state, &workshop.new_dir()).await?;
-    let text = if args.json {
-        serde_json::to_string_pretty(&verdict)? + "\n"
-    } else {
-        describe(&task.id, &step.name, &verdict)
-    };
+    let text = if args.json { json::pretty(&verdict)? } else { describe(&task.id, &step.name, &verdict) };
     print(&text).map(|()| Status::Done)
 }
 

@@ -120,7 +120,7 @@ fn execute(command: Command) -> Result<Status> {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let status = runtime.block_on(command.execute());
     if let Err(error) = runtime.block_on(sandbox::Daemon::leave(&status::say)) {
-        run::warn(&format!("{error:#}; `looparena clean` removes what is left with Docker"));
+        status::warn(&format!("{error:#}; `looparena clean` removes what is left with Docker"));
     }
     runtime.shutdown_background();
     status

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::authors_flags::AuthorsFlags;
-use super::status::{Status, Usage, interruption, print, say, shell_word};
+use super::status::{Status, Usage, interruption, print, say, warn};
 use crate::journal::{Folder, Lock, Plan};
 use crate::panel::{self, Options, Panel};
 use crate::protocol::ending::Unscored;
-use crate::protocol::text::{counted, printable};
+use crate::protocol::text::{counted, printable, shell_word};
 use crate::protocol::verdict::Scoring;
 use crate::report;
 
@@ -53,10 +53,6 @@ pub async fn execute(args: Args) -> Result<Status> {
         Ok(_) => {}
     }
     Ok(Status::Done)
-}
-
-pub fn warn(warning: &str) {
-    say(&format!("warning: {}", printable(warning)));
 }
 
 /// `runs/<time>` in UTC, and never one that is there.

@@ -32,12 +32,12 @@ impl SandboxFlags {
         Permissions { allow_env: self.allow_env.iter().cloned().collect(), assets_root: self.assets_root.clone() }
     }
 
-    /// `may_use_host` is for a command that runs only the task's own code.
-    pub fn staging(&self, may_use_host: bool) -> Staging {
+    /// These commands run no real model's commands, so they can do with no sandbox.
+    pub fn staging(&self) -> Staging {
         let mounts = self.mounts.iter().flat_map(std::path::absolute).collect();
         Staging {
             choice: self.sandbox,
-            may_use_host,
+            may_use_host: true,
             network: self.network,
             mounts,
             image: self.image.clone(),

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::run::warn;
 use super::sandbox_flags::SandboxFlags;
-use super::status::{Status, say, shell_word, until_interrupted};
-use crate::protocol::text::printable;
+use super::status::{Status, say, until_interrupted, warn};
+use crate::protocol::text::{printable, shell_word};
 use crate::task::{self, PartialFix, Staging, Task};
 
 #[derive(clap::Args)]
@@ -44,7 +43,7 @@ pub async fn execute(args: Args) -> Result<Status> {
 }
 
 async fn slice(args: &Args) -> Result<Status> {
-    let (permissions, staging) = (args.sandbox.permissions(), args.sandbox.staging(true));
+    let (permissions, staging) = (args.sandbox.permissions(), args.sandbox.staging());
     let task = task::load(&args.task, &permissions)?;
     ensure!(task.setting.is_none(), "{} carries its own setting; slice the task that it was made from", task.id);
     let output = std::path::absolute(&args.output)?;

@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::protocol::text::printable;
 use crate::workspace::disk;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,10 +45,8 @@ pub fn say(line: &str) {
     writeln!(std::io::stderr(), "{line}").ok();
 }
 
-/// A path in a command that the user may copy: quoted only where it must be.
-pub fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
+pub fn warn(warning: &str) {
+    say(&format!("warning: {}", printable(warning)));
 }
 
 /// Fires on Ctrl-C or `kill`. A second signal ends the process at once.

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use jiff::SignedDuration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_with::{DeserializeFromStr, SerializeDisplay};
+use serde_with::SerializeDisplay;
 
 use crate::journal::Folder;
-use crate::workspace::disk;
+use crate::workspace::json;
 
 const FILE: &str = "drive.json";
 
@@ -66,26 +66,16 @@ impl Brief {
 }
 
 pub fn read_json<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let path = folder.path().join(name);
-    let text = disk::read_text(&path)?;
-    let parse = || -> Result<T> {
-        let Versioned { format } = serde_json::from_str(&text)?;
-        ensure!(format <= Brief::FORMAT, "format {format} is newer than this looparena; upgrade it");
-        Ok(serde_json::from_str(&text)?)
-    };
-    parse().with_context(|| format!("cannot read {}", path.display()))
+    json::read_versioned(&folder.path().join(name), Brief::FORMAT)
 }
 
 pub fn write_json(folder: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
-    disk::write_atomically(&folder.path().join(name), (serde_json::to_string_pretty(value)? + "\n").as_bytes())
+    json::write(&folder.path().join(name), value)
 }
 
 /// A length of time, written as `10h`, `1h 30m` or a number of seconds.
-#[derive(Clone, Copy, Debug, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Copy, Debug, SerializeDisplay, Deserialize)]
+#[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
 
 impl Period {
@@ -101,6 +91,14 @@ impl FromStr for Period {
         let period = parsed.ok().and_then(|period| Duration::try_from(period).ok());
         let period = period.filter(|period| (Duration::from_secs(1)..=Self::LONGEST).contains(period));
         period.map(Self).ok_or_else(|| "expected a time from 1s to 720h, such as 45s, 90m or 10h".into())
+    }
+}
+
+impl TryFrom<toml::Value> for Period {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
     }
 }
 

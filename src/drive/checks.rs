@@ -1,10 +1,10 @@
 //! The user's checks, as a grader.
 
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::brief::{Brief, Period};
 use crate::protocol::verdict::{PolicyPass, Verdict};
@@ -30,7 +30,7 @@ impl Checks {
     }
 
     fn latest(&self) -> MutexGuard<'_, Option<(SnapshotId, Verdict)>> {
-        self.latest.lock().unwrap_or_else(PoisonError::into_inner)
+        self.latest.lock()
     }
 
     pub fn forget(&self) {

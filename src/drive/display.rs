@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use serde_json::Value;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Episode, Event, Outcome, Phase, Plan, Rebuff, RunState};
@@ -53,7 +52,7 @@ impl Display {
     }
 
     fn screen(&self) -> MutexGuard<'_, Screen> {
-        self.screen.lock().unwrap_or_else(PoisonError::into_inner)
+        self.screen.lock()
     }
 
     /// A line that stays.
@@ -137,10 +136,7 @@ impl Display {
 
 fn action(reply: &Reply) -> String {
     let Some(call) = reply.calls.first() else { return format!("said: {}", one_line(&reply.text, MAX_LINE_BYTES)) };
-    let arguments = call.parsed_arguments().unwrap_or_default();
-    let telling = ["title", "command", "check_command", "query", "path"];
-    let subject = telling.iter().find_map(|name| arguments.get(*name).and_then(Value::as_str));
-    one_line(&format!("{} {}", call.name, subject.unwrap_or_default()), MAX_LINE_BYTES)
+    one_line(&format!("{} {}", call.name, call.subject()), MAX_LINE_BYTES)
 }
 
 /// What was billed, and what is not known.

@@ -1,10 +1,11 @@
 //! What a drive adds to the control cycle: its clock, its breaker, a commit a cycle, the user's say and the checks.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::branch::{Branch, History, Ledger};
@@ -95,13 +96,13 @@ impl Foreman {
     /// Brings the branch up to the last control point, or up to `now`.
     pub async fn save(&self, episode: &Episode, now: Option<SnapshotId>) -> Result<()> {
         let (branch, history) = (self.branch.clone(), History::of(episode, now));
-        let renamed = disk::blocking(move || branch.lock().unwrap_or_else(PoisonError::into_inner).catch_up(&history));
+        let renamed = disk::blocking(move || branch.lock().catch_up(&history));
         renamed.await?.iter().for_each(|warning| self.display.warn(warning));
         Ok(())
     }
 
     pub fn ledger(&self) -> Ledger {
-        self.branch.lock().unwrap_or_else(PoisonError::into_inner).ledger.clone()
+        self.branch.lock().ledger.clone()
     }
 
     async fn is_idle(&self, episode: &Episode) -> Result<bool> {

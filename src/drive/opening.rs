@@ -116,6 +116,7 @@ async fn prepare(folder: &Folder, plan: &Plan, brief: &Brief, name: &str) -> Res
         path: folder.path().to_owned(),
         setting: None,
         slice_of: None,
+        upstream: Vec::new(),
         spec: Spec { workdir: workdir.into(), network: Network::Public, ..Spec::default() },
         needs_python: false,
         host_obstacle: None,

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
+use serde_with::{OneOrMany, serde_as};
 
 use super::brief::{Brief, Period};
 use crate::panel::{Options, Pace};
 use crate::protocol::cast::{Policy, ReporterName, WorkerName};
 use crate::protocol::limits::Limits;
-use crate::protocol::setting::{Network, SandboxChoice};
+use crate::protocol::setting::{AnyCase, Network, SandboxChoice};
 use crate::workspace::disk;
 
 pub const FILE: &str = "looparena.toml";
@@ -108,6 +109,7 @@ pub struct Budget {
     check_timeout: Option<Period>,
 }
 
+#[serde_as]
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct File {
@@ -115,10 +117,13 @@ struct File {
     controller: Option<Policy>,
     reporter: Option<ReporterName>,
     #[serde(alias = "check")]
-    checks: Commands,
+    #[serde_as(as = "OneOrMany<_>")]
+    checks: Vec<String>,
     approve: bool,
     image: Option<String>,
+    #[serde_as(as = "Option<AnyCase>")]
     sandbox: Option<SandboxChoice>,
+    #[serde_as(as = "Option<AnyCase>")]
     network: Option<Network>,
     set: Vec<String>,
     #[serde(alias = "max-time")]
@@ -133,15 +138,6 @@ struct File {
     max_idle_cycles: Option<NonZeroU32>,
     #[serde(alias = "check-timeout")]
     check_timeout: Option<Period>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(untagged, expecting = "expected a command, or a list of them")]
-enum Commands {
-    #[default]
-    None,
-    One(String),
-    Many(Vec<String>),
 }
 
 impl File {
@@ -191,10 +187,8 @@ impl Settings {
         fill(&mut self.budget.check_timeout, file.check_timeout);
         self.approve |= file.approve;
         self.set.splice(..0, file.set);
-        match file.checks {
-            Commands::One(check) if self.checks.is_empty() => self.checks = vec![check],
-            Commands::Many(checks) if self.checks.is_empty() => self.checks = checks,
-            _ => {}
+        if self.checks.is_empty() {
+            self.checks = file.checks;
         }
         Ok(())
     }

@@ -77,10 +77,9 @@ impl Copy {
         }
         let is_copied =
             |path: &PathBuf| listing.untracked.contains(path) && copied.iter().any(|copied| path.starts_with(copied));
-        let withheld = listing.files.iter().filter(|path| private.contains(*path) || is_copied(path));
-        let withheld = withheld.filter(|path| !listing.nested.iter().any(|nested| path.starts_with(nested)));
-        let excluded: Vec<_> = withheld.chain(&listing.dotenvs).chain(&listing.nested).collect();
-        let commit = self.commit(git, head.as_deref(), &excluded).context("cannot record the uncommitted work")?;
+        let is_withheld = |path: &PathBuf| private.contains(path) || is_copied(path);
+        let commit = self.commit(git, head.as_deref(), &listing, &is_withheld);
+        let commit = commit.context("cannot record the uncommitted work")?;
         let is_environment =
             |path: &PathBuf| path.ends_with("node_modules") || git.root().join(path).join("pyvenv.cfg").exists();
         let ignored = git.paths(&[&UNTRACKED[..], &["--ignored", "--directory"]].concat())?;
@@ -95,7 +94,13 @@ impl Copy {
     }
 
     /// Through a copy of the index, which knows what is staged, sparse or assumed unchanged.
-    fn commit(&self, git: &Git, head: Option<&str>, excluded: &[&PathBuf]) -> Result<Option<String>> {
+    fn commit(
+        &self,
+        git: &Git,
+        head: Option<&str>,
+        listing: &Listing,
+        is_withheld: &dyn Fn(&PathBuf) -> bool,
+    ) -> Result<Option<String>> {
         let (own, index) = (git.root().join(git.text(&["rev-parse", "--git-path", "index"])?), self.0.join("index"));
         if own.exists() {
             // Git trusts the time stamps of the files that are older than the index.
@@ -103,10 +108,17 @@ impl Copy {
             fs::copy(&own, &index)?;
             File::open(&index)?.set_modified(modified)?;
         }
-        let exclude = |path: &&PathBuf| [b":(exclude,literal)", path.as_os_str().as_encoded_bytes(), b"\0"].concat();
-        let pathspecs: Vec<_> = b".\0".iter().copied().chain(excluded.iter().flat_map(exclude)).collect();
+        let own_files = listing.files.iter().filter(|path| !listing.nested.iter().any(|top| path.starts_with(top)));
+        let (withheld, taken): (Vec<_>, Vec<_>) = own_files.partition(|path| is_withheld(path));
+        let is_new = |path: &&PathBuf| listing.untracked.contains(*path);
+        let entry = |prefix: &[u8], path: &Path| [prefix, path.as_os_str().as_encoded_bytes(), b"\0"].concat();
+        let spared = withheld.into_iter().chain(&listing.nested).filter(|path| !is_new(path));
+        let spared: Vec<_> = spared.flat_map(|path| entry(b":(exclude,literal)", path)).collect();
+        let added: Vec<_> = taken.into_iter().filter(is_new).flat_map(|path| entry(b"", path)).collect();
+        // `add --all` refuses to pass over a file in an ignored folder, or to take one outside a sparse checkout's cone.
         let git = git.with_index(&index);
-        git.bytes(["add", "--all", "--pathspec-from-file=-", "--pathspec-file-nul"], &pathspecs)?;
+        git.bytes(["add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul"], &spared)?;
+        git.bytes(["update-index", "--add", "--replace", "--remove", "-z", "--stdin"], &added)?;
         git.commit(head, "Uncommitted work from before the drive\n")
     }
 }

@@ -14,7 +14,7 @@ use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
 use crate::protocol::setting::{Isolation, Network, SandboxKind};
-use crate::protocol::text::{counted, one_line};
+use crate::protocol::text::{counted, one_line, shell_word};
 
 const MAX_LISTED: usize = 20;
 const MAX_OUTPUT_LINES: usize = 15;
@@ -44,11 +44,6 @@ impl Sheet {
             self.row(name, [heading.to_owned()].into_iter().chain(shown));
         }
     }
-}
-
-fn word(text: impl AsRef<Path>) -> String {
-    let text = text.as_ref().to_string_lossy();
-    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
 }
 
 pub fn opening(folder: &Folder, plan: &Plan, brief: &Brief, branch: &str, isolation: &Isolation) -> String {
@@ -129,8 +124,9 @@ impl Closing<'_> {
         sheet.0.push('\n');
 
         let is_here = std::env::current_dir().is_ok_and(|here| here == git.root());
-        let git = if is_here { "git".into() } else { format!("git -C {}", word(git.root())) };
-        let (start, name, folder) = (start.get(..12).unwrap_or(start), word(name), word(self.folder.path()));
+        let git = if is_here { "git".into() } else { format!("git -C {}", shell_word(git.root())) };
+        let (start, name, folder) =
+            (start.get(..12).unwrap_or(start), shell_word(name), shell_word(self.folder.path()));
         if !stat.is_empty() {
             sheet.row("Review", [format!("{git} log -p {start}..{name}")]);
             // A merge is refused while the files that it would write have uncommitted changes.

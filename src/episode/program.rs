@@ -20,7 +20,7 @@ use crate::protocol::limits::TurnBudget;
 use crate::protocol::message::{Reasoning, Reply, Thought, Turn};
 use crate::protocol::packet::Packet;
 use crate::protocol::report::Sections;
-use crate::protocol::text::{is_blank, one_line, tail};
+use crate::protocol::text::{is_blank, last_words, tail};
 
 /// Of the input, which `schemas/controller-input.schema.json` describes.
 const FORMAT: u32 = 1;
@@ -159,7 +159,7 @@ impl Program {
             .map_err(|_| anyhow!("no Contract in {} s; see --request-timeout", self.timeout.as_secs_f64()))?;
         let (text, errors, status) = (text?, errors?, status?);
         let cut_off = text.len() > MAX_OUTPUT_BYTES;
-        ensure!(status.success() || cut_off, "it failed ({status}): {}", one_line(tail(&errors, 600), 600));
+        ensure!(status.success() || cut_off, "it failed ({status}): {}", last_words(&errors, 600));
         let thought = Thought::Reasoning(tail(&errors, KEPT_ERROR_BYTES).to_owned());
         let reasoning = (!is_blank(&errors)).then(|| Reasoning { origin: "standard error".into(), thought });
         Ok(Reply { text, calls: Vec::new(), reasoning, cut_off })

@@ -1,7 +1,5 @@
 //! The Reporter's loop: it may read the workspace, and must end by handing in a valid report.
 
-use std::time::Instant;
-
 use anyhow::Context;
 
 use super::scribe::Scribe;
@@ -16,6 +14,7 @@ use crate::protocol::prompts::Notice;
 use crate::protocol::report::Report;
 use crate::protocol::tools::ROUND_REPORT;
 use crate::protocol::turn::Move;
+use crate::sandbox::Stopwatch;
 
 pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOnly<'_>) -> Flow {
     let Some(seat) = seat else { return Ok(scribe.record(Event::Unreported).await?) };
@@ -24,7 +23,7 @@ pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOn
             Some(reply) => reply,
             None => ask(scribe, seat).await?,
         };
-        let (chosen, started) = (Move::of(&reply), Instant::now());
+        let (chosen, started) = (Move::of(&reply), Stopwatch::start());
         let (result, notice) = match &chosen {
             Move::Call { name: ROUND_REPORT, arguments } => {
                 match Report::validate(arguments, scribe.episode()?.turns()) {
@@ -39,7 +38,7 @@ pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOn
         };
         let result = scribe.rules.secrets.redact(&result.unwrap_or_else(|| chosen.refusal())).into();
         let notice = notice.map(|notice| scribe.prompts().notice(notice)).transpose()?;
-        let (results, millis) = (vec![result; reply.calls.len()], started.elapsed().as_millis() as u64);
+        let (results, millis) = (vec![result; reply.calls.len()], started.millis());
         scribe.record(Event::Settled { role: Role::Reporter, results, notice, millis }).await?;
     }
 }

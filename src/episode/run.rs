@@ -139,9 +139,10 @@ impl Run<'_> {
     }
 
     async fn play_step(&self, scribe: &mut Scribe<'_>, live: &mut Live, cast: &Cast) -> Result<(), Stall> {
+        let was_seized = scribe.take_seizure();
         let sandbox = match live.take() {
             Some(sandbox) => sandbox,
-            None => self.recover(scribe.episode()?).await?,
+            None => self.recover(scribe.episode()?, was_seized).await?,
         };
         let sandbox = &**live.insert(sandbox);
         let tools = Toolbox::new(sandbox, &self.stage.launcher, scribe.episode()?.start.workspace);
@@ -159,10 +160,13 @@ impl Run<'_> {
 
     /// The sandbox of an episode that was under way: the one that was left, or else its last saved state with the
     /// Worker's later edits and commands done again.
-    async fn recover(&self, episode: &Episode) -> Result<Box<dyn Sandbox>> {
+    async fn recover(&self, episode: &Episode, was_seized: bool) -> Result<Box<dyn Sandbox>> {
         let (dir, purpose) = (self.dir.join(SANDBOX), self.purpose());
+        // A machine that died may have taken edits with it that the journal has. An agent's cannot be done again.
+        let may_be_behind = was_seized && self.rules.conditions.worker.agent().is_none();
         // A reference solution that was cut off cannot be applied over itself.
         if purpose == Purpose::Work
+            && !may_be_behind
             && let Some(sandbox) = self.stage.launcher.adopt(&self.stage.spec_for(purpose), &dir).await?
         {
             return Ok(sandbox);
@@ -175,7 +179,7 @@ impl Run<'_> {
                 && name.parse::<WriteTool>().is_ok()
             {
                 self.supervisor
-                    .warn("a sandbox was gone, so it was rebuilt from its last snapshot and the calls since");
+                    .warn("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
                 tools.call(name, &arguments).await?;
             }
         }

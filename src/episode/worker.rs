@@ -1,7 +1,5 @@
 //! Workers: a model that calls tools, the reference solution, and one that does nothing.
 
-use std::time::Instant;
-
 use async_trait::async_trait;
 
 use super::scribe::Scribe;
@@ -17,6 +15,7 @@ use crate::protocol::prompts::{Notice, PromptError, Prompts};
 use crate::protocol::text::Text;
 use crate::protocol::tools::WriteTool;
 use crate::protocol::turn::{INTERRUPTED, Move};
+use crate::sandbox::Stopwatch;
 use crate::task::Step;
 
 #[async_trait]
@@ -47,7 +46,7 @@ impl Worker for Seat {
                     (self.ask(scribe, View { units: history.turns().count(), under }).await?, false)
                 }
             };
-            let (chosen, started) = (Move::of(&reply), Instant::now());
+            let (chosen, started) = (Move::of(&reply), Stopwatch::start());
             if chosen.is_hand_back() {
                 let results = vec!["Handed back.".into(); reply.calls.len()];
                 return Ok(scribe.record(Event::HandedBack { results }).await?);
@@ -63,7 +62,7 @@ impl Worker for Seat {
                 Move::Blank => Some(scribe.prompts().notice(Notice::Blank)?),
                 _ => None,
             };
-            let (results, millis) = (vec![result; reply.calls.len()], started.elapsed().as_millis() as u64);
+            let (results, millis) = (vec![result; reply.calls.len()], started.millis());
             scribe.record(Event::Settled { role: Role::Worker, results, notice, millis }).await?;
         }
     }

@@ -21,7 +21,6 @@ pub(super) fn replace_with_copies(dir: &Path) -> Result<()> {
         let copied = Command::new("cp").args(["-a", "--"]).args([&path, &copy]).output().context("cannot run cp")?;
         if entry.file_type()?.is_dir() {
             // A sandbox that cannot be copied is rebuilt from its snapshot.
-
             fs::rename(&path, aside.path().join(entry.file_name()).with_added_extension("old"))?;
             if copied.status.success() { fs::rename(&copy, &path)? } else { disk::remove(&copy)? }
         } else {

@@ -2,15 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
+use anyhow::{Result, ensure};
 
 use super::outcome::Outcome;
 use super::plan::{Plan, RunKey};
-use crate::workspace::disk;
+use crate::workspace::json;
 
 pub(super) const JOURNAL_FILE: &str = "journal.jsonl";
-const MAX_PLAN_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Folder(PathBuf);
@@ -45,23 +43,12 @@ impl Folder {
     }
 
     pub fn read_plan(&self) -> Result<Plan> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
         ensure!(self.has_plan(), "{} is not a panel's folder: it has no plan.json", self.0.display());
-        let path = self.plan_file();
-        let text = disk::read_text_within(&path, MAX_PLAN_BYTES)?;
-        let parse = || -> Result<Plan> {
-            let Versioned { format } = serde_json::from_str(&text)?;
-            ensure!(format <= Plan::FORMAT, "plan format {format} is newer than this looparena; upgrade it");
-            Ok(serde_json::from_str(&text)?)
-        };
-        parse().with_context(|| format!("cannot read {}", path.display()))
+        json::read_versioned(&self.plan_file(), Plan::FORMAT)
     }
 
     pub fn write_plan(&self, plan: &Plan) -> Result<()> {
-        disk::write_atomically(&self.plan_file(), (serde_json::to_string_pretty(plan)? + "\n").as_bytes())
+        json::write(&self.plan_file(), plan)
     }
 
     /// One for each planned run, in the plan's order. A damaged journal spoils only its own.

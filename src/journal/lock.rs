@@ -7,12 +7,13 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Once, Weak};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use serde::{Deserialize, Serialize};
 
@@ -36,7 +37,7 @@ const PAUSE: Duration = Duration::from_millis(25);
 
 static LEASES: Mutex<Vec<Weak<Lease>>> = Mutex::new(Vec::new());
 
-/// The same for all processes that see each other's `flock`s. Host names are not unique enough, where there is a choice.
+/// Host names are not unique enough, where there is a choice.
 static KERNEL: LazyLock<String> = LazyLock::new(|| {
     fs::read_to_string("/proc/sys/kernel/random/boot_id").map_or_else(|_| disk::host_name(), |id| id.trim().to_owned())
 });
@@ -57,7 +58,7 @@ struct Holder {
     pid: u32,
     /// Tells its file from one of the same name, in a folder that was removed and made again.
     token: String,
-    /// The one that has its `flock`, unless the file system offers none.
+    /// The [`realm`] of its `flock`, unless the file system offers none.
     kernel: Option<String>,
 }
 
@@ -91,7 +92,7 @@ impl Lock {
     fn try_take(locks: &Path) -> Result<Result<Self, String>> {
         fs::create_dir_all(locks)?;
         let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(locks)?;
-        let kernel = draft.as_file().try_lock().is_ok().then(|| KERNEL.clone());
+        let kernel = draft.as_file().try_lock().is_ok().then(|| realm(draft.as_file())).transpose()?;
         let token = format!("{:016x}", fastrand::u64(..));
         let holder = Holder { format: 1, host: disk::host_name(), pid: std::process::id(), token, kernel };
         draft.write_all(&serde_json::to_vec(&holder)?)?;
@@ -124,19 +125,25 @@ impl Lock {
 
     /// To be called before each write. It mostly costs one look at the clock.
     pub(super) fn confirm(&self) -> io::Result<()> {
-        let is_trusted = locked(&self.0.confirmed).elapsed().is_ok_and(|age| age < TRUST);
+        let is_trusted = self.0.confirmed.lock().elapsed().is_ok_and(|age| age < TRUST);
         if is_trusted { Ok(()) } else { self.0.renew() }
     }
 
-    /// Calls `fence` if an earlier holder may still have files of the folder open.
-    pub(super) fn if_seized(&self, fence: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Calls `fence`, and says so, if an earlier holder may still have files of the folder open.
+    pub(super) fn if_seized(&self, fence: impl FnOnce() -> Result<()>) -> Result<bool> {
         let marker = self.0.path.with_file_name(SEIZED);
-        if marker.exists() {
+        let is_seized = marker.exists();
+        if is_seized {
             fence()?;
             disk::remove(&marker)?;
         }
-        Ok(())
+        Ok(is_seized)
     }
+}
+
+/// The same for all processes that see each other's `flock`s on this file. Two mounts of one folder may not.
+fn realm(file: &File) -> io::Result<String> {
+    Ok(format!("{}/{}", *KERNEL, file.metadata()?.dev()))
 }
 
 /// The number of the last holder, or 0, and how it stands.
@@ -150,7 +157,7 @@ fn newest(locks: &Path, now: SystemTime) -> io::Result<(u32, Tenure)> {
     let tenure = match serde_json::from_str::<Holder>(&text) {
         _ if text.contains(FREE) => Tenure::Free,
         _ if text.contains(REVOKED) => Tenure::Silent,
-        Ok(Holder { kernel: Some(kernel), pid, .. }) if kernel == *KERNEL => match file.try_lock_shared() {
+        Ok(Holder { kernel: Some(kernel), pid, .. }) if kernel == realm(&file)? => match file.try_lock_shared() {
             Ok(()) => Tenure::Free,
             Err(TryLockError::WouldBlock) => Tenure::Held { whereabouts: format!(" (pid {pid})") },
             Err(TryLockError::Error(error)) => return Err(error),
@@ -167,13 +174,13 @@ fn newest(locks: &Path, now: SystemTime) -> io::Result<(u32, Tenure)> {
 /// On a thread of its own, so that no busy run can make this process look dead.
 fn keep_fresh(lease: &Arc<Lease>) {
     static HEART: Once = Once::new();
-    locked(&LEASES).push(Arc::downgrade(lease));
+    LEASES.lock().push(Arc::downgrade(lease));
     HEART.call_once(|| {
         std::thread::spawn(|| {
             loop {
                 std::thread::sleep(HEARTBEAT);
-                locked(&LEASES).retain(|lease| lease.strong_count() > 0);
-                let leases = locked(&LEASES).clone();
+                LEASES.lock().retain(|lease| lease.strong_count() > 0);
+                let leases = LEASES.lock().clone();
                 // An error comes up again in `confirm`, where it stops the writing.
                 leases.iter().filter_map(Weak::upgrade).for_each(|lease| drop(lease.renew()));
             }
@@ -199,7 +206,7 @@ impl Lease {
             &Timestamps { last_access: now, last_modification: now },
             AtFlags::empty(),
         )?;
-        *locked(&self.confirmed) = asked;
+        *self.confirmed.lock() = asked;
         Ok(())
     }
 }
@@ -210,13 +217,18 @@ impl Drop for Lease {
     }
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_holder_of_format_1_is_named_until_it_falls_silent() {
+        let locks = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/slurm-1").join(LOCKS);
+        let touched = locks.join("1").metadata().unwrap().modified().unwrap();
+        let held = newest(&locks, touched).unwrap().1;
+        assert!(matches!(held, Tenure::Held { whereabouts } if whereabouts.contains("pid 4321 on node1")));
+        assert!(matches!(newest(&locks, touched + 2 * SILENCE).unwrap(), (1, Tenure::Silent)));
+    }
 
     #[test]
     fn of_many_who_take_it_at_once_only_one_has_it() {

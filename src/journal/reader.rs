@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 
 use super::event::{JOURNAL_FORMAT, Record};
 use super::state::RunState;
+use crate::workspace::json;
 
 /// Far above the largest reply or task that the other limits let through.
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -66,13 +66,8 @@ impl Folded {
     }
 
     fn add(&mut self, line: &[u8]) -> Result<Record> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
         if self.lines == 0 {
-            let Versioned { format } = serde_json::from_slice(line).context("the journal is damaged")?;
-            ensure!(format <= JOURNAL_FORMAT, "journal format {format} is newer than this looparena; upgrade it");
+            json::ensure_known(line, JOURNAL_FORMAT)?;
         }
         let record: Record = serde_json::from_slice(line).context("the journal is damaged")?;
         self.lines += 1;

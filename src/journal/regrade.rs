@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::verdict::{PassPolicy, Verdict};
-use crate::workspace::disk;
-
-const MAX_BYTES: u64 = 256 << 20;
+use crate::workspace::json;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Regrade {
@@ -53,24 +51,11 @@ impl Regrade {
 
     /// `None` if the run was never regraded.
     pub fn read(run_dir: &Path) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
         let path = Self::file(run_dir);
-        if !path.exists() {
-            return Ok(None);
-        }
-        let text = disk::read_text_within(&path, MAX_BYTES)?;
-        let parse = || -> Result<Self> {
-            let Versioned { format } = serde_json::from_str(&text)?;
-            ensure!(format <= Self::FORMAT, "regrade format {format} is newer than this looparena; upgrade it");
-            Ok(serde_json::from_str(&text)?)
-        };
-        parse().map(Some).with_context(|| format!("cannot read {}", path.display()))
+        path.exists().then(|| json::read_versioned(&path, Self::FORMAT)).transpose()
     }
 
     pub fn write(&self, run_dir: &Path) -> Result<()> {
-        disk::write_atomically(&Self::file(run_dir), (serde_json::to_string_pretty(self)? + "\n").as_bytes())
+        json::write(&Self::file(run_dir), self)
     }
 }

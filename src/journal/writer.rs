@@ -1,7 +1,7 @@
 //! The one writer of a run's journal.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::fence;
 use super::folder::JOURNAL_FILE;
 use super::lock::Lock;
 use super::plan::RunKey;
-use super::reader::{Folded, read};
+use super::reader::Folded;
 use super::state::RunState;
 use crate::workspace::disk;
 
@@ -25,6 +25,8 @@ pub struct Journal {
     /// After a failed write the file may end in a torn line, which nothing may be glued to.
     is_broken: bool,
     needs_sync: bool,
+    /// From a machine that died or fell silent, whose unsynced writes may be lost.
+    pub was_seized: bool,
     lock: Lock,
 }
 
@@ -33,18 +35,18 @@ impl Journal {
     pub fn open(dir: &Path, key: &RunKey) -> Result<Self> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let lock = Lock::take(dir)?;
-        lock.if_seized(|| fence::replace_with_copies(dir))
-            .with_context(|| format!("cannot take over {}", dir.display()))?;
+        let was_seized = lock.if_seized(|| fence::replace_with_copies(dir));
+        let was_seized = was_seized.with_context(|| format!("cannot take over {}", dir.display()))?;
         let path = dir.join(JOURNAL_FILE);
-        let Folded { state, lines, bytes } = read(&path, |_, _| {})?;
-        let open = || -> std::io::Result<File> {
-            let file = File::options().create(true).append(true).open(&path)?;
-            file.set_len(bytes)?;
-            disk::sync_parent(&path)?;
-            Ok(file)
-        };
-        let file = Arc::new(open().with_context(|| format!("cannot write {}", path.display()))?);
-        let mut journal = Self { path, file, state, lines, is_broken: false, needs_sync: false, lock };
+        let context = || format!("cannot write {}", path.display());
+        // Read through the same descriptor, since a network file system may still remember the file as missing.
+        let file = File::options().create(true).read(true).append(true).open(&path).with_context(context)?;
+        let mut folded = Folded::default();
+        folded.add_lines(BufReader::new(&file), &path, |_, _| {})?;
+        let Folded { state, lines, bytes } = folded;
+        file.set_len(bytes).and_then(|()| disk::sync_parent(&path)).with_context(context)?;
+        let file = Arc::new(file);
+        let mut journal = Self { path, file, state, lines, is_broken: false, needs_sync: false, was_seized, lock };
         match &journal.state.key {
             None => journal.append(&Event::RunOpened { format: JOURNAL_FORMAT, run: key.clone() })?,
             Some(found) => ensure!(found == key, "{} belongs to another run", journal.path.display()),

@@ -1,8 +1,8 @@
 //! The calls that may be in flight to one provider: halved on a rate limit, and regained slowly.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
@@ -29,7 +29,7 @@ pub struct Permit<'a> {
 
 impl Limiter {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock()
     }
 
     pub async fn admit(&self) -> Permit<'_> {

@@ -1,10 +1,11 @@
 //! A model behind an HTTP endpoint: tries a call until it is answered, or cannot be.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::{BackoffBuilder, ExponentialBuilder};
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
@@ -20,6 +21,7 @@ use super::{Answer, Fault, Model, Observer, Request, anthropic, chat};
 use crate::protocol::cast::ModelName;
 use crate::protocol::money::Usage;
 use crate::protocol::text::one_line;
+use crate::sandbox::Stopwatch;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const MAX_ADAPTATIONS: u32 = 10;
@@ -126,7 +128,7 @@ fn is_about_value(failure: &Failure, effort: Option<&str>) -> bool {
 
 impl Remote {
     fn quirks(&self) -> MutexGuard<'_, Quirks> {
-        self.quirks.lock().unwrap_or_else(PoisonError::into_inner)
+        self.quirks.lock()
     }
 
     fn fields(&self, request: Request<'_>) -> Map<String, Value> {
@@ -152,7 +154,7 @@ impl Remote {
             Wire::Anthropic => anthropic::body(sent, request, replayed),
         };
         let body = body.map_err(|error| (Failure::new(Kind::Rejected, error.to_string()), None))?;
-        let started = Instant::now();
+        let started = Stopwatch::start();
         let draft = Draft { takes_filtered: request.is_one_off, ..Draft::default() };
         let mut exchange = Exchange { provider: self.provider, patience: self.patience, draft };
         let result = exchange.run(self.client.post(self.url.clone()).headers(self.headers.clone()).body(body)).await;
@@ -165,7 +167,7 @@ impl Remote {
         for text in reply.calls.iter_mut().map(|call| &mut call.arguments).chain([&mut reply.text]) {
             *text = self.secrets.redact(text).into_owned();
         }
-        Ok(Answer { reply, usage, millis: started.elapsed().as_millis() as u64, sent: sent.clone(), version })
+        Ok(Answer { reply, usage, millis: started.millis(), sent: sent.clone(), version })
     }
 
     fn warn_of_doubts(&self, request: Request<'_>, usage: &Usage, observer: &mut dyn Observer) {

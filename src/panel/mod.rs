@@ -16,7 +16,7 @@ pub mod slurm;
 mod solo;
 mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,6 +28,7 @@ pub use self::amend::{add_prices, ensure_cap_can_hold};
 pub use self::forecast::describe;
 pub use self::options::{Options, Pace};
 pub use self::planning::{outline, plan, planned};
+pub use self::progress::Bar;
 pub use self::regrade::regrade;
 pub use self::schedule::Retries;
 pub use self::solo::Solo;
@@ -73,16 +74,19 @@ struct Case {
 impl Panel {
     /// Writes nothing to the folder.
     pub async fn prepare(folder: Folder, plan: Plan) -> Result<Self> {
+        let hidden = task_folders(&plan);
+        Self::prepare_part(folder, plan, hidden).await
+    }
+
+    /// `hidden` are the folders of the whole panel's tasks.
+    async fn prepare_part(folder: Folder, plan: Plan, hidden: BTreeSet<PathBuf>) -> Result<Self> {
         slurm::check(&folder, &plan.execution).await?;
         let outcomes = folder.outcomes(&plan);
-        let unfinished: std::collections::BTreeSet<_> =
+        let unfinished: BTreeSet<_> =
             outcomes.iter().filter(|run| !run.is_closed()).map(|run| (run.key.setting, &run.key.case_id)).collect();
         let catalog = if unfinished.is_empty() { Catalog::default() } else { open_catalog(&plan)? };
         let (mut staging, workshop) = (staging(&plan.conditions, &folder, &catalog.secrets)?, Workshop::new()?);
-        staging
-            .hidden
-            .extend(plan.tasks.iter().map(|task| task.path.clone()).collect::<std::collections::BTreeSet<_>>());
-        staging.hidden.extend(plan.tasks.iter().find_map(|task| Some(task.fork.as_ref()?.parent.folder.clone())));
+        staging.hidden.extend(hidden);
         for program in
             plan.policies.iter().filter_map(|policy| casting::program(&plan, policy)).filter(|_| !unfinished.is_empty())
         {
@@ -99,6 +103,11 @@ impl Panel {
         let rules = rules(&plan, &catalog)?;
         Ok(Self { folder, plan, rules, catalog, cases, outcomes })
     }
+}
+
+fn task_folders(plan: &Plan) -> BTreeSet<PathBuf> {
+    let parents = plan.tasks.iter().filter_map(|task| Some(task.fork.as_ref()?.parent.folder.clone()));
+    plan.tasks.iter().map(|task| task.path.clone()).chain(parents).collect()
 }
 
 fn rules(plan: &Plan, catalog: &Catalog) -> Result<Rules> {

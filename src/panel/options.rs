@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_with::serde_as;
 
 use super::slurm::sbatch_words;
 use crate::journal::{Execution, Executor};
@@ -13,10 +14,11 @@ use crate::protocol::cast::{Policy, ReporterName, WorkerName};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
 use crate::protocol::sampling::Sampling;
-use crate::protocol::setting::{Network, SandboxChoice, Setting};
+use crate::protocol::setting::{AnyCase, Network, SandboxChoice, Setting};
 
 const MAX_COUNT: u32 = 10_000;
 
+#[serde_as]
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Options {
@@ -37,9 +39,11 @@ pub struct Options {
     pub reporter: Option<ReporterName>,
     /// How much of each task a run covers; can be repeated [default: type3]
     #[arg(long = "setting", value_name = "SETTING", value_enum, ignore_case = true)]
+    #[serde_as(deserialize_as = "Vec<AnyCase>")]
     pub settings: Vec<Setting>,
     /// Which steps become Type II cases [default: one]
     #[arg(long, value_enum, ignore_case = true)]
+    #[serde_as(deserialize_as = "Option<AnyCase>")]
     pub slices: Option<Slices>,
     /// Runs of each task under each policy [default: 3]
     #[arg(short = 'k', long, value_name = "REPEATS")]
@@ -71,9 +75,11 @@ pub struct Options {
 
     /// [default: auto]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Sandbox")]
+    #[serde_as(deserialize_as = "Option<AnyCase>")]
     pub sandbox: Option<SandboxChoice>,
     /// The Worker's network [default: what the task declares]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Sandbox")]
+    #[serde_as(deserialize_as = "Option<AnyCase>")]
     pub network: Option<Network>,
     /// The Docker image for tasks that have none of their own
     #[arg(long, help_heading = "Sandbox")]
@@ -147,12 +153,14 @@ pub struct Options {
 }
 
 /// What may change when a panel is resumed.
+#[serde_as]
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 #[command(next_help_heading = "Execution")]
 pub struct Pace {
     /// Where the runs are carried out [default: local]
     #[arg(long, value_enum, ignore_case = true)]
+    #[serde_as(deserialize_as = "Option<AnyCase>")]
     pub executor: Option<Executor>,
     /// Options for sbatch, such as "--partition=cpu --time=8:00:00"; can be repeated
     #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]

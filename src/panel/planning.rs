@@ -55,7 +55,7 @@ pub fn outline(options: &Options, folder: &Folder) -> Result<Plan> {
 pub async fn plan(options: &Options, folder: &Folder, notify: &dyn Fn(&str)) -> Result<Plan> {
     let mut plan = outline(options, folder)?;
     let filter = Filter { include: options.include.clone(), exclude: options.exclude.clone() };
-    let tasks = task::discover(&options.tasks, &filter, &permissions(&plan.conditions))?;
+    let tasks = task::discover(&options.tasks, &filter, &permissions(&plan.conditions), notify)?;
     Manifest::enforce(options.manifest.as_deref(), &options.tasks, &tasks)?;
     let output = std::path::absolute(folder.path())?;
     if let Some(task) =

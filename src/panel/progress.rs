@@ -10,38 +10,63 @@ use crate::protocol::text::{one_line, printable};
 
 const MAX_RUNS_SHOWN: usize = 8;
 
+/// Counts what is done. Where no bar can be drawn, each thing that is done gets a line.
+pub struct Bar(ProgressBar);
+
+impl Bar {
+    pub fn new(done: usize, total: usize, things: &str) -> Self {
+        let style = ProgressStyle::with_template(&format!("{{bar:24}} {{pos}}/{{len}} {things}, {{elapsed}}, {{msg}}"));
+        let style = style.unwrap_or(ProgressStyle::default_bar());
+        let bar = ProgressBar::new(total as u64).with_position(done as u64).with_style(style);
+        if !bar.is_hidden() {
+            bar.enable_steady_tick(Duration::from_millis(500));
+        }
+        Self(bar)
+    }
+
+    pub fn say(&self, line: &str) {
+        self.0.suspend(|| writeln!(std::io::stderr(), "{}", printable(line)).ok());
+    }
+
+    pub fn count(&self, result: &str, money: String) {
+        self.0.inc(1);
+        if self.0.is_hidden() {
+            self.say(&format!("[{}/{}] {result} ({money})", self.0.position(), self.0.length().unwrap_or(0)));
+        }
+        self.0.set_message(money);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}
+
+/// A bar, and under it what each run is doing.
 pub struct Progress {
-    bar: ProgressBar,
+    bar: Bar,
     activities: BTreeMap<String, String>,
     money: String,
 }
 
 impl Progress {
     pub fn new(done: usize, total: usize) -> Self {
-        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} runs, {elapsed}, {msg}");
-        let bar = ProgressBar::new(total as u64)
-            .with_position(done as u64)
-            .with_style(style.unwrap_or(ProgressStyle::default_bar()));
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(Duration::from_millis(500));
-        }
-        Self { bar, activities: BTreeMap::new(), money: String::new() }
+        Self { bar: Bar::new(done, total, "runs"), activities: BTreeMap::new(), money: String::new() }
     }
 
     /// For a terminal at which a person is to be asked.
     pub fn keep_to_lines(&mut self) {
-        let done = self.bar.position();
-        self.bar.finish_and_clear();
-        self.bar = ProgressBar::with_draw_target(self.bar.length(), indicatif::ProgressDrawTarget::hidden())
-            .with_position(done);
+        let hidden = ProgressBar::with_draw_target(self.bar.0.length(), indicatif::ProgressDrawTarget::hidden());
+        self.bar = Bar(hidden.with_position(self.bar.0.position()));
     }
 
     pub fn is_live(&self) -> bool {
-        !self.bar.is_hidden()
+        !self.bar.0.is_hidden()
     }
 
     pub fn say(&self, line: &str) {
-        self.bar.suspend(|| writeln!(std::io::stderr(), "{}", printable(line)).ok());
+        self.bar.say(line);
     }
 
     pub fn show(&mut self, run: &str, activity: &str, money: String) {
@@ -54,13 +79,11 @@ impl Progress {
     pub fn end(&mut self, run: &str, result: &str, is_scored: bool, money: String) {
         self.activities.remove(run);
         self.money = money;
-        self.bar.inc(1);
-        if !self.is_live() {
-            let total = self.bar.length().unwrap_or(0);
-            self.say(&format!("[{}/{total}] {run}: {result} ({})", self.bar.position(), self.money));
-        } else if !is_scored {
-            self.say(&format!("{run}: {result}"));
+        let line = format!("{run}: {result}");
+        if self.is_live() && !is_scored {
+            self.say(&line);
         }
+        self.bar.count(&line, self.money.clone());
         self.redraw();
     }
 
@@ -68,12 +91,6 @@ impl Progress {
         let shown = self.activities.iter().take(MAX_RUNS_SHOWN).map(|(run, activity)| format!("\n  {run}  {activity}"));
         let more =
             self.activities.len().checked_sub(MAX_RUNS_SHOWN + 1).map(|more| format!("\n  and {} more", more + 1));
-        self.bar.set_message(self.money.clone() + &shown.chain(more).collect::<String>());
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
+        self.bar.0.set_message(self.money.clone() + &shown.chain(more).collect::<String>());
     }
 }

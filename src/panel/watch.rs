@@ -1,7 +1,8 @@
 //! What the runs of a panel share while they go: the purse, the brake and the display.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use parking_lot::{Mutex, MutexGuard};
 
 use super::forecast::Purse;
 use super::progress::Progress;
@@ -50,7 +51,7 @@ impl Watch {
     }
 
     fn shared(&self) -> MutexGuard<'_, Shared> {
-        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+        self.shared.lock()
     }
 
     pub fn say(&self, line: &str) {

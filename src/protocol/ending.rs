@@ -34,8 +34,9 @@ pub enum Unscored {
 }
 
 /// How running out of Worker turns is scored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum OutOfTurns {
     /// A failure, as the paper describes it
     #[default]

@@ -129,6 +129,13 @@ impl ToolCall {
         if is_blank(&self.arguments) { Ok(Map::new()) } else { serde_json::from_str(&self.arguments) }
     }
 
+    /// The one argument that best says what the call is about.
+    pub fn subject(&self) -> String {
+        let arguments = self.parsed_arguments().unwrap_or_default();
+        let telling = ["title", "command", "check_command", "query", "path"];
+        telling.iter().find_map(|name| arguments.get(*name)?.as_str()).unwrap_or_default().to_owned()
+    }
+
     /// Servers refuse a whole history for one call whose arguments are not a JSON object.
     pub fn replayable_arguments(&self) -> &str {
         if self.malformed {

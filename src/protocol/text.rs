@@ -1,6 +1,7 @@
 //! Cutting text on character boundaries, and other small rules about text.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::sync::Arc;
 
 /// Text that conversations, Packets and requests share without copying.
@@ -44,6 +45,17 @@ pub fn one_line(text: &str, max_bytes: usize) -> String {
 /// The same lines, with no control character that a terminal would obey.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', " ")
+}
+
+/// The end of what a program printed, on one line.
+pub fn last_words(text: &str, max_bytes: usize) -> String {
+    one_line(tail(text, max_bytes), max_bytes)
+}
+
+/// A word of a command that the user may copy: quoted only where it must be.
+pub fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let text = word.as_ref().to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
 }
 
 /// `1 run`, `2 runs`.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ending::OutOfTurns;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum PassPolicy {
@@ -26,7 +26,7 @@ impl PassPolicy {
 }
 
 /// The two choices that turn endings and verdicts into scores.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::Args)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct Scoring {
     /// Which tests must pass
     #[arg(long, value_name = "POLICY", value_enum, default_value_t, ignore_case = true)]

@@ -5,7 +5,7 @@ mod input;
 mod page;
 mod results;
 mod summary;
-mod tables;
+pub mod tables;
 mod text;
 mod timeline;
 mod view;
@@ -19,6 +19,7 @@ pub use self::timeline::Timeline;
 pub use self::view::Viewer;
 use crate::journal::{Folder, Standing};
 use crate::protocol::verdict::Scoring;
+use crate::workspace::json;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -58,7 +59,7 @@ impl Report {
     pub fn render(&self, format: Format) -> Result<String> {
         match format {
             Format::Table => Ok(text::terminal(&text::whole(&self.summary))),
-            Format::Json => Ok(serde_json::to_string_pretty(&self.summary)? + "\n"),
+            Format::Json => json::pretty(&self.summary),
             Format::Md => Ok(text::markdown(&text::whole(&self.summary))),
             Format::Csv => text::csv(&self.summary),
             Format::Html => Ok(page::overview(self, page::Serving::File)),

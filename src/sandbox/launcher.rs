@@ -115,13 +115,10 @@ impl Launcher {
         })
     }
 
-    /// Ends the sandbox in `dir`, and starts one with all its files and another spec.
-    pub async fn remake(&self, sandbox: Box<dyn Sandbox>, spec: &Spec, dir: &Path) -> Result<Box<dyn Sandbox>> {
-        if let Engine::Docker(daemon) = &self.engine {
-            return docker::Setup::new(daemon, self, spec, dir).await?.remake().await.map(boxed);
-        }
-        sandbox.suspend().await?;
-        self.adopt(spec, dir).await?.context("the sandbox is gone")
+    /// Ends the container in `dir`, and starts one with all its files and another spec.
+    pub async fn remake(&self, spec: &Spec, dir: &Path) -> Result<Box<dyn Sandbox>> {
+        let Engine::Docker(daemon) = &self.engine else { anyhow::bail!("only a container can be remade") };
+        docker::Setup::new(daemon, self, spec, dir).await?.remake().await.map(boxed)
     }
 
     /// Removes what is left of every sandbox in or under `dir`.

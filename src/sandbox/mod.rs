@@ -9,6 +9,7 @@ mod launcher;
 mod local;
 mod output;
 mod program;
+mod stopwatch;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -25,9 +26,10 @@ pub use local::bwrap::SEARCH_PATH;
 pub use local::guest::{GUEST_ARGUMENT, serve as serve_as_guest};
 pub use output::{Exit, Output};
 pub use program::Program;
+pub use stopwatch::Stopwatch;
 
 use crate::protocol::setting::Network;
-use crate::workspace::{Bundle, Outside, SnapshotId};
+use crate::workspace::{Bundle, Outside, SnapshotId, disk};
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -63,12 +65,23 @@ impl Default for Spec {
 }
 
 impl Spec {
+    /// Refuses a workspace that lies in one of these folders, or holds one.
+    fn ensure_clear_of<'a>(&self, taken: impl IntoIterator<Item = &'a &'a str>, sandbox: &str) -> Result<()> {
+        let workdir = Path::new(&self.workdir);
+        match taken.into_iter().find(|taken| workdir.starts_with(taken) || Path::new(taken).starts_with(workdir)) {
+            Some(taken) => {
+                anyhow::bail!("{sandbox} cannot put the workspace at {}, which overlaps {taken}", self.workdir)
+            }
+            None => Ok(()),
+        }
+    }
+
     fn all_mounts(&self) -> impl Iterator<Item = &Mount> {
         self.agent_mounts.iter().filter(|_| self.purpose == Purpose::Work).chain(&self.mounts)
     }
 }
 
-/// A path of this machine that appears at the same place inside. Its `bin` goes on `PATH`.
+/// A path of this machine that appears at the same place inside. Outside Docker, its `bin` goes on `PATH`.
 #[derive(Clone, Debug)]
 pub struct Mount {
     pub path: PathBuf,
@@ -133,6 +146,15 @@ pub trait Sandbox: Send + Sync {
     async fn spawn(&self, script: &str, env: &Variables) -> Result<Process>;
 
     async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, Denied>;
+
+    /// `None` if there is no such file, or none within the limit. Line ends are Unix's.
+    async fn text_if_any(&self, place: Place, name: &str, max_bytes: u64) -> Result<Option<String>> {
+        match self.read(place, Path::new(name), max_bytes).await {
+            Ok(bytes) => Ok(Some(disk::normalise(&String::from_utf8_lossy(&bytes)))),
+            Err(Denied::Request(_)) => Ok(None),
+            Err(Denied::Sandbox(error)) => Err(error),
+        }
+    }
 
     /// Makes missing folders, and keeps the mode of a file that is there.
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), Denied>;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::text::{one_line, tail, with_gap};
+use crate::protocol::text::{last_words, with_gap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
@@ -31,7 +31,7 @@ impl Output {
             Exit::Code(code) => format!("exit {code}"),
             Exit::TimedOut => "timed out".to_owned(),
         };
-        match one_line(tail(&self.text, 600), 600) {
+        match last_words(&self.text, 600) {
             words if words.is_empty() => ending,
             words => format!("{ending}: {words}"),
         }

@@ -87,6 +87,19 @@ pub async fn audit(task: &Task, stage: &Stage, repeats: usize, workshop: &Worksh
     })
 }
 
+impl Audit {
+    /// Of a task that could not be tried at all.
+    pub fn failed(task: &Task, error: &anyhow::Error) -> Self {
+        let untried = |step: String| {
+            let mut audit = StepAudit { step, ..StepAudit::default() };
+            audit.find(Severity::Faulty, Kind::NotChecked, format!("{error:#}"));
+            audit
+        };
+        let steps = task.step_names().into_iter().map(untried).collect();
+        Self { case_id: task.id.clone(), status: Severity::Faulty, steps }
+    }
+}
+
 impl StepAudit {
     fn find(&mut self, severity: Severity, kind: Kind, message: String) {
         self.status = self.status.max(severity);

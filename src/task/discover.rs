@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use globset::{Glob, GlobSet};
 
 use super::{Permissions, Task, harbor, release, scbench, slice_file};
+use crate::protocol::text::is_blank;
 
 const MAX_DEPTH: usize = 4;
 
@@ -40,7 +41,10 @@ fn loader(dir: &Path) -> Option<Loader> {
 pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
     let dir = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()))?;
     let load = loader(&dir).with_context(|| not_a_task(&dir))?;
-    slice_file::narrow(load(&dir, permissions)?)
+    let task = slice_file::narrow(load(&dir, permissions)?)?;
+    let is_line = !is_blank(&task.id) && !task.id.contains(char::is_control);
+    ensure!(is_line, "{}: the task's name must be one line of text, not {:?}", dir.display(), task.id);
+    Ok(task)
 }
 
 fn not_a_task(path: &Path) -> String {
@@ -52,7 +56,12 @@ fn not_a_task(path: &Path) -> String {
 }
 
 /// Each path is a task or a folder of them. The tasks come in the order given, and within a folder by name.
-pub fn discover(paths: &[PathBuf], filter: &Filter, permissions: &Permissions) -> Result<Vec<Task>> {
+pub fn discover(
+    paths: &[PathBuf],
+    filter: &Filter,
+    permissions: &Permissions,
+    warn: &dyn Fn(&str),
+) -> Result<Vec<Task>> {
     let globs = |patterns: &[String]| -> Result<_> {
         Ok(GlobSet::new(patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>()?)?)
     };
@@ -63,17 +72,18 @@ pub fn discover(paths: &[PathBuf], filter: &Filter, permissions: &Permissions) -
         ensure!(!dirs.is_empty(), "{}, and there is none under it", not_a_task(path));
         for dir in dirs {
             let name = dir.file_name().unwrap_or_default();
+            if exclude.is_match(name) {
+                continue;
+            }
             let is_named = include.is_empty() || include.is_match(name);
             let task = match load(&dir, permissions) {
-                Ok(task)
-                    if !exclude.is_match(name)
-                        && !exclude.is_match(&task.id)
-                        && (is_named || include.is_match(&task.id)) =>
-                {
-                    task
+                Ok(task) if !exclude.is_match(&task.id) && (is_named || include.is_match(&task.id)) => task,
+                Ok(_) => continue,
+                Err(error) if is_named => return Err(error),
+                Err(error) => {
+                    warn(&format!("a task is left out, since --include cannot be tried on its name: {error:#}"));
+                    continue;
                 }
-                Err(error) if is_named && !exclude.is_match(name) => return Err(error),
-                _ => continue,
             };
             match places.insert((task.id.clone(), task.setting), task.path.clone()) {
                 None => tasks.push(task),

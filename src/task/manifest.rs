@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::audit::{Audit, Finding, Severity};
 use super::{Hashes, Task};
 use crate::protocol::setting::Source;
-use crate::workspace::disk;
+use crate::workspace::json;
 
 const KIND: &str = "looparena.suite_manifest";
 const FORMAT: u32 = 1;
@@ -73,7 +73,7 @@ impl Manifest {
         let (kind, version) = (KIND.into(), env!("CARGO_PKG_VERSION").into());
         let manifest =
             Self { kind, format: FORMAT, version, repeats, tasks: checked.map(entry).collect::<Result<_>>()? };
-        disk::write_atomically(file, (serde_json::to_string_pretty(&manifest)? + "\n").as_bytes())
+        json::write(file, &manifest)
     }
 
     /// Holds the tasks to the `named` manifest, and to each that lies in one of the `paths` or beside a task.
@@ -94,10 +94,7 @@ impl Manifest {
     }
 
     fn read(file: &Path) -> Result<Self> {
-        let manifest: Self = serde_json::from_str(&disk::read_text(file)?)
-            .with_context(|| format!("cannot read the manifest {}", file.display()))?;
-        ensure!(manifest.format <= FORMAT, "{} has a format newer than this looparena; upgrade it", file.display());
-        Ok(manifest)
+        json::read_versioned(file, FORMAT)
     }
 
     fn hold<'a>(&self, file: &Path, tasks: impl Iterator<Item = &'a Task>, is_whole_suite: bool) -> Result<()> {

@@ -41,6 +41,8 @@ pub struct Task {
     pub id: String,
     pub source: Source,
     pub path: PathBuf,
+    /// Other folders that hold its tests or its solutions.
+    pub upstream: Vec<PathBuf>,
     /// Set where the task is only fit for one.
     pub setting: Option<Setting>,
     /// For a Type II case, the Type III case that it was cut from.

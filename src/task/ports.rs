@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{Stage, Step};
 use crate::protocol::setting::Network;
@@ -32,9 +32,5 @@ impl Step {
 /// Waits until no other grading of this user's, in any process, holds the ports.
 pub async fn reserve() -> Result<File> {
     let path = std::env::temp_dir().join(format!("looparena-ports-{}.lock", rustix::process::getuid().as_raw()));
-    disk::blocking(move || {
-        let file = File::options().create(true).append(true).open(&path);
-        file.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("cannot lock {}", path.display()))
-    })
-    .await
+    disk::lock(path).await
 }

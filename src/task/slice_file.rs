@@ -1,6 +1,5 @@
 //! A slice as a folder: its task up to the step, in the task's own format, and a `slice.toml` that says where it starts.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -73,7 +72,6 @@ pub(super) fn narrow(task: Task) -> Result<Task> {
         let format = toml::from_str::<toml::Table>(&text)?.get("format").and_then(toml::Value::as_integer);
         ensure!(format <= Some(FORMAT.into()), "its format is newer than this looparena; upgrade it");
         let Provenance { case_id, step, source, .. } = toml::from_str(&text)?;
-        ensure!(!is_blank(&case_id) && !case_id.contains(char::is_control), "`case_id` must be one line of text");
         anyhow::Ok(Task { id: case_id, slice_of: Some(source.case_id), ..task.slice(task.step_index(&step)?) })
     };
     read().with_context(|| format!("cannot read {}", file.display()))
@@ -154,8 +152,8 @@ impl Task {
 
     fn files_but(&self, omitted: &[impl AsRef<Path>]) -> Result<Bundle> {
         let mut files = Bundle::of_folder(&self.path)?;
-        let is_clutter = |path: &Path| [".git", "runs"].iter().any(|name| path.starts_with(name));
-        files.retain(|path, _| !is_clutter(path) && !omitted.iter().any(|omitted| path.starts_with(omitted)));
+        let is_private = |path: &Path| [".git", ".env", "runs"].iter().any(|name| path.starts_with(name));
+        files.retain(|path, _| !is_private(path) && !omitted.iter().any(|omitted| path.starts_with(omitted)));
         Ok(files)
     }
 
@@ -174,9 +172,7 @@ impl Task {
 }
 
 fn read_patch(file: &Path) -> Result<String> {
-    disk::read_text(file)?;
-    let text = fs::read_to_string(file)?;
-    let text = disk::normalise_if_from_windows(&text);
+    let text = disk::normalise_if_from_windows(&disk::read_exact_text(file, disk::MAX_TEXT_BYTES)?);
     ensure!(!is_blank(&text), "{} is empty", file.display());
     Ok(if text.ends_with('\n') { text } else { text + "\n" })
 }

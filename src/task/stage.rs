@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use super::{Python, Task};
 use crate::protocol::setting::{Network, SandboxChoice, SandboxKind};
 use crate::protocol::text::printable;
-use crate::sandbox::{Engine, Launcher, Purpose, Sandbox, Spec, Surroundings, Variables};
+use crate::sandbox::{Engine, Launcher, Mount, Purpose, Sandbox, Spec, Surroundings, Variables};
 use crate::workspace::{SavedState, Store};
 
 /// The user's wishes for sandboxes.
@@ -28,7 +28,6 @@ pub struct Staging {
     pub hidden: Vec<PathBuf>,
     pub worker_env: Variables,
     pub engine: OnceCell<Engine>,
-    pub docker: OnceCell<Engine>,
     pub python: OnceCell<Arc<Python>>,
 }
 
@@ -44,26 +43,27 @@ pub struct Stage {
 impl Staging {
     /// Fails, with the cause and the mend, if the task could not run or be graded here.
     pub async fn stage(&self, task: &Task, store: &Arc<Store>) -> Result<Stage> {
-        let engine = self.engine_for(task).await?.clone();
+        let engine = self.engine_for(task).await?;
         if let (SandboxKind::Host, Some(obstacle)) = (engine.kind(), &task.host_obstacle) {
             bail!("{} needs a real sandbox, such as bubblewrap: {obstacle}", task.id);
         }
-        let hidden = self.hidden.iter().map(PathBuf::as_path).chain([&task.path, Path::new(".env")]);
-        let hidden = hidden.filter_map(|path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok());
+        let python = match task.needs_python && engine.kind() != SandboxKind::Docker {
+            true => Some(self.python.get_or_try_init(|| async { Python::find().await.map(Arc::new) }).await?.clone()),
+            false => None,
+        };
+        let toolchain = python.as_deref().map(Python::program).unwrap_or_default();
+        let own = [task.path.clone(), ".env".into()].into_iter().chain(toolchain.private_files());
+        let hidden = self.hidden.iter().chain(&task.upstream).cloned().chain(own);
         let surroundings = Surroundings {
             mounts: self.mounts.iter().cloned().collect(),
-            hidden: hidden.collect(),
+            hidden: hidden.filter_map(|path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok()).collect(),
             image: self.image.clone(),
         };
         let launcher = Launcher { engine, store: store.clone(), surroundings: Arc::new(surroundings) };
-        let mut stage = Stage { launcher, spec: task.spec.clone(), python: None };
+        let mut stage = Stage { launcher, spec: task.spec.clone(), python };
         stage.spec.network = self.network.unwrap_or(task.spec.network);
         stage.spec.env.extend(self.worker_env.clone());
-        if task.needs_python && stage.launcher.engine.kind() != SandboxKind::Docker {
-            let python = self.python.get_or_try_init(|| async { Python::find().await.map(Arc::new) }).await?;
-            stage.spec.mounts.extend(python.mounts());
-            stage.python = Some(python.clone());
-        }
+        stage.spec.mounts.extend(toolchain.mounts.into_iter().map(|path| Mount { path, is_writable: false }));
         stage.prepare(&stage.spec).await.with_context(|| format!("cannot run {}", task.id))?;
         for step in &task.steps {
             step.grader.prepare(&stage).await.with_context(|| format!("cannot prepare the grader of {}", task.id))?;
@@ -71,23 +71,21 @@ impl Staging {
         Ok(stage)
     }
 
-    async fn engine_for(&self, task: &Task) -> Result<&Engine> {
+    pub async fn engine_for(&self, task: &Task) -> Result<Engine> {
         let own_image = task.spec.container.image.as_ref();
         let has_image = own_image.is_some() || self.image.is_some();
         if self.choice == SandboxChoice::Docker || (self.choice == SandboxChoice::Auto && has_image) {
-            let docker = self.docker.get_or_try_init(|| Engine::find(SandboxKind::Docker)).await;
-            return docker.with_context(|| format!("cannot run {}", task.id));
+            return Engine::find(SandboxKind::Docker).await.with_context(|| format!("cannot run {}", task.id));
         }
         // All that SCBench needs of its image is Python.
         if let Some(image) = own_image.filter(|_| !task.needs_python) {
             bail!("{} needs Docker, for the image {image}; leave out --sandbox", task.id);
         }
-        self.engine.get_or_try_init(|| self.find_engine()).await
+        self.engine.get_or_try_init(|| self.find_local_engine()).await.cloned()
     }
 
-    async fn find_engine(&self) -> Result<Engine> {
+    async fn find_local_engine(&self) -> Result<Engine> {
         match self.choice {
-            SandboxChoice::Docker => Engine::find(SandboxKind::Docker).await,
             SandboxChoice::Host => Engine::find(SandboxKind::Host).await,
             SandboxChoice::Auto if self.may_use_host => Engine::find(SandboxKind::Bwrap).await.or(Ok(Engine::Host)),
             _ => Engine::find(SandboxKind::Bwrap).await,

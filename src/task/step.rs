@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::Semaphore;
 
 use super::{Grader, Stage, ports};
 use crate::protocol::text::Text;
 use crate::protocol::verdict::Verdict;
-use crate::sandbox::{Command, Place, Sandbox, Variables};
+use crate::sandbox::{Command, Place, Sandbox, Stopwatch, Variables};
 use crate::workspace::{Bundle, SavedState, disk};
 
 const SOLVE_TIME: Duration = Duration::from_secs(3600);
@@ -112,19 +112,24 @@ impl Step {
         let _slot = GRADING_SLOTS.acquire().await?;
         let needs_ports = self.could_cross_runs(stage, self.grader.network(stage))?;
         let _ports = if needs_ports { Some(ports::reserve().await?) } else { None };
+        let stopwatch = Stopwatch::start();
         let verdict = self.grader.grade(stage, state, dir).await;
         let has_failed = verdict.as_ref().is_ok_and(|verdict| !verdict.policy_pass.all_cases);
-        let room = if has_failed {
-            dir.ancestors().find(|dir| dir.exists()).map_or(Ok(()), disk::ensure_room)
-        } else {
-            Ok(())
-        };
-        stage.launcher.clear(dir).await.and(room).and(verdict).with_context(|| format!("cannot grade {}", self.name))
+        let fairness = if has_failed { ensure_fair(dir, &stopwatch) } else { Ok(()) };
+        let cleared = stage.launcher.clear(dir).await;
+        cleared.and(fairness).and(verdict).with_context(|| format!("cannot grade {}", self.name))
     }
 
     pub fn lets_the_run_go_on(&self, verdict: &Verdict) -> bool {
         self.min_reward.iter().all(|(key, least)| verdict.rewards.get(key).is_some_and(|reward| reward >= least))
     }
+}
+
+/// Tests also fail on a full disk, and run out of time while their job is suspended.
+fn ensure_fair(dir: &Path, stopwatch: &Stopwatch) -> Result<()> {
+    let frozen = stopwatch.frozen();
+    ensure!(frozen.is_zero(), "this process was suspended for {frozen:.0?} while the tests ran");
+    dir.ancestors().find(|dir| dir.exists()).map_or(Ok(()), disk::ensure_room)
 }
 
 impl HealthCheck {

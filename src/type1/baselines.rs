@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::layout::Layout;
 use super::question::{Letter, Question};
+use crate::report::tables::{Builder, percent};
 
 /// Fields that every option of a question shares.
 const BOOKKEEPING: [&str; 2] = ["schema_version", "sample_id"];
@@ -104,11 +105,11 @@ fn words(texts: &[&str]) -> HashSet<String> {
 
 impl Baselines {
     pub fn table(&self) -> String {
-        let rows = self.baselines.iter().map(|Baseline { name, picks, correct, accuracy }| {
-            let picks = picks.as_ref().map(|picks| format!(" ({picks})")).unwrap_or_default();
-            let share = format!("{}/{}", crate::stats::round(*correct, 2), self.items);
-            vec![name.replace('_', " ") + &picks, format!("{:.2}%", 100.0 * accuracy), share]
-        });
-        super::sheet::grid(&["Baseline", "Accuracy", "Correct"], rows)
+        let picks = |rule: &Baseline| rule.picks.as_ref().map(|picks| format!(" ({picks})")).unwrap_or_default();
+        Builder::new("Rules that understand nothing", &self.baselines)
+            .words("Baseline", |rule| rule.name.replace('_', " ") + &picks(rule))
+            .figure("Accuracy", |rule| Some(percent(100.0 * rule.accuracy)))
+            .figure("Correct", |rule| Some(format!("{}/{}", crate::stats::round(rule.correct, 2), self.items)))
+            .drawn()
     }
 }

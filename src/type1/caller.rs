@@ -1,22 +1,20 @@
 //! Single calls to models outside a run: each is answered from its receipt if it has one, and held to a cap if not.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use super::question::{self, Message};
 use super::receipts::{self, Receipt, Receipts};
 use crate::model::{Catalog, Fault, Observer, Patience, Request, prices};
+use crate::panel::Bar;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Reply, Role};
 use crate::protocol::money::{Cost, Prices, Usage, dollars};
 use crate::protocol::sampling::{Route, Sampling};
-use crate::protocol::text::printable;
 
 /// Models that read a Packet and have no tools are set up as Controllers are.
 const ROLE: Role = Role::Controller;
@@ -87,7 +85,7 @@ impl Caller {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        self.ledger.lock()
     }
 
     /// What all the receipts that have a price were billed.
@@ -111,7 +109,7 @@ impl Caller {
     }
 
     /// No try starts once the receipts have reached `cap`. The outer error is this machine's.
-    pub async fn ask(&self, call: &Call<'_>, cap: Option<f64>, progress: &Progress) -> Result<Result<Reply, Fault>> {
+    pub async fn ask(&self, call: &Call<'_>, cap: Option<f64>, progress: &Bar) -> Result<Result<Reply, Fault>> {
         let hash = self.request_hash(call)?;
         if let Some(reply) = self.receipt(&hash).and_then(|receipt| receipt.reply) {
             return Ok(Ok(reply));
@@ -153,7 +151,7 @@ struct Witness<'a> {
     call: &'a Call<'a>,
     hash: String,
     cap: Option<f64>,
-    progress: &'a Progress,
+    progress: &'a Bar,
     written: Result<()>,
 }
 
@@ -184,38 +182,5 @@ impl Observer for Witness<'_> {
         if self.caller.ledger().warnings.insert(warning.to_owned()) {
             self.progress.say(&format!("warning: {warning}"));
         }
-    }
-}
-
-/// On standard error: a bar on a terminal, and a plain line for each call elsewhere.
-pub struct Progress(ProgressBar);
-
-impl Progress {
-    pub fn new(done: usize, total: usize) -> Self {
-        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} calls, {elapsed}, {msg}");
-        let style = style.unwrap_or(ProgressStyle::default_bar());
-        let bar = ProgressBar::new(total as u64).with_position(done as u64).with_style(style);
-        if !bar.is_hidden() {
-            bar.enable_steady_tick(std::time::Duration::from_millis(500));
-        }
-        Self(bar)
-    }
-
-    pub fn say(&self, line: &str) {
-        self.0.suspend(|| writeln!(std::io::stderr(), "{}", printable(line)).ok());
-    }
-
-    pub fn count(&self, result: &str, money: String) {
-        self.0.inc(1);
-        if self.0.is_hidden() {
-            self.say(&format!("[{}/{}] {result} ({money})", self.0.position(), self.0.length().unwrap_or(0)));
-        }
-        self.0.set_message(money);
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        self.0.finish_and_clear();
     }
 }

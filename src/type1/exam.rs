@@ -3,21 +3,23 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::caller::{Call, Caller, Line, Progress};
+use super::caller::{Call, Caller, Line};
 use super::question::{self, Question};
-use super::sheet::{Conditions, Record, Sheet};
+use super::sheet::{self, Conditions, Record, Sheet};
 use super::{answer, layout};
 use crate::journal::path_part;
 use crate::model::{Catalog, Fault};
+use crate::panel::Bar;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::Role;
 use crate::protocol::money::{Usage, dollars};
 use crate::protocol::text::counted;
+use crate::workspace::disk;
 
 pub struct Terms {
     pub line: Line,
@@ -65,13 +67,19 @@ impl Exam {
     }
 
     /// Writes each model's records and summary, however far it came.
-    pub async fn hold(mut self, output: &Path, interruption: &CancellationToken) -> Result<Vec<Sheet>> {
+    pub async fn hold(
+        mut self,
+        output: &Path,
+        interruption: &CancellationToken,
+        warn: &dyn Fn(&str),
+    ) -> Result<Vec<Sheet>> {
         let catalog = std::mem::take(&mut self.catalog);
         let (models, receipts) = (&self.terms.line.models, receipts_file(output));
         let mut sittings = Vec::new();
         for model in models {
-            let (file, conditions) = (records_file(output, model, models.len()), self.conditions(model, &catalog)?);
-            self.ensure_free(&file, &receipts, &conditions)?;
+            let (file, conditions) = (records_file(output, model, models.len()), self.conditions(model, &catalog));
+            self.ensure_free(&file, &receipts)?;
+            conditions.ensure_same_as(&file, warn)?;
             sittings.push((model, file, conditions));
         }
         let caller = Caller::open(&self.terms.line, catalog, &receipts)?;
@@ -104,7 +112,7 @@ impl Exam {
             due.extend(caller.receipt(&hash).is_none().then_some((question, model, hash)));
         }
         let total = self.questions.len() * models.len();
-        let progress = Progress::new(total - due.len(), total);
+        let progress = Bar::new(total - due.len(), total, "calls");
         if due.len() < total {
             progress.say(&format!("{} of {total} answers are already paid for, and are kept.", total - due.len()));
         }
@@ -125,23 +133,23 @@ impl Exam {
         Ok(errors.into_iter().flatten().collect())
     }
 
-    fn conditions(&self, model: &ModelName, catalog: &Catalog) -> Result<Conditions> {
+    fn conditions(&self, model: &ModelName, catalog: &Catalog) -> Conditions {
         let sampling = &self.terms.line.sampling;
-        Ok(Conditions {
+        Conditions {
             model: model.clone(),
             temperature: match sampling.temperature_for(Role::Controller, model) {
                 Some(0.0) => json!(0),
                 other => json!(other),
             },
-            sampling: serde_json::to_value(sampling)?,
+            sampling: sampling.clone(),
             seed: self.terms.seed,
             shuffled: self.terms.shuffles,
             address: catalog.address(Role::Controller, model),
-        })
+        }
     }
 
     /// Refuses to write over anything but an earlier try at the same thing.
-    fn ensure_free(&self, file: &Path, receipts: &Path, conditions: &Conditions) -> Result<()> {
+    fn ensure_free(&self, file: &Path, receipts: &Path) -> Result<()> {
         let folder = std::path::absolute(file)?.parent().and_then(|folder| folder.canonicalize().ok());
         ensure!(
             folder.is_none() || folder != self.data.canonicalize().ok(),
@@ -158,24 +166,33 @@ impl Exam {
             file.display(),
             receipts.display()
         );
-        conditions.ensure_same_as(file)
+        let asked: HashSet<_> = self.questions.iter().map(|question| &question.id).collect();
+        if let Some(id) = sheet::answered_in(file).iter().find(|id| !asked.contains(id)) {
+            bail!(
+                "{} has an answer to {id:?}, which is not asked now; use the same --data with no lower --limit, \
+                 or give another --output",
+                file.display()
+            );
+        }
+        Ok(())
     }
-}
-
-fn is_folder(output: &Path) -> bool {
-    output.is_dir() || output.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
 /// One file serves all the models, so that a model can be added without asking the others again.
 fn receipts_file(output: &Path) -> PathBuf {
-    if is_folder(output) { output.join("answers.receipts") } else { output.with_extension("receipts") }
+    if disk::names_a_folder(output) { output.join("answers.receipts") } else { output.with_extension("receipts") }
 }
 
 fn records_file(output: &Path, model: &ModelName, models: usize) -> PathBuf {
     let name = format!("{}.jsonl", path_part(&model.to_string()));
-    match models {
-        _ if is_folder(output) => output.join(name),
-        1 => output.to_owned(),
-        _ => output.with_extension(name),
+    let beside = output.with_extension(&name);
+    // A model keeps the file that it has, when others join it or leave.
+    let has_output = sheet::model_of(output).as_ref() == Some(model) || (models == 1 && !beside.exists());
+    if disk::names_a_folder(output) {
+        output.join(name)
+    } else if has_output {
+        output.to_owned()
+    } else {
+        beside
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::protocol::message::{Conversation, Entry, Reply, Turn};
 use crate::protocol::text::{Text, is_blank};
-use crate::workspace::disk;
+use crate::workspace::{disk, json};
 
 /// The authors' largest is 6 MiB.
 const MAX_FILE_BYTES: u64 = 512 << 20;
@@ -67,8 +67,8 @@ pub struct Question {
 }
 
 impl Question {
-    fn parse(line: &str, place: String) -> Result<Self> {
-        let Value::Object(mut fields) = serde_json::from_str(line).map_err(not_json)? else {
+    fn parse(record: Value, place: String) -> Result<Self> {
+        let Value::Object(mut fields) = record else {
             bail!("a question is a JSON object with `id`, `input` and `ideal`");
         };
         let mut take = |name: &str| fields.remove(name).with_context(|| format!("`{name}` is missing"));
@@ -97,12 +97,6 @@ impl Question {
     }
 }
 
-/// The parser counts lines too, and here it is always on its first.
-fn not_json(error: serde_json::Error) -> anyhow::Error {
-    let cause = error.to_string().replace("line 1 column", "column");
-    anyhow::anyhow!("it is not JSON ({cause}); each question stands whole on one line")
-}
-
 pub fn conversation(messages: &[Message]) -> Conversation {
     let mut conversation = Conversation::default();
     for Message { role, content } in messages {
@@ -123,11 +117,9 @@ pub fn load(path: &Path) -> Result<Vec<Question>> {
     let (mut questions, mut places) = (Vec::new(), HashMap::new());
     for file in shards(path)? {
         let text = disk::read_text_within(&file, MAX_FILE_BYTES)?;
-        for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !is_blank(line)) {
-            let place = format!("{}, line {number}", file.display());
-            // Shards that were joined may each have brought a byte-order mark.
-            let question =
-                Question::parse(line.trim_start_matches('\u{feff}'), place.clone()).context(place.clone())?;
+        for record in json::records(&file, &text) {
+            let (place, record) = record.map(|(line, record)| (json::place(&file, line), record))?;
+            let question = Question::parse(record, place.clone()).context(place.clone())?;
             if let Some(first) = places.insert(question.id.clone(), place) {
                 bail!("{}: the id {:?} was already used at {first}", question.place, question.id);
             }
@@ -154,12 +146,4 @@ fn shards(path: &Path) -> Result<Vec<PathBuf>> {
 /// Of the value's compact JSON, so that neither line ends nor sharding change it.
 pub fn hash(value: &impl Serialize) -> Result<String> {
     Ok(blake3::hash(&serde_json::to_vec(value)?).to_hex().to_string())
-}
-
-pub fn json_lines<T: Serialize>(items: impl IntoIterator<Item = T>) -> Result<String> {
-    items.into_iter().map(|item| Ok(serde_json::to_string(&item)? + "\n")).collect()
-}
-
-pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    disk::write_atomically(path, (serde_json::to_string_pretty(value)? + "\n").as_bytes())
 }

@@ -1,7 +1,7 @@
 //! An append-only file of the calls that were paid for, so that none is paid for twice.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::Reply;
 use crate::protocol::money::Usage;
-use crate::workspace::disk;
+use crate::workspace::{disk, json};
 
 pub const FORMAT: u32 = 1;
 
@@ -47,7 +47,9 @@ impl Receipts {
         let context = || format!("cannot write {}", path.display());
         path.parent().map_or(Ok(()), fs::create_dir_all).with_context(context)?;
         let mut file = File::options().create(true).read(true).append(true).open(path).with_context(context)?;
-        ensure!(file.try_lock().is_ok(), "{} is locked: another looparena process is writing it", path.display());
+        // A cluster's file system may have no locks.
+        let is_taken = matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        ensure!(!is_taken, "{} is locked: another looparena process is writing it", path.display());
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).with_context(context)?;
         let mut lines: Vec<_> = bytes.split_inclusive(|byte| *byte == b'\n').collect();
@@ -91,13 +93,6 @@ impl Receipts {
 }
 
 fn parse(line: &[u8]) -> Result<Receipt> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    const DAMAGED: &str = "the receipt is damaged; delete its line to ask that question again";
-    let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
-    let Versioned { format } = serde_json::from_slice(line).context(DAMAGED)?;
-    ensure!(format <= FORMAT, "receipt format {format} is newer than this looparena; upgrade it");
-    serde_json::from_slice(line).context(DAMAGED)
+    json::ensure_known(line, FORMAT)?;
+    serde_json::from_slice(line).context("the receipt is damaged; delete its line to ask that question again")
 }

@@ -1,21 +1,22 @@
 //! One model's results: the authors' records and summary, with some fields of our own.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::answer;
-use super::question::{Letter, Question, json_lines, write_json};
+use super::question::{Letter, Question};
 use super::receipts::Receipt;
 use crate::protocol::cast::ModelName;
 use crate::protocol::money::{Cost, dollars};
-use crate::protocol::text::{counted, one_line};
+use crate::protocol::sampling::Sampling;
+use crate::protocol::text::{counted, one_line, printable};
+use crate::report::tables::{Builder, INTERVAL, percent, simulated_mark, span};
 use crate::stats::{Interval, round, wilson};
-use crate::workspace::disk;
+use crate::workspace::{disk, json};
 
 const FORMAT: u32 = 1;
 
@@ -115,7 +116,7 @@ impl Record {
 pub struct Conditions {
     pub model: ModelName,
     pub temperature: Value,
-    pub sampling: Value,
+    pub sampling: Sampling,
     pub seed: Option<u32>,
     pub shuffled: bool,
     /// It may change, as when a gateway is down, but the same name at another server may be another model.
@@ -123,21 +124,19 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    pub fn ensure_same_as(&self, records: &Path) -> Result<()> {
+    pub fn ensure_same_as(&self, records: &Path, warn: &dyn Fn(&str)) -> Result<()> {
         let file = summary_file(records);
         if !file.exists() {
             return Ok(());
         }
-        let before: Value = serde_json::from_str(&disk::read_text(&file)?)
-            .with_context(|| format!("cannot read {}; remove it to have it written again", file.display()))?;
+        let before: Value = json::read(&file).context("remove the summary to have it written again")?;
         let mut now = json!(self);
         now["address"] = before["address"].clone();
         if let Some(old) = before["address"].as_str().filter(|old| Some(*old) != self.address.as_deref()) {
-            let warning = format!(
+            warn(&format!(
                 "the answers in {} came from {old}, and are kept; if this server's model is another, give another --output",
                 records.display()
-            );
-            writeln!(std::io::stderr(), "warning: {}", crate::protocol::text::printable(&warning)).ok();
+            ));
         }
         if let Some((name, value)) = now.as_object().into_iter().flatten().find(|(name, value)| before[name] != **value)
         {
@@ -149,6 +148,26 @@ impl Conditions {
         }
         Ok(())
     }
+}
+
+/// The model whose records these are, if they have a summary that says.
+pub fn model_of(records: &Path) -> Option<ModelName> {
+    #[derive(Deserialize)]
+    struct Named {
+        model: ModelName,
+    }
+    json::read(&summary_file(records)).ok().map(|Named { model }| model)
+}
+
+/// The ids of the questions that have an answer there. Records that cannot be read are written anew from the receipts.
+pub fn answered_in(records: &Path) -> Vec<String> {
+    #[derive(Deserialize)]
+    struct Answered {
+        id: String,
+        error: Option<String>,
+    }
+    let found = json::lines::<Answered>(records).unwrap_or_default().into_iter();
+    found.filter(|(_, record)| record.error.is_none()).map(|(_, record)| record.id).collect()
 }
 
 fn summary_file(records: &Path) -> PathBuf {
@@ -237,29 +256,13 @@ impl Sheet {
             cost_usd: cost.map(|cost| cost.list),
             billed_usd: cost.map(|cost| cost.billed),
         };
-        disk::write_atomically(&file, json_lines(records)?.as_bytes())?;
-        write_json(&summary_file(&file), &summary)?;
+        disk::write_atomically(&file, json::to_lines(records)?.as_bytes())?;
+        json::write(&summary_file(&file), &summary)?;
         Ok(Self { file, summary, first_error: records.iter().find_map(|record| record.error.clone()) })
     }
 
     pub fn is_complete(&self) -> bool {
         self.summary.complete
-    }
-
-    fn row(&self) -> Vec<String> {
-        let Summary { conditions, simulated, accuracy, ci95, correct, items, invalid, positions, .. } = &self.summary;
-        let counts = |count: fn(&Position) -> usize| {
-            positions.values().map(|position| count(position).to_string()).collect::<Vec<_>>().join("/")
-        };
-        vec![
-            format!("{}{}", conditions.model, if *simulated { " (simulated)" } else { "" }),
-            accuracy.map_or("withheld".into(), |share| format!("{:.2}%", 100.0 * share)),
-            ci95.map_or("-".into(), |[low, high]| format!("{:.1} to {:.1}", 100.0 * low, 100.0 * high)),
-            format!("{correct}/{items}"),
-            invalid.to_string(),
-            format!("{} of {}", counts(|position| position.chosen), counts(|position| position.ideal)),
-            self.summary.cost_usd.map_or("unknown".into(), dollars),
-        ]
     }
 
     fn notes(&self) -> impl Iterator<Item = String> {
@@ -279,12 +282,17 @@ impl Sheet {
 }
 
 pub fn table(sheets: &[Sheet]) -> String {
-    let header = ["Model", "Accuracy", "95% interval", "Correct", "Invalid", "Chose A/B/C/D of right", "Cost"];
-    grid(&header, sheets.iter().map(Sheet::row)) + &sheets.iter().flat_map(Sheet::notes).collect::<String>()
-}
-
-pub fn grid(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let mut table = comfy_table::Table::new();
-    table.set_header(header).add_rows(rows);
-    format!("{table}\n")
+    let counts = |summary: &Summary, count: fn(&Position) -> usize| {
+        summary.positions.values().map(|position| count(position).to_string()).collect::<Vec<_>>().join("/")
+    };
+    let table = Builder::new("Type I", sheets.iter().map(|sheet| &sheet.summary))
+        .words("Model", |it| format!("{}{}", it.conditions.model, simulated_mark(it.simulated)))
+        .figure("Accuracy", |it| Some(it.accuracy.map_or("withheld".into(), |share| percent(100.0 * share))))
+        .figure(INTERVAL, |it| it.ci95.map(|ends| span(ends.map(|end| 100.0 * end))))
+        .figure("Correct", |it| Some(format!("{}/{}", it.correct, it.items)))
+        .figure("Invalid", |it| Some(it.invalid))
+        .figure("Chose A/B/C/D", |it| Some(counts(it, |position| position.chosen)))
+        .figure("Right was", |it| Some(counts(it, |position| position.ideal)))
+        .figure("Cost", |it| Some(it.cost_usd.map_or("unknown".into(), dollars)));
+    table.drawn() + &printable(&sheets.iter().flat_map(Sheet::notes).collect::<String>())
 }

@@ -37,12 +37,12 @@ pub(super) enum Item {
 pub struct Bundle(BTreeMap<PathBuf, Item>);
 
 impl Content {
-    fn size(&self) -> io::Result<u64> {
-        Ok(match self {
+    fn size(&self) -> u64 {
+        match self {
             Self::Disk(_, size, _) => *size,
             Self::Memory(bytes) => bytes.len() as u64,
             Self::Span { range, .. } => range.end - range.start,
-        })
+        }
     }
 
     fn open(&self) -> io::Result<Box<dyn Read + '_>> {
@@ -194,7 +194,7 @@ impl Bundle {
             Item::Folder => tar.folder(path, 0o755, owner),
             Item::Symlink(target) => tar.link(path, target, owner),
             Item::File { content, is_executable } => {
-                let body = Body { size: content.size()?, modified: None, bytes: content.open()? };
+                let body = Body { size: content.size(), modified: None, bytes: content.open()? };
                 tar.file(path, file_mode(*is_executable), owner, body)
             }
         };

@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::Read;
+use std::io::{self, Read, Seek};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::Tally;
@@ -98,7 +99,7 @@ impl Camera {
         let mode = permission_bits(&fs::metadata(&self.root)?);
         let survey = Mutex::default();
         let scanned = scan(&self.root, mode, 1, &survey)?;
-        exposure.widened = survey.into_inner().unwrap_or_else(PoisonError::into_inner).widened;
+        exposure.widened = survey.into_inner().widened;
         let node = exposure.folder(&self.root, scanned)?;
         let snapshot = seal(exposure.pack, mode, node)?;
         self.known = exposure.after;
@@ -110,6 +111,14 @@ fn permission_bits(metadata: &Metadata) -> u32 {
     metadata.mode() & 0o7777
 }
 
+/// A service or an external agent may still be at work, and remove a file that was listed a moment ago.
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// What the threads of one scan share.
 #[derive(Default)]
 struct Survey {
@@ -119,13 +128,14 @@ struct Survey {
 
 /// Most of a snapshot's time goes here, so folders are scanned side by side.
 fn scan(folder: &Path, mode: u32, depth: usize, survey: &Mutex<Survey>) -> Result<Vec<Scanned>> {
-    let shared = || survey.lock().unwrap_or_else(PoisonError::into_inner);
+    let shared = || survey.lock();
     shared().widened.ensure(folder, mode, 0o500)?;
     let listing = fs::read_dir(folder).and_then(|entries| {
-        entries.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.metadata()?)))).collect()
+        let described = entries.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.metadata()?))));
+        described.filter_map(|entry| unless_gone(entry).transpose()).collect()
     });
     let mut listing: Vec<(OsString, Metadata)> =
-        listing.with_context(|| format!("cannot read {}", folder.display()))?;
+        unless_gone(listing).with_context(|| format!("cannot read {}", folder.display()))?.unwrap_or_default();
     listing.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     let mut entries = Vec::with_capacity(listing.len());
     let mut counting = shared();
@@ -164,25 +174,29 @@ impl Exposure<'_> {
         for Scanned { name, mode, kind } in scanned {
             let path = || folder.join(&name);
             let node = match kind {
-                Kind::Folder(children) => self.folder(&path(), children)?,
-                Kind::Symlink => Node::Symlink { target: fs::read_link(path())?.into_os_string().into_vec() },
+                Kind::Folder(children) => Some(self.folder(&path(), children)?),
+                Kind::Symlink => unless_gone(fs::read_link(path()))?
+                    .map(|target| Node::Symlink { target: target.into_os_string().into_vec() }),
                 Kind::File { stamp, modified } => {
-                    let chunks = self.file(path, mode, stamp);
-                    let chunks = chunks.with_context(|| format!("cannot store {}", path().display()))?;
-                    Node::File { size: stamp.size, modified, chunks }
+                    let stored = self.file(path, mode, stamp);
+                    let stored = stored.with_context(|| format!("cannot store {}", path().display()))?;
+                    stored.map(|(size, chunks)| Node::File { size, modified, chunks })
                 }
             };
-            entries.push(Entry { name: name.into_vec(), mode, node });
+            entries.extend(node.map(|node| Entry { name: name.into_vec(), mode, node }));
         }
         put_folder(&mut self.pack, &entries)
     }
 
-    fn file(&mut self, path: impl Fn() -> PathBuf, mode: u32, stamp: Stamp) -> Result<Vec<Hash>> {
-        let chunks = match self.before.remove(&stamp) {
-            Some(chunks) => chunks,
+    /// Its size as it was read, and its chunks.
+    fn file(&mut self, path: impl Fn() -> PathBuf, mode: u32, stamp: Stamp) -> Result<Option<(u64, Vec<Hash>)>> {
+        let (size, chunks) = match self.before.remove(&stamp) {
+            Some(chunks) => (stamp.size, chunks),
             None => {
                 self.widened.ensure(&path(), mode, 0o400)?;
-                put_chunks(&mut self.pack, File::open(path())?, stamp.size)?
+                let Some(mut file) = unless_gone(File::open(path()))? else { return Ok(None) };
+                let chunks = put_chunks(&mut self.pack, &file, stamp.size)?;
+                (file.stream_position()?, chunks)
             }
         };
         let changed = Duration::new(stamp.changed.0 as u64, stamp.changed.1 as u32);
@@ -190,7 +204,7 @@ impl Exposure<'_> {
         if changed.saturating_add(grain) < self.started {
             self.after.insert(stamp, chunks.clone());
         }
-        Ok(chunks)
+        Ok(Some((size, chunks)))
     }
 }
 

@@ -18,14 +18,23 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_text_within(path: &Path, max_bytes: u64) -> Result<String> {
-    let read = || -> Result<String> {
+    read_exact_text(path, max_bytes).map(|text| normalise(&text))
+}
+
+/// With its line ends as they are.
+pub fn read_exact_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let text = String::from_utf8(read_bytes(path, max_bytes)?);
+    text.with_context(|| format!("cannot read {}: it is not UTF-8 text; save it as UTF-8", path.display()))
+}
+
+pub fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
+    let read = || -> Result<Vec<u8>> {
         let (file, mut bytes) = (File::open(path)?, Vec::new());
         // A pipe has no size until it is read.
         let fits = file.metadata()?.len() <= max_bytes
             && file.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 <= max_bytes;
         ensure!(fits, "it is larger than the limit of {} MiB", max_bytes >> 20);
-        let text = String::from_utf8(bytes).context("it is not UTF-8 text; save it as UTF-8")?;
-        Ok(normalise(&text))
+        Ok(bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
@@ -69,6 +78,11 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
         persist(file, path)
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// One that is there, or by a slash at its end one that is to be made.
+pub fn names_a_folder(path: &Path) -> bool {
+    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
 pub fn open_to_owner(folder: &Path) -> io::Result<()> {
@@ -133,6 +147,15 @@ impl Drop for Scratch {
     fn drop(&mut self) {
         remove(&self.0).ok();
     }
+}
+
+/// Waits until no other process on this machine has the file's lock. Dropping the file lets go.
+pub async fn lock(path: PathBuf) -> Result<File> {
+    blocking(move || {
+        let file = File::options().create(true).append(true).open(&path);
+        file.and_then(|file| file.lock().map(|()| file)).with_context(|| format!("cannot lock {}", path.display()))
+    })
+    .await
 }
 
 /// Runs file work off the threads that drive the episodes.

@@ -6,6 +6,7 @@ mod capture;
 mod copy;
 mod diff;
 pub mod disk;
+pub mod json;
 mod restore;
 mod search;
 mod state;

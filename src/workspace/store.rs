@@ -9,9 +9,10 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
@@ -56,7 +57,7 @@ impl Store {
     }
 
     fn index(&self) -> MutexGuard<'_, Index> {
-        self.index.lock().unwrap_or_else(PoisonError::into_inner)
+        self.index.lock()
     }
 
     /// A damaged pack is passed over: it spoils only the snapshots that need its objects.
@@ -137,8 +138,8 @@ impl PackWriter<'_> {
 
     pub fn put(&mut self, bytes: &[u8]) -> Result<Hash> {
         let hash = *blake3::hash(bytes).as_bytes();
-        if self.length + bytes.len() as u64 >= BULK_BYTES && self.bulk.is_none() {
-            self.bulk = Some(self.store.bulk.lock().unwrap_or_else(PoisonError::into_inner));
+        if self.length + bytes.len() as u64 >= BULK_BYTES && self.bulk.is_none() && !self.has(&hash) {
+            self.bulk = Some(self.store.bulk.lock());
         }
         if self.has(&hash) {
             return Ok(hash);

@@ -7,7 +7,6 @@ mod support;
 
 mod browser;
 mod export;
-mod http;
 mod panels;
 mod published;
 mod questions;

@@ -79,6 +79,7 @@ fn panels_are_shown_as_one_only_if_they_are_alike() {
         ("--reporter none", "Reporter"),
         ("--prompts own", "prompts"),
         ("--max-turns 99", "limits"),
+        ("--worker mock/worker --worker-env HOME", "variables"),
         ("u", "tasks"),
     ] {
         std::fs::remove_dir_all(lab.path(difference)).ok();
@@ -87,6 +88,16 @@ fn panels_are_shown_as_one_only_if_they_are_alike() {
         assert_eq!(found["other_groups"][0]["notes"], json!([format!("Kept apart from first: other {difference}.")]));
         assert_eq!(found["settings"]["type3"]["rows"].as_array().unwrap().len(), 1);
     }
+}
+
+#[test]
+fn panels_under_other_isolation_are_kept_apart() {
+    let lab = Lab::with(&Server::start(models));
+    panel(&lab, "first", "").ok();
+    panel(&lab, "boxed", "").ok();
+    lab.edit("boxed/runs/type3/t/none/0/journal.jsonl", "\"sandbox\":\"host\"", "\"sandbox\":\"bwrap\"");
+    let notes = &summary(&lab, "first boxed")["other_groups"][0]["notes"];
+    assert_eq!(*notes, json!(["Kept apart from first: other sandbox."]));
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn control_points_show_passing_work_that_was_broken() {
     lab.write(&format!("{RUN}/regrade.json"), include_str!("../fixtures/regrade-1.json"));
     assert_eq!(fields(&regraded(&lab), names), json!([2.0, 2, 1, 1, 0]));
     lab.edit(&format!("{RUN}/regrade.json"), "\"format\": 1", "\"format\": 2");
-    lab.run("report out").ok().says("regrade format 2 is newer");
+    lab.run("report out").ok().says("regrade.json: format 2 is newer");
 }
 
 #[test]

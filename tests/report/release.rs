@@ -50,6 +50,7 @@ pub fn lab_with_release() -> Lab {
 #[test]
 fn scores_tests_and_ranks_follow_their_definitions() {
     let found = summary(&lab_with_release(), "r --pairs pairs.json");
+    assert_eq!(fields(&found["uncertainty"], "repeat_count sources"), json!([2, {"BeyondSWE": 8, "SCBench": 4}]));
     let fair = row(&found, "type3", "Fair");
     assert_eq!(fields(fair, "successes runs score cases_by_successes"), json!([4, 24, 16.67, [10, 0, 2]]));
     assert_eq!(fields(fair, "source_split/SCBench/successes source_split/SCBench/runs"), json!([2, 8]));
@@ -96,7 +97,9 @@ fn a_faulty_record_is_named_with_its_line() {
     for (lines, cause) in [
         (vec![], "a record is missing after line 4: type2, Base, slice02, repeat 0"),
         (vec![sound[4].clone(), sound[4].clone()], "line 6: it repeats line 5"),
-        (vec![sound[4][..40].to_owned()], "line 5: EOF while parsing"),
+        (vec![sound[4][..40].to_owned()], "line 5: it is not JSON (EOF while parsing"),
+        (vec![format!("[{}]", sound[4])], "line 5: it begins a list"),
+        (changed("\"repeat_id\":0", "\"repeat_id\":0.5"), "line 5: `repeat_id` is a whole number"),
         (changed("\"core-cases\":false", "\"core-cases\":\"no\""), "line 5: invalid type"),
         (changed("\"Base\"", "\"Other\""), "line 5: the manifest has no method \"Other\""),
         (changed("reference", "controller"), "line 5: Base is a reference"),
@@ -117,8 +120,11 @@ fn a_faulty_record_is_named_with_its_line() {
 fn files_as_people_save_them_give_the_same_report() {
     let lab = lab_with_release();
     let clean = summary(&lab, "r");
-    let lines: Vec<_> =
-        outcomes().iter().rev().map(|line| line.replace("type3", "Type3").replace("Best", "best")).collect();
+    let lines: Vec<_> = outcomes()
+        .iter()
+        .rev()
+        .map(|line| line.replace("type3", "Type3").replace("Best", "best").replace("id\":1", "id\":1.0"))
+        .collect();
     lab.write("r/outcomes.jsonl", format!("\u{feff}{}", lines.join("\r\n\r\n")));
     lab.write("r/manifest.json", format!("\u{feff}{}\r\n", lab.read("r/manifest.json")));
     assert_eq!(summary(&lab, "r r/outcomes.jsonl"), clean);

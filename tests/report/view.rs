@@ -1,6 +1,5 @@
 //! The viewer's server, with no browser.
 
-use super::http::Served;
 use super::*;
 
 const RUN: &str = "type3/t/mock+good/0";

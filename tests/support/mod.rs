@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod http;
 mod script;
 mod server;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use http::{Answer, Served};
 pub use script::{ADVANCE, STOP, competent, report};
 pub use serde_json::{Value, json};
 pub use server::{Request, Response, Role, Server, call, delta, say};

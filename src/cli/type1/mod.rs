@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::status::{Status, Usage, interruption, print, say};
+use super::status::{Status, Usage, interruption, print, say, warn};
 use crate::journal::Execution;
 use crate::model::Patience;
 use crate::panel::{Options, Pace};
@@ -16,6 +16,7 @@ use crate::protocol::cast::ModelName;
 use crate::protocol::sampling::Route;
 use crate::protocol::text::printable;
 use crate::type1::{self, Exam, Line, Terms, baselines};
+use crate::workspace::json;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  looparena type1 baselines --data questions.jsonl")]
@@ -104,6 +105,9 @@ pub struct BaselineArgs {
 
 impl ModelFlags {
     pub fn line(self, named: Vec<ModelName>, patience: Patience) -> Result<Line> {
+        if let Some(other) = self.set.iter().find(|text| text.starts_with("worker.") || text.starts_with("reporter.")) {
+            return Err(Usage(format!("--set {other}: this command sets up no Worker or Reporter")).into());
+        }
         let set = [vec![format!("max_tokens={}", self.max_tokens)], self.set].concat();
         let sampling = Options { set, ..Options::default() }.sampling().map_err(|error| Usage(format!("{error:#}")))?;
         let is_first = |(index, model): &(usize, &ModelName)| !named[..*index].contains(model);
@@ -123,7 +127,7 @@ pub async fn execute(command: Command) -> Result<Status> {
         Command::Build(args) => build::execute(*args).await,
         Command::Baselines(BaselineArgs { data, json }) => {
             let found = baselines::of(&type1::load(&data)?)?;
-            print(&if json { serde_json::to_string_pretty(&found)? + "\n" } else { printable(&found.table()) })?;
+            print(&if json { json::pretty(&found)? } else { found.table() })?;
             Ok(Status::Done)
         }
     }
@@ -152,12 +156,12 @@ async fn run(args: RunArgs) -> Result<Status> {
     };
     say(exam.forecast()?.trim_end());
     let interruption = interruption()?;
-    let sheets = exam.hold(&output, &interruption).await?;
+    let sheets = exam.hold(&output, &interruption, &warn).await?;
     if interruption.is_cancelled() {
         say("Interrupted. The same command goes on, and asks only what has no answer.");
         return Ok(Status::Interrupted);
     }
-    print(&printable(&type1::table(&sheets)))?;
+    print(&type1::table(&sheets))?;
     sheets.iter().for_each(|sheet| say(&printable(&format!("Wrote {}", sheet.file.display()))));
     if sheets.iter().all(|sheet| sheet.is_complete()) {
         return Ok(Status::Done);

@@ -1,8 +1,9 @@
 //! JSON-RPC lines to and from an agent's process.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -68,7 +69,7 @@ struct LastWords(Arc<Mutex<Vec<u8>>>);
 
 impl LastWords {
     fn add(&self, bytes: &[u8]) {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = self.0.lock();
         kept.extend(bytes);
         let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
         kept.drain(..excess);
@@ -166,7 +167,7 @@ impl Link {
     pub async fn hang_up(self) -> String {
         drop(self.outbox);
         timeout(Duration::from_millis(500), self.listener).await.ok();
-        let kept = self.last_words.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = self.last_words.0.lock();
         one_line(&String::from_utf8_lossy(&kept), LAST_WORDS_BYTES)
     }
 }

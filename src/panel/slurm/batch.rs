@@ -5,15 +5,14 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{Folder, RunKey};
-use crate::workspace::disk;
+use crate::workspace::{disk, json};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "batch.json";
-const MAX_BYTES: u64 = 256 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
@@ -22,6 +21,9 @@ pub struct Batch {
     pub name: String,
     /// The folder that its jobs work in.
     panel: PathBuf,
+    /// `SLURM_CLUSTERS`, without which its jobs would not be found.
+    #[serde(default)]
+    clusters: String,
     /// By array index.
     pub runs: Vec<RunKey>,
     #[serde(skip)]
@@ -30,6 +32,10 @@ pub struct Batch {
 
 pub fn home(folder: &Folder) -> PathBuf {
     folder.path().join("slurm")
+}
+
+fn clusters() -> String {
+    std::env::var("SLURM_CLUSTERS").unwrap_or_default()
 }
 
 fn numbers(folder: &Folder) -> Result<Vec<u32>> {
@@ -47,8 +53,8 @@ impl Batch {
         let number = numbers(folder)?.into_iter().max().unwrap_or(0).saturating_add(1);
         let panel = std::path::absolute(folder.path())?;
         let dir = home(&Folder::at(&panel)).join(number.to_string());
-        let batch =
-            Self { format: FORMAT, name: format!("looparena-{:012x}", fastrand::u64(..1 << 48)), panel, runs, dir };
+        let name = format!("looparena-{:012x}", fastrand::u64(..1 << 48));
+        let batch = Self { format: FORMAT, name, panel, clusters: clusters(), runs, dir };
         disk::write_atomically(&batch.script(), &script(&batch.panel, number)?)?;
         disk::write_atomically(&batch.dir.join(FILE), &serde_json::to_vec(&batch)?)?;
         Ok(batch)
@@ -56,11 +62,7 @@ impl Batch {
 
     pub fn read(folder: &Folder, number: u32) -> Result<Self> {
         let dir = home(folder).join(number.to_string());
-        let context = || format!("cannot read {}", dir.join(FILE).display());
-        let batch: Self =
-            serde_json::from_str(&disk::read_text_within(&dir.join(FILE), MAX_BYTES)?).with_context(context)?;
-        ensure!(batch.format <= FORMAT, "{}: its format is newer than this looparena; upgrade it", context());
-        Ok(Self { dir, ..batch })
+        json::read_versioned(&dir.join(FILE), FORMAT).map(|batch| Self { dir, ..batch })
     }
 
     /// In a copy of a panel, the original's batches are left out: their jobs do not write here.
@@ -69,6 +71,12 @@ impl Batch {
             numbers(folder)?.into_iter().map(|number| Self::read(folder, number)).collect::<Result<Vec<_>>>()?;
         let here = folder.path().canonicalize().ok();
         batches.retain(|batch| batch.panel.canonicalize().ok().is_none_or(|there| Some(there) == here));
+        if let Some(Self { clusters, dir, .. }) = batches.iter().find(|batch| batch.clusters != clusters()) {
+            bail!(
+                "{} was submitted with SLURM_CLUSTERS={clusters:?}; set the same, or remove it once its jobs have ended",
+                dir.display()
+            );
+        }
         Ok(batches)
     }
 
@@ -85,7 +93,22 @@ impl Batch {
 /// folder itself; and `exec` lets Slurm's signals reach the run.
 fn script(panel: &Path, number: u32) -> Result<Vec<u8>> {
     let word = |path: &Path| shlex::bytes::try_quote(path.as_os_str().as_bytes()).map(|word| word.into_owned());
-    let (here, program) = (word(&std::env::current_dir()?)?, word(&std::env::current_exe()?)?);
+    let program = std::env::current_exe()?;
+    // Linux adds this once an upgrade has put another file in our place.
+    let program = program.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*program, Path::new);
+    let (here, program) = (word(&std::env::current_dir()?)?, word(program)?);
     let rest = format!(" {number} \"$SLURM_ARRAY_TASK_ID\"\n");
     Ok([&b"#!/bin/sh\ncd "[..], &here, b" && exec ", &program, b" job ", &word(panel)?, rest.as_bytes()].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_of_format_1_is_still_read() {
+        let folder = Folder::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/slurm-1"));
+        let batch = Batch::read(&folder, 1).unwrap();
+        assert!(batch.name.starts_with("looparena-") && batch.runs[1].id() == "type3/t/none/1");
+    }
 }

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use backon::{ExponentialBuilder, Retryable};
 use tokio::process::Command;
 
 use super::batch::Batch;
@@ -24,6 +27,8 @@ pub struct Job {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum State {
+    /// Also a job that was requeued and held.
+    #[strum(to_string = "PENDING", serialize = "REQUEUE_HOLD", serialize = "SPECIAL_EXIT")]
     Pending,
     /// Also any state that is not named here, so that a job in it is not submitted again.
     Running,
@@ -66,13 +71,25 @@ async fn call(program: &str, arguments: &[OsString]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// Whether the controller was busy or away. It may have done what it was asked all the same.
+fn is_passing(error: &anyhow::Error) -> bool {
+    ["timed out", "Unable to contact", "temporarily"].iter().any(|words| error.to_string().contains(words))
+}
+
+/// Tries for about five minutes, which outlasts a controller's restart.
+async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
+    let tell = |error: &anyhow::Error, _| drop(writeln!(std::io::stderr(), "warning: {error}; trying again"));
+    let delays = ExponentialBuilder::new().with_max_times(10);
+    attempt.retry(delays).sleep(tokio::time::sleep).when(is_passing).notify(tell).await
+}
+
 fn words(texts: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsString> {
     texts.into_iter().map(Into::into).collect()
 }
 
 /// The most tasks that the site allows in one array.
 pub async fn array_limit() -> Result<usize> {
-    let config = call("scontrol", &words(["show", "config"])).await?;
+    let config = patiently(|| async { call("scontrol", &words(["show", "config"])).await }).await?;
     let number_after = |name: &str| {
         let rest = config.split_once(name)?.1.trim_start_matches([' ', '=']);
         rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()
@@ -88,7 +105,6 @@ pub async fn try_options(options: &[String]) -> Result<()> {
 
 /// Gives the array's id. None of its jobs starts before the arrays in `after` have ended.
 pub async fn submit(batch: &Batch, options: &[String], at_once: usize, after: &BTreeSet<u64>) -> Result<u64> {
-    ensure!(std::env::var_os("SBATCH_CLUSTERS").is_none(), "set SLURM_CLUSTERS in place of SBATCH_CLUSTERS");
     let log = |option: &str| {
         let pieces: Vec<_> = batch.dir.as_os_str().as_bytes().split(|byte| *byte == b'%').collect();
         OsString::from_vec([option.as_bytes(), &pieces.join(&b"%%"[..]), b"/%a.log"].concat())
@@ -99,14 +115,24 @@ pub async fn submit(batch: &Batch, options: &[String], at_once: usize, after: &B
     ours.extend((!after.is_empty()).then(|| format!("--dependency=afterany{ids}").into()));
     ours.extend([log("--output="), log("--error="), batch.script().into()]);
     // Of two options that clash, sbatch takes the later.
-    let answer = call("sbatch", &[words(["--requeue"]), words(options), ours].concat()).await?;
-    let id = answer.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
-    id.with_context(|| format!("sbatch gave no job id: {}", one_line(&answer, 200)))
+    let arguments = [words(["--requeue"]), words(options), ours].concat();
+    let may_be_queued = AtomicBool::new(false);
+    let attempt = || async {
+        if may_be_queued.swap(true, Ordering::Relaxed)
+            && let Some(job) = queue([&batch.name]).await?.first()
+        {
+            return Ok(job.array);
+        }
+        let answer = call("sbatch", &arguments).await?;
+        let id = answer.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
+        id.with_context(|| format!("sbatch gave no job id: {}", one_line(&answer, 200)))
+    };
+    patiently(attempt).await
 }
 
 /// Whether sbatch refused because the user may have no more jobs in the queue.
 pub fn is_queue_full(refusal: &anyhow::Error) -> bool {
-    refusal.to_string().contains("MaxSubmitJob")
+    refusal.to_string().contains("SubmitJob")
 }
 
 /// The jobs of these names, with those that ended lately. Tasks that were cancelled before they started are missing.
@@ -127,7 +153,7 @@ pub async fn queue(names: impl IntoIterator<Item = &String>) -> Result<Vec<Job>>
             reason: fields.next()?.into(),
         })
     };
-    Ok(call("squeue", &arguments).await?.lines().filter_map(parse).collect())
+    Ok(patiently(|| call("squeue", &arguments)).await?.lines().filter_map(parse).collect())
 }
 
 pub async fn cancel(arrays: &BTreeSet<u64>, only_pending: bool) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::batch::Batch;
 use super::cluster::State;
@@ -11,6 +12,8 @@ use crate::journal::{Folded, Folder, Outcome, Plan, PlannedTask, Standing};
 use crate::panel::watch::Watch;
 use crate::protocol::ending::Unscored;
 use crate::protocol::text::one_line;
+
+const LONGEST_CACHING: Duration = Duration::from_secs(70);
 
 /// A run's place in a job array.
 pub struct Slot {
@@ -35,6 +38,8 @@ pub struct Followed<'a> {
     /// Its job was already ending when the user asked for the run to go on.
     is_owed_a_job: bool,
     pub has_had_a_job: bool,
+    /// When its job was first seen to have completed, with the journal not yet closed.
+    awaited_since: Option<Instant>,
 }
 
 /// How a job left its run.
@@ -60,6 +65,7 @@ impl<'a> Followed<'a> {
             task,
             is_owed_a_job: slot.as_ref().is_some_and(|slot| slot.state == State::Completing),
             has_had_a_job: false,
+            awaited_since: None,
             before: outcome.clone(),
             outcome,
             slot,
@@ -83,6 +89,12 @@ impl<'a> Followed<'a> {
     /// Grading costs nothing, so it is worth one job even when no call may start.
     pub fn may_need_only_grading(&self) -> bool {
         !self.has_had_a_job && self.outcome.steps.last().is_some_and(|step| step.ending.is_some())
+    }
+
+    /// A job completes only once its run is closed, but a network file system can hide that for a while.
+    pub fn is_journal_late(&mut self, end: Option<State>) -> bool {
+        let is_behind = end == Some(State::Completed) && !self.outcome.is_closed();
+        is_behind && self.awaited_since.get_or_insert_with(Instant::now).elapsed() < LONGEST_CACHING
     }
 
     pub fn catch_up(&mut self, watch: &Watch) {
@@ -117,7 +129,8 @@ impl<'a> Followed<'a> {
             (None, _) => format!("job {array}_{index} {how}"),
         };
         let was_taken_up = self.outcome.attempts > self.before.attempts || self.before.standing == Standing::Running;
-        let was_killed = end == Some(State::Failed) && was_taken_up && self.is_interrupted();
+        // Slurm forgets a job a few minutes after its end.
+        let was_killed = matches!(end, Some(State::Failed) | None) && was_taken_up && self.is_interrupted();
         let is_due = std::mem::take(&mut self.is_owed_a_job) || was_killed || end.is_some_and(State::is_mishap);
         self.fruitless_jobs = if headway(&self.outcome) > headway(&self.before) { 0 } else { self.fruitless_jobs + 1 };
         Some(Parting { account, was_taken_up, was_cut_off: is_due && !self.outcome.is_closed() })

@@ -1,19 +1,22 @@
 //! What a job does: one run, exactly as a local process would, with the board in place of shared memory.
 
+use std::collections::BTreeSet;
 use std::io::Write;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::batch::Batch;
 use super::board::Board;
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Busy, Event, Folder, Outcome, Plan, PlannedTask, RunKey, RunState, Standing};
-use crate::panel::Panel;
 use crate::panel::schedule::Overseer;
 use crate::panel::watch::{cap_reached, outage};
+use crate::panel::{Panel, task_folders};
 use crate::protocol::text::{one_line, printable};
 use crate::workspace::disk;
 
@@ -34,6 +37,7 @@ struct Job {
 pub async fn work(folder: &Folder, batch: u32, index: usize, interruption: &CancellationToken) -> Result<bool> {
     let key = Batch::read(folder, batch)?.runs.get(index).context("the batch has no such run")?.clone();
     let mut plan = folder.read_plan()?;
+    let hidden = task_folders(&plan);
     plan.tasks.retain(|task| (task.setting, &task.case_id) == (key.setting, &key.case_id));
     plan.repeats = [key.repeat_id].into();
     let task = plan.tasks.first().with_context(|| format!("the plan has no run {}", key.id()))?.clone();
@@ -44,7 +48,7 @@ pub async fn work(folder: &Folder, batch: u32, index: usize, interruption: &Canc
     match (outcome().standing, job.objection()) {
         (Standing::Closed, _) => {}
         (Standing::NotStarted, Some(stall)) => log(&format!("not started: {}", stall.cause)),
-        _ => job.carry_out(folder, interruption).await?,
+        _ => job.carry_out(folder, hidden, interruption).await?,
     }
     Ok(outcome().is_closed())
 }
@@ -54,8 +58,13 @@ fn log(line: &str) {
 }
 
 impl Job {
-    async fn carry_out(&self, folder: &Folder, interruption: &CancellationToken) -> Result<()> {
-        let preparing = Panel::prepare(folder.clone(), self.plan.clone());
+    async fn carry_out(
+        &self,
+        folder: &Folder,
+        hidden: BTreeSet<PathBuf>,
+        interruption: &CancellationToken,
+    ) -> Result<()> {
+        let preparing = Panel::prepare_part(folder.clone(), self.plan.clone(), hidden);
         let Some(mut panel) = interruption.run_until_cancelled(preparing).await.transpose()? else { return Ok(()) };
         panel.open_store()?;
         // A requeued job's earlier self may be alive. It then finishes the run, or falls silent and loses the lock.
@@ -73,7 +82,7 @@ impl Job {
     }
 
     fn board(&self) -> MutexGuard<'_, Board> {
-        self.board.lock().unwrap_or_else(PoisonError::into_inner)
+        self.board.lock()
     }
 
     fn cap_reached(&self) -> Result<Option<Stall>> {

@@ -11,7 +11,7 @@ mod job;
 mod options;
 mod submitter;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use self::batch::Batch;
 pub use self::job::work;
@@ -22,14 +22,21 @@ use crate::protocol::text::counted;
 
 /// Has Slurm judge the options of a new panel, before its folder is made.
 pub async fn check(folder: &Folder, execution: &Execution) -> Result<()> {
-    let is_due = execution.executor == Executor::Slurm && !folder.has_plan();
-    if is_due { cluster::try_options(&execution.sbatch).await } else { Ok(()) }
+    if execution.executor != Executor::Slurm {
+        return Ok(());
+    }
+    ensure!(std::env::var_os("SBATCH_CLUSTERS").is_none(), "set SLURM_CLUSTERS in place of SBATCH_CLUSTERS");
+    if folder.has_plan() { Ok(()) } else { cluster::try_options(&execution.sbatch).await }
 }
 
-/// The folder's jobs that wait or run. With no Slurm to ask, there are taken to be none.
+/// The folder's jobs that wait or run. On a machine with no Slurm, there are taken to be none.
 pub async fn live_jobs(folder: &Folder) -> Result<usize> {
+    if which::which("squeue").is_err() {
+        return Ok(0);
+    }
     let batches = Batch::all(folder)?;
-    let jobs = cluster::queue(batches.iter().map(|batch| &batch.name)).await.unwrap_or_default();
+    let jobs = cluster::queue(batches.iter().map(|batch| &batch.name)).await;
+    let jobs = jobs.context("cannot tell whether Slurm still has jobs of this folder")?;
     Ok(jobs.iter().filter(|job| !job.state.has_ended()).count())
 }
 

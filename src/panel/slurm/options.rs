@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 
 /// Options that would hide the jobs from us, or store a key, each with its letter and what to do instead.
-const RESERVED: [(&str, Option<char>, &str); 11] = [
+const RESERVED: [(&str, Option<char>, &str); 12] = [
     ("array", Some('a'), "-n says how many jobs run at once"),
     ("job-name", Some('J'), "the jobs are found again by their names"),
     ("output", Some('o'), "the logs go to the panel's folder"),
@@ -13,6 +13,7 @@ const RESERVED: [(&str, Option<char>, &str); 11] = [
     ("export-file", None, "the jobs get this environment, so set variables in it"),
     ("clusters", Some('M'), "set SLURM_CLUSTERS, which squeue and scancel read too"),
     ("wait", Some('W'), "looparena waits, unless it has --detach"),
+    ("quiet", Some('Q'), "looparena reads the job's id from what sbatch prints"),
     ("wrap", None, "looparena writes the script"),
     ("test-only", None, "--preflight-only has Slurm test the options"),
 ];

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::batch::Batch;
 use super::board::Board;
-use super::cluster::{self, State};
+use super::cluster::{self, Job, State};
 use super::followed::{Followed, Slot};
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Execution, Folder, Outcome, Plan, Standing};
@@ -22,6 +22,8 @@ use crate::protocol::text::counted;
 const TICK: Duration = Duration::from_millis(500);
 /// Each squeue burdens the whole cluster's controller, so it is asked less and less often, down to this.
 const LONGEST_QUEUE_PAUSE: Duration = Duration::from_secs(30);
+/// How long jobs whose runs are all closed may take to leave the queue.
+const LAST_WAIT: Duration = Duration::from_secs(10);
 /// Jobs in a row that end without taking up their runs, before the panel pauses.
 const FALSE_STARTS: u32 = 3;
 /// Reasons for waiting that pass by themselves.
@@ -32,10 +34,10 @@ struct Submitter<'a> {
     execution: &'a Execution,
     watch: Watch,
     board: Board,
-    array_size: usize,
+    array_limit: usize,
     /// The runs that are not yet left, by their place in the plan.
     runs: BTreeMap<usize, Followed<'a>>,
-    /// The site takes no more jobs until these have ended.
+    /// The site takes no more jobs until ours have ended, or with none of ours until it is next asked.
     is_queue_full: bool,
     false_starts: u32,
     refused: Vec<String>,
@@ -60,7 +62,7 @@ pub async fn submit_and_follow(folder: &Folder, plan: &Plan, interruption: &Canc
 
 impl<'a> Submitter<'a> {
     async fn take_stock(folder: &'a Folder, plan: &'a Plan) -> Result<Self> {
-        let (execution, array_size) = (&plan.execution, cluster::array_limit().await?);
+        let (execution, array_limit) = (&plan.execution, cluster::array_limit().await?);
         let mut board = Board::of(folder);
         board.reopen(execution.max_cost)?;
         // The queue first: a job that ends in between has then left its journal complete.
@@ -82,7 +84,7 @@ impl<'a> Submitter<'a> {
             }
         }
         let submitter =
-            Self { folder, execution, watch, board, array_size, runs, is_queue_full: false, false_starts: 0, refused };
+            Self { folder, execution, watch, board, array_limit, runs, is_queue_full: false, false_starts: 0, refused };
         let arrays = submitter.arrays();
         if !arrays.is_empty() {
             submitter.watch.say(&format!("Slurm already has jobs for {}", counted(submitter.slots().count(), "run")));
@@ -103,7 +105,7 @@ impl<'a> Submitter<'a> {
     }
 
     async fn follow(&mut self, interruption: &CancellationToken) -> Result<()> {
-        let (began, mut asked) = (Instant::now(), Instant::now());
+        let (began, mut asked, mut last_open) = (Instant::now(), Instant::now(), Instant::now());
         loop {
             self.submit(interruption).await?;
             if self.runs.is_empty() || self.execution.detaches {
@@ -114,11 +116,17 @@ impl<'a> Submitter<'a> {
             }
             self.runs.values_mut().filter(|run| run.is_under_way()).for_each(|run| run.catch_up(&self.watch));
             let is_nearly_over = self.runs.values().all(|run| run.outcome.is_closed());
+            if !is_nearly_over {
+                last_open = Instant::now();
+            } else if last_open.elapsed() > LAST_WAIT {
+                std::mem::take(&mut self.runs).values_mut().for_each(|run| _ = self.conclude(run, None));
+            }
             if is_nearly_over || asked.elapsed() >= (began.elapsed() / 20).min(LONGEST_QUEUE_PAUSE) {
                 // The jobs go on while their controller is away.
-                if let Err(error) = self.review().await {
+                if let Some(Err(error)) = interruption.run_until_cancelled(self.review()).await {
                     self.watch.warn(&format!("{error:#}; trying again"));
                 }
+                self.is_queue_full &= !self.arrays().is_empty();
                 asked = Instant::now();
             }
         }
@@ -129,11 +137,11 @@ impl<'a> Submitter<'a> {
         if self.watch.objection().is_some() {
             self.runs.retain(|_, run| run.slot.is_some() || run.may_need_only_grading());
         }
-        self.is_queue_full &= !self.arrays().is_empty();
+        let mut size = self.array_limit;
         while !self.is_queue_full && !interruption.is_cancelled() {
             let (live, all_fit) = (self.arrays(), self.runs.len() <= self.execution.concurrency);
             let after = if all_fit { BTreeSet::new() } else { live.clone() };
-            let due: Vec<_> = self.runs.values_mut().filter(|run| run.slot.is_none()).take(self.array_size).collect();
+            let due: Vec<_> = self.runs.values_mut().filter(|run| run.slot.is_none()).take(size).collect();
             // Runs that were cut off are gathered, or each would be an array that waits for the last.
             if due.is_empty() || (!after.is_empty() && due.iter().all(|run| run.has_had_a_job)) {
                 break;
@@ -147,12 +155,13 @@ impl<'a> Submitter<'a> {
                         run.hand_to(Slot { batch: batch.clone(), array, index, state: State::Pending });
                     }
                 }
-                Err(full) if cluster::is_queue_full(&full) && (due.len() > 1 || !live.is_empty()) => {
+                Err(full) if cluster::is_queue_full(&full) => {
                     std::fs::remove_dir_all(&batch.dir)?;
-                    if live.is_empty() {
-                        self.array_size = due.len() / 2;
-                    } else {
-                        self.is_queue_full = true;
+                    size = due.len() / 2;
+                    self.is_queue_full = size == 0 || !live.is_empty();
+                    if self.is_queue_full && live.is_empty() && self.execution.detaches {
+                        return Err(full);
+                    } else if self.is_queue_full {
                         self.watch.warn(
                             "the site takes no more jobs; the rest are submitted later, by this process or a resume",
                         );
@@ -173,7 +182,10 @@ impl<'a> Submitter<'a> {
     async fn review(&mut self) -> Result<()> {
         let jobs = cluster::queue(self.slots().map(|slot| &slot.batch.name)).await?;
         for job in jobs.iter().filter(|job| job.state == State::Pending && !USUAL_REASONS.contains(&&*job.reason)) {
-            self.watch.warn(&format!("Slurm is holding jobs back: {}", job.reason));
+            let Job { array, reason, .. } = job;
+            let is_held = reason.to_lowercase().contains("held");
+            let mend = if is_held { format!("; `scontrol release {array}` lets them go on") } else { String::new() };
+            self.watch.warn(&format!("Slurm is holding back jobs of array {array}: {reason}{mend}"));
         }
         let states: HashMap<_, _> = jobs.iter().map(|job| ((job.array, job.index), job.state)).collect();
         if let Some(stall) = self.board.paused() {
@@ -192,7 +204,7 @@ impl<'a> Submitter<'a> {
         begun.for_each(|(_, run)| run.catch_up(&self.watch));
         for (place, end) in ended {
             if let Some(mut run) = self.runs.remove(&place)
-                && self.conclude(&mut run, end)
+                && (run.is_journal_late(end) || self.conclude(&mut run, end))
             {
                 self.runs.insert(place, run);
             }
@@ -245,15 +257,24 @@ impl<'a> Submitter<'a> {
 
     /// Returns when the jobs have closed their journals.
     async fn cancel_all(&mut self) -> Result<()> {
-        let arrays = self.arrays();
-        if !arrays.is_empty() {
-            self.watch.say("Cancelling the jobs");
-            // Those that wait first, or the end of one array would start the next.
-            cluster::cancel(&arrays, true).await?;
-            cluster::cancel(&arrays, false).await?;
-        }
         let names: BTreeSet<_> = self.slots().map(|slot| slot.batch.name.clone()).collect();
-        while cluster::queue(&names).await?.iter().any(|job| !job.state.has_ended()) {
+        if !names.is_empty() {
+            self.watch.say("Cancelling the jobs");
+        }
+        // scancel fails for an array that has just ended, so only the queue says whether it worked.
+        let mut arrays = self.arrays();
+        loop {
+            if !arrays.is_empty() {
+                // Those that wait first, or the end of one array would start the next.
+                cluster::cancel(&arrays, true).await.ok();
+                cluster::cancel(&arrays, false).await.ok();
+            }
+            let jobs = cluster::queue(&names).await?;
+            if jobs.iter().all(|job| job.state.has_ended()) {
+                break;
+            }
+            let uncancelled = jobs.iter().filter(|job| matches!(job.state, State::Pending | State::Running));
+            arrays = uncancelled.map(|job| job.array).collect();
             tokio::time::sleep(TICK * 2).await;
         }
         self.runs.clear();
@@ -266,7 +287,7 @@ async fn live_slots(folder: &Folder) -> Result<HashMap<String, Slot>> {
     let batches: HashMap<_, _> =
         Batch::all(folder)?.into_iter().map(|batch| (batch.name.clone(), Arc::new(batch))).collect();
     let jobs = cluster::queue(batches.keys()).await.context("cannot tell which runs already have jobs")?;
-    let slot = |job: cluster::Job| {
+    let slot = |job: Job| {
         let batch = batches.get(&job.name)?.clone();
         Some((batch.runs.get(job.index)?.id(), Slot { batch, array: job.array, index: job.index, state: job.state }))
     };

@@ -11,6 +11,7 @@ use super::Exported;
 use crate::protocol::message::{Entry, Role, Turn};
 use crate::protocol::prompts::Prompts;
 use crate::report::timeline::{Answered, Segment, Timeline, reasoning};
+use crate::workspace::json;
 
 #[skip_serializing_none]
 #[derive(Serialize)]
@@ -243,5 +244,5 @@ pub fn atif(run: &Timeline<'_>) -> Result<Exported> {
     }
     let (simulated, closed) = (run.plan.is_simulated(&run.key.method), run.state.is_closed);
     trajectory.extra = Some(json!({ "run": run.key, "simulated": simulated, "closed": closed, "steps": verdicts }));
-    Ok(Exported { text: serde_json::to_string_pretty(&trajectory)? + "\n", warnings: Vec::new() })
+    Ok(Exported { text: json::pretty(&trajectory)?, warnings: Vec::new() })
 }

@@ -11,6 +11,7 @@ use crate::protocol::verdict::{PassPolicy, PolicyPass, Scoring};
 use crate::report::input::{Manifest, OutcomeRecord, Pair, Panel, Published, ReleasedMethod};
 use crate::report::results::{Group, Method, Run};
 use crate::report::summary::BoardSummary;
+use crate::workspace::json;
 
 pub struct Release {
     pub outcomes: Exported,
@@ -41,12 +42,11 @@ pub fn release(folder: &Folder, scoring: Scoring) -> Result<Release> {
         worker: Some(panel.plan.conditions.worker.to_string()),
         ..manifest(&group, scoring)
     };
-    let lines = records(&group, scoring).into_iter().map(|record| Ok(serde_json::to_string(&record)? + "\n"));
     let warnings = gaps.iter().map(|id| format!("repeat {id} is left out, because it has an unscored run")).collect();
     Ok(Release {
-        outcomes: Exported { text: lines.collect::<Result<_>>()?, warnings },
+        outcomes: Exported { text: json::to_lines(records(&group, scoring))?, warnings },
         is_simulated: manifest.methods.iter().any(|method| method.simulated),
-        manifest: serde_json::to_string_pretty(&manifest)? + "\n",
+        manifest: json::pretty(&manifest)?,
     })
 }
 

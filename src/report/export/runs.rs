@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::journal::{Folder, Outcome, RunKey, Standing};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::verdict::Scoring;
+use crate::workspace::json;
 
 #[derive(Serialize)]
 struct Line<'a> {
@@ -69,5 +70,5 @@ impl<'a> Line<'a> {
 
 pub fn runs(folder: &Folder, scoring: Scoring) -> Result<String> {
     let outcomes = folder.outcomes(&folder.read_plan()?);
-    outcomes.iter().map(|run| Ok(serde_json::to_string(&Line::of(run, scoring))? + "\n")).collect()
+    json::to_lines(outcomes.iter().map(|run| Line::of(run, scoring)))
 }

@@ -1,7 +1,6 @@
 //! Reads panels, releases and Type I results, and tells them apart by their files.
 
 mod beside;
-mod json;
 mod panel;
 mod regraded;
 mod release;
@@ -19,6 +18,7 @@ pub use self::release::{MANIFEST_FILE, Manifest, OUTCOMES_FILE, OutcomeRecord, P
 use super::results::Results;
 use crate::journal::Folder;
 use crate::protocol::setting::Setting;
+use crate::workspace::json;
 
 enum Input {
     Panel(PathBuf),

@@ -86,7 +86,8 @@ impl Panel {
     /// What keeps this panel out of a group.
     fn differences(&self, own: &Group, other: &Group) -> Vec<&'static str> {
         let GroupKind::Panels(theirs) = &other.kind else { return vec!["harness"] };
-        let Conditions { worker, reporter, limits, sampling, prompts_hash, network, image, .. } = &self.plan.conditions;
+        let Conditions { worker, reporter, limits, sampling, prompts_hash, network, image, worker_env, .. } =
+            &self.plan.conditions;
         let has_other_cases = |(setting, board): (_, &Board)| {
             other.boards.get(setting).is_some_and(|their_board: &Board| their_board.cases != board.cases)
         };
@@ -104,6 +105,7 @@ impl Panel {
                     .is_some_and(|(own, other)| !own.iter().any(|it| other.contains(it))),
             ),
             ("image", *image != theirs.image),
+            ("variables", *worker_env != theirs.worker_env),
             (
                 "tasks",
                 own.boards.iter().any(has_other_cases)
@@ -138,6 +140,8 @@ impl Panel {
             board.put_references_first();
         }
         group.inputs.push(self.name());
+        let new_notes: Vec<_> = own.notes.into_iter().filter(|note| !group.notes.contains(note)).collect();
+        group.notes.extend(new_notes);
     }
 }
 
@@ -152,10 +156,8 @@ fn case(task: &PlannedTask) -> Case {
 impl Group {
     /// As the runs recorded them; `None` if none has begun.
     fn isolations(&self) -> Option<Vec<(SandboxKind, Network)>> {
-        let entries = self.boards.values().flat_map(|board| &board.entries);
         let mut found = Vec::new();
-        for run in entries.flat_map(|entry| entry.repeats.values().flatten()) {
-            let Run::Journalled(run) = run else { continue };
+        for run in self.journalled() {
             let isolation = run.outcome.isolation.as_ref().map(|isolation| (isolation.sandbox, isolation.network));
             found.extend(isolation.filter(|isolation| !found.contains(isolation)));
         }

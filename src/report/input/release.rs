@@ -6,27 +6,29 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{serde_as, skip_serializing_none};
 
-use super::json;
 use crate::protocol::cast::ModelName;
-use crate::protocol::setting::{Setting, Source};
+use crate::protocol::setting::{AnyCase, Setting, Source};
 use crate::protocol::verdict::PolicyPass;
 use crate::report::results::{Board, Case, Entry, Group, GroupKind, Method, MethodRole, Origin, Run};
 use crate::stats::Interval;
+use crate::workspace::json;
 
 pub const OUTCOMES_FILE: &str = "outcomes.jsonl";
 pub const MANIFEST_FILE: &str = "manifest.json";
 
+#[serde_as]
 #[derive(Serialize, Deserialize)]
 pub struct OutcomeRecord {
     pub case_id: String,
     pub method: String,
     pub policy_pass: PolicyPass,
+    #[serde(deserialize_with = "whole_number")]
     pub repeat_id: u32,
     #[serde(deserialize_with = "name_in_any_case")]
     pub role: MethodRole,
-    #[serde(deserialize_with = "setting_in_any_case")]
+    #[serde_as(deserialize_as = "AnyCase")]
     pub setting: Setting,
     #[serde(deserialize_with = "name_in_any_case")]
     pub source: Source,
@@ -39,9 +41,11 @@ fn name_in_any_case<'de, D: Deserializer<'de>, T: std::str::FromStr>(deserialize
     name.parse().map_err(|_| serde::de::Error::custom(format!("{known}, not {name:?},")))
 }
 
-fn setting_in_any_case<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Setting, D::Error> {
-    let name = String::deserialize(deserializer)?.to_lowercase();
-    Setting::deserialize(serde::de::value::StringDeserializer::new(name))
+/// A data frame may write 0 as 0.0.
+fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
+    let number = f64::deserialize(deserializer)?;
+    let whole = Some(number as u32).filter(|whole| f64::from(*whole) == number);
+    whole.ok_or_else(|| serde::de::Error::custom(format!("`repeat_id` is a whole number from 0, not {number},")))
 }
 
 #[skip_serializing_none]
@@ -106,7 +110,7 @@ impl Manifest {
     pub const SCHEMA: &str = "looparena.public_results_manifest.v1";
 
     fn read(path: &Path) -> Result<Self> {
-        let manifest: Self = json::whole(path)?;
+        let manifest: Self = json::read(path)?;
         let schema = manifest.schema_version.as_deref().unwrap_or(Self::SCHEMA);
         ensure!(schema == Self::SCHEMA, "{}: this looparena reads {}, not {schema}", path.display(), Self::SCHEMA);
         if let Some(row) = manifest.type1.iter().find(|row| row.correct > row.questions) {
@@ -220,7 +224,7 @@ pub fn read_pairs(path: &Path) -> Result<Vec<Pair>> {
     struct CaseIndex {
         cases: Vec<Pair>,
     }
-    let CaseIndex { cases } = json::whole(path)?;
+    let CaseIndex { cases } = json::read(path)?;
     let mut seen = BTreeSet::new();
     if let Some(repeated) = cases.iter().position(|pair| !seen.insert(&pair.case_id)) {
         bail!("{}: entry {} of `cases` repeats {:?}", path.display(), repeated + 1, cases[repeated].case_id);

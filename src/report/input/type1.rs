@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::json;
 use super::release::{Manifest, ReleasedAnswers};
 use crate::protocol::cast::ModelName;
 use crate::report::results::{AnswerSheet, Group, GroupKind, Method, MethodRole, Origin, QuestionSet};
 use crate::stats::percent;
+use crate::workspace::json;
 
 const SUMMARY_SUFFIX: &str = ".summary.json";
 const NEWEST_FORMAT: u32 = 1;
@@ -31,7 +30,6 @@ struct Answer {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Summary {
-    format: u32,
     model: Option<String>,
     items: Option<usize>,
     correct: Option<usize>,
@@ -39,32 +37,27 @@ struct Summary {
     cost_usd: Option<f64>,
     billed_usd: Option<f64>,
     simulated: bool,
-    /// A flag, or the seed of the shuffle.
-    shuffled: Value,
+    shuffled: bool,
 }
 
 /// The records that a summary file belongs to.
 pub fn records_of(summary: &Path) -> Option<PathBuf> {
     let stem = summary.file_name()?.to_str()?.strip_suffix(SUMMARY_SUFFIX)?;
-    let candidates = [".jsonl", ".json", ""].map(|extension| summary.with_file_name(format!("{stem}{extension}")));
     let beside = summary.with_file_name(".").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let is_records = |path: &PathBuf| {
-        path.file_stem().is_some_and(|name| name == stem) && path.extension().is_some_and(|it| it != "receipts")
+        let is_receipts = path.extension().is_some_and(|extension| extension == "receipts");
+        path.file_stem().is_some_and(|name| name == stem) && path.is_file() && !is_receipts
     };
-    candidates
-        .iter()
-        .cloned()
-        .chain(beside.filter(is_records))
-        .find(|path| path.is_file())
-        .or(candidates.first().cloned())
+    // `--output` can have any extension.
+    let usual = summary.with_file_name(format!("{stem}.jsonl"));
+    Some(if usual.is_file() { usual } else { beside.filter(is_records).min().unwrap_or(usual) })
 }
 
 /// A set that holds this one file's answers.
 pub fn read(path: &Path) -> Result<QuestionSet> {
     let summary_file = path.with_extension(&SUMMARY_SUFFIX[1..]);
-    let summary: Summary = if summary_file.exists() { json::whole(&summary_file)? } else { Summary::default() };
-    let format = summary.format;
-    ensure!(format <= NEWEST_FORMAT, "{}: format {format} is newer than this looparena", summary_file.display());
+    let summary: Summary =
+        if summary_file.exists() { json::read_versioned(&summary_file, NEWEST_FORMAT)? } else { Summary::default() };
     let answers = read_answers(path)?;
     let marks: Vec<_> = answers.iter().map(|answer| answer.error.is_none() && answer.correct == Some(true)).collect();
     let (questions, correct) = (marks.len(), marks.iter().filter(|&&is_right| is_right).count());
@@ -93,7 +86,7 @@ pub fn read(path: &Path) -> Result<QuestionSet> {
     Ok(QuestionSet {
         key: answers.into_iter().map(|answer| (answer.id, answer.ideal.to_uppercase())).collect(),
         hash: summary.questions_hash,
-        is_shuffled: !matches!(summary.shuffled, Value::Null | Value::Bool(false)),
+        is_shuffled: summary.shuffled,
         sheets: vec![sheet],
     })
 }

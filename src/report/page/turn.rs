@@ -45,13 +45,11 @@ fn gist(turn: &Turn) -> Markup {
         let text = &turn.reply.text;
         return html! { span.gist { @if is_blank(text) { i { "No reply" } } @else { (line(text)) } } (cut_off(turn)) };
     };
-    let arguments = call.parsed_arguments().unwrap_or_default();
-    let subject = ["command", "query", "path"].iter().find_map(|name| arguments.get(*name)?.as_str());
     let first_line = turn.results.first().and_then(|result| result.lines().next()).unwrap_or_default();
     let exit = first_line.strip_prefix("[exit ").and_then(|rest| rest.split_once(']')).map(|(code, _)| code);
     html! {
         code.tool { (line(&call.name)) }
-        code.gist { (line(subject.unwrap_or_default())) }
+        code.gist { (line(&call.subject())) }
         @if let Some(code) = exit { span.status.bad[code != "0"] { "exit " (line(code)) } }
         @if first_line.starts_with("error:") { span.status.bad { "error" } }
         (cut_off(turn))

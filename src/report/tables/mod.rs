@@ -8,6 +8,7 @@ pub use self::diagnosis::{diagnosis, regraded};
 pub use self::findings::{agreements, findings, unanimous, unscored};
 pub use self::scores::{breakdown, comparisons, leaderboard, provenance, questions, shown_answers, shown_order};
 use super::results::{Method, Origin};
+use super::text;
 use crate::stats::Interval;
 
 pub const INTERVAL: &str = "95% interval";
@@ -36,13 +37,13 @@ impl Table {
 }
 
 /// Makes a table column by column. One that no row has a value for is left out.
-struct Builder<T> {
+pub struct Builder<T> {
     rows: Vec<T>,
     table: Table,
 }
 
 impl<T> Builder<T> {
-    fn new(caption: impl Into<String>, rows: impl IntoIterator<Item = T>) -> Self {
+    pub fn new(caption: impl Into<String>, rows: impl IntoIterator<Item = T>) -> Self {
         let table = Table { caption: caption.into(), columns: Vec::new(), notes: Vec::new() };
         Self { rows: rows.into_iter().collect(), table }
     }
@@ -56,11 +57,11 @@ impl<T> Builder<T> {
         self
     }
 
-    fn words(self, header: &str, cell: impl Fn(&T) -> String) -> Self {
+    pub fn words(self, header: &str, cell: impl Fn(&T) -> String) -> Self {
         self.column(header.into(), false, |row| Some(cell(row)))
     }
 
-    fn figure<V: ToString>(self, header: impl Into<String>, cell: impl Fn(&T) -> Option<V>) -> Self {
+    pub fn figure<V: ToString>(self, header: impl Into<String>, cell: impl Fn(&T) -> Option<V>) -> Self {
         self.column(header.into(), true, |row| cell(row).map(|value| value.to_string()))
     }
 
@@ -75,6 +76,11 @@ impl<T> Builder<T> {
             self.table.notes.push(note.into());
         }
         self
+    }
+
+    /// For a terminal.
+    pub fn drawn(self) -> String {
+        text::terminal(&[text::Block::Table(self.table)])
     }
 
     /// `None` if it has no rows.

@@ -69,7 +69,9 @@ fn of_group(group: &GroupSummary, summary: &Summary) -> Vec<Block> {
 
 fn of_board(board: &BoardSummary, is_simulated: bool) -> Vec<Block> {
     let mut blocks = vec![Block::Heading(board.label.into())];
-    blocks.extend(tables::leaderboard(board).map(Block::Table));
+    let under_heading =
+        |table: Table| Table { caption: table.caption.replacen(board.label, "Leaderboard", 1), ..table };
+    blocks.extend(tables::leaderboard(board).map(under_heading).map(Block::Table));
     blocks.push(Block::Paragraph(board.conclusion.clone()));
     let details = [tables::comparisons(&board.comparisons, "Tasks", is_simulated), tables::breakdown(board)];
     blocks.extend(details.into_iter().flatten().map(Block::Table));

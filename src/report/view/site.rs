@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::journal::{Folder, Lock, Outcome, Plan, PlannedTask, Regrade, RunKey};
@@ -68,7 +69,7 @@ impl Viewer {
 
     /// The stamp is taken first, so that a change during the reading shows next time.
     fn brief(&self, plan: &Plan, key: &RunKey, task: &PlannedTask, stamp: &Stamp) -> Result<Arc<Journalled>> {
-        let known = || self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.known.lock();
         if let Some((_, run)) = known().get(&key.id()).filter(|(then, _)| then == stamp) {
             return Ok(run.clone());
         }

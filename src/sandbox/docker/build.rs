@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 use super::daemon::Daemon;
 use super::image::{Found, is_reference};
 use super::transfer::{self, Archive};
-use crate::protocol::text::{one_line, tail};
+use crate::protocol::text::{last_words, one_line};
 use crate::sandbox::output::Ends;
 use crate::sandbox::{Image, Progress};
 use crate::workspace::disk::normalise;
@@ -69,7 +69,7 @@ impl Daemon {
         };
         let built = tokio::time::timeout(timeout, build).await;
         let built = built.with_context(|| format!("the build took more than {} s", timeout.as_secs_f64()))?;
-        built.with_context(|| format!("the build failed after: {}", one_line(tail(&log.text(), 600), 600)))?;
+        built.with_context(|| format!("the build failed after: {}", last_words(&log.text(), 600)))?;
         written.await??;
         // The build may have pulled a base.
         let lasting = self.tag_for(&dockerfile, hasher).await?;

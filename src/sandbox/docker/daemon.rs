@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bollard::Docker;
 use bollard::errors::Error;
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, RwLock};
 
 use super::image::Found;
@@ -59,7 +60,7 @@ impl Daemon {
 
     /// True only the first time.
     pub fn is_untried(&self, image_id: &str, user: Option<&str>) -> bool {
-        locked(&self.tried).insert((image_id.into(), user.map(Into::into)))
+        self.tried.lock().insert((image_id.into(), user.map(Into::into)))
     }
 
     async fn greet() -> Result<Arc<Self>> {
@@ -83,10 +84,6 @@ impl Daemon {
             claims: Mutex::default(),
         }))
     }
-}
-
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// `None` where the engine has no such thing.

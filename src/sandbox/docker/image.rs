@@ -9,7 +9,7 @@ use bollard::query_parameters::{CreateImageOptions, TagImageOptions};
 use futures_util::TryStreamExt;
 
 use super::build;
-use super::daemon::{Daemon, if_found, locked};
+use super::daemon::{Daemon, if_found};
 use crate::sandbox::{Image, Pin, Progress};
 
 const EXTENSION_TIMEOUT: Duration = Duration::from_secs(1800);
@@ -22,7 +22,6 @@ pub struct Found {
     pub user: String,
     pub workdir: Option<String>,
     pub entrypoint: Vec<String>,
-    pub search_path: Option<String>,
 }
 
 impl Daemon {
@@ -35,7 +34,7 @@ impl Daemon {
     }
 
     fn known(&self, image: &Image) -> Option<Arc<Found>> {
-        locked(&self.images).get(image).cloned()
+        self.images.lock().get(image).cloned()
     }
 
     pub async fn has(&self, reference: &str) -> Result<bool> {
@@ -58,7 +57,7 @@ impl Daemon {
         let _turn = self.obtaining.lock().await;
         let inspected = self.make(image, progress).await;
         let found = inspected.and_then(Found::of).with_context(|| format!("cannot use the image {image}"))?;
-        Ok(locked(&self.images).entry(image.clone()).or_insert(Arc::new(found)).clone())
+        Ok(self.images.lock().entry(image.clone()).or_insert(Arc::new(found)).clone())
     }
 
     async fn make(&self, image: &Image, progress: Progress<'_>) -> Result<ImageInspect> {
@@ -152,7 +151,6 @@ impl Found {
             user: config.user.unwrap_or_default(),
             workdir: config.working_dir.filter(|path| !path.trim_matches('/').is_empty()),
             entrypoint: config.entrypoint.unwrap_or_default(),
-            search_path: config.env.iter().flatten().find_map(|pair| pair.strip_prefix("PATH=")).map(Into::into),
         })
     }
 }

@@ -1,13 +1,11 @@
 //! What a sandbox leaves with the engine, whose it is, and how it is removed.
 
 use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use backon::{BackoffBuilder, ConstantBuilder, Retryable};
+use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error;
 use bollard::models::{ContainerConfig, ContainerSummaryStateEnum};
 use bollard::query_parameters::{
@@ -16,7 +14,8 @@ use bollard::query_parameters::{
 };
 use futures_util::future::join_all;
 
-use super::daemon::{CONNECTED, Daemon, if_found, locked};
+use super::daemon::{CONNECTED, Daemon, if_found};
+use super::home::{Home, SUSPENDED};
 use crate::sandbox::Progress;
 use crate::workspace::disk;
 
@@ -25,7 +24,6 @@ pub const DIR_LABEL: &str = "looparena.dir";
 /// The snapshot store of its panel, without which a saved state is of no use.
 pub const STORE_LABEL: &str = "looparena.store";
 
-const SUSPENDED: &str = "looparena-suspended";
 const SAVED: &str = "looparena-saved";
 
 fn is_conflict(error: &Error) -> bool {
@@ -34,63 +32,6 @@ fn is_conflict(error: &Error) -> bool {
 
 fn is_gone(path: &Path) -> bool {
     path.try_exists().is_ok_and(|exists| !exists)
-}
-
-/// A sandbox's folder on this machine. It holds only a lock and a marker.
-#[derive(Clone)]
-pub struct Home(PathBuf);
-
-impl Home {
-    pub fn at(dir: &Path) -> Result<Self> {
-        let dir = std::path::absolute(dir)?;
-        let resolved = dir.ancestors().find_map(|base| {
-            Some(base.canonicalize().ok()?.iter().chain(dir.strip_prefix(base).ok()?).collect::<PathBuf>())
-        });
-        Ok(Self(resolved.unwrap_or(dir)))
-    }
-
-    pub fn dir(&self) -> &Path {
-        &self.0
-    }
-
-    fn key(&self) -> String {
-        blake3::hash(self.0.display().to_string().as_bytes()).to_hex()[..24].to_owned()
-    }
-
-    pub fn container(&self) -> String {
-        format!("looparena-{}", self.key())
-    }
-
-    pub fn suspended_image(&self) -> String {
-        format!("{SUSPENDED}:{}", self.key())
-    }
-
-    /// A crash while the container is filled or removed must not leave one that looks usable.
-    fn marker(&self) -> PathBuf {
-        self.0.join("container-complete")
-    }
-
-    /// A container here is out of date once the run has gone on elsewhere, so the marker names its machine.
-    pub fn is_complete(&self) -> bool {
-        fs::read_to_string(self.marker()).is_ok_and(|host| host == disk::host_name())
-    }
-
-    pub fn mark_complete(&self) -> Result<()> {
-        disk::write_atomically(&self.marker(), disk::host_name().as_bytes())
-    }
-
-    fn lock(&self) -> PathBuf {
-        self.0.join("owner")
-    }
-
-    /// `None` if the folder is gone, or is on another machine.
-    fn is_claimed(&self) -> Option<bool> {
-        match File::open(self.lock()) {
-            Ok(file) => Some(file.try_lock_shared().is_err()),
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Err(_) => Some(true),
-        }
-    }
 }
 
 struct Leftover {
@@ -131,24 +72,6 @@ pub struct Cleaned {
 }
 
 impl Daemon {
-    /// Marks this process as the sandbox's owner, until it clears the sandbox or dies.
-    pub(super) fn claim(&self, home: &Home) -> Result<()> {
-        let mut claims = locked(&self.claims);
-        if !claims.contains_key(home.dir()) {
-            let context = || format!("cannot lock {}", home.lock().display());
-            fs::create_dir_all(home.dir()).with_context(context)?;
-            let file = File::create(home.lock()).with_context(context)?;
-            // `clean` holds the lock for an instant when it looks at it.
-            let mut pauses = ConstantBuilder::new().with_delay(Duration::from_millis(25)).with_max_times(20).build();
-            while let Err(error) = file.try_lock() {
-                let pause = pauses.next().filter(|_| matches!(error, TryLockError::WouldBlock));
-                std::thread::sleep(pause.ok_or(error).with_context(context)?);
-            }
-            claims.insert(home.dir().to_owned(), file);
-        }
-        Ok(())
-    }
-
     async fn containers(&self) -> Result<Vec<Leftover>> {
         self.creations.settled().await;
         let filters = HashMap::from([("label".to_owned(), vec![DIR_LABEL.to_owned()])]);
@@ -213,10 +136,10 @@ impl Daemon {
     /// Ends this process's use of the engine, if it had any. No container is left, and a run that
     /// can be resumed keeps its container's files.
     pub async fn leave(progress: Progress<'_>) -> Result<()> {
-        let Some(daemon) = CONNECTED.get().filter(|daemon| !locked(&daemon.stores).is_empty()) else { return Ok(()) };
+        let Some(daemon) = CONNECTED.get().filter(|daemon| !daemon.stores.lock().is_empty()) else { return Ok(()) };
         daemon.commits.settled().await;
         let mut containers = daemon.containers().await?;
-        containers.retain(|container| locked(&daemon.claims).contains_key(container.home.dir()));
+        containers.retain(|container| daemon.claims.lock().contains_key(container.home.dir()));
         if containers.iter().any(|container| container.home.is_complete()) {
             progress("saving the containers of unfinished runs");
         }
@@ -226,12 +149,12 @@ impl Daemon {
 
     /// A command that checks many tasks has a store for each, and its images must not pile up.
     pub(super) async fn note_store(&self, store: &Path) -> Result<()> {
-        let is_new = locked(&self.stores).insert(store.to_owned());
+        let is_new = self.stores.lock().insert(store.to_owned());
         if is_new { self.forget_discarded_stores().await } else { Ok(()) }
     }
 
     async fn forget_discarded_stores(&self) -> Result<()> {
-        let gone: Vec<_> = locked(&self.stores).iter().filter(|store| is_gone(store)).cloned().collect();
+        let gone: Vec<_> = self.stores.lock().iter().filter(|store| is_gone(store)).cloned().collect();
         for repository in [SUSPENDED, SAVED].into_iter().filter(|_| !gone.is_empty()) {
             for image in self.tags(repository).await?.iter().filter(|image| gone.contains(&image.store)) {
                 self.remove_image(&image.name).await?;
@@ -266,7 +189,7 @@ impl Daemon {
         for image in self.tags(SUSPENDED).await?.into_iter().filter(is_inside) {
             self.remove_image(&image.name).await?;
         }
-        locked(&self.claims).retain(|claimed, _| !claimed.starts_with(top.dir()));
+        self.claims.lock().retain(|claimed, _| !claimed.starts_with(top.dir()));
         Ok(())
     }
 
@@ -289,7 +212,7 @@ impl Daemon {
                 continue;
             }
             self.put_away(&container).await?;
-            locked(&self.claims).remove(container.home.dir());
+            self.claims.lock().remove(container.home.dir());
             cleaned.containers.push(container.home.0);
         }
         let suspended = self.tags(SUSPENDED).await?.into_iter().map(|image| (is_gone(image.home.dir()), image));

@@ -5,6 +5,7 @@ mod build;
 mod daemon;
 mod exec;
 mod files;
+mod home;
 mod image;
 mod leftovers;
 mod start;
@@ -14,13 +15,12 @@ mod warden;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
 pub use self::daemon::Daemon;
-use self::daemon::locked;
 use self::files::Access;
-use self::leftovers::Home;
+use self::home::Home;
 pub use self::start::Setup;
 use self::warden::Warden;
 use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
@@ -42,7 +42,7 @@ pub struct Docker {
     variables: Variables,
     /// One process of ours at a time, or the end of a command would take another for its leftover.
     turn: tokio::sync::Mutex<()>,
-    copies: std::sync::Mutex<Copies>,
+    copies: parking_lot::Mutex<Copies>,
 }
 
 /// What is still true to the container. Either takes time in proportion to the container's files.
@@ -53,12 +53,7 @@ struct Copies {
 }
 
 pub fn check(spec: &Spec) -> Result<()> {
-    let workdir = Path::new(&spec.workdir);
-    let overlaps = |taken: &&&str| workdir.starts_with(taken) || Path::new(taken).starts_with(workdir);
-    if let Some(taken) = RESERVED.iter().find(overlaps) {
-        bail!("Docker cannot put the workspace at {}, which overlaps {taken}", workdir.display());
-    }
-    Ok(())
+    spec.ensure_clear_of(&RESERVED, "Docker")
 }
 
 /// Relative to the root. The workspace has no fixed path.
@@ -78,7 +73,7 @@ impl Docker {
     }
 
     fn outdate_copies(&self) {
-        *locked(&self.copies) = Copies::default();
+        *self.copies.lock() = Copies::default();
     }
 
     /// Ends a command whose caller gave up on it. True if no service is left that could change a file.
@@ -145,18 +140,18 @@ impl Sandbox for Docker {
     async fn snapshot(&self) -> Result<SnapshotId> {
         let _turn = self.turn.lock().await;
         let is_quiet = self.quieten().await?;
-        if let Some(snapshot) = locked(&self.copies).workspace {
+        if let Some(snapshot) = self.copies.lock().workspace {
             return Ok(snapshot);
         }
         let snapshot = self.capture().await?;
-        locked(&self.copies).workspace = is_quiet.then_some(snapshot);
+        self.copies.lock().workspace = is_quiet.then_some(snapshot);
         Ok(snapshot)
     }
 
     async fn save_outside(&self) -> Result<Outside> {
         let _turn = self.turn.lock().await;
         let is_quiet = self.quieten().await?;
-        if let Some(image) = locked(&self.copies).image.clone() {
+        if let Some(image) = self.copies.lock().image.clone() {
             return Ok(Outside::Image(image));
         }
         if self.purpose == Purpose::Solve {
@@ -165,7 +160,7 @@ impl Sandbox for Docker {
             ensure!(self.warden.ask(&request).await?, "cannot remove the solution from the container");
         }
         let image = self.daemon.save(&self.id).await?;
-        locked(&self.copies).image = is_quiet.then(|| image.clone());
+        self.copies.lock().image = is_quiet.then(|| image.clone());
         Ok(Outside::Image(image))
     }
 

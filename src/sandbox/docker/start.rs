@@ -11,8 +11,9 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigL
 use bollard::query_parameters::CreateContainerOptions;
 
 use super::daemon::{Daemon, if_found};
+use super::home::Home;
 use super::image::Found;
-use super::leftovers::{DIR_LABEL, Home, STORE_LABEL};
+use super::leftovers::{DIR_LABEL, STORE_LABEL};
 use super::warden::{self, Warden};
 use super::{Copies, Docker, ROOT, transfer};
 use crate::protocol::setting::Network;
@@ -153,11 +154,6 @@ impl<'a> Setup<'a> {
 
     fn variables(&self) -> Variables {
         let mut variables: Variables = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
-        if !self.spec.mounts.is_empty() {
-            let bins = self.spec.mounts.iter().map(|mount| mount.path.join("bin").display().to_string());
-            let own = self.image.search_path.clone().unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-            variables.insert("PATH".into(), bins.chain([own]).collect::<Vec<_>>().join(":"));
-        }
         variables.extend(self.spec.env.clone());
         variables
     }

@@ -61,11 +61,7 @@ pub async fn probe() -> Result<()> {
 }
 
 pub fn check(spec: &Spec, surroundings: &Surroundings) -> Result<()> {
-    let workdir = Path::new(&spec.workdir);
-    let overlaps = |taken: &&&str| workdir.starts_with(taken) || Path::new(taken).starts_with(workdir);
-    if let Some(taken) = SYSTEM.iter().chain(&RESERVED).find(overlaps) {
-        bail!("bubblewrap cannot put the workspace at {}, which overlaps {taken}", workdir.display());
-    }
+    spec.ensure_clear_of(SYSTEM.iter().chain(&RESERVED), "bubblewrap")?;
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
     for mount in &surroundings.mounts {
         let real = mount.canonicalize().with_context(|| format!("cannot mount {}", mount.display()))?;
@@ -114,24 +110,28 @@ pub fn command(spec: &Spec, layout: &Layout, surroundings: &Surroundings) -> Res
     for path in beside {
         bind("--ro-bind", path, path);
     }
-    cover_hidden(&mut command, surroundings);
+    let system = SYSTEM.iter().map(Path::new).filter(|path| !path.is_symlink());
+    for shown in system.chain(surroundings.mounts.iter().map(PathBuf::as_path)) {
+        cover(&mut command, shown, &surroundings.hidden);
+    }
     for mount in spec.all_mounts() {
         command.arg(if mount.is_writable { "--bind" } else { "--ro-bind" }).arg(&mount.path).arg(&mount.path);
+        // An agent's folders are refused if they hold a hidden one, and it needs its own settings.
+        if spec.mounts.iter().any(|own| own.path == mount.path) {
+            cover(&mut command, &mount.path, &surroundings.hidden);
+        }
     }
     command.args(["--remount-ro", "/", "--chdir", "/", "--"]);
     Ok(command)
 }
 
-fn cover_hidden(command: &mut Command, surroundings: &Surroundings) {
-    let system = SYSTEM.iter().map(Path::new).filter(|path| !path.is_symlink());
-    for shown in system.chain(surroundings.mounts.iter().map(PathBuf::as_path)) {
-        let Ok(real) = shown.canonicalize() else { continue };
-        for hidden in &surroundings.hidden {
-            match hidden.strip_prefix(&real) {
-                Ok(inside) if hidden.is_dir() => command.arg("--tmpfs").arg(shown.join(inside)),
-                Ok(inside) if hidden.exists() => command.args(["--ro-bind", "/dev/null"]).arg(shown.join(inside)),
-                _ => continue,
-            };
-        }
+fn cover(command: &mut Command, shown: &Path, hidden: &[PathBuf]) {
+    let Ok(real) = shown.canonicalize() else { return };
+    for hidden in hidden {
+        match hidden.strip_prefix(&real) {
+            Ok(inside) if hidden.is_dir() => command.arg("--tmpfs").arg(shown.join(inside)),
+            Ok(inside) if hidden.exists() => command.args(["--ro-bind", "/dev/null"]).arg(shown.join(inside)),
+            _ => continue,
+        };
     }
 }

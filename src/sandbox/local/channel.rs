@@ -35,9 +35,9 @@ pub fn own_binary() -> Result<String> {
 }
 
 /// Shell text that runs before every script.
-pub fn prelude(workdir: &str) -> Result<String> {
+pub fn prelude(workdir: &str) -> String {
     let close = BINARY.as_ref().map(|descriptor| format!("exec {}<&-; ", descriptor.as_raw_fd()));
-    Ok(format!("{}cd {} || exit 126; ", close.unwrap_or_default(), Command::quote(workdir)))
+    format!("{}cd {} || exit 126; ", close.unwrap_or_default(), Command::quote(workdir))
 }
 
 pub struct Channel(Mutex<Line>);
@@ -53,7 +53,7 @@ impl Channel {
         let mut child = guest.arg(GUEST_ARGUMENT).spawn()?;
         let answers = BufReader::new(child.stdout.take().context("no pipe")?);
         let mut line = Line { requests: child.stdin.take(), child, answers };
-        line.ask(&prelude(workdir)?, PATIENCE).await?;
+        line.ask(&prelude(workdir), PATIENCE).await?;
         Ok(Self(Mutex::new(line)))
     }
 

@@ -7,12 +7,13 @@
 use std::io::{self, BufRead, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 use rustix::process::Pid;
 
 use super::reaper::Reaper;
@@ -96,7 +97,7 @@ impl Guest {
             self.reaper.end_leftovers(shell_id);
             drained.recv_timeout(DRAIN).ok();
         }
-        let text = ends.lock().unwrap_or_else(PoisonError::into_inner).text();
+        let text = ends.lock().text();
         Ok(Output { exit, text })
     }
 
@@ -122,7 +123,7 @@ fn collect(mut output: io::PipeReader, capacity: usize) -> Result<(Arc<Mutex<End
     thread::Builder::new().spawn(move || {
         let mut buffer = [0; 1 << 15];
         while let Ok(length @ 1..) = output.read(&mut buffer) {
-            filled.lock().unwrap_or_else(PoisonError::into_inner).push(&buffer[..length]);
+            filled.lock().push(&buffer[..length]);
         }
         drop(still_reading);
     })?;

@@ -9,10 +9,11 @@ mod reaper;
 
 use std::path::Path;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
 
@@ -123,7 +124,7 @@ impl Setup {
 
 async fn snapshot_with(camera: &Arc<Mutex<Camera>>) -> Result<SnapshotId> {
     let camera = camera.clone();
-    blocking(move || camera.lock().unwrap_or_else(PoisonError::into_inner).snapshot()).await
+    blocking(move || camera.lock().snapshot()).await
 }
 
 /// Kills a process group on drop.
@@ -149,7 +150,7 @@ impl Sandbox for Local {
 
     async fn spawn(&self, script: &str, env: &Variables) -> Result<Process> {
         let mut command = self.setup.program("bash")?;
-        let prelude = channel::prelude(&self.path(Place::Workspace))?;
+        let prelude = channel::prelude(&self.path(Place::Workspace));
         command.args(["--norc", "-c", &format!("{prelude}{READ_AND_RUN}")]).envs(env).process_group(0);
         let mut child = command.spawn().context("cannot start a process in the sandbox")?;
         let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_with::DeserializeFromStr;
+use serde_with::{DeserializeFromStr, DisplayFromStr, PickFirst, Same, serde_as};
 
 use super::config::{Health, NetworkMode, Seconds, refuse, resolve, seconds_or};
 use crate::protocol::setting::Network;
@@ -19,6 +19,10 @@ const COMPOSE_FILES: [&str; 2] = ["docker-compose.yaml", "docker-compose.yml"];
 const MIN_CPUS: f64 = 0.01;
 const MIN_MEMORY_MB: u64 = 6;
 
+/// Harbor takes a number in quotes too.
+type Number = Option<PickFirst<(Same, DisplayFromStr)>>;
+
+#[serde_as]
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Environment {
@@ -27,7 +31,9 @@ pub struct Environment {
     os: Option<String>,
     workdir: Option<String>,
     env: Variables,
+    #[serde_as(as = "Number")]
     cpus: Option<f64>,
+    #[serde_as(as = "Number")]
     memory_mb: Option<u64>,
     memory: Option<Megabytes>,
     gpus: u32,

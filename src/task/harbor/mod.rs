@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ignore::gitignore::Gitignore;
+use ignore::gitignore::GitignoreBuilder;
 
 use self::config::{Config, EnvironmentMode, NetworkMode, StepConfig, User, resolve, seconds_or};
 pub use self::environment::OtherComposeKeys;
@@ -27,6 +27,7 @@ use crate::workspace::{Bundle, disk};
 
 /// The name of a single-step task's step.
 const ONLY_STEP: &str = "task";
+const IGNORE_FILE: &str = ".harborignore";
 const SETUP_TIME: Duration = Duration::from_secs(1800);
 
 struct Loader<'a> {
@@ -82,13 +83,13 @@ impl Loader<'_> {
         }
         let folder_name = || self.dir.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let id = config.task.as_ref().map_or_else(folder_name, |task| task.name.clone());
-        ensure!(!is_blank(&id) && !id.contains(char::is_control), "`name` must be one line of text");
         Ok(Task {
             id,
             source: Source::Harbor,
             path: self.dir.to_owned(),
             setting: None,
             slice_of: None,
+            upstream: Vec::new(),
             host_obstacle: host_obstacle(&steps, &spec.workdir)?,
             spec,
             needs_python: false,
@@ -196,7 +197,12 @@ impl Loader<'_> {
     /// A `tests` or `solution` folder, less what `.harborignore` names.
     fn scripts(&self, folder: &Path) -> Result<Bundle> {
         let mut files = Bundle::of_folder_within(folder, self.dir)?;
-        for rules in [self.dir, folder].map(|dir| Gitignore::new(dir.join(".harborignore")).0) {
+        for dir in [self.dir, folder].into_iter().filter(|dir| dir.join(IGNORE_FILE).is_file()) {
+            let (file, mut rules) = (dir.join(IGNORE_FILE), GitignoreBuilder::new(dir));
+            for line in disk::read_text(&file)?.lines() {
+                rules.add_line(None, line).with_context(|| format!("{}: cannot read `{line}`", file.display()))?;
+            }
+            let rules = rules.build()?;
             files
                 .retain(|path, is_folder| !rules.matched_path_or_any_parents(folder.join(path), is_folder).is_ignore());
         }

@@ -10,10 +10,9 @@ use async_trait::async_trait;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::protocol::text::{one_line, tail};
 use crate::protocol::verdict::{PolicyPass, Verdict};
-use crate::sandbox::{Command, Denied, Exit, Output, Place, Purpose, Sandbox, Spec, Variables};
+use crate::sandbox::{Command, Exit, Output, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::step::HealthCheck;
 use crate::task::{Grader, Stage};
-use crate::workspace::disk::normalise;
 use crate::workspace::{Bundle, SavedState};
 
 const MAX_REWARD_BYTES: u64 = 1 << 20;
@@ -90,11 +89,7 @@ impl Verifier {
 
 /// A missing or unreadable reward is an error, never 0.
 async fn read_rewards(sandbox: &dyn Sandbox) -> Result<BTreeMap<String, f64>> {
-    let read = async |name| match sandbox.read(Place::Verifier, Path::new(name), MAX_REWARD_BYTES).await {
-        Ok(bytes) => Ok(Some(normalise(&String::from_utf8_lossy(&bytes)))),
-        Err(Denied::Request(_)) => Ok(None),
-        Err(Denied::Sandbox(error)) => Err(error),
-    };
+    let read = |name| sandbox.text_if_any(Place::Verifier, name, MAX_REWARD_BYTES);
     if let Some(text) = read("reward.json").await? {
         let rewards: BTreeMap<_, _> = serde_json::from_str(&text).context("reward.json is not an object of numbers")?;
         ensure!(!rewards.is_empty(), "reward.json holds no reward");

@@ -14,7 +14,7 @@ use super::case::{Case, Start};
 use super::files::make_folder;
 use super::plan::Evaluator;
 use super::recipe::{Upstream, WorkspaceRecipe};
-use crate::protocol::text::{one_line, tail};
+use crate::protocol::text::last_words;
 use crate::sandbox::{Daemon, Image, Progress};
 use crate::workspace::disk::{self, Scratch};
 
@@ -129,7 +129,7 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<()> {
         git.env_remove(inherited);
     }
     let output = git.output().context("cannot run git")?;
-    let words = one_line(tail(&String::from_utf8_lossy(&output.stderr), 600), 600);
+    let words = last_words(&String::from_utf8_lossy(&output.stderr), 600);
     ensure!(output.status.success(), "`git {}` failed: {words}", arguments.join(" "));
     Ok(())
 }

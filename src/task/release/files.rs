@@ -1,7 +1,5 @@
 //! What the files of a release have in common.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -24,13 +22,7 @@ pub fn read_json_if_present<T: DeserializeOwned>(path: &Path) -> Result<Option<T
 }
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let read = || {
-        let (mut file, mut bytes) = (File::open(path)?, Vec::new());
-        ensure!(file.metadata()?.len() <= MAX_FILE_BYTES, "it is larger than {} GiB", MAX_FILE_BYTES >> 30);
-        file.read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+    disk::read_bytes(path, MAX_FILE_BYTES)
 }
 
 pub fn sha256(parts: &[&[u8]]) -> String {

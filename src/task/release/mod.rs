@@ -8,6 +8,7 @@ mod files;
 pub mod plan;
 mod recipe;
 mod selection;
+mod strict;
 
 use std::path::{Path, PathBuf};
 
@@ -38,6 +39,7 @@ pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
     if let Image::Named { reference, pin } = &case.plan().image {
         task.config += &format!("\0{reference}\0{}", pin.id.as_deref().unwrap_or_default());
     }
+    task.upstream.extend([root, task.path.clone()]);
     Ok(Task { setting: Some(case.setting()), id: case.id, path: case.dir, slice_of: case.slice_of, ..task })
 }
 
@@ -53,6 +55,8 @@ fn upstream_task(case: &Case, root: &Path, permissions: &Permissions) -> Result<
             let mut task = scbench::load_checkpoints(&problem, Some(&counts.collect::<Vec<_>>()))?;
             let static_assets = std::mem::replace(&mut task.start, files.unwrap_or_default());
             task.start.overlay("", &static_assets);
+            // The checkout's history has the tests too.
+            task.upstream.push(root.join(&evaluator.problems_root));
             task.spec.network = case.plan().network;
             task.spec.container.image = Some(case.plan().image.clone());
             Ok(task)

@@ -1,7 +1,6 @@
 //! Release 0.1.0 judges some Type II BeyondSWE cases by a selection of the upstream task's tests.
 //! The copy that holds it carries the authors' receipt, so either harness can use the other's.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::case::Case;
 use super::files::{make_folder, read_bytes, read_json, sha256};
-use crate::workspace::{Bundle, disk};
+use crate::workspace::{Bundle, disk, json};
 
 const RECEIPT: &str = ".looparena-asset.json";
 const CONFIG: &str = "tests/test_config.json";
@@ -52,7 +51,7 @@ impl Selection {
                 disk::write_atomically(&copy.join(TEST_PATCH), patch.as_bytes())?;
                 set_field(task, copy, INSTANCE, "f2p_patch", patch.into())?;
             }
-            Ok(fs::write(copy.join(RECEIPT), serde_json::to_string_pretty(&self.receipt(task, copy)?)? + "\n")?)
+            json::write(&copy.join(RECEIPT), &self.receipt(task, copy)?)
         })
     }
 

@@ -56,5 +56,5 @@ pub async fn start(stage: &Stage, spec: &Spec, dir: &Path, state: Option<&SavedS
         // A package that cannot be had is the submission's fault, unless none can.
         install("--dry-run --ignore-installed pip").await?.ensure_success("reaching the package index")?;
     }
-    launcher.remake(online, spec, dir).await
+    launcher.remake(spec, dir).await
 }

@@ -6,12 +6,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
-use super::contained;
 use super::results::Results;
+use super::{contained, requirements};
 use crate::protocol::setting::Network;
 use crate::protocol::text::tail;
 use crate::protocol::verdict::Verdict;
-use crate::sandbox::{Command, Denied, Mount, Output, Place, Purpose, Sandbox, Spec, Variables};
+use crate::sandbox::{Command, Mount, Output, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::{Grader, Stage};
 use crate::workspace::{self, Bundle, SavedState, disk};
 
@@ -120,7 +120,7 @@ impl Pytest {
             return Ok((contained::start(stage, &spec, &own_dir, state).await?, contained::environments()));
         };
         let submission = match state {
-            Some(state) => python.environment_for(stage, state, &dir.join("install")).await?,
+            Some(state) => requirements::install(python, stage, state, &dir.join("install")).await?,
             None => python.cached_environment(&[]).await?,
         };
         let environments = Environments { pytest: python.cached_environment(&self.packages()).await?, submission };
@@ -189,10 +189,7 @@ impl Pytest {
             Command::quote(&self.checkpoint),
         );
         let output = sandbox.exec(&Command::new(script, LAST_RESORT).with_env(self.env.clone())).await?;
-        match sandbox.read(Place::Verifier, Path::new("results.jsonl"), MAX_RESULTS_BYTES).await {
-            Ok(bytes) => Ok((Results::parse(&String::from_utf8_lossy(&bytes)), output)),
-            Err(Denied::Request(_)) => Ok((Results::default(), output)),
-            Err(Denied::Sandbox(error)) => Err(error),
-        }
+        let results = sandbox.text_if_any(Place::Verifier, "results.jsonl", MAX_RESULTS_BYTES).await?;
+        Ok((results.as_deref().map(Results::parse).unwrap_or_default(), output))
     }
 }

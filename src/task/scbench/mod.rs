@@ -3,6 +3,7 @@
 mod contained;
 mod grader;
 mod python;
+mod requirements;
 mod results;
 
 use std::collections::BTreeMap;
@@ -18,7 +19,6 @@ use self::grader::{Expected, Pytest};
 pub use self::python::Python;
 use super::{Permissions, Solution, Step, Task};
 use crate::protocol::setting::{Network, Source};
-use crate::protocol::text::is_blank;
 use crate::sandbox::{Command, Spec, Variables};
 use crate::workspace::{Bundle, disk};
 
@@ -85,6 +85,7 @@ pub fn load_checkpoints(dir: &Path, wanted: Option<&[(&str, u32)]>) -> Result<Ta
             path: dir.to_owned(),
             setting: None,
             slice_of: None,
+            upstream: Vec::new(),
             spec: Spec { workdir: "/workspace".into(), network: Network::Public, ..Spec::default() },
             needs_python: true,
             host_obstacle: None,
@@ -105,7 +106,6 @@ fn ensure_inside(path: &Path) -> Result<()> {
 
 impl<'a> Problem<'a> {
     fn read(dir: &'a Path, config: Config) -> Result<Self> {
-        ensure!(!is_blank(&config.name) && !config.name.contains(char::is_control), "`name` must be one line of text");
         ensure!(!config.checkpoints.is_empty(), "`checkpoints` is empty");
         ensure_inside(Path::new(&config.entry_file))?;
         let numbered = (1..).zip(config.checkpoints.iter().cloned());

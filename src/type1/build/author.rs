@@ -9,12 +9,12 @@ use super::ledger::{Candidate, Draw, Frozen};
 use super::pool::lot;
 use crate::journal::{Folder, Plan};
 use crate::model::Fault;
-use crate::panel::fork;
+use crate::panel::{Bar, fork};
 use crate::protocol::compaction::Fate;
 use crate::protocol::contract::{Contract, last_object_with};
 use crate::protocol::message::{Reply, Role};
 use crate::protocol::prompts::{self, Prompts};
-use crate::type1::caller::{Call, Caller, Progress};
+use crate::type1::caller::{Call, Caller};
 use crate::type1::layout;
 use crate::type1::question::Message;
 
@@ -30,7 +30,7 @@ pub struct Desk<'a> {
     pub auditor: &'a Auditor,
     pub seed: u64,
     pub cap: Option<f64>,
-    pub progress: Progress,
+    pub progress: Bar,
 }
 
 impl Desk<'_> {

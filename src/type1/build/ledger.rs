@@ -2,20 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::judge::Dropped;
 use crate::journal::{Fork, Parent};
 use crate::protocol::cast::{ModelName, Policy};
 use crate::protocol::contract::Contract;
+use crate::protocol::verdict::Scoring;
 use crate::type1::question::{self, Message};
-use crate::workspace::disk;
+use crate::workspace::json;
 
 const FORMAT: u32 = 1;
-const MAX_BYTES: u64 = 256 << 20;
 
 /// `build.json`.
 #[derive(Serialize, Deserialize)]
@@ -34,6 +33,8 @@ pub struct Settings {
     pub source_created: Timestamp,
     pub seed: u64,
     pub continue_with: Policy,
+    #[serde(default)]
+    pub scoring: Scoring,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,31 +76,28 @@ impl Ledger {
 
     /// The folder's, or a new one.
     pub fn open(dir: &Path, settings: Settings) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
         let file = Self::file(dir);
         if !file.exists() {
             return Ok(Self { format: FORMAT, settings, max_cost: None, questions: None, draws: Vec::new() });
         }
-        let Versioned { format } = read(&file)?;
-        ensure!(format <= FORMAT, "{}: build format {format} is newer than this looparena; upgrade it", file.display());
-        let ledger: Self = read(&file)?;
+        let ledger: Self = json::read_versioned(&file, FORMAT)?;
         if ledger.settings != settings {
-            let Settings { source, source_created, seed, continue_with } = ledger.settings;
+            let Settings { source, source_created, seed, continue_with, scoring } = ledger.settings;
             bail!(
                 "{} was built from the panel that began in {} at {source_created:.0}, with --seed {seed} and \
-                 --continue-with {continue_with}. Use the same, or another --output",
+                 --continue-with {continue_with}, and judged with --pass-policy {} and --out-of-turns {}. \
+                 Use the same, or another --output",
                 dir.display(),
-                source.display()
+                source.display(),
+                scoring.pass_policy,
+                scoring.out_of_turns
             );
         }
         Ok(ledger)
     }
 
     pub fn write(&self, dir: &Path) -> Result<()> {
-        question::write_json(&Self::file(dir), self)
+        json::write(&Self::file(dir), self)
     }
 }
 
@@ -110,22 +108,17 @@ impl Draw {
 
     /// It holds once the ledger is written.
     pub fn freeze(&mut self, dir: &Path, frozen: &Frozen) -> Result<()> {
-        question::write_json(&self.file(dir), frozen)?;
+        json::write(&self.file(dir), frozen)?;
         self.hash = Some(question::hash(frozen)?);
         Ok(())
     }
 
     pub fn frozen(&self, dir: &Path) -> Result<Option<Frozen>> {
         let Some(hash) = &self.hash else { return Ok(None) };
-        let stored: serde_json::Value = read(&self.file(dir))?;
+        let stored: serde_json::Value = json::read(&self.file(dir))?;
         ensure!(question::hash(&stored)? == *hash, "{} has changed since it was frozen", self.file(dir).display());
         Ok(Some(serde_json::from_value(stored)?))
     }
-}
-
-fn read<T: DeserializeOwned>(file: &Path) -> Result<T> {
-    let text = disk::read_text_within(file, MAX_BYTES)?;
-    serde_json::from_str(&text).with_context(|| format!("cannot read {}", file.display()))
 }
 
 #[cfg(test)]
@@ -135,7 +128,7 @@ mod tests {
     #[test]
     fn a_build_of_format_1_still_opens_and_matches_its_hashes() {
         let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/type1-build-1");
-        let settings = read::<Ledger>(&Ledger::file(&dir)).unwrap().settings;
+        let settings = json::read::<Ledger>(&Ledger::file(&dir)).unwrap().settings;
         let frozen = Ledger::open(&dir, settings).unwrap().draws[0].frozen(&dir).unwrap().unwrap();
         assert_eq!(frozen.candidates.iter().filter(|candidate| !candidate.recorded).count(), 3);
     }

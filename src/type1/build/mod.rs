@@ -23,11 +23,11 @@ use self::leaks::Auditor;
 use self::ledger::{Draw, Frozen, Ledger, Settings};
 use self::pool::Pool;
 use self::replays::Replays;
-use super::caller::{Caller, Line, Progress};
+use super::caller::{Caller, Line};
 use super::question::Letter;
-use crate::journal::{Folder, Lock, Plan};
+use crate::journal::{Folder, Lock, Parent, Plan};
 use crate::model::Fault;
-use crate::panel::{self, Pace, fork};
+use crate::panel::{self, Bar, Pace, fork};
 use crate::protocol::cast::{ModelName, Policy};
 use crate::protocol::contract::Action;
 use crate::protocol::text::counted;
@@ -81,6 +81,7 @@ impl Build {
             source_created: original.created,
             seed: order.seed.unwrap_or(original.conditions.seed),
             continue_with: order.continue_with.clone(),
+            scoring: order.scoring,
         };
         let mut ledger = Ledger::open(dir, settings)?;
         ledger.max_cost = order.pace.max_cost.or(ledger.max_cost);
@@ -214,15 +215,16 @@ impl Build {
             let (seed, number) = (self.ledger.settings.seed, self.ledger.draws.len() + 1);
             let Some(point) = self.pool.draw(seed, number, |point| taken.contains(&point.to_string())) else { break };
             let author = self.next_author()?;
-            let is_simulated = [&point.run.method, &self.order.continue_with].map(|it| self.original.is_simulated(it));
-            let id = format!(
-                "{}{number:04}",
-                if is_simulated.contains(&true) || author.is_simulated() { "sim" } else { "q" }
-            );
+            let id = format!("{}{number:04}", if self.is_simulated(point, &author) { "sim" } else { "q" });
             taken.insert(point.to_string());
             self.ledger.draws.push(Draw { id, point: point.clone(), author, hash: None });
         }
         self.ledger.write(self.replays.folder.path())
+    }
+
+    fn is_simulated(&self, point: &Parent, author: &ModelName) -> bool {
+        let policies = [&point.run.method, &self.order.continue_with];
+        author.is_simulated() || policies.into_iter().any(|policy| self.original.is_simulated(policy))
     }
 
     fn next_author(&self) -> Result<ModelName> {
@@ -247,7 +249,7 @@ impl Build {
             auditor: &self.auditor,
             seed: self.ledger.settings.seed,
             cap: self.ledger.max_cost.map(|cap| cap - self.replays.billed()),
-            progress: Progress::new(0, due.len()),
+            progress: Bar::new(0, due.len(), "calls"),
         };
         let write = async |&index: &usize| {
             let draw = &self.ledger.draws[index];

@@ -18,9 +18,10 @@ use crate::protocol::money::{Cost, dollars};
 use crate::protocol::setting::Source;
 use crate::protocol::text::counted;
 use crate::protocol::verdict::PassPolicy;
+use crate::report::tables::simulated_mark;
 use crate::type1::baselines::{self, Baselines};
 use crate::type1::question::{self, Letter, Message, Question, Speaker};
-use crate::workspace::disk;
+use crate::workspace::{disk, json};
 
 const FORMAT: u32 = 1;
 
@@ -126,12 +127,11 @@ fn manifest_file(output: &Path) -> PathBuf {
 /// Refuses to write over what is not this build's.
 pub fn ensure_free(order: &Order, dir: &Path) -> Result<()> {
     let output = &order.output;
-    let is_folder = |path: &Path| path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
-    ensure!(!is_folder(output) && output != dir, "--output names a file, such as questions.jsonl");
+    ensure!(!disk::names_a_folder(output) && output != dir, "--output names a file, such as questions.jsonl");
     if let Some(file) = &order.preferences {
         let mut own = [output.clone(), manifest_file(output)].into_iter().flat_map(std::path::absolute);
         let is_own = own.any(|own| std::path::absolute(file).is_ok_and(|file| file == own));
-        ensure!(!is_folder(file) && !is_own, "--preferences names a file of its own, such as pairs.jsonl");
+        ensure!(!disk::names_a_folder(file) && !is_own, "--preferences names a file of its own, such as pairs.jsonl");
     }
     let is_used = |path: &Path| path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
     if let Some(used) = [output, &dir.join("plan.json")].into_iter().find(|path| is_used(path)) {
@@ -179,7 +179,7 @@ impl Build {
             worker: &self.original.conditions.worker,
             limits: self.original.conditions.limits,
             continue_with: &self.order.continue_with,
-            simulated: self.rulings().any(|(draw, _)| draw.id.starts_with("sim")),
+            simulated: self.rulings().any(|(draw, _)| self.is_simulated(&draw.point, &draw.author)),
             questions_hash: question::hash(&questions)?,
             harvest: Yield {
                 drawn,
@@ -197,10 +197,10 @@ impl Build {
             skipped: &self.pool.skipped,
         };
         let files = vec![self.order.output.clone(), manifest_file(&self.order.output)];
-        disk::write_atomically(&files[0], question::json_lines(&questions)?.as_bytes())?;
-        question::write_json(&files[1], &manifest)?;
+        disk::write_atomically(&files[0], json::to_lines(&questions)?.as_bytes())?;
+        json::write(&files[1], &manifest)?;
         if let Some(file) = &self.order.preferences {
-            disk::write_atomically(file, question::json_lines(&pairs)?.as_bytes())?;
+            disk::write_atomically(file, json::to_lines(&pairs)?.as_bytes())?;
         }
         let mut replays = manifest.undecided.iter().flat_map(|entry| &entry.replays);
         Ok(Written {
@@ -271,7 +271,7 @@ impl Manifest<'_> {
     fn summary(&self, is_exhausted: bool) -> String {
         let Yield { drawn, kept, won_by_recorded, dropped, replays, .. } = &self.harvest;
         let dropped: Vec<_> = dropped.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
-        let label = if self.simulated { " (simulated)" } else { "" };
+        let label = simulated_mark(self.simulated);
         let exhausted = if is_exhausted { "; there are no more" } else { "" };
         let cost = self.cost_usd.zip(self.billed_usd);
         let cost = cost.map(|(list, billed)| format!("{} at list price, {} billed", dollars(list), dollars(billed)));
@@ -286,6 +286,6 @@ impl Manifest<'_> {
             ("Cost", cost.unwrap_or("unknown: a model has no price".into())),
         ];
         let text: String = lines.iter().map(|(name, value)| format!("{name:<9} {value}\n")).collect();
-        text + &self.baselines.as_ref().map(Baselines::table).unwrap_or_default()
+        text + &self.baselines.as_ref().map(|found| format!("\n{}", found.table())).unwrap_or_default()
     }
 }

@@ -1,0 +1,92 @@
+//! The folder of this machine that stands for a container, and says which process owns it.
+
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use backon::{BackoffBuilder, ConstantBuilder};
+
+use super::daemon::Daemon;
+use crate::workspace::disk;
+
+/// The repository of the images that stand in for the containers of unfinished runs.
+pub const SUSPENDED: &str = "looparena-suspended";
+
+/// It holds only a lock and a marker.
+#[derive(Clone)]
+pub struct Home(pub(super) PathBuf);
+
+impl Home {
+    pub fn at(dir: &Path) -> Result<Self> {
+        let dir = std::path::absolute(dir)?;
+        let resolved = dir.ancestors().find_map(|base| {
+            Some(base.canonicalize().ok()?.iter().chain(dir.strip_prefix(base).ok()?).collect::<PathBuf>())
+        });
+        Ok(Self(resolved.unwrap_or(dir)))
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn key(&self) -> String {
+        blake3::hash(self.0.display().to_string().as_bytes()).to_hex()[..24].to_owned()
+    }
+
+    pub fn container(&self) -> String {
+        format!("looparena-{}", self.key())
+    }
+
+    pub fn suspended_image(&self) -> String {
+        format!("{SUSPENDED}:{}", self.key())
+    }
+
+    /// A crash while the container is filled or removed must not leave one that looks usable.
+    pub fn marker(&self) -> PathBuf {
+        self.0.join("container-complete")
+    }
+
+    /// A container here is out of date once the run has gone on elsewhere, so the marker names its machine.
+    pub fn is_complete(&self) -> bool {
+        fs::read_to_string(self.marker()).is_ok_and(|host| host == disk::host_name())
+    }
+
+    pub fn mark_complete(&self) -> Result<()> {
+        disk::write_atomically(&self.marker(), disk::host_name().as_bytes())
+    }
+
+    fn lock(&self) -> PathBuf {
+        self.0.join("owner")
+    }
+
+    /// `None` if the folder is gone, or is on another machine.
+    pub fn is_claimed(&self) -> Option<bool> {
+        match File::open(self.lock()) {
+            Ok(file) => Some(file.try_lock_shared().is_err()),
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Err(_) => Some(true),
+        }
+    }
+}
+
+impl Daemon {
+    /// Marks this process as the sandbox's owner, until it clears the sandbox or dies.
+    pub(super) fn claim(&self, home: &Home) -> Result<()> {
+        let mut claims = self.claims.lock();
+        if !claims.contains_key(home.dir()) {
+            let context = || format!("cannot lock {}", home.lock().display());
+            fs::create_dir_all(home.dir()).with_context(context)?;
+            let file = File::create(home.lock()).with_context(context)?;
+            // `clean` holds the lock for an instant when it looks at it.
+            let mut pauses = ConstantBuilder::new().with_delay(Duration::from_millis(25)).with_max_times(20).build();
+            while let Err(error) = file.try_lock() {
+                let pause = pauses.next().filter(|_| matches!(error, TryLockError::WouldBlock));
+                std::thread::sleep(pause.ok_or(error).with_context(context)?);
+            }
+            claims.insert(home.dir().to_owned(), file);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Time in which this process ran. A scheduler that suspends a job stops its sandboxes too, and no clock.
+
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+const TICK: Duration = Duration::from_secs(1);
+/// No load keeps a sleeping thread waiting this long.
+const FREEZE: Duration = Duration::from_secs(5);
+
+/// The last sign of life, and the sum of the gaps before it.
+static PULSE: LazyLock<Mutex<(Instant, Duration)>> = LazyLock::new(|| {
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(TICK);
+            frozen_so_far();
+        }
+    });
+    Mutex::new((Instant::now(), Duration::ZERO))
+});
+
+fn frozen_so_far() -> Duration {
+    let (last, frozen) = &mut *PULSE.lock();
+    let gap = std::mem::replace(last, Instant::now()).elapsed();
+    if gap > FREEZE {
+        *frozen += gap;
+    }
+    *frozen
+}
+
+pub struct Stopwatch {
+    started: Instant,
+    frozen_before: Duration,
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Self { frozen_before: frozen_so_far(), started: Instant::now() }
+    }
+
+    pub fn frozen(&self) -> Duration {
+        frozen_so_far() - self.frozen_before
+    }
+
+    pub fn millis(&self) -> u64 {
+        self.started.elapsed().saturating_sub(self.frozen()).as_millis() as u64
+    }
+}

@@ -1,0 +1,57 @@
+//! Gets the packages that a submission names. None of their code runs outside a sandbox.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::python::{INSTALL_TIME, Python, is_plain};
+use crate::protocol::setting::Network;
+use crate::sandbox::{Command, Mount, Place, Purpose, Sandbox, Spec, Variables};
+use crate::task::Stage;
+use crate::workspace::SavedState;
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Of the user's environment, what an install needs to reach the package index.
+const INDEX_VARIABLES: [&str; 7] =
+    ["SSL_CERT_FILE", "UV_NATIVE_TLS", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
+
+/// An environment with the packages in `requirements.txt`, or with none if they cannot be had.
+pub async fn install(python: &Python, stage: &Stage, state: &SavedState, dir: &Path) -> Result<PathBuf> {
+    let own = std::path::absolute(dir.join("environment"))?;
+    std::fs::create_dir_all(&own)?;
+    let mut spec = Spec { network: Network::Public, ..stage.spec_for(Purpose::Grade) };
+    spec.mounts.push(Mount { path: own.clone(), is_writable: true });
+    let sandbox = stage.launcher.start(&spec, &dir.join("sandbox"), Some(state)).await?;
+    let installed = install_from(python, &*sandbox, own).await;
+    sandbox.discard().await.and(installed)
+}
+
+async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf) -> Result<PathBuf> {
+    let text = sandbox.text_if_any(Place::Workspace, "requirements.txt", MAX_BYTES).await?.unwrap_or_default();
+    let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
+    let packages: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
+    if packages.iter().all(|package| is_plain(package))
+        && let Ok(cached) = python.cached_environment(&packages).await
+    {
+        return Ok(cached);
+    }
+    // A build runs the package's own code, so it happens in the sandbox, where no test is.
+    python.create_environment(&own).await?;
+    let uv = async |environment: &Path, arguments: &str| {
+        // With `--no-config`, the submission cannot make the index seem out of reach.
+        let environment = Command::quote(environment);
+        let script = format!("uv pip install --quiet --no-cache --no-config --python {environment} {arguments}");
+        sandbox.exec(&Command::new(script, INSTALL_TIME).with_env(index_variables())).await
+    };
+    if !uv(&own, "--compile-bytecode -r requirements.txt").await?.is_success() {
+        uv(&python.bare, "--dry-run pip").await?.ensure_success("reaching the package index")?;
+    }
+    Ok(own)
+}
+
+/// Less any address that has a login in it.
+fn index_variables() -> Variables {
+    let set = INDEX_VARIABLES.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
+    set.filter(|(name, value)| name == "SSL_CERT_FILE" || !value.contains('@')).collect()
+}

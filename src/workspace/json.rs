@@ -1,0 +1,81 @@
+//! Reads and writes JSON and JSONL files, and names the place of any fault.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::disk;
+
+/// About a million outcomes.
+const MAX_BYTES: u64 = 256 << 20;
+
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&text(path)?).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// For one of our own formats, of which `newest` is the last version that this program knows.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
+    let text = text(path)?;
+    let parse = || anyhow::Ok(ensure_known(text.as_bytes(), newest).map(|()| serde_json::from_str(&text))??);
+    parse().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Looks at `format` alone, since a later version may have any shape. Other faults are left to whoever reads the rest.
+pub fn ensure_known(object: &[u8], newest: u32) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let format = serde_json::from_slice(object).map_or(newest, |Versioned { format }| format);
+    ensure!(format <= newest, "format {format} is newer than this looparena; upgrade it");
+    Ok(())
+}
+
+pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
+    disk::write_atomically(path, pretty(value)?.as_bytes())
+}
+
+pub fn pretty(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub fn to_lines<T: Serialize>(items: impl IntoIterator<Item = T>) -> Result<String> {
+    items.into_iter().map(|item| Ok(serde_json::to_string(&item)? + "\n")).collect()
+}
+
+/// The records, each with the number of its line. There is at least one.
+pub fn lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<(usize, T)>> {
+    let records = records(path, &text(path)?).collect::<Result<Vec<_>>>()?;
+    ensure!(!records.is_empty(), "{} holds no records", path.display());
+    Ok(records)
+}
+
+pub fn first_line<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let first = records(path, &text(path)?).next();
+    Ok(first.with_context(|| format!("{} holds no records", path.display()))??.1)
+}
+
+pub fn place(path: &Path, line: usize) -> String {
+    format!("{}, line {line}", path.display())
+}
+
+fn text(path: &Path) -> Result<String> {
+    disk::read_text_within(path, MAX_BYTES)
+}
+
+pub fn records<T: DeserializeOwned>(path: &Path, text: &str) -> impl Iterator<Item = Result<(usize, T)>> {
+    const ONE_A_LINE: &str = "each record is a JSON object that stands whole on one line";
+    (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).map(|(number, line)| {
+        ensure!(!line.trim_start().starts_with('['), "{}: it begins a list; {ONE_A_LINE}", place(path, number));
+        let fault = |error: serde_json::Error| {
+            // The parser counts lines from the start of the record.
+            let cause = error.to_string().replace(" at line 1 column ", " at column ");
+            if error.is_data() { cause } else { format!("it is not JSON ({cause}); {ONE_A_LINE}") }
+        };
+        let record =
+            serde_json::from_str(line).map_err(|error| anyhow!("{}: {}", place(path, number), fault(error)))?;
+        Ok((number, record))
+    })
+}
