@@ -141,7 +141,7 @@ fn a_faulty_question_is_named_before_any_call() {
         (r#"{"id":"x","input":[],"ideal":"A"}"#.into(), "no user message"),
         (sound[..40].into(), "not JSON"),
         ("[".repeat(500), "it begins a list"),
-        ("[1]".into(), "a question is a JSON object"),
+        ("7".into(), "a question is a JSON object"),
     ] {
         lab.write("q.jsonl", format!("{}\n{line}", question(0, 0)));
         lab.run(&format!("{RUN} --limit 1")).exits(1).says("q.jsonl, line 3").says(cause);

@@ -30,6 +30,8 @@ use self::status::{Status, Usage};
 use crate::protocol::text::printable;
 use crate::sandbox;
 
+const MIN_THREADS: usize = 8;
+
 #[derive(Parser)]
 #[command(name = "looparena", version, about, max_term_width = 110)]
 #[command(after_help = "Examples:\n  looparena demo -o runs/demo\n  looparena view runs/demo")]
@@ -117,7 +119,9 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<Status> {
     status::raise_open_file_limit();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    // Starting a process or appending to a journal holds a thread up, and the other runs should not wait for that.
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).max(MIN_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let status = runtime.block_on(command.execute());
     if let Err(error) = runtime.block_on(sandbox::Daemon::leave(&status::say)) {
         status::warn(&format!("{error:#}; `looparena clean` removes what is left with Docker"));

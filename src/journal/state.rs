@@ -264,7 +264,8 @@ impl Episode {
 
     fn reopen(&mut self, instruction: Option<&Text>, is_controlled: bool) {
         if let Some(Entry::Turn(turn)) = self.worker.entries.last_mut() {
-            turn.results.resize(turn.reply.calls.len(), INTERRUPTED.into());
+            let filled = turn.results.iter().cloned().chain(std::iter::repeat(INTERRUPTED.into()));
+            turn.results = filled.take(turn.reply.calls.len()).collect();
         }
         if let Some(end) = self.end.take() {
             self.ended_before = Some((end.state, self.turns()));
@@ -308,7 +309,7 @@ impl Episode {
 
     fn add_reply(&mut self, role: Role, reply: &Arc<Reply>, call: &Call) -> Result<()> {
         ensure!(self.unsettled.is_none(), "the reply before this one was not settled");
-        self.entries_of(role)?.push(Entry::Turn(Turn { reply: reply.clone(), results: Vec::new() }));
+        self.entries_of(role)?.push(Entry::Turn(Turn::of(reply.clone())));
         self.unsettled = Some(role);
         self.meters[role].calls.push(call.usage);
         self.meters[role].cap_hits += u32::from(reply.cut_off);
@@ -320,7 +321,7 @@ impl Episode {
         let is_due = self.unsettled.take() == Some(role);
         match self.entries_of(role)?.last_mut() {
             Some(Entry::Turn(turn)) if is_due && turn.reply.calls.len() == results.len() => {
-                turn.results = results.to_vec();
+                turn.results = results.iter().cloned().collect();
                 Ok(())
             }
             _ => bail!("these results answer no calls of the {role}"),

@@ -16,7 +16,7 @@ pub fn feed_stream(text: &str) {
         let mut draft = Draft::default();
         text.lines().for_each(|line| drop(absorb(&mut draft, line)));
         let reply = draft.into_reply("origin".into(), Some(8192));
-        let turn = Turn { results: vec!["result".into(); reply.calls.len()], reply: reply.into() };
+        let turn = Turn { results: reply.calls.iter().map(|_| "result".into()).collect(), reply: reply.into() };
         let conversation = &Conversation { system: "system".into(), entries: vec![Entry::Turn(turn)] };
         let request = Request {
             role: Role::Worker,

@@ -36,7 +36,7 @@ impl Briefing {
             if let (Some(contract), None) = (&round.contract, round.exchange.last().and_then(Entry::as_turn)) {
                 // No model wrote this decision, so it is put as one would have.
                 let reply = Arc::new(Reply::saying(serde_json::json!(contract).to_string()));
-                entries.push(Entry::Turn(Turn { reply, results: Vec::new() }));
+                entries.push(Entry::Turn(Turn::of(reply)));
             }
         }
         Ok(Conversation { system: prompts.system(Role::Controller)?, entries })
@@ -53,7 +53,7 @@ fn without_calls(entry: &Entry) -> Entry {
     match entry {
         Entry::Turn(turn) if !turn.reply.calls.is_empty() => {
             let reply = Arc::new(Reply { calls: Vec::new(), ..Reply::clone(&turn.reply) });
-            Entry::Turn(Turn { reply, results: Vec::new() })
+            Entry::Turn(Turn::of(reply))
         }
         other => other.clone(),
     }

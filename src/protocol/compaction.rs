@@ -4,11 +4,11 @@
 //! Controller. A [`Cut`] says what becomes of the oldest. It changes what is sent, never what is
 //! stored, and it holds until the next one, so that requests in between grow only by appending.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::message::{Entry, Reply, Role, Turn};
+use super::message::{Entry, Reply, Results, Role, Turn};
 use super::text::{Text, clip};
 
 const EXPIRED: &str = "[result removed to save space; repeat the call if you need it]";
@@ -135,6 +135,7 @@ impl Cut {
 }
 
 fn shorten(turn: &Turn, fate: Fate) -> Turn {
+    static ONE_EXPIRED: LazyLock<Results> = LazyLock::new(|| [EXPIRED.into()].into_iter().collect());
     let result = |result: &Text| match fate {
         Fate::Expired if result.len() > EXPIRED.len() => EXPIRED.into(),
         Fate::Clipped(bytes) => clip(result, bytes).into(),
@@ -144,7 +145,13 @@ fn shorten(turn: &Turn, fate: Fate) -> Turn {
         Fate::Clipped(bytes) if turn.reply.size() > bytes => Arc::new(clip_reply(&turn.reply, bytes)),
         _ => turn.reply.clone(),
     };
-    Turn { reply, results: turn.results.iter().map(result).collect() }
+    // Nearly every turn of every request is one of the first two, which allocate nothing.
+    let results = match (fate, &*turn.results) {
+        (Fate::Whole, _) => turn.results.clone(),
+        (Fate::Expired, [only]) if only.len() > EXPIRED.len() => ONE_EXPIRED.clone(),
+        (_, results) => results.iter().map(result).collect(),
+    };
+    Turn { reply, results }
 }
 
 /// Reasoning stays as it is: providers check it against its signature.
@@ -207,7 +214,7 @@ mod tests {
             }
             let call = ToolCall::new(number.to_string(), "search".into(), "{}".into());
             let reply = Arc::new(Reply { calls: vec![call], ..Reply::saying("x".repeat(100)) });
-            entries.push(Entry::Turn(Turn { reply, results: vec!["y".repeat(result_bytes).into()] }));
+            entries.push(Entry::Turn(Turn { reply, results: ["y".repeat(result_bytes).into()].into_iter().collect() }));
         }
         entries
     }

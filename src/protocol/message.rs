@@ -1,9 +1,10 @@
 //! Conversations, in a form that belongs to no provider.
 
-use std::ops::{Index, IndexMut};
-use std::sync::Arc;
+use std::ops::{Deref, Index, IndexMut};
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use super::text::{Text, is_blank};
@@ -192,12 +193,53 @@ impl Reasoning {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
     pub reply: Arc<Reply>,
-    pub results: Vec<Text>,
+    pub results: Results,
+}
+
+/// Most of a request is earlier results, so they are shared, and each is escaped for JSON only once.
+#[derive(Clone, Debug, Default)]
+pub struct Results(Arc<Escapable>);
+
+#[derive(Debug, Default)]
+struct Escapable {
+    texts: Vec<Text>,
+    json: OnceLock<Vec<Box<RawValue>>>,
+}
+
+impl FromIterator<Text> for Results {
+    fn from_iter<I: IntoIterator<Item = Text>>(texts: I) -> Self {
+        Self(Arc::new(Escapable { texts: texts.into_iter().collect(), json: OnceLock::new() }))
+    }
+}
+
+impl Deref for Results {
+    type Target = [Text];
+
+    fn deref(&self) -> &[Text] {
+        &self.0.texts
+    }
+}
+
+impl PartialEq for Results {
+    fn eq(&self, other: &Self) -> bool {
+        **self == **other
+    }
 }
 
 impl Turn {
+    /// One that has no results, or none yet.
+    pub fn of(reply: impl Into<Arc<Reply>>) -> Self {
+        Self { reply: reply.into(), results: Results::default() }
+    }
+
     pub fn interactions(&self) -> impl Iterator<Item = (&ToolCall, &Text)> {
-        self.reply.calls.iter().zip(&self.results)
+        self.reply.calls.iter().zip(&*self.results)
+    }
+
+    /// The same, with each result as a JSON string.
+    pub fn escaped_interactions(&self) -> impl Iterator<Item = (&ToolCall, &RawValue)> {
+        let escape = || self.results.iter().flat_map(to_raw_value).collect();
+        self.reply.calls.iter().zip(self.results.0.json.get_or_init(escape).iter().map(Box::as_ref))
     }
 }
 

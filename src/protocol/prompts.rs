@@ -153,7 +153,7 @@ impl Prompts {
 
     fn rehearse(&self) -> Rendered<()> {
         let budget = Limits::default().budget(1);
-        let turn = Turn { reply: Reply::saying("text").into(), results: Vec::new() };
+        let turn = Turn::of(Reply::saying("text"));
         let entries = vec![Entry::prompt("task"), Entry::Turn(turn), Entry::Notice("notice".into())];
         let history = Conversation { system: self.system(Role::Worker)?, entries };
         self.system(Role::Reporter)?;

@@ -105,7 +105,7 @@ pub fn conversation(messages: &[Message]) -> Conversation {
             Speaker::User => conversation.entries.push(Entry::prompt(content.clone())),
             Speaker::Assistant => {
                 let reply = Arc::new(Reply::saying(&**content));
-                conversation.entries.push(Entry::Turn(Turn { reply, results: Vec::new() }));
+                conversation.entries.push(Entry::Turn(Turn::of(reply)));
             }
         }
     }

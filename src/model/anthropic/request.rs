@@ -56,7 +56,7 @@ enum Block<'a> {
     },
     ToolResult {
         tool_use_id: &'a str,
-        content: &'a str,
+        content: &'a RawValue,
         #[serde(skip_serializing_if = "Option::is_none")]
         cache_control: Option<Ephemeral>,
     },
@@ -107,7 +107,7 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&s
         let mut blocks: Vec<_> = entry.user_parts().iter().filter_map(|part| text(part)).collect();
         if let Entry::Turn(turn) = entry {
             say(Speaker::Assistant, assistant(&turn.reply, origin)?);
-            let results = turn.interactions();
+            let results = turn.escaped_interactions();
             blocks.extend(results.map(|(call, content)| Block::ToolResult {
                 tool_use_id: &call.id,
                 content,

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::model::Request;
@@ -45,7 +46,7 @@ enum Message<'a> {
     },
     Tool {
         tool_call_id: &'a str,
-        content: &'a str,
+        content: &'a RawValue,
     },
 }
 
@@ -91,7 +92,8 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&s
             (Entry::Turn(turn), _) => {
                 messages.push(assistant(&turn.reply, origin));
                 messages.extend(
-                    turn.interactions().map(|(call, content)| Message::Tool { tool_call_id: &call.id, content }),
+                    turn.escaped_interactions()
+                        .map(|(call, content)| Message::Tool { tool_call_id: &call.id, content }),
                 );
             }
             (_, [only]) => messages.push(Message::User { content: Cow::Borrowed(only) }),

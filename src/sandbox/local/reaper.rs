@@ -8,7 +8,6 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 /// Enough for any build, and few enough that a fork bomb leaves the machine standing.
@@ -39,17 +38,11 @@ impl Reaper {
         Ok(Self { spared_groups: HashSet::new() })
     }
 
-    /// The shell's exit code. Orphans that exit meanwhile are reaped too.
-    pub fn wait_for(shell: Pid) -> i32 {
-        loop {
-            match process::wait(WaitOptions::empty()) {
-                Ok(Some((pid, status))) if pid == shell => {
-                    return status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0));
-                }
-                Ok(_) | Err(Errno::INTR) => {}
-                Err(_) => return -1,
-            }
-        }
+    /// `None` while the shell runs. Orphans that have exited are reaped too.
+    pub fn exit_code_of(shell: Pid) -> Option<i32> {
+        let mut ended = std::iter::from_fn(|| process::wait(WaitOptions::NOHANG).ok()?);
+        let (_, status) = ended.find(|(pid, _)| *pid == shell)?;
+        Some(status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)))
     }
 
     /// Kills a child and the group that it leads.

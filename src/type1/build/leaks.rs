@@ -90,7 +90,7 @@ impl Auditor {
 
         clear(&mut suspects, Origin::Worker, &episode.task);
         turns.iter().flat_map(|turn| written(turn)).for_each(|text| clear(&mut suspects, Origin::Worker, &text));
-        turns.iter().flat_map(|turn| &turn.results).for_each(|text| clear(&mut suspects, Origin::Tools, text));
+        turns.iter().flat_map(|turn| &*turn.results).for_each(|text| clear(&mut suspects, Origin::Tools, text));
         cycles.iter().flat_map(control).for_each(|text| clear(&mut suspects, Origin::Control, &text));
         for state in [&here.state, &episode.start] {
             if !suspects.is_empty() {
@@ -137,7 +137,7 @@ fn control(cycle: &Cycle) -> Vec<String> {
 }
 
 fn all_of<'a>(turns: &'a [&Turn], cycles: &'a [Cycle]) -> impl Iterator<Item = String> + 'a {
-    let results = turns.iter().flat_map(|turn| &turn.results).map(|result| result.to_string());
+    let results = turns.iter().flat_map(|turn| &*turn.results).map(|result| result.to_string());
     turns.iter().flat_map(|turn| written(turn)).chain(results).chain(cycles.iter().flat_map(control))
 }
 
