@@ -252,6 +252,7 @@ fn keys_and_local_settings_reach_no_commit_and_outlive_taking_the_work() {
     let lab = simple(&server);
     let key = format!("MOCK_API_KEY={KEY}\n");
     ["repo/.env.local", "repo/run.sh"].into_iter().for_each(|file| lab.write(file, &key));
+    shell(&lab, &format!("echo {KEY} > staged.py; git add staged.py"));
     shell(&lab, "git update-index --skip-worktree notes.txt; echo LOCAL >> notes.txt; echo LOCAL > mine.json");
     let ran = drive(&lab, &format!("{CHECK} --copy mine.json")).ok().says("notes.txt (your copy holds");
     assert!(server.of(Role::Worker).pop().unwrap().results()[0].contains("]detcader["));

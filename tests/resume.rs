@@ -197,6 +197,29 @@ fn a_sandbox_that_is_gone_is_rebuilt_with_no_model_call() {
 }
 
 #[test]
+fn a_rebuild_that_is_cut_off_starts_again() {
+    let gate = Lab::new();
+    let wait = format!("cd {:?}; touch reached; while test -e shut; do sleep 0.1; done", gate.path(""));
+    let server = Server::start(move |request| match request.number {
+        0 => call("run_command", json!({"command": wait})),
+        1 => call("create", json!({"path": "answer.txt", "file_text": "answer-1"})),
+        2 => Response::error(401, "no"),
+        _ => say("Goal complete."),
+    });
+    let lab = Lab::with(&server);
+    lab.run(ONE_RUN).exits(1);
+    fs::remove_dir_all(lab.journals("out")[0].with_file_name("sandbox")).unwrap();
+    fs::rename(gate.path("reached"), gate.path("shut")).unwrap();
+    let child = lab.spawn("resume out");
+    wait_until(|| gate.path("reached").exists());
+    signal(&child, Signal::INT);
+    Ran::of(child).exits(130);
+    fs::remove_file(gate.path("shut")).unwrap();
+    lab.run("resume out").ok();
+    assert_eq!(lab.runs("out")[0]["success"], true);
+}
+
+#[test]
 fn a_journal_that_cannot_grow_stops_the_run_and_loses_nothing() {
     let server = Server::start(|request| match request.turn() {
         0..20 => call("run_command", json!({"command": "seq 2000; echo answer-1 > answer.txt"})),

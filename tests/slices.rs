@@ -187,8 +187,8 @@ fn check_goes_on_past_a_task_that_cannot_be_tried() {
     let lab = lab_with(1);
     lab.task("boxed", 1);
     lab.write("boxed/tests/test.sh", "echo 1 > /logs/verifier/reward.txt");
-    let found = lab.run("check boxed t --sandbox host --json").exits(3).says("needs a real sandbox").json();
-    assert_eq!([&found["tasks"][0]["status"], &found["tasks"][1]["status"]], ["faulty", "ok"]);
+    let found = lab.run("check boxed t --sandbox host --json").exits(1).says("needs a real sandbox").json();
+    assert_eq!([&found["tasks"][0]["status"], &found["tasks"][1]["status"]], ["warning", "ok"]);
 }
 
 #[test]

@@ -191,7 +191,9 @@ fn the_submitter_leaves_and_comes_back_and_ctrl_c_cancels() {
     signal(&first, Signal::TERM);
     Ran::of(first).exits(130).says("Slurm goes on with 5 jobs");
     site.run("resume out --executor local").exits(1).says("Slurm still has 5 jobs");
-    site.run_after("export SLURM_CLUSTERS=other", "resume out").exits(1).says("submitted with SLURM_CLUSTERS");
+    site.run_after("export SLURM_CLUSTERS=other", "resume out --executor local")
+        .exits(1)
+        .says("submitted with SLURM_CLUSTERS");
     site.wrap("squeue", r#"rm broken || exec $real "$@"; exit 1"#);
     site.run_after("touch broken", "resume out --executor local").exits(1).says("cannot tell whether");
 
@@ -243,7 +245,8 @@ fn a_running_job_can_be_viewed_and_then_forked_into_another() {
     wait_until(|| server.count() == 2);
     let viewer = Served::viewer(&site, "out");
     assert!(
-        viewer.get("/").body.contains("Running") && viewer.get("/run/type3/t/mock+boss/0").body.contains("list_files")
+        viewer.get("/").body.contains("1 running")
+            && viewer.get("/run/type3/t/mock+boss/0").body.contains("list_files")
     );
     gate.store(true, SeqCst);
     Ran::of(submitter).ok();

@@ -3,7 +3,7 @@
 use std::num::NonZeroU8;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, print, say, until_interrupted, warn};
@@ -39,15 +39,11 @@ pub async fn execute(args: Args) -> Result<Status> {
 
 async fn check(args: &Args) -> Result<Status> {
     let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions(), &warn)?;
-    let (staging, mut audits) = (args.sandbox.staging(), Vec::new());
+    let (staging, mut audits, mut untried) = (args.sandbox.staging(), Vec::new(), 0);
     for task in &tasks {
         let repeats = args.repeat.get().into();
         let tried = Workshop::with(&staging, task, async |stage, shop| audit::audit(task, stage, repeats, shop).await);
-        let audit = match tried.await {
-            // With no sandbox to be had, it is not the task that is at fault.
-            Err(error) if staging.engine_for(task).await.is_ok() => Audit::failed(task, &error),
-            tried => tried?,
-        };
+        let audit = tried.await.inspect_err(|_| untried += 1).unwrap_or_else(|error| Audit::failed(task, &error));
         if !args.json {
             print(&describe(&audit))?;
         }
@@ -56,6 +52,7 @@ async fn check(args: &Args) -> Result<Status> {
     if args.json {
         print(&json::pretty(&serde_json::json!({"tasks": audits}))?)?;
     }
+    ensure!(untried == 0, "{} could not be tried here", counted(untried, "task"));
     if let Some(file) = &args.manifest {
         task::Manifest::write(file, tasks.iter().zip(&audits), args.repeat.get().into())?;
     }

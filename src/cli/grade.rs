@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::sandbox_flags::SandboxFlags;
-use super::status::{Status, Usage, print, say, until_interrupted};
+use super::status::{Status, Usage, print, say, until_interrupted, warn};
 use crate::journal::Folder;
 use crate::protocol::text::{counted, printable};
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
@@ -51,7 +51,7 @@ pub async fn execute(args: Args) -> Result<Status> {
 async fn grade_panel(folder: &Folder, with_control_points: bool) -> Result<Status> {
     let found = panel::regrade(folder, with_control_points, &|run| say(&format!("graded {}", run.id()))).await?;
     for task in &found.changed_tasks {
-        say(&printable(&format!("warning: {task} has changed since it was run, and was graded as it stands now")));
+        warn(&format!("{task} has changed since it was run, and was graded as it stands now"));
     }
     let mut places = BTreeMap::<_, Vec<_>>::new();
     found.faults.iter().for_each(|(place, cause)| places.entry(cause).or_default().push(place));

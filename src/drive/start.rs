@@ -60,7 +60,7 @@ impl Copy {
         for path in listing.dotenvs.iter().filter(|path| !copied.contains(path)) {
             warn(&format!("{} is not tracked, so it is treated as ignored; --copy brings it along", path.display()));
         }
-        let mut private = overlooked(git)?;
+        let mut keyed = BTreeSet::new();
         let copies = listing.files.iter().map(|path| (self.files(), path.as_path()));
         for (root, path) in copies.chain(named.files().map(|path| (self.extras(), path))) {
             if mask_keys(&root.join(path), secrets)? {
@@ -68,7 +68,7 @@ impl Copy {
                     "{} holds a model's key, which is masked in the sandbox's copy, and never committed",
                     path.display()
                 ));
-                private.insert(path.to_owned());
+                keyed.insert(path.to_owned());
             }
         }
         let head = git.commit_named("HEAD");
@@ -77,8 +77,9 @@ impl Copy {
         }
         let is_copied =
             |path: &PathBuf| listing.untracked.contains(path) && copied.iter().any(|copied| path.starts_with(copied));
+        let private = &overlooked(git)? | &keyed;
         let is_withheld = |path: &PathBuf| private.contains(path) || is_copied(path);
-        let commit = self.commit(git, head.as_deref(), &listing, &is_withheld);
+        let commit = self.commit(git, head.as_deref(), &listing, &is_withheld, &keyed);
         let commit = commit.context("cannot record the uncommitted work")?;
         let is_environment =
             |path: &PathBuf| path.ends_with("node_modules") || git.root().join(path).join("pyvenv.cfg").exists();
@@ -100,6 +101,7 @@ impl Copy {
         head: Option<&str>,
         listing: &Listing,
         is_withheld: &dyn Fn(&PathBuf) -> bool,
+        keyed: &BTreeSet<PathBuf>,
     ) -> Result<Option<String>> {
         let (own, index) = (git.root().join(git.text(&["rev-parse", "--git-path", "index"])?), self.0.join("index"));
         if own.exists() {
@@ -119,6 +121,11 @@ impl Copy {
         let git = git.with_index(&index);
         git.bytes(["add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul"], &spared)?;
         git.bytes(["update-index", "--add", "--replace", "--remove", "-z", "--stdin"], &added)?;
+        if !keyed.is_empty() {
+            // The user may have staged the key already.
+            let unstaged: Vec<_> = keyed.iter().flat_map(|path| entry(b":(literal)", path)).collect();
+            git.bytes(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], &unstaged)?;
+        }
         git.commit(head, "Uncommitted work from before the drive\n")
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
@@ -21,6 +21,7 @@ use crate::protocol::message::{Reasoning, Reply, Thought, Turn};
 use crate::protocol::packet::Packet;
 use crate::protocol::report::Sections;
 use crate::protocol::text::{is_blank, last_words, tail};
+use crate::sandbox::Stopwatch;
 
 /// Of the input, which `schemas/controller-input.schema.json` describes.
 const FORMAT: u32 = 1;
@@ -109,13 +110,13 @@ impl Controller for Program {
         let reply = match briefing.unread_reply() {
             Some(reply) => reply,
             None => {
-                let started = Instant::now();
+                let started = Stopwatch::start();
                 // A crash is a bug to mend and not a decision, so the run waits, with the Worker's turns kept.
                 let unscored = |error: anyhow::Error| {
                     Break::Stalled(Stall::new(Unscored::ProviderError, error.context(format!("cmd:{}", self.command))))
                 };
                 let reply = self.run(input(&briefing, line.seed()?)?).await.map_err(unscored)?;
-                line.answer(reply, started.elapsed()).await?
+                line.answer(reply, Duration::from_millis(started.millis())).await?
             }
         };
         controller::read(&reply)

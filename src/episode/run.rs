@@ -8,18 +8,21 @@ use super::cycle::{Cast, play};
 use super::scribe::{Rules, Scribe};
 use super::tools::Toolbox;
 use super::{Break, Stall, Supervisor};
-use crate::journal::{Episode, Event, Journal, StepOutcome};
+use crate::journal::{Episode, Event, Journal, StepOutcome, TAKEN_OVER};
 use crate::protocol::cast::WorkerName;
 use crate::protocol::ending::Unscored;
+use crate::protocol::setting::Source;
 use crate::protocol::tools::WriteTool;
 use crate::protocol::turn::Move;
 use crate::sandbox::{Engine, Place, Purpose, Sandbox};
 use crate::task::{Stage, Step, Task};
-use crate::workspace::SnapshotId;
+use crate::workspace::{SnapshotId, disk};
 
 /// Under the run's folder.
 const SANDBOX: &str = "sandbox";
 const GRADING: &str = "grading";
+/// There while a sandbox is being brought up to its journal.
+const REBUILDING: &str = ".rebuilding";
 
 const SHARED_PORTS: &str = "a task's tests use local ports, and its Workers share this machine's, so runs that go at \
     once can reach each other's servers; use Docker, `--network none` or `-n 1`";
@@ -69,6 +72,9 @@ impl Run<'_> {
 
     /// The workspace as a stalled attempt left it.
     pub async fn suspended_workspace(&self) -> Result<Option<SnapshotId>> {
+        if self.may_be_behind() {
+            return Ok(None);
+        }
         let left = self.stage.launcher.adopt(&self.stage.spec_for(self.purpose()), &self.dir.join(SANDBOX)).await?;
         let Some(sandbox) = left else { return Ok(None) };
         let snapshot = sandbox.snapshot().await;
@@ -139,12 +145,14 @@ impl Run<'_> {
     }
 
     async fn play_step(&self, scribe: &mut Scribe<'_>, live: &mut Live, cast: &Cast) -> Result<(), Stall> {
-        let was_seized = scribe.take_seizure();
         let sandbox = match live.take() {
             Some(sandbox) => sandbox,
-            None => self.recover(scribe.episode()?, was_seized).await?,
+            None => self.recover(scribe.episode()?).await?,
         };
         let sandbox = &**live.insert(sandbox);
+        for marker in [TAKEN_OVER, REBUILDING] {
+            disk::remove(&self.dir.join(marker)).context("cannot write to the run's folder")?;
+        }
         let tools = Toolbox::new(sandbox, &self.stage.launcher, scribe.episode()?.start.workspace);
         let (ending, detail) = match play(scribe, cast, &tools).await {
             Err(Break::Ended(ending, detail)) => (ending, detail),
@@ -160,17 +168,16 @@ impl Run<'_> {
 
     /// The sandbox of an episode that was under way: the one that was left, or else its last saved state with the
     /// Worker's later edits and commands done again.
-    async fn recover(&self, episode: &Episode, was_seized: bool) -> Result<Box<dyn Sandbox>> {
+    async fn recover(&self, episode: &Episode) -> Result<Box<dyn Sandbox>> {
         let (dir, purpose) = (self.dir.join(SANDBOX), self.purpose());
-        // A machine that died may have taken edits with it that the journal has. An agent's cannot be done again.
-        let may_be_behind = was_seized && self.rules.conditions.worker.agent().is_none();
         // A reference solution that was cut off cannot be applied over itself.
         if purpose == Purpose::Work
-            && !may_be_behind
+            && !self.may_be_behind()
             && let Some(sandbox) = self.stage.launcher.adopt(&self.stage.spec_for(purpose), &dir).await?
         {
             return Ok(sandbox);
         }
+        disk::write_atomically(&self.dir.join(REBUILDING), b"")?;
         let (state, turns_before) = episode.last_saved();
         let sandbox = self.stage.start(purpose, &dir, Some(state)).await?;
         let tools = Toolbox::new(&*sandbox, &self.stage.launcher, episode.start.workspace);
@@ -184,6 +191,13 @@ impl Run<'_> {
             }
         }
         Ok(sandbox)
+    }
+
+    /// Whether the sandbox that was left could lack edits that the journal has. After a machine's death it is still the
+    /// best there is of an agent's work, which cannot be done again, and of a drive's, which a person reviews.
+    fn may_be_behind(&self) -> bool {
+        let is_replayed = self.rules.conditions.worker.agent().is_none() && self.task.source != Source::Repository;
+        self.dir.join(REBUILDING).exists() || (is_replayed && self.dir.join(TAKEN_OVER).exists())
     }
 
     async fn grade_step(&self, scribe: &mut Scribe<'_>, step: &Step) -> Result<(), Stall> {

@@ -59,11 +59,6 @@ impl<'a> Scribe<'a> {
         Ok(Seeds::new(seed, case_id, key.repeat_id, &episode.step).for_call(role, number as u32))
     }
 
-    /// True only the first time.
-    pub fn take_seizure(&mut self) -> bool {
-        std::mem::take(&mut self.journal.was_seized)
-    }
-
     pub fn is_broken(&self) -> bool {
         self.journal.is_broken()
     }

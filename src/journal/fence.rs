@@ -12,7 +12,11 @@ use anyhow::{Context, Result, ensure};
 use super::lock::LOCKS;
 use crate::workspace::disk;
 
+/// Left in a run's folder that was taken from a machine which died or fell silent, and whose unsynced writes may be lost.
+pub const TAKEN_OVER: &str = ".taken-over";
+
 pub(super) fn replace_with_copies(dir: &Path) -> Result<()> {
+    disk::write_atomically(&dir.join(TAKEN_OVER), b"")?;
     let aside = tempfile::tempdir_in(dir.join(LOCKS))?;
     let copy = aside.path().join("copy");
     let entries = fs::read_dir(dir)?.collect::<Result<Vec<_>, _>>()?;

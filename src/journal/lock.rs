@@ -129,15 +129,14 @@ impl Lock {
         if is_trusted { Ok(()) } else { self.0.renew() }
     }
 
-    /// Calls `fence`, and says so, if an earlier holder may still have files of the folder open.
-    pub(super) fn if_seized(&self, fence: impl FnOnce() -> Result<()>) -> Result<bool> {
+    /// Calls `fence` if an earlier holder may still have files of the folder open.
+    pub(super) fn if_seized(&self, fence: impl FnOnce() -> Result<()>) -> Result<()> {
         let marker = self.0.path.with_file_name(SEIZED);
-        let is_seized = marker.exists();
-        if is_seized {
+        if marker.exists() {
             fence()?;
             disk::remove(&marker)?;
         }
-        Ok(is_seized)
+        Ok(())
     }
 }
 

@@ -14,6 +14,7 @@ mod state;
 mod writer;
 
 pub use event::{Call, Event, JOURNAL_FORMAT, Rebuff, Record};
+pub use fence::TAKEN_OVER;
 pub use folder::Folder;
 pub use fork::{Fork, Luck, Parent};
 pub use lock::{Busy, Lock};

@@ -25,8 +25,6 @@ pub struct Journal {
     /// After a failed write the file may end in a torn line, which nothing may be glued to.
     is_broken: bool,
     needs_sync: bool,
-    /// From a machine that died or fell silent, whose unsynced writes may be lost.
-    pub was_seized: bool,
     lock: Lock,
 }
 
@@ -35,8 +33,8 @@ impl Journal {
     pub fn open(dir: &Path, key: &RunKey) -> Result<Self> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let lock = Lock::take(dir)?;
-        let was_seized = lock.if_seized(|| fence::replace_with_copies(dir));
-        let was_seized = was_seized.with_context(|| format!("cannot take over {}", dir.display()))?;
+        lock.if_seized(|| fence::replace_with_copies(dir))
+            .with_context(|| format!("cannot take over {}", dir.display()))?;
         let path = dir.join(JOURNAL_FILE);
         let context = || format!("cannot write {}", path.display());
         // Read through the same descriptor, since a network file system may still remember the file as missing.
@@ -46,7 +44,7 @@ impl Journal {
         let Folded { state, lines, bytes } = folded;
         file.set_len(bytes).and_then(|()| disk::sync_parent(&path)).with_context(context)?;
         let file = Arc::new(file);
-        let mut journal = Self { path, file, state, lines, is_broken: false, needs_sync: false, was_seized, lock };
+        let mut journal = Self { path, file, state, lines, is_broken: false, needs_sync: false, lock };
         match &journal.state.key {
             None => journal.append(&Event::RunOpened { format: JOURNAL_FORMAT, run: key.clone() })?,
             Some(found) => ensure!(found == key, "{} belongs to another run", journal.path.display()),

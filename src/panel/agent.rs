@@ -52,6 +52,8 @@ pub fn lodge(plan: &Plan, stage: &mut Stage) -> Result<Option<Launch>> {
         }
         mounts.push(Mount { path: path.clone(), is_writable: true });
     }
+    // What the task's own toolchain shows is covered where it must be.
+    mounts.retain(|mount| mount.is_writable || !stage.spec.mounts.iter().any(|own| own.path == mount.path));
     for mount in &mounts {
         ensure_hides(&mount.path, &stage.launcher.surroundings.hidden)?;
     }

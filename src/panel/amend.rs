@@ -38,15 +38,19 @@ fn differences(name: &str, before: &Value, now: &Value, found: &mut Vec<String>)
     }
 }
 
+pub fn changed(task: &PlannedTask) -> anyhow::Error {
+    anyhow::anyhow!(
+        "the task {} at {} has changed since the panel began; restore it, or start a new panel with another -o",
+        task.case_id,
+        task.path.display()
+    )
+}
+
 pub fn add_task(plan: &mut Plan, task: PlannedTask) -> Result<()> {
     match plan.tasks.iter_mut().find(|known| (known.setting, &known.case_id) == (task.setting, &task.case_id)) {
         None => plan.tasks.push(task),
         Some(known) if known.hash == task.hash => known.path = task.path,
-        Some(_) => bail!(
-            "the task {} at {} has changed since the panel began; restore it, or start a new panel with another -o",
-            task.case_id,
-            task.path.display()
-        ),
+        Some(_) => return Err(changed(&task)),
     }
     Ok(())
 }

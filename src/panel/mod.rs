@@ -2,6 +2,7 @@
 
 mod agent;
 mod amend;
+mod authors_plan;
 mod casting;
 mod forecast;
 pub mod fork;
@@ -150,12 +151,7 @@ impl Case {
 /// The task as it was planned, or an error if it has changed since.
 pub fn load(planned: &PlannedTask, conditions: &Conditions) -> Result<Task> {
     let task = load_as_it_stands(planned, conditions)?;
-    ensure!(
-        task.hash()? == planned.hash,
-        "the task {} at {} has changed since the panel began; restore it, or start a new panel with another -o",
-        planned.case_id,
-        planned.path.display()
-    );
+    ensure!(task.hash()? == planned.hash, amend::changed(planned));
     fork::narrow(task, planned)
 }
 

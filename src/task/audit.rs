@@ -88,15 +88,15 @@ pub async fn audit(task: &Task, stage: &Stage, repeats: usize, workshop: &Worksh
 }
 
 impl Audit {
-    /// Of a task that could not be tried at all.
+    /// Of a task that could not be tried at all, for which this machine may be at fault.
     pub fn failed(task: &Task, error: &anyhow::Error) -> Self {
         let untried = |step: String| {
             let mut audit = StepAudit { step, ..StepAudit::default() };
-            audit.find(Severity::Faulty, Kind::NotChecked, format!("{error:#}"));
+            audit.find(Severity::Warning, Kind::NotChecked, format!("{error:#}"));
             audit
         };
         let steps = task.step_names().into_iter().map(untried).collect();
-        Self { case_id: task.id.clone(), status: Severity::Faulty, steps }
+        Self { case_id: task.id.clone(), status: Severity::Warning, steps }
     }
 }
 

@@ -71,7 +71,7 @@ impl Staging {
         Ok(stage)
     }
 
-    pub async fn engine_for(&self, task: &Task) -> Result<Engine> {
+    async fn engine_for(&self, task: &Task) -> Result<Engine> {
         let own_image = task.spec.container.image.as_ref();
         let has_image = own_image.is_some() || self.image.is_some();
         if self.choice == SandboxChoice::Docker || (self.choice == SandboxChoice::Auto && has_image) {

@@ -25,7 +25,7 @@ use crate::protocol::money::Usage;
 use crate::protocol::prompts::{PromptError, Prompts};
 use crate::protocol::text::{Text, tail};
 use crate::protocol::turn::INTERRUPTED;
-use crate::sandbox::{Place, Sandbox, Variables};
+use crate::sandbox::{Place, Sandbox, Stopwatch, Variables};
 
 const PROTOCOL_VERSION: u64 = 1;
 /// In one assignment. An agent that gets a little further each time would otherwise be restarted for ever.
@@ -129,12 +129,14 @@ impl Agent {
         session.link.request("session/prompt", params);
 
         let (mut transcript, mut clock, limit) =
-            (Transcript::default(), Instant::now(), scribe.limits().max_worker_seconds);
+            (Transcript::default(), Stopwatch::start(), scribe.limits().max_worker_seconds);
         let used = Duration::from_millis(scribe.episode()?.meters.worker.millis);
-        let out_of_time = clock + Duration::from_secs(limit.into()).saturating_sub(used);
+        let (whole, began) = (Stopwatch::start(), Instant::now());
+        let out_of_time = || began + Duration::from_secs(limit.into()).saturating_sub(used) + whole.frozen();
         let answer = loop {
             let idle = if transcript.is_in_a_call() { self.launch.idle_in_a_call } else { self.launch.idle };
-            match session.link.next(out_of_time.min(Instant::now() + idle)).await {
+            let wait = Stopwatch::start();
+            match session.link.next(out_of_time().min(Instant::now() + idle)).await {
                 Ok(Message::Update(update)) => {
                     if let Some(deed) = transcript.add(update) {
                         record_deed(scribe, deed, &mut clock).await?;
@@ -143,6 +145,7 @@ impl Agent {
                 }
                 Ok(Message::Other) => {}
                 Ok(Message::Answer(answer)) => break Ok(answer),
+                Err(Fault::Hung) if !wait.frozen().is_zero() => {}
                 Err(fault) => break Err(fault),
             }
         };
@@ -150,7 +153,7 @@ impl Agent {
             record_deed(scribe, deed, &mut clock).await?;
         }
         let answer = match answer {
-            Err(Fault::Hung) if Instant::now() >= out_of_time => {
+            Err(Fault::Hung) if Instant::now() >= out_of_time() => {
                 end(Ending::OutOfTime, format!("the Worker used its {limit} s"))?
             }
             answer => answer.map_err(Halt::Fault)?,
@@ -240,10 +243,10 @@ fn unknown() -> Usage {
     Usage { estimated: true, ..Usage::default() }
 }
 
-async fn record(scribe: &mut Scribe<'_>, said: &str, call: Option<ToolCall>, clock: &mut Instant) -> Flow {
+async fn record(scribe: &mut Scribe<'_>, said: &str, call: Option<ToolCall>, clock: &mut Stopwatch) -> Flow {
     let text = scribe.rules.secrets.redact(said.trim()).into_owned();
     let reply = Arc::new(Reply { text, calls: call.into_iter().collect(), ..Reply::default() });
-    let millis = std::mem::replace(clock, Instant::now()).elapsed().as_millis() as u64;
+    let millis = std::mem::replace(clock, Stopwatch::start()).millis();
     Ok(scribe
         .record(Event::Replied {
             role: Role::Worker,
@@ -253,7 +256,7 @@ async fn record(scribe: &mut Scribe<'_>, said: &str, call: Option<ToolCall>, clo
         .await?)
 }
 
-async fn record_deed(scribe: &mut Scribe<'_>, deed: Deed, clock: &mut Instant) -> Flow {
+async fn record_deed(scribe: &mut Scribe<'_>, deed: Deed, clock: &mut Stopwatch) -> Flow {
     let id = format!("call_{}", scribe.episode()?.turns() + 1);
     let call = ToolCall::new(id, deed.name, scribe.rules.secrets.redact(&deed.arguments).into_owned());
     record(scribe, &deed.said, Some(call), clock).await?;

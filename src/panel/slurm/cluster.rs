@@ -6,6 +6,7 @@ use std::io::Write;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use backon::{ExponentialBuilder, Retryable};
@@ -13,6 +14,9 @@ use tokio::process::Command;
 
 use super::batch::Batch;
 use crate::protocol::text::one_line;
+
+/// A busy controller may take a request some time after sbatch has given up on it.
+const LATE_ACCEPTANCE: Duration = Duration::from_secs(10);
 
 /// One task of a job array.
 pub struct Job {
@@ -77,7 +81,7 @@ fn is_passing(error: &anyhow::Error) -> bool {
 }
 
 /// Tries for about five minutes, which outlasts a controller's restart.
-async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
+pub async fn patiently<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
     let tell = |error: &anyhow::Error, _| drop(writeln!(std::io::stderr(), "warning: {error}; trying again"));
     let delays = ExponentialBuilder::new().with_max_times(10);
     attempt.retry(delays).sleep(tokio::time::sleep).when(is_passing).notify(tell).await
@@ -118,10 +122,11 @@ pub async fn submit(batch: &Batch, options: &[String], at_once: usize, after: &B
     let arguments = [words(["--requeue"]), words(options), ours].concat();
     let may_be_queued = AtomicBool::new(false);
     let attempt = || async {
-        if may_be_queued.swap(true, Ordering::Relaxed)
-            && let Some(job) = queue([&batch.name]).await?.first()
-        {
-            return Ok(job.array);
+        if may_be_queued.swap(true, Ordering::Relaxed) {
+            tokio::time::sleep(LATE_ACCEPTANCE).await;
+            if let Some(job) = queue([&batch.name]).await?.first() {
+                return Ok(job.array);
+            }
         }
         let answer = call("sbatch", &arguments).await?;
         let id = answer.lines().rev().find_map(|line| line.split(';').next()?.trim().parse().ok());
@@ -153,7 +158,7 @@ pub async fn queue(names: impl IntoIterator<Item = &String>) -> Result<Vec<Job>>
             reason: fields.next()?.into(),
         })
     };
-    Ok(patiently(|| call("squeue", &arguments)).await?.lines().filter_map(parse).collect())
+    Ok(call("squeue", &arguments).await?.lines().filter_map(parse).collect())
 }
 
 pub async fn cancel(arrays: &BTreeSet<u64>, only_pending: bool) -> Result<()> {

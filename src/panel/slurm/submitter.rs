@@ -26,6 +26,7 @@ const LONGEST_QUEUE_PAUSE: Duration = Duration::from_secs(30);
 const LAST_WAIT: Duration = Duration::from_secs(10);
 /// Jobs in a row that end without taking up their runs, before the panel pauses.
 const FALSE_STARTS: u32 = 3;
+const MAX_CANCELS: u32 = 10;
 /// Reasons for waiting that pass by themselves.
 const USUAL_REASONS: [&str; 6] = ["None", "Priority", "Resources", "JobArrayTaskLimit", "Dependency", "BeginTime"];
 
@@ -46,6 +47,7 @@ struct Submitter<'a> {
 /// Ctrl-C cancels the jobs. Any other signal is taken for a login that ends, and leaves them running.
 pub async fn submit_and_follow(folder: &Folder, plan: &Plan, interruption: &CancellationToken) -> Result<Finish> {
     let mut ctrl_c = signal(SignalKind::interrupt())?;
+    // It does not give way to a signal at once, since Ctrl-C must know which jobs to cancel.
     let mut submitter = Submitter::take_stock(folder, plan).await?;
     submitter.follow(interruption).await?;
     if interruption.is_cancelled() && tokio::time::timeout(TICK, ctrl_c.recv()).await.is_ok() {
@@ -123,7 +125,7 @@ impl<'a> Submitter<'a> {
             }
             if is_nearly_over || asked.elapsed() >= (began.elapsed() / 20).min(LONGEST_QUEUE_PAUSE) {
                 // The jobs go on while their controller is away.
-                if let Some(Err(error)) = interruption.run_until_cancelled(self.review()).await {
+                if let Err(error) = self.review().await {
                     self.watch.warn(&format!("{error:#}; trying again"));
                 }
                 self.is_queue_full &= !self.arrays().is_empty();
@@ -162,9 +164,9 @@ impl<'a> Submitter<'a> {
                     if self.is_queue_full && live.is_empty() && self.execution.detaches {
                         return Err(full);
                     } else if self.is_queue_full {
-                        self.watch.warn(
-                            "the site takes no more jobs; the rest are submitted later, by this process or a resume",
-                        );
+                        self.watch.warn(&format!(
+                            "the site takes no more jobs ({full}); the rest are submitted later, by this process or a resume"
+                        ));
                     }
                 }
                 Err(error) if live.is_empty() => return Err(error),
@@ -263,13 +265,15 @@ impl<'a> Submitter<'a> {
         }
         // scancel fails for an array that has just ended, so only the queue says whether it worked.
         let mut arrays = self.arrays();
-        loop {
+        for round in 1.. {
             if !arrays.is_empty() {
                 // Those that wait first, or the end of one array would start the next.
                 cluster::cancel(&arrays, true).await.ok();
-                cluster::cancel(&arrays, false).await.ok();
+                cluster::cancel(&arrays, false)
+                    .await
+                    .or_else(|error| if round < MAX_CANCELS { Ok(()) } else { Err(error) })?;
             }
-            let jobs = cluster::queue(&names).await?;
+            let jobs = cluster::patiently(|| cluster::queue(&names)).await?;
             if jobs.iter().all(|job| job.state.has_ended()) {
                 break;
             }
@@ -286,7 +290,8 @@ impl<'a> Submitter<'a> {
 async fn live_slots(folder: &Folder) -> Result<HashMap<String, Slot>> {
     let batches: HashMap<_, _> =
         Batch::all(folder)?.into_iter().map(|batch| (batch.name.clone(), Arc::new(batch))).collect();
-    let jobs = cluster::queue(batches.keys()).await.context("cannot tell which runs already have jobs")?;
+    let jobs = cluster::patiently(|| cluster::queue(batches.keys())).await;
+    let jobs = jobs.context("cannot tell which runs already have jobs")?;
     let slot = |job: Job| {
         let batch = batches.get(&job.name)?.clone();
         Some((batch.runs.get(job.index)?.id(), Slot { batch, array: job.array, index: job.index, state: job.state }))

@@ -114,7 +114,10 @@ pub fn command(spec: &Spec, layout: &Layout, surroundings: &Surroundings) -> Res
     for shown in system.chain(surroundings.mounts.iter().map(PathBuf::as_path)) {
         cover(&mut command, shown, &surroundings.hidden);
     }
-    for mount in spec.all_mounts() {
+    // The outer first, or its covers would hide the inner.
+    let mut mounts: Vec<_> = spec.all_mounts().collect();
+    mounts.sort_by_key(|mount| &mount.path);
+    for mount in mounts {
         command.arg(if mount.is_writable { "--bind" } else { "--ro-bind" }).arg(&mount.path).arg(&mount.path);
         // An agent's folders are refused if they hold a hidden one, and it needs its own settings.
         if spec.mounts.iter().any(|own| own.path == mount.path) {

@@ -92,7 +92,9 @@ impl Python {
         let mut program = Program::at(&self.interpreter);
         // Python is shown as one file where its prefix holds more, as a home folder does.
         if program.mounts.contains(&self.interpreter) {
-            program.mounts.extend(self.interpreter.ancestors().nth(2).map(|prefix| prefix.join("lib")));
+            let prefix = self.interpreter.ancestors().nth(2).into_iter();
+            let parts = prefix.flat_map(|prefix| ["lib", "lib64", "include"].map(|name| prefix.join(name)));
+            program.mounts.extend(parts.filter(|part| part.is_dir()));
         }
         program.mounts.splice(..0, [self.bare.clone(), self.uv.clone()]);
         program
