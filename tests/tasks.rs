@@ -153,6 +153,8 @@ fn a_missing_key_model_or_sandbox_is_named_with_its_mend() {
     }
     lab.write(".env", format!("A=1\nOTHER_API_KEY {KEY}\n"));
     assert!(!lab.run_once("").exits(1).says(".env, line 2").err.contains(KEY));
+    lab.write(".env", format!("A=1\rOTHER_API_KEY={KEY}\r"));
+    lab.run_once("").exits(1).says("CR alone");
     lab.write(".env", "");
     lab.set("PATH", "/nowhere");
     lab.run("run t --worker mock/worker -o out").exits(1).says("install the `bubblewrap` package");
@@ -192,6 +194,7 @@ fn gradings_that_share_this_machines_ports_go_one_at_a_time() {
 fn numbers_in_quotes_are_read_as_harbor_reads_them() {
     let lab = lab_with(1);
     lab.edit("t/task.toml", "[environment]\n", "[environment]\ncpus = \"1\"\nmemory_mb = \"512\"\n");
+    lab.edit("t/task.toml", "[verifier.env]", "[verifier]\ntimeout_sec = \"60.0\"\n[verifier.env]");
     lab.run(&format!("run t {ORACLE}")).ok();
     lab.edit("t/task.toml", "\"512\"", "\"5\"");
     lab.run("check t").exits(1).says("at least 6 MB");

@@ -146,6 +146,8 @@ fn a_faulty_question_is_named_before_any_call() {
         lab.write("q.jsonl", format!("{}\n{line}", question(0, 0)));
         lab.run(&format!("{RUN} --limit 1")).exits(1).says("q.jsonl, line 3").says(cause);
     }
+    lab.write("q.jsonl", sound.replace("\"user\"", "\"User\""));
+    lab.run("type1 baselines --data q.jsonl").ok();
     lab.write("q.jsonl", sound.replace("## C", "## E"));
     lab.run(&format!("{RUN} --shuffle")).exits(1).says("q.jsonl, line 1").says("`## C`");
     lab.write("q.jsonl", "\n");

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use crate::workspace::disk;
 
@@ -20,6 +20,7 @@ impl Variables {
     pub fn load() -> Result<Self> {
         let path = Path::new(".env");
         let text = if path.is_file() { disk::read_text(path)? } else { String::new() };
+        ensure!(!text.trim_end().contains('\r'), ".env ends its lines with CR alone; save it with LF or CRLF");
         let mut pairs = BTreeMap::new();
         for pair in dotenvy::from_read_iter(text.as_bytes()) {
             match pair {

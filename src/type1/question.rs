@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::protocol::message::{Conversation, Entry, Reply, Turn};
+use crate::protocol::setting::AnyCase;
 use crate::protocol::text::{Text, is_blank};
 use crate::workspace::{disk, json};
 
@@ -36,8 +37,10 @@ impl Letter {
     }
 }
 
+#[serde_with::serde_as]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Message {
+    #[serde_as(deserialize_as = "AnyCase")]
     pub role: Speaker,
     pub content: Text,
 }
@@ -48,7 +51,7 @@ impl Message {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum Speaker {
     System,

@@ -107,8 +107,13 @@ pub struct Health {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "f64")]
+#[serde(try_from = "Number")]
 pub struct Seconds(Duration);
+
+/// Harbor takes a number in quotes too.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub struct Number(pub f64);
 
 #[derive(Clone, Copy, PartialEq, DeserializeFromStr, strum::EnumString)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_mode)]
@@ -123,10 +128,20 @@ fn unknown_mode(mode: &str) -> String {
     format!("{mode:?} is not a network mode; write \"public\" or \"no-network\"")
 }
 
-impl TryFrom<f64> for Seconds {
+impl TryFrom<toml::Value> for Number {
+    type Error = String;
+
+    fn try_from(value: toml::Value) -> Result<Self, String> {
+        let number = value.as_float().or(value.as_integer().map(|whole| whole as f64));
+        let number = number.or_else(|| value.as_str()?.trim().parse().ok());
+        number.map(Self).ok_or_else(|| format!("expected a number, not {value}"))
+    }
+}
+
+impl TryFrom<Number> for Seconds {
     type Error = &'static str;
 
-    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+    fn try_from(Number(seconds): Number) -> Result<Self, Self::Error> {
         let duration = Duration::try_from_secs_f64(seconds).ok().filter(|_| seconds <= 1e8);
         duration.map(Self).ok_or("expected a number of seconds, from 0 to 100,000,000")
     }

@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_with::{DeserializeFromStr, DisplayFromStr, PickFirst, Same, serde_as};
+use serde_with::DeserializeFromStr;
 
-use super::config::{Health, NetworkMode, Seconds, refuse, resolve, seconds_or};
+use super::config::{Health, NetworkMode, Number, Seconds, refuse, resolve, seconds_or};
 use crate::protocol::setting::Network;
 use crate::sandbox::{Container, Image, Spec, Variables};
 use crate::task::Permissions;
@@ -19,10 +19,6 @@ const COMPOSE_FILES: [&str; 2] = ["docker-compose.yaml", "docker-compose.yml"];
 const MIN_CPUS: f64 = 0.01;
 const MIN_MEMORY_MB: u64 = 6;
 
-/// Harbor takes a number in quotes too.
-type Number = Option<PickFirst<(Same, DisplayFromStr)>>;
-
-#[serde_as]
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Environment {
@@ -31,10 +27,8 @@ pub struct Environment {
     os: Option<String>,
     workdir: Option<String>,
     env: Variables,
-    #[serde_as(as = "Number")]
-    cpus: Option<f64>,
-    #[serde_as(as = "Number")]
-    memory_mb: Option<u64>,
+    cpus: Option<Number>,
+    memory_mb: Option<Number>,
     memory: Option<Megabytes>,
     gpus: u32,
     tpu: Option<IgnoredAny>,
@@ -106,17 +100,18 @@ impl Environment {
 
     fn container(&self, folder: &Path) -> Result<Container> {
         let named = self.docker_image.as_deref().map(str::trim).filter(|name| !name.is_empty()).map(Image::named);
-        let memory_mb = match (self.memory_mb, self.memory) {
+        let memory_mb = match (self.memory_mb.map(|Number(size)| size as u64), self.memory) {
             (Some(new), Some(Megabytes(old))) if new != old => bail!("`memory` is {old} MB, and `memory_mb` is {new}"),
             (new, old) => new.or(old.map(|old| old.0)),
         };
         ensure!(memory_mb.is_none_or(|size| size >= MIN_MEMORY_MB), "the memory must be at least {MIN_MEMORY_MB} MB");
-        ensure!(self.cpus.is_none_or(|cpus| cpus >= MIN_CPUS), "`cpus` must be at least {MIN_CPUS}");
+        let cpus = self.cpus.map(|Number(cpus)| cpus);
+        ensure!(cpus.is_none_or(|cpus| cpus >= MIN_CPUS), "`cpus` must be at least {MIN_CPUS}");
         Ok(Container {
             image: named.or_else(|| folder.join("Dockerfile").exists().then(|| self.build_of(folder))),
             user: None,
             prefers_image_workdir: self.workdir.is_none(),
-            cpus: self.cpus,
+            cpus,
             memory_mb,
         })
     }
