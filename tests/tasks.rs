@@ -26,7 +26,8 @@ fn the_demo_needs_nothing_and_says_that_it_is_simulated() {
 
 #[test]
 fn the_host_passes_the_conformance_test() {
-    Lab::new().run("doctor --sandbox host").ok().says("ok       file access stays in the workspace");
+    let ran = Lab::new().run_after("export OPENAI_API_KEY=set", "doctor --sandbox host").ok();
+    assert!(!ran.says("ok       your variables").says("it hides nothing").out.contains("out of sight"));
 }
 
 #[test]

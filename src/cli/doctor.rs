@@ -43,6 +43,9 @@ async fn examine(args: Args) -> Result<Status> {
                 is_sound &= args.sandbox.is_none();
             }
         }
+        if kind == SandboxKind::Host {
+            print("  note     it hides nothing: a command can read and change all that you can\n")?;
+        }
     }
     Ok(if is_sound { Status::Done } else { Status::Failed })
 }

@@ -21,14 +21,18 @@ struct Trial<'a> {
 
 type Check = for<'a> fn(&'a Trial<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
-const CHECKS: [(&str, Check); 9] = [
+/// The one check that the host cannot pass.
+const ISOLATION: &str = "this machine is out of sight";
+
+const CHECKS: [(&str, Check); 10] = [
     ("commands give their status and output", |trial| Box::pin(trial.commands())),
     ("output is bounded and stays text", |trial| Box::pin(trial.output())),
     ("timeouts and leftovers end processes", |trial| Box::pin(trial.processes())),
     ("file access stays in the workspace", |trial| Box::pin(trial.files())),
     ("a long-lived process has pipes", |trial| Box::pin(trial.pipes())),
     ("a clone has the state but not the rewards", |trial| Box::pin(trial.clones())),
-    ("this machine is out of sight", |trial| Box::pin(trial.isolation())),
+    ("your variables are not passed on", |trial| Box::pin(trial.variables())),
+    (ISOLATION, |trial| Box::pin(trial.isolation())),
     ("a suspended sandbox is adopted whole", |trial| Box::pin(trial.adoption())),
     ("a closed sandbox is an error", |trial| Box::pin(trial.death())),
 ];
@@ -36,7 +40,8 @@ const CHECKS: [(&str, Check); 9] = [
 /// Runs each check in a new sandbox under `dir`.
 pub async fn run(launcher: &Launcher, spec: &Spec, dir: &Path) -> Vec<(&'static str, Result<()>)> {
     let mut results = Vec::new();
-    for (name, check) in CHECKS {
+    let applies = |name| name != ISOLATION || launcher.engine.kind() != SandboxKind::Host;
+    for (name, check) in CHECKS.into_iter().filter(|(name, _)| applies(*name)) {
         let attempt = async {
             let sandbox = launcher.start(spec, &dir.join("live"), None).await?;
             let trial = Trial { launcher, spec, dir, sandbox };
@@ -160,14 +165,15 @@ impl Trial<'_> {
         self.expect("cat file; ls -A /tests 2>/dev/null", "a").await
     }
 
+    async fn variables(&self) -> Result<()> {
+        self.expect("printf %s \"$LOGNAME$SSH_AUTH_SOCK$OPENAI_API_KEY\"", "").await
+    }
+
     async fn isolation(&self) -> Result<()> {
-        if self.launcher.engine.kind() == SandboxKind::Host {
-            return self.expect("printf %s \"$SHLVL$LOGNAME$SSH_AUTH_SOCK$OPENAI_API_KEY\"", "1").await;
-        }
         let secret = self.dir.join("secret");
         std::fs::write(&secret, "secret")?;
         let search = format!("cat {} /proc/*/fd/100 2>/dev/null", Command::quote(&secret));
-        self.expect(&format!("{search}; printf %s \"$SSH_AUTH_SOCK$OPENAI_API_KEY\""), "").await?;
+        self.expect(&search, "").await?;
         self.expect("kill -9 -1 1 2>/dev/null; printf alive", "alive").await?;
         self.expect("tail -n +2 /proc/net/route | grep -v ^lo; ls -d /tests /solution 2>/dev/null", "").await
     }
