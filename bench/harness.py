@@ -89,8 +89,10 @@ class Bench:
         return usage, size_of(folder, "journal.jsonl"), endpoint.bytes
 
     def episode(self) -> None:
-        """600 shell turns of 2 KB each"""
-        ours, journal, _ = self.one_episode(600, 2048)
+        """600 shell turns of 2 KB each; of the short ones, the median of 5"""
+        ours, journal, _ = sorted(
+            (self.one_episode(600, 2048) for _ in range(5)), key=lambda run: run[0].cpu
+        )[2]
         rows = {"looparena": (ours, journal)}
         submit = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
         for name, file, last in [
@@ -105,10 +107,8 @@ class Bench:
             rows[name] = (usage, size_of(folder / "out"))
         peers = [usage for usage, _ in list(rows.values())[1:]]
         loop = 'for _ in $(seq 600); do bash -c "$0"; done'
-        rows["600 bare shells"] = (
-            measure(["bash", "-c", loop, printing(2048)], self.scratch, {}),
-            0,
-        )
+        floors = [measure(["bash", "-c", loop, printing(2048)], self.scratch, {}) for _ in range(5)]
+        rows["600 bare shells"] = (sorted(floors, key=lambda usage: usage.cpu)[2], 0)
         for name, (usage, log) in rows.items():
             print(
                 f"{name:16} {usage.cpu:6.2f} CPU s {usage.wall:6.2f} s"

@@ -109,13 +109,14 @@ impl Step {
 
     /// Leaves nothing under `dir`.
     pub async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
-        let _slot = GRADING_SLOTS.acquire().await?;
+        let slot = GRADING_SLOTS.acquire().await?;
         let needs_ports = self.could_cross_runs(stage, self.grader.network(stage))?;
         let _ports = if needs_ports { Some(ports::reserve().await?) } else { None };
         let stopwatch = Stopwatch::start();
         let verdict = self.grader.grade(stage, state, dir).await;
         let has_failed = verdict.as_ref().is_ok_and(|verdict| !verdict.policy_pass.all_cases);
         let fairness = if has_failed { ensure_fair(dir, &stopwatch) } else { Ok(()) };
+        drop(slot);
         let cleared = stage.launcher.clear(dir).await;
         cleared.and(fairness).and(verdict).with_context(|| format!("cannot grade {}", self.name))
     }

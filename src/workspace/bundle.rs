@@ -231,7 +231,11 @@ fn write_item(item: &Item, path: &Path) -> io::Result<()> {
         Item::File { content, is_executable } => {
             let mut file = File::create_new(path)?;
             io::copy(&mut content.open()?, &mut file)?;
-            file.set_permissions(Permissions::from_mode(file_mode(*is_executable)))
+            file.set_permissions(Permissions::from_mode(file_mode(*is_executable)))?;
+            if *is_executable {
+                disk::close_program(file, path);
+            }
+            Ok(())
         }
     }
 }

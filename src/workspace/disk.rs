@@ -90,6 +90,16 @@ pub fn open_to_owner(folder: &Path) -> io::Result<()> {
     fs::set_permissions(folder, Permissions::from_mode(mode | 0o700))
 }
 
+/// Closes a file that was written, so that it can be run at once. A process that another thread is starting holds our
+/// descriptors for a moment, and until it lets go, running the file fails with "Text file busy".
+pub(super) fn close_program(file: File, path: &Path) {
+    // The lock is shared with each copy of the descriptor. Without locks there is no way to wait.
+    if file.try_lock().is_ok() {
+        drop(file);
+        File::open(path).and_then(|again| again.lock_shared()).ok();
+    }
+}
+
 /// Removes a file, a link or a whole tree, read-only folders included. A missing path is fine.
 pub fn remove(path: &Path) -> io::Result<()> {
     let removed = match path.symlink_metadata() {

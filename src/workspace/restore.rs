@@ -42,6 +42,9 @@ fn create(store: &Store, entry: &Entry, path: &Path) -> Result<()> {
             if let Ok(time) = jiff::Timestamp::new(*seconds, *nanoseconds as i32).and_then(TryInto::try_into) {
                 file.set_modified(time)?;
             }
+            if entry.mode & 0o111 != 0 {
+                super::disk::close_program(file, path);
+            }
         }
     }
     Ok(())

@@ -146,3 +146,20 @@ fn a_bundle_replaces_a_planted_link_instead_of_following_it() {
     assert_eq!(fs::read_to_string(studio.path("work/folder/file")).unwrap(), "text");
     assert!(!studio.path("outside/file").exists());
 }
+
+#[test]
+fn a_script_can_be_run_at_once_while_other_threads_start_processes() {
+    let mut bundle = Bundle::default();
+    bundle.add_text("run.sh", "#!/bin/sh\n", true);
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                let dir = tempfile::tempdir().unwrap();
+                for _ in 0..100 {
+                    bundle.write_to(dir.path()).unwrap();
+                    std::process::Command::new(dir.path().join("run.sh")).status().unwrap();
+                }
+            });
+        }
+    });
+}

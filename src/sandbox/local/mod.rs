@@ -20,7 +20,7 @@ use tokio::io::AsyncWriteExt;
 use self::channel::Channel;
 use self::layout::Layout;
 use super::command::{READ_AND_RUN, UNATTENDED};
-use super::{Command, Denied, Engine, Launcher, Listed, Output, Place, Process, Sandbox, Spec, Variables};
+use super::{Command, Denied, Engine, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
 use crate::workspace::disk::{self, blocking};
 use crate::workspace::{Bundle, Camera, Outside, SavedState, SnapshotId};
 
@@ -82,11 +82,13 @@ impl Setup {
         let mut search_path: Vec<_> = bins.map(|bin| bin.display().to_string()).collect();
         let mut variables: Variables = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
         let mut set = |name: &str, value: String| variables.insert(name.into(), value);
-        set("LANG", "C.UTF-8".into());
+        // LANG has every process load twelve locale files, of which only this one differs from C. Tests may read LANG.
+        set(if self.spec.purpose == Purpose::Work { "LC_CTYPE" } else { "LANG" }, "C.UTF-8".into());
         if self.is_confined() {
             search_path.push(bwrap::SEARCH_PATH.into());
             set("HOME", bwrap::HOME.into());
             set("USER", bwrap::USER.into());
+            set("SHELL", "/bin/bash".into());
         } else {
             search_path.extend(std::env::var("PATH"));
             let outside = |name| self.layout.outside().join(name).display().to_string();
