@@ -11,6 +11,7 @@ import statistics
 import sys
 import tempfile
 from datetime import datetime
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from measure import Usage, measure
 
 HERE = Path(__file__).resolve().parent
 MIB = 1 << 20
+PEERS = ["mini-swe-agent", "Inspect AI"]
 ADVANCE = {
     "action": "advance",
     "worker_instruction": {"goal": "Go on.", "completion_condition": "Done."},
@@ -88,36 +90,46 @@ class Bench:
         assert endpoint.calls == turns + 1
         return usage, size_of(folder, "journal.jsonl"), endpoint.bytes
 
+    def peer_episode(self, file: str, last: Reply) -> tuple[Usage, int]:
+        """The usage and the log's size."""
+        endpoint, folder = Endpoint(shell_turns(600, 2048, "bash", last)), self.folder()
+        env = {"BENCH_BASE_URL": endpoint.url, "BENCH_API_KEY": "none"}
+        env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
+        usage = measure([sys.executable, HERE / file], folder, env)
+        assert endpoint.calls == 601
+        return usage, size_of(folder / "out")
+
     def episode(self) -> None:
-        """600 shell turns of 2 KB each; of the short ones, the median of 5"""
-        ours, journal, _ = sorted(
-            (self.one_episode(600, 2048) for _ in range(5)), key=lambda run: run[0].cpu
-        )[2]
-        rows = {"looparena": (ours, journal)}
-        submit = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
-        for name, file, last in [
-            ("Inspect AI", "peer_inspect.py", Reply(tool="submit", arguments={"answer": "Done."})),
-            ("mini-swe-agent", "peer_mini.py", Reply(tool="bash", arguments={"command": submit})),
-        ]:
-            endpoint, folder = Endpoint(shell_turns(600, 2048, "bash", last)), self.folder()
-            env = {"BENCH_BASE_URL": endpoint.url, "BENCH_API_KEY": "none"}
-            env["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
-            usage = measure([sys.executable, HERE / file], folder, env)
-            assert endpoint.calls == 601
-            rows[name] = (usage, size_of(folder / "out"))
-        peers = [usage for usage, _ in list(rows.values())[1:]]
-        loop = 'for _ in $(seq 600); do bash -c "$0"; done'
-        floors = [measure(["bash", "-c", loop, printing(2048)], self.scratch, {}) for _ in range(5)]
-        rows["600 bare shells"] = (sorted(floors, key=lambda usage: usage.cpu)[2], 0)
-        for name, (usage, log) in rows.items():
+        """600 shell turns of 2 KB each; the median of 3 rounds, and the range"""
+        submit = Reply(tool="submit", arguments={"answer": "Done."})
+        end = Reply(
+            tool="bash", arguments={"command": "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"}
+        )
+        shells = ["bash", "-c", 'for _ in $(seq 600); do bash -c "$0"; done', printing(2048)]
+        # In rounds, since a shared machine's speed drifts from one minute to the next.
+        rounds = [
+            {
+                "looparena": self.one_episode(600, 2048)[:2],
+                "mini-swe-agent": self.peer_episode("peer_mini.py", end),
+                "600 bare shells": (measure(shells, self.scratch, {}), 0),
+                "Inspect AI": self.peer_episode("peer_inspect.py", submit),
+            }
+            for _ in range(3)
+        ]
+        for name in rounds[0]:
+            usage, log = sorted((rows[name] for rows in rounds), key=lambda row: row[0].cpu)[1]
             print(
                 f"{name:16} {usage.cpu:6.2f} CPU s {usage.wall:6.2f} s"
                 f" {usage.mib:4.0f} MiB, log {log / MIB:.1f} MiB"
             )
-        cpu, wall = min(peer.cpu for peer in peers), min(peer.wall for peer in peers)
-        print(
-            f"1/{cpu / ours.cpu:.1f} of the faster peer's CPU, 1/{wall / ours.wall:.1f} of its time"
-        )
+        for what, clock in [("CPU", attrgetter("cpu")), ("wall", attrgetter("wall"))]:
+            worst, median, best = sorted(
+                min(clock(rows[peer][0]) for peer in PEERS) / clock(rows["looparena"][0])
+                for rows in rounds
+            )
+            print(
+                f"1/{median:.1f} of the faster peer's {what} time (1/{worst:.1f} to 1/{best:.1f})"
+            )
 
     def growth(self) -> None:
         """Ten times the turns, and ten times the output"""
