@@ -7,6 +7,7 @@ mod episode;
 pub mod fuzzing;
 mod journal;
 mod model;
+mod net;
 mod panel;
 mod protocol;
 mod report;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::net::OpenHost;
 use crate::protocol::setting::{Network, SandboxChoice};
 use crate::task::{Permissions, Staging};
 
@@ -13,6 +14,9 @@ pub struct SandboxFlags {
     /// The reference solution's network [default: what the task declares]
     #[arg(long, value_enum, ignore_case = true)]
     network: Option<Network>,
+    /// Let sandboxes reach this host, be it a database on this machine; can be repeated
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    allow_hosts: Vec<OpenHost>,
     /// The Docker image for tasks that have none of their own
     #[arg(long)]
     image: Option<String>,
@@ -22,6 +26,9 @@ pub struct SandboxFlags {
     /// Let a task read one of your variables; can be repeated
     #[arg(long, value_name = "NAME")]
     allow_env: Vec<String>,
+    /// The key of a Harbor task's reward.json that is its verdict [default: success, else reward, else the only key]
+    #[arg(long, value_name = "KEY", help_heading = None)]
+    reward_key: Option<String>,
     /// Where the authors' cases find their sources [default: $LOOPARENA_ASSETS_ROOT, else ~/.cache/looparena/assets]
     #[arg(long, value_name = "DIR")]
     assets_root: Option<PathBuf>,
@@ -29,7 +36,11 @@ pub struct SandboxFlags {
 
 impl SandboxFlags {
     pub fn permissions(&self) -> Permissions {
-        Permissions { allow_env: self.allow_env.iter().cloned().collect(), assets_root: self.assets_root.clone() }
+        Permissions {
+            allow_env: self.allow_env.iter().cloned().collect(),
+            assets_root: self.assets_root.clone(),
+            reward_key: self.reward_key.clone(),
+        }
     }
 
     /// These commands run no real model's commands, so they can do with no sandbox.
@@ -39,6 +50,7 @@ impl SandboxFlags {
             choice: self.sandbox,
             may_use_host: true,
             network: self.network,
+            open_hosts: self.allow_hosts.clone(),
             mounts,
             image: self.image.clone(),
             ..Staging::default()

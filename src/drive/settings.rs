@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_with::{OneOrMany, serde_as};
 
 use super::brief::{Brief, Period};
+use crate::net::OpenHost;
 use crate::panel::{Options, Pace};
 use crate::protocol::cast::{Policy, ReporterName, WorkerName};
 use crate::protocol::limits::Limits;
@@ -56,6 +57,9 @@ pub struct Settings {
     /// [default: public]
     #[arg(long, value_enum, ignore_case = true, help_heading = "Sandbox")]
     pub network: Option<Network>,
+    /// Let sandboxes reach this host, be it a database on this machine; can be repeated
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]", help_heading = "Sandbox")]
+    pub allow_hosts: Vec<OpenHost>,
     /// Show a folder read-only inside bubblewrap, with its bin on PATH; can be repeated
     #[arg(long = "mount", value_name = "PATH", help_heading = "Sandbox")]
     pub mounts: Vec<PathBuf>,
@@ -211,6 +215,7 @@ impl Settings {
             repeats: NonZeroU32::new(1),
             sandbox: self.sandbox,
             network: self.network,
+            allow_hosts: self.allow_hosts.clone(),
             image: self.image.clone(),
             mounts: self.mounts.clone(),
             worker_env: self.worker_env.clone(),

@@ -82,6 +82,7 @@ pub fn opening(folder: &Folder, plan: &Plan, brief: &Brief, branch: &str, isolat
     let network = match isolation.network {
         Network::None => "no network",
         Network::Public => "the internet",
+        Network::Allowlist => "the allowed hosts",
         Network::Host => "this machine's network",
     };
     sheet.row("Sandbox", [format!("{sandbox}, with {network}")]);

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::fork::Fork;
+use crate::net::OpenHost;
 use crate::protocol::cast::{ModelName, Policy, WorkerName};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
@@ -38,10 +39,17 @@ pub struct Conditions {
     pub reporter: Option<ModelName>,
     pub seed: u64,
     pub limits: Limits,
+    /// Whether a task's own time for its agent takes the place of `limits.max_worker_seconds`.
+    #[serde(default)]
+    pub uses_task_time: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reward_key: Option<String>,
     pub sampling: PerRole<Sampling>,
     pub prompts_hash: String,
     pub sandbox: SandboxChoice,
     pub network: Option<Network>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub allow_hosts: BTreeSet<OpenHost>,
     /// For the tasks that have none of their own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,

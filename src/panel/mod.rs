@@ -168,7 +168,11 @@ fn load_as_it_stands(planned: &PlannedTask, conditions: &Conditions) -> Result<T
 }
 
 fn permissions(conditions: &Conditions) -> Permissions {
-    Permissions { allow_env: conditions.allow_env.clone(), assets_root: conditions.assets_root.clone() }
+    Permissions {
+        allow_env: conditions.allow_env.clone(),
+        assets_root: conditions.assets_root.clone(),
+        reward_key: conditions.reward_key.clone(),
+    }
 }
 
 pub fn staging(conditions: &Conditions, folder: &Folder, secrets: &Secrets) -> Result<Staging> {
@@ -181,6 +185,7 @@ pub fn staging(conditions: &Conditions, folder: &Folder, secrets: &Secrets) -> R
         choice: conditions.sandbox,
         may_use_host: !conditions.worker.is_real(),
         network: conditions.network,
+        open_hosts: conditions.allow_hosts.iter().cloned().collect(),
         image: conditions.image.clone(),
         mounts: conditions.mounts.clone(),
         hidden: vec![folder.path().to_owned()],

@@ -10,6 +10,7 @@ use serde_with::serde_as;
 
 use super::slurm::sbatch_words;
 use crate::journal::{Execution, Executor};
+use crate::net::OpenHost;
 use crate::protocol::cast::{Policy, ReporterName, WorkerName};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
@@ -69,6 +70,9 @@ pub struct Options {
     /// Where the authors' cases find their sources [default: $LOOPARENA_ASSETS_ROOT, else ~/.cache/looparena/assets]
     #[arg(long, value_name = "DIR")]
     pub assets_root: Option<PathBuf>,
+    /// The key of a Harbor task's reward.json that is its verdict [default: success, else reward, else the only key]
+    #[arg(long, value_name = "KEY")]
+    pub reward_key: Option<String>,
     /// End a run at its first step that fails under every pass policy
     #[arg(long)]
     pub fail_fast: bool,
@@ -81,6 +85,9 @@ pub struct Options {
     #[arg(long, value_enum, ignore_case = true, help_heading = "Sandbox")]
     #[serde_as(deserialize_as = "Option<AnyCase>")]
     pub network: Option<Network>,
+    /// Let sandboxes reach this host, be it a database on this machine; can be repeated
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]", help_heading = "Sandbox")]
+    pub allow_hosts: Vec<OpenHost>,
     /// The Docker image for tasks that have none of their own
     #[arg(long, help_heading = "Sandbox")]
     pub image: Option<String>,
@@ -106,7 +113,7 @@ pub struct Options {
     /// Control decisions [default: 128]
     #[arg(long, value_name = "N", help_heading = "Limits of an episode")]
     pub max_cycles: Option<NonZeroU32>,
-    /// The Worker's model calls and tools [default: 7200]
+    /// The Worker's model calls and tools [default: the task's own time, else 7200]
     #[arg(long, value_name = "N", help_heading = "Limits of an episode")]
     pub max_worker_seconds: Option<NonZeroU32>,
     /// The Reporter and the Controller together [default: 86400]

@@ -22,12 +22,14 @@ const MAX_RUNS: usize = 1_000_000;
 /// All of a plan but the tasks that the options name.
 pub fn outline(options: &Options, folder: &Folder) -> Result<Plan> {
     let prompts = templates(options.prompts.as_deref())?;
-    let conditions = conditions(options, &prompts)?;
+    let mut conditions = conditions(options, &prompts)?;
     let mut plan = if folder.has_plan() { folder.read_plan()? } else { empty_plan(conditions.clone(), prompts) };
     let has_forks = plan.tasks.iter().any(|task| task.fork.is_some());
     ensure!(!has_forks, "{} holds forks; use `looparena resume`, or another -o", folder.path().display());
     let is_drive = plan.tasks.iter().any(|task| task.source == Source::Repository);
     ensure!(!is_drive, "{} holds a drive; use `looparena resume`, or another -o", folder.path().display());
+    // A panel's runs all have one rule for their time: the one that it began with.
+    conditions.uses_task_time &= plan.conditions.uses_task_time;
     amend::ensure_same(&plan.conditions, &conditions, folder)?;
 
     for policy in options
@@ -97,10 +99,13 @@ fn conditions(options: &Options, templates: &Templates) -> Result<Conditions> {
         worker,
         seed: options.seed.unwrap_or(0),
         limits: options.limits(),
+        uses_task_time: options.max_worker_seconds.is_none(),
+        reward_key: options.reward_key.clone(),
         sampling: options.sampling()?,
         prompts_hash: prompts::hash(templates),
         sandbox: options.sandbox.unwrap_or_default(),
         network: options.network,
+        allow_hosts: options.allow_hosts.iter().cloned().collect(),
         image: options.image.clone(),
         assets_root: options.assets_root.as_ref().map(std::path::absolute).transpose()?,
         mounts: options.mounts.iter().map(real_path).collect::<Result<_>>()?,

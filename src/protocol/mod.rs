@@ -13,6 +13,7 @@ pub mod packet;
 pub mod prompts;
 pub mod report;
 pub mod sampling;
+pub mod services;
 pub mod setting;
 pub mod text;
 pub mod tools;

@@ -60,8 +60,11 @@ pub enum Source {
 pub enum Network {
     /// A private loopback and nothing else
     None,
-    /// The internet
+    /// A private loopback, and the internet through a proxy
     Public,
+    /// The same, to the hosts of a task's allow-list alone
+    #[value(skip)]
+    Allowlist,
     /// This machine's own network
     Host,
 }

@@ -30,7 +30,7 @@ pub struct Command {
     pub timeout: Duration,
     /// Added to the sandbox's own variables.
     pub env: Variables,
-    /// Leave running what the script started, as a task's set-up may need.
+    /// Leave running what the script started, unless it times out. What earlier commands left lives on either way.
     pub keeps_leftovers: bool,
     pub max_output_bytes: usize,
     /// In place of the sandbox's own. Only Docker has more than one.

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::workspace::SnapshotId;
+
 #[derive(Clone, Debug, Default)]
 pub struct Container {
     /// With none, the one that the user gave.
@@ -13,7 +15,16 @@ pub struct Container {
     /// Work in the image's `WORKDIR`, if it has one, and not where the spec says.
     pub prefers_image_workdir: bool,
     pub cpus: Option<f64>,
-    pub memory_mb: Option<u64>,
+    /// Carried out before any program of the image runs.
+    pub replacements: Vec<Replacement>,
+}
+
+/// What is to stand at a path outside the workspace, in place of whatever the image has there.
+#[derive(Clone, Debug)]
+pub struct Replacement {
+    pub path: PathBuf,
+    /// A snapshot whose one entry has the path's last name. With none, the path is removed.
+    pub content: Option<SnapshotId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use super::docker::{self, Daemon};
 use super::local::{Local, bwrap};
 use super::{Image, Progress, Sandbox, Spec};
+use crate::net::OpenHost;
 use crate::protocol::setting::{Isolation, Network, SandboxKind};
 use crate::workspace::{SavedState, Store, disk};
 
@@ -28,6 +29,8 @@ pub struct Surroundings {
     pub hidden: Vec<PathBuf>,
     /// For Docker, where a task has no image of its own.
     pub image: Option<String>,
+    /// What the user lets every sandbox reach, whatever its network.
+    pub open_hosts: Vec<OpenHost>,
 }
 
 #[derive(Clone)]

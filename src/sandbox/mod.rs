@@ -9,6 +9,7 @@ mod launcher;
 mod local;
 mod output;
 mod program;
+mod resources;
 mod stopwatch;
 
 use std::collections::BTreeMap;
@@ -19,17 +20,20 @@ use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use command::Command;
-pub use container::{Container, Image, Pin};
-pub use docker::Daemon;
+pub use container::{Container, Image, Pin, Replacement};
+pub use docker::{Daemon, SavedImage};
 pub use launcher::{Engine, Launcher, Surroundings};
 pub use local::bwrap::SEARCH_PATH;
 pub use local::guest::{GUEST_ARGUMENT, serve as serve_as_guest};
 pub use output::{Exit, Output};
 pub use program::Program;
+pub use resources::{Exceeded, ResourceLimits};
 pub use stopwatch::Stopwatch;
 
+use crate::net::{HostPattern, Refusal};
+use crate::protocol::services::Services;
 use crate::protocol::setting::Network;
-use crate::workspace::{Bundle, Outside, SnapshotId, disk};
+use crate::workspace::{Bundle, Outside, SavedState, SnapshotId, disk};
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -41,6 +45,9 @@ pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 pub struct Spec {
     pub workdir: String,
     pub network: Network,
+    /// Only for [`Network::Allowlist`].
+    pub allowed_hosts: Vec<HostPattern>,
+    pub limits: ResourceLimits,
     pub env: Variables,
     pub mounts: Vec<Mount>,
     /// An `acp:` Worker's program and logins. They are not on `PATH`, and no grader has them.
@@ -55,6 +62,8 @@ impl Default for Spec {
         Self {
             workdir: "/app".into(),
             network: Network::None,
+            allowed_hosts: Vec::new(),
+            limits: ResourceLimits::default(),
             env: Variables::new(),
             mounts: Vec::new(),
             agent_mounts: Vec::new(),
@@ -118,6 +127,11 @@ pub enum Denied {
     Sandbox(#[from] anyhow::Error),
 }
 
+/// A sandbox cannot start on these files, though it starts on the task's own.
+#[derive(Debug, thiserror::Error)]
+#[error("the sandbox cannot start on the files as they were left")]
+pub struct Unstartable;
+
 pub struct Listed {
     pub name: String,
     /// The type and permission bits, as `stat` gives them.
@@ -144,6 +158,21 @@ pub trait Sandbox: Send + Sync {
     async fn exec(&self, command: &Command) -> Result<Output>;
 
     async fn spawn(&self, script: &str, env: &Variables) -> Result<Process>;
+
+    /// What commands, and the process of [`Self::spawn`], have left running.
+    async fn services(&self) -> Result<Services> {
+        Ok(Services::default())
+    }
+
+    /// The connections that were refused since the last call.
+    fn take_refusals(&self) -> Vec<Refusal> {
+        Vec::new()
+    }
+
+    /// Starts a sandbox that owns `dir`, and shares this one's loopback and nothing else. Its way out is its own spec's.
+    async fn start_beside(&self, _spec: &Spec, _dir: &Path, _from: &SavedState) -> Result<Box<dyn Sandbox>> {
+        anyhow::bail!("not built")
+    }
 
     async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, Denied>;
 

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::Exceeded;
+use crate::protocol::services::Services;
 use crate::protocol::text::{last_words, with_gap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +20,10 @@ pub struct Output {
     pub exit: Exit,
     /// Standard output and standard error, as they came.
     pub text: String,
+    /// Set if the command, or since the last one a service, was ended for passing a limit.
+    pub exceeded: Option<Exceeded>,
+    /// What is running now that the command is over.
+    pub services: Services,
 }
 
 impl Output {

@@ -68,6 +68,8 @@ pub struct Permissions {
     pub allow_env: BTreeSet<String>,
     /// Where the authors' cases find their upstream files, if not in the usual place.
     pub assets_root: Option<PathBuf>,
+    /// The key of a Harbor verifier's rewards that is its verdict.
+    pub reward_key: Option<String>,
 }
 
 #[async_trait]

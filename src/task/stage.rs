@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use tokio::sync::OnceCell;
 
 use super::{Python, Task};
+use crate::net::OpenHost;
 use crate::protocol::setting::{Network, SandboxChoice, SandboxKind};
 use crate::protocol::text::printable;
 use crate::sandbox::{Engine, Launcher, Mount, Purpose, Sandbox, Spec, Surroundings, Variables};
@@ -21,6 +22,7 @@ pub struct Staging {
     /// Whether `auto` may settle for no sandbox, as it may when no real model writes the commands.
     pub may_use_host: bool,
     pub network: Option<Network>,
+    pub open_hosts: Vec<OpenHost>,
     pub mounts: BTreeSet<PathBuf>,
     /// For the tasks that have none of their own.
     pub image: Option<String>,
@@ -58,6 +60,7 @@ impl Staging {
             mounts: self.mounts.iter().cloned().collect(),
             hidden: hidden.filter_map(|path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok()).collect(),
             image: self.image.clone(),
+            open_hosts: self.open_hosts.clone(),
         };
         let launcher = Launcher { engine, store: store.clone(), surroundings: Arc::new(surroundings) };
         let mut stage = Stage { launcher, spec: task.spec.clone(), python };

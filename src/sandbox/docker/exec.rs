@@ -107,7 +107,7 @@ impl Docker {
         if !is_drained {
             timeout(LAST_DRAIN, drain(&mut frames, &mut ends)).await.ok();
         }
-        Ok(Output { exit, text: ends.text() })
+        Ok(Output { exit, text: ends.text(), exceeded: None, services: <_>::default() })
     }
 
     /// Runs a script of ours that leaves nothing behind, and keeps its output whole.

@@ -122,7 +122,7 @@ impl<'a> Setup<'a> {
 
     fn host_config(&self) -> HostConfig {
         let network = match self.spec.network {
-            Network::None => "none",
+            Network::None | Network::Allowlist => "none",
             Network::Public => "bridge",
             Network::Host => "host",
         };
@@ -133,7 +133,7 @@ impl<'a> Setup<'a> {
             read_only: Some(!mount.is_writable),
             ..<_>::default()
         });
-        let memory = self.spec.container.memory_mb.map(|megabytes| (megabytes.min(1 << 40) << 20) as i64);
+        let memory = self.spec.limits.memory_mb.map(|megabytes| (megabytes.min(1 << 40) << 20) as i64);
         HostConfig {
             network_mode: Some(network.into()),
             // The engine refuses more CPUs than it has.

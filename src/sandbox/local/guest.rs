@@ -115,7 +115,7 @@ impl Guest {
             // A service that goes on writing must neither block nor get SIGPIPE.
             std::thread::Builder::new().spawn(move || io::copy(&mut pipe, &mut io::sink()))?;
         }
-        Ok(Output { exit, text: tap.ends.text() })
+        Ok(Output { exit, text: tap.ends.text(), exceeded: None, services: <_>::default() })
     }
 
     fn wait(&mut self, shell: Pid, tap: &mut Tap, deadline: Instant) -> Result<Exit> {

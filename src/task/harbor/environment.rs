@@ -10,7 +10,7 @@ use serde_with::DeserializeFromStr;
 
 use super::config::{Health, NetworkMode, Number, Seconds, refuse, resolve, seconds_or};
 use crate::protocol::setting::Network;
-use crate::sandbox::{Container, Image, Spec, Variables};
+use crate::sandbox::{Container, Image, ResourceLimits, Spec, Variables};
 use crate::task::Permissions;
 use crate::workspace::disk;
 
@@ -30,6 +30,8 @@ pub struct Environment {
     cpus: Option<Number>,
     memory_mb: Option<Number>,
     memory: Option<Megabytes>,
+    storage_mb: Option<Number>,
+    storage: Option<Megabytes>,
     gpus: u32,
     tpu: Option<IgnoredAny>,
     mcp_servers: Vec<IgnoredAny>,
@@ -84,6 +86,7 @@ impl Environment {
         self.unsupported().map_or(Ok(()), refuse)?;
         let mut spec =
             Spec { env: resolve(&self.env, permissions)?, container: self.container(folder)?, ..Spec::default() };
+        spec.limits = self.limits()?;
         if let Some(workdir) = &self.workdir {
             let is_plain = workdir.starts_with('/') && !workdir.contains("..") && !workdir.contains(char::is_control);
             ensure!(is_plain, "`workdir` must be a plain absolute path");
@@ -98,13 +101,20 @@ impl Environment {
         Image::Built { context: folder.to_owned(), timeout: seconds_or(self.build_timeout_sec, 600) }
     }
 
+    fn limits(&self) -> Result<ResourceLimits> {
+        let size = |name, new: Option<Number>, old| match (new.map(|Number(size)| size as u64), old) {
+            (Some(new), Some(Megabytes(old))) if new != old => bail!("`{name}` is {old} MB, and `{name}_mb` is {new}"),
+            (new, old) => Ok(new.or(old.map(|Megabytes(old)| old))),
+        };
+        let memory_mb = size("memory", self.memory_mb, self.memory)?;
+        ensure!(memory_mb.is_none_or(|size| size >= MIN_MEMORY_MB), "the memory must be at least {MIN_MEMORY_MB} MB");
+        let storage_mb = size("storage", self.storage_mb, self.storage)?;
+        ensure!(storage_mb != Some(0), "the storage must be at least 1 MB");
+        Ok(ResourceLimits { memory_mb, storage_mb })
+    }
+
     fn container(&self, folder: &Path) -> Result<Container> {
         let named = self.docker_image.as_deref().map(str::trim).filter(|name| !name.is_empty()).map(Image::named);
-        let memory_mb = match (self.memory_mb.map(|Number(size)| size as u64), self.memory) {
-            (Some(new), Some(Megabytes(old))) if new != old => bail!("`memory` is {old} MB, and `memory_mb` is {new}"),
-            (new, old) => new.or(old.map(|old| old.0)),
-        };
-        ensure!(memory_mb.is_none_or(|size| size >= MIN_MEMORY_MB), "the memory must be at least {MIN_MEMORY_MB} MB");
         let cpus = self.cpus.map(|Number(cpus)| cpus);
         ensure!(cpus.is_none_or(|cpus| cpus >= MIN_CPUS), "`cpus` must be at least {MIN_CPUS}");
         Ok(Container {
@@ -112,7 +122,7 @@ impl Environment {
             user: None,
             prefers_image_workdir: self.workdir.is_none(),
             cpus,
-            memory_mb,
+            replacements: Vec::new(),
         })
     }
 }

@@ -134,8 +134,11 @@ mod tests {
 
     #[test]
     fn a_reward_needs_the_whole_count_of_tests() {
-        let is_believed =
-            |code, text: &str| doubt(&Output { exit: Exit::Code(code), text: text.into() }, 3).unwrap().is_none();
+        let is_believed = |code, text: &str| {
+            doubt(&Output { exit: Exit::Code(code), text: text.into(), exceeded: None, services: <_>::default() }, 3)
+                .unwrap()
+                .is_none()
+        };
         assert!(is_believed(0, "collected 3 items\n=== 2 passed, 1 skipped in 1s ===\n"));
         assert!(is_believed(0, "collected 3 items\ncollected 1 item\n= 1 failed =\n= 3 passed in 1s =\n"));
         assert!(is_believed(0, "= 3 passed in 1s =\n"));

@@ -1,0 +1,25 @@
+//! What commands have left running in a sandbox.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+/// What an image's entry point starts is no part of this, since it is started again in every container.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Services {
+    /// The command line of each process whose parent has exited, cut to [`Self::MAX_COMMAND_BYTES`].
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub commands: BTreeSet<String>,
+    /// The TCP ports on which they or their descendants listen, and the UDP ports that they have bound.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub ports: BTreeSet<u16>,
+}
+
+impl Services {
+    pub const MAX_COMMANDS: usize = 20;
+    pub const MAX_COMMAND_BYTES: usize = 200;
+
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty() && self.ports.is_empty()
+    }
+}

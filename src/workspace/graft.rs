@@ -1,0 +1,133 @@
+//! Single paths of snapshots: which differ, what is at one, and a snapshot with some of them replaced.
+
+use std::collections::BTreeMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::capture::put_chunks;
+use super::store::{PackWriter, Store};
+use super::tree::{Entry, Node, SnapshotId, put_folder, root, seal};
+
+/// A file, a link or a whole folder, in a store.
+#[derive(Clone)]
+pub struct Item(Entry);
+
+impl Item {
+    /// No link on the way is followed.
+    pub fn at(store: &Store, snapshot: SnapshotId, path: &Path) -> Result<Option<Self>> {
+        let mut entry = root(store, snapshot)?;
+        for name in path {
+            let Some(child) = entry.children(store)?.into_iter().find(|child| child.name() == name) else {
+                return Ok(None);
+            };
+            entry = child;
+        }
+        Ok(Some(Self(entry)))
+    }
+
+    /// A plain file, which is newer than anything that was built from the one it replaces.
+    pub fn file(store: &Store, bytes: &[u8]) -> Result<Self> {
+        let (mut pack, size) = (store.writer()?, bytes.len() as u64);
+        let chunks = put_chunks(&mut pack, bytes, size)?;
+        pack.finish()?;
+        let modified = (jiff::Timestamp::now().as_second(), 0);
+        Ok(Self(Entry { name: Vec::new(), mode: 0o644, node: Node::File { size, modified, chunks } }))
+    }
+
+    pub fn is_folder(&self) -> bool {
+        self.0.is_folder()
+    }
+
+    pub fn link_target(&self) -> Option<&Path> {
+        let Node::Symlink { target } = &self.0.node else { return None };
+        Some(Path::new(std::ffi::OsStr::from_bytes(target)))
+    }
+
+    /// `None` for anything but a file within the limit.
+    pub fn bytes(&self, store: &Store, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        let is_readable = matches!(self.0.node, Node::File { .. }) && self.0.size() <= max_bytes;
+        is_readable.then(|| self.0.content(store)).transpose()
+    }
+
+    /// Of its content, which is the same in any store. Times and modes do not count, and all folders are alike.
+    pub fn fingerprint(&self) -> blake3::Hash {
+        fingerprint(&self.0)
+    }
+
+    /// A snapshot whose one entry this is.
+    pub fn alone(&self, store: &Store, name: &Path) -> Result<SnapshotId> {
+        let mut pack = store.writer()?;
+        let node = put_folder(&mut pack, &[Entry { name: name.as_os_str().as_bytes().into(), ..self.0.clone() }])?;
+        seal(pack, 0o755, node)
+    }
+}
+
+fn fingerprint(entry: &Entry) -> blake3::Hash {
+    match &entry.node {
+        Node::File { chunks, .. } => blake3::hash(&[b"file", chunks.as_flattened()].concat()),
+        Node::Symlink { target } => blake3::hash(&[b"link", target.as_slice()].concat()),
+        Node::Folder { .. } => blake3::hash(b"folder"),
+    }
+}
+
+/// Each file or link whose content or mode differs, or that only one side has. Nothing is ignored.
+pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    let mut due = vec![(PathBuf::new(), [Some(root(store, before)?), Some(root(store, after)?)])];
+    while let Some((path, sides)) = due.pop() {
+        let [old, new] = sides
+            .each_ref()
+            .map(|side| side.as_ref().filter(|entry| !entry.is_folder()).map(|entry| (fingerprint(entry), entry.mode)));
+        let mut children: BTreeMap<Vec<u8>, [Option<Entry>; 2]> = BTreeMap::new();
+        for (side, entry) in sides.iter().enumerate() {
+            for child in entry.as_ref().map(|entry| entry.children(store)).transpose()?.unwrap_or_default() {
+                let pair = children.entry(child.name.clone()).or_default();
+                pair[side] = Some(child);
+            }
+        }
+        for (name, pair) in children.into_iter().filter(|(_, [old, new])| old != new) {
+            due.push((path.join(std::ffi::OsStr::from_bytes(&name)), pair));
+        }
+        found.extend((old != new).then_some(path));
+    }
+    Ok(found)
+}
+
+/// The snapshot with each path removed or replaced. Whatever stands where a new item needs a folder gives way.
+pub fn graft(store: &Store, snapshot: SnapshotId, edits: &[(&Path, Option<&Item>)]) -> Result<SnapshotId> {
+    let (top, mut pack) = (root(store, snapshot)?, store.writer()?);
+    let node = edit_folder(store, &mut pack, &top, edits)?;
+    seal(pack, top.mode, node)
+}
+
+fn edit_folder(
+    store: &Store,
+    pack: &mut PackWriter<'_>,
+    folder: &Entry,
+    edits: &[(&Path, Option<&Item>)],
+) -> Result<Node> {
+    let mut children: BTreeMap<_, _> =
+        folder.children(store)?.into_iter().map(|child| (child.name.clone(), child)).collect();
+    let mut deeper: BTreeMap<Vec<u8>, Vec<_>> = BTreeMap::new();
+    for &(path, item) in edits {
+        let mut parts = path.components();
+        let Some(name) = parts.next().map(|name| name.as_os_str().as_bytes().to_vec()) else { continue };
+        match (parts.as_path(), item) {
+            (rest, _) if !rest.as_os_str().is_empty() => deeper.entry(name).or_default().push((rest, item)),
+            (_, Some(item)) => drop(children.insert(name.clone(), Entry { name, ..item.0.clone() })),
+            (_, None) => drop(children.remove(&name)),
+        }
+    }
+    for (name, edits) in deeper {
+        let mut child = match children.get(&name).filter(|child| child.is_folder()) {
+            Some(child) => child.clone(),
+            None if edits.iter().all(|(_, item)| item.is_none()) => continue,
+            None => Entry { name: name.clone(), mode: 0o755, node: Node::Folder { pages: Vec::new() } },
+        };
+        child.node = edit_folder(store, pack, &child, &edits)?;
+        children.insert(name, child);
+    }
+    put_folder(pack, &Vec::from_iter(children.into_values()))
+}
