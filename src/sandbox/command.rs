@@ -20,8 +20,8 @@ pub(super) const UNATTENDED: [(&str, &str); 9] = [
 ];
 
 /// Takes the script from standard input, up to a NUL. There it has no size limit, and
-/// `pkill -f` cannot match it.
-pub(super) const READ_AND_RUN: &str = r#"IFS= read -r -d '' __script; eval "$__script""#;
+/// `pkill -f` cannot match it. The umask is set so that the user's own changes no score.
+pub(super) const READ_AND_RUN: &str = r#"umask 022; IFS= read -r -d '' __script; eval "$__script""#;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {

@@ -4,11 +4,28 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+/// Tells a local sandbox's guest what to enforce, as JSON.
+pub(super) const GUEST_LIMITS_VARIABLE: &str = "LOOPARENA_GUEST_LIMITS";
+
+const DEFAULT_STORAGE_MB: u64 = 20 << 10;
+
 /// The task's own. Where it gives none, the sandbox has a default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceLimits {
     pub memory_mb: Option<u64>,
     pub storage_mb: Option<u64>,
+}
+
+impl ResourceLimits {
+    /// A benchmark's sandbox has neighbours. A drive's is alone, and builds whatever the user's repository holds.
+    pub fn memory_mb_or_default(&self, machine_mb: u64, is_benchmark: bool) -> u64 {
+        self.memory_mb.unwrap_or(if is_benchmark { machine_mb / 2 } else { machine_mb / 10 * 9 })
+    }
+
+    /// How much a sandbox may add to a disk that has `free_mb` left when it starts.
+    pub fn storage_mb_or_default(&self, free_mb: u64, is_benchmark: bool) -> u64 {
+        self.storage_mb.unwrap_or(if is_benchmark { DEFAULT_STORAGE_MB.min(free_mb / 2) } else { free_mb / 10 * 9 })
+    }
 }
 
 /// The limit for which processes were ended.

@@ -226,7 +226,7 @@ fn write_item(item: &Item, path: &Path) -> io::Result<()> {
     }
     disk::remove(path)?;
     match item {
-        Item::Folder => fs::create_dir(path),
+        Item::Folder => disk::create_folders(path),
         Item::Symlink(target) => symlink(target, path),
         Item::File { content, is_executable } => {
             let mut file = File::create_new(path)?;

@@ -85,6 +85,21 @@ pub fn names_a_folder(path: &Path) -> bool {
     path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
 
+/// Makes a folder and those above it that are missing, with mode 755 whatever the umask is.
+pub fn create_folders(path: &Path) -> io::Result<()> {
+    let missing: Vec<_> =
+        path.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.is_dir()).collect();
+    missing.into_iter().rev().try_for_each(|folder| {
+        fs::create_dir(folder)?;
+        fs::set_permissions(folder, Permissions::from_mode(folder_mode(fs::metadata(folder)?.permissions().mode())))
+    })
+}
+
+/// For a folder that was just made. It keeps an inherited set-group-id bit, on which a shared disk's quotas may rest.
+pub fn folder_mode(made_with: u32) -> u32 {
+    made_with & 0o2000 | 0o755
+}
+
 pub fn open_to_owner(folder: &Path) -> io::Result<()> {
     let mode = fs::metadata(folder)?.permissions().mode();
     fs::set_permissions(folder, Permissions::from_mode(mode | 0o700))

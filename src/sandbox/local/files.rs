@@ -3,12 +3,12 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
-use cap_std::fs::{Dir, File, MetadataExt, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, File, MetadataExt, OpenOptions, OpenOptionsExt, Permissions, PermissionsExt};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::sandbox::{Denied, Listed};
-use crate::workspace::disk::blocking;
+use crate::workspace::disk::{blocking, folder_mode};
 
 /// Faults of the machine, which no request of a model's should be blamed for.
 const MACHINE_FAULTS: [Errno; 6] = [Errno::NOSPC, Errno::DQUOT, Errno::IO, Errno::ROFS, Errno::MFILE, Errno::NFILE];
@@ -49,12 +49,25 @@ pub fn read(dir: &Dir, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// What is new gets the modes that a command would give it, whatever the user's umask is.
 pub fn write(dir: &Dir, path: &Path, bytes: &[u8]) -> io::Result<()> {
-    match path.parent().map(|parent| dir.create_dir_all(parent)) {
-        // A link that leads outside "exists"; opening the file says better what is wrong.
-        Some(Err(error)) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-        _ => open_regular(dir, path, OpenOptions::new().write(true).create(true).truncate(true))?.write_all(bytes),
+    let is_missing = |path: &&Path| dir.metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let folders = path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+    let missing: Vec<_> = folders.take_while(is_missing).collect();
+    for folder in missing.into_iter().rev() {
+        match dir.create_dir(folder) {
+            // A link that leads nowhere "exists"; opening the file says better what is wrong.
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => continue,
+            created => created?,
+        }
+        dir.set_permissions(folder, Permissions::from_mode(folder_mode(dir.metadata(folder)?.mode())))?;
     }
+    let is_new = is_missing(&path);
+    let mut file = open_regular(dir, path, OpenOptions::new().write(true).create(true).truncate(true))?;
+    if is_new {
+        file.set_permissions(Permissions::from_mode(0o644))?;
+    }
+    file.write_all(bytes)
 }
 
 pub fn list(dir: &Dir, path: &Path) -> io::Result<Vec<Listed>> {

@@ -1,6 +1,7 @@
 //! The folder that holds a local sandbox's files.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -49,9 +50,11 @@ impl Layout {
     }
 
     pub fn create(&self, store: &Store, from: Option<&SavedState>) -> Result<()> {
+        // These follow the user's umask, which says who may look into a panel.
+        fs::create_dir_all(&self.0).with_context(|| format!("cannot create {}", self.0.display()))?;
         let places = [Place::Workspace, Place::Solution, Place::Tests].map(|place| self.place(place));
         for folder in places.into_iter().chain([self.outside()]) {
-            fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            disk::create_folders(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         }
         if let Some(state) = from {
             restore(store, state.workspace, &self.place(Place::Workspace))?;
@@ -61,16 +64,17 @@ impl Layout {
             Some(Outside::Image(_)) => anyhow::bail!("the state was saved by Docker, and needs `--sandbox docker`"),
             None => {
                 for folder in ["home", "tmp", "logs/agent", "logs/artifacts"] {
-                    fs::create_dir_all(self.outside().join(folder))?;
+                    disk::create_folders(&self.outside().join(folder))?;
                 }
             }
         }
         // Whatever a Worker left under this name, a link included, is gone before a grader comes.
         disk::open_to_owner(&self.outside().join("logs"))?;
         disk::remove(&self.place(Place::Verifier))?;
-        fs::create_dir(self.place(Place::Verifier))?;
+        disk::create_folders(&self.place(Place::Verifier))?;
         for (name, text) in bwrap::ACCOUNT_FILES {
             fs::write(self.0.join(name), text)?;
+            fs::set_permissions(self.0.join(name), Permissions::from_mode(0o644))?;
         }
         Ok(fs::write(self.marker(), "")?)
     }

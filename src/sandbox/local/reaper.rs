@@ -1,20 +1,34 @@
-//! Ends what a command leaves running.
+//! Keeps track of what commands leave running, and ends it.
 //!
 //! The guest inherits every orphan, as the first process of its namespace or as a subreaper, so a
-//! process that left its group or session is still found among its children.
+//! process that left its group or session is still found among its children. Which command an
+//! orphan came from is told by its limit on file locks: Linux inherits that limit and does not
+//! enforce it, so each command is given a value of its own as a tag.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
+use super::guest::processes::{self, Subtree};
+use crate::protocol::services::Services;
+use crate::sandbox::command::READ_AND_RUN;
+
 /// Enough for any build, and few enough that a fork bomb leaves the machine standing.
 const MAX_PROCESSES: u64 = 8192;
+/// Large, in case a program takes the limit at its word.
+const FIRST_TAG: u64 = 1 << 30;
+
+type Tag = Option<u64>;
 
 pub struct Reaper {
-    spared_groups: HashSet<i32>,
+    commands_run: u64,
+    /// The start of the script of each command whose leftovers live on.
+    spared: HashMap<Tag, String>,
+    /// Without a subreaper, the process groups of those commands are all that can be found again.
+    spared_groups: Vec<Pid>,
 }
 
 impl Reaper {
@@ -35,7 +49,18 @@ impl Reaper {
             // Keeps commands from tracing the guest or opening its pipes through /proc.
             process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
         }
-        Ok(Self { spared_groups: HashSet::new() })
+        Ok(Self { commands_run: 0, spared: HashMap::new(), spared_groups: Vec::new() })
+    }
+
+    /// Gives a new tag to what is started from now on.
+    pub fn begin_command(&mut self) {
+        self.commands_run += 1;
+        #[cfg(target_os = "linux")]
+        {
+            let maximum = process::getrlimit(Resource::Locks).maximum;
+            let tag = FIRST_TAG.min(maximum.unwrap_or(u64::MAX) / 2) + self.commands_run;
+            process::setrlimit(Resource::Locks, Rlimit { current: Some(tag), maximum }).ok();
+        }
     }
 
     /// `None` while the shell runs. Orphans that have exited are reaped too.
@@ -45,63 +70,93 @@ impl Reaper {
         Some(status.exit_status().unwrap_or(128 + status.terminating_signal().unwrap_or(0)))
     }
 
+    /// Reaps the children that have exited.
+    pub fn has_living_children() -> bool {
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some(_)) => {}
+                Ok(None) => return true,
+                Err(_) => return false,
+            }
+        }
+    }
+
     /// Kills a child and the group that it leads.
     pub fn kill(child: Pid) {
         process::kill_process_group(child, Signal::KILL).ok();
         process::kill_process(child, Signal::KILL).ok();
     }
 
-    pub fn spare_leftovers(&mut self) {
-        self.spared_groups.extend(children().map(|(_, group)| group));
+    /// Lets what the last command left live on.
+    pub fn spare_leftovers(&mut self, shell: Pid, script: &str) {
+        if cfg!(not(target_os = "linux")) {
+            self.spared_groups.push(shell);
+            self.spared_groups.retain(|group| process::test_kill_process_group(*group).is_ok());
+        }
+        for subtree in living_subtrees() {
+            self.spared.entry(tag_of(subtree.root)).or_insert_with(|| shortened(script.trim()));
+        }
     }
 
+    /// Ends all that the last command started.
     pub fn end_leftovers(&self, shell: Pid) {
         process::kill_process_group(shell, Signal::KILL).ok();
         self.sweep();
     }
 
     pub fn end_all(&mut self) {
-        self.spared_groups.clear();
+        for group in self.spared_groups.drain(..) {
+            process::kill_process_group(group, Signal::KILL).ok();
+        }
+        self.spared.clear();
         self.sweep();
+    }
+
+    pub fn services(&self) -> Services {
+        let subtrees = living_subtrees();
+        let describe = |subtree: &Subtree| match processes::command_line(subtree.root) {
+            // A subshell has our own command line, which says nothing of what it does.
+            line if line.is_empty() || line.ends_with(READ_AND_RUN) => self.spared.get(&tag_of(subtree.root)).cloned(),
+            line => Some(shortened(&line)),
+        };
+        let mut services = Services::default();
+        for command in subtrees.iter().filter_map(describe) {
+            if services.commands.len() < Services::MAX_COMMANDS {
+                services.commands.insert(command);
+            }
+        }
+        services.ports = processes::ports(subtrees.into_iter().flat_map(|subtree| subtree.members));
+        services
     }
 
     fn sweep(&self) {
         let deadline = Instant::now() + Duration::from_secs(5);
-        while has_living_children() && Instant::now() < deadline {
-            if process::getpid().is_init() && self.spared_groups.is_empty() {
+        while Self::has_living_children() && Instant::now() < deadline {
+            if process::getpid().is_init() && self.spared.is_empty() {
                 // Group 1 means every process of the namespace at once, which no fork outruns.
                 process::kill_process_group(Pid::INIT, Signal::KILL).ok();
             } else {
-                let doomed = children().filter(|(_, group)| !self.spared_groups.contains(group));
-                if doomed.map(|(child, _)| Self::kill(child)).count() == 0 {
+                let mut doomed = processes::subtrees();
+                doomed.retain(|subtree| !self.spared.contains_key(&tag_of(subtree.root)));
+                if doomed.is_empty() {
                     return;
                 }
+                doomed.into_iter().flat_map(|subtree| subtree.members).for_each(Self::kill);
             }
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 }
 
-fn has_living_children() -> bool {
-    loop {
-        match process::wait(WaitOptions::NOHANG) {
-            Ok(Some(_)) => {}
-            Ok(None) => return true,
-            Err(_) => return false,
-        }
-    }
+/// With no child, this costs one system call.
+fn living_subtrees() -> Vec<Subtree> {
+    if Reaper::has_living_children() { processes::subtrees() } else { Vec::new() }
 }
 
-/// Each child of this process, with its process group.
-fn children() -> impl Iterator<Item = (Pid, i32)> {
-    let own_id = process::getpid().as_raw_nonzero().get();
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // "pid (name) state parent group ...", where the name may hold anything.
-        let stat = String::from_utf8_lossy(&stat);
-        let mut numbers = stat.rsplit_once(')')?.1.split_whitespace().skip(1).map(str::parse::<i32>);
-        let (parent, group) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
-        (parent == own_id).then_some((pid, group))
-    })
+fn tag_of(pid: Pid) -> Tag {
+    processes::number_after("Max file locks", &processes::read(pid, "limits")?)
+}
+
+fn shortened(command: &str) -> String {
+    command[..command.floor_char_boundary(Services::MAX_COMMAND_BYTES)].to_owned()
 }
