@@ -1,5 +1,13 @@
 //! What a sandbox may reach, and the proxy that holds it to that.
 
+mod clients;
+mod dial;
+mod hosts;
+mod machine;
 mod policy;
+mod proxy;
 
-pub use policy::{HostPattern, OpenHost, Refusal};
+pub use clients::{PROXY_ADDRESS, hosts_file, java_properties, proxy_variables};
+pub use hosts::{HostPattern, OpenHost};
+pub use policy::{Forward, Policy, Refusal};
+pub use proxy::Proxy;
