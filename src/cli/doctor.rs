@@ -1,12 +1,16 @@
 //! `looparena doctor`
 
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::status::{Status, print, say, until_interrupted};
-use crate::protocol::setting::SandboxKind;
-use crate::sandbox::{Engine, Launcher, Spec, Surroundings, conformance};
+use crate::net::PROXY_ADDRESS;
+use crate::protocol::setting::{Network, SandboxKind};
+use crate::sandbox::{Command, Engine, Launcher, Spec, Surroundings, conformance};
 use crate::workspace::Store;
 use crate::workspace::disk::Scratch;
 
@@ -56,7 +60,11 @@ async fn try_sandbox(engine: Engine, image: Option<String>) -> Result<bool> {
     let launcher = Launcher { engine, store: Store::open(&scratch.path().join("store"))?, surroundings };
     let spec = Spec { workdir: "/workspace".into(), ..Spec::default() };
     launcher.prepare(&spec, &say).await?;
-    let results = conformance::run(&launcher, &spec, &scratch.path().join("trial")).await;
+    let mut results = conformance::run(&launcher, &spec, &scratch.path().join("trial")).await;
+    if launcher.engine.kind() != SandboxKind::Host {
+        let result = try_public_network(&launcher, &spec, &scratch.path().join("network")).await;
+        results.push(("a public network cannot reach this machine's servers", result));
+    }
     for (name, result) in &results {
         print(&match result {
             Ok(()) => format!("  ok       {name}\n"),
@@ -64,4 +72,27 @@ async fn try_sandbox(engine: Engine, image: Option<String>) -> Result<bool> {
         })?;
     }
     Ok(results.iter().all(|(_, result)| result.is_ok()))
+}
+
+/// Has a sandbox ask for a server on this machine's loopback, directly and through its proxy.
+async fn try_public_network(launcher: &Launcher, spec: &Spec, dir: &Path) -> Result<()> {
+    let server = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    server.set_nonblocking(true)?;
+    let address = server.local_addr()?;
+    let script = format!(
+        r"(: </dev/tcp/{}/{}) 2>/dev/null
+        exec 3<>/dev/tcp/{}/{} && printf 'CONNECT {address} HTTP/1.1\r\n\r\n' >&3 && read -r answer <&3 && echo $answer",
+        address.ip(),
+        address.port(),
+        PROXY_ADDRESS.ip(),
+        PROXY_ADDRESS.port(),
+    );
+    let sandbox = launcher.start(&Spec { network: Network::Public, ..spec.clone() }, dir, None).await?;
+    let output = sandbox.exec(&Command::new(script, Duration::from_secs(30))).await;
+    let refusals = sandbox.take_refusals();
+    sandbox.discard().await?;
+    ensure!(server.accept().is_err(), "a command connected to {address}");
+    let output = output?;
+    ensure!(refusals.len() == 1, "the sandbox's proxy did not refuse the request ({})", output.summary());
+    Ok(())
 }

@@ -84,17 +84,17 @@ impl Launcher {
         Ok(())
     }
 
+    /// The host sandbox enforces none.
+    pub fn network_in_force(&self, spec: &Spec) -> Network {
+        if matches!(self.engine, Engine::Host) { Network::Host } else { spec.network }
+    }
+
     pub fn isolation(&self, spec: &Spec) -> Isolation {
-        let network = match (&self.engine, spec.network) {
-            (Engine::Docker(_), network) => network,
-            (Engine::Bwrap, Network::None) => Network::None,
-            (Engine::Bwrap | Engine::Host, _) => Network::Host,
-        };
         let image = match (&self.engine, self.image(spec)) {
             (Engine::Docker(daemon), Ok(image)) => daemon.known_id(&image),
             _ => None,
         };
-        Isolation { sandbox: self.engine.kind(), network, image }
+        Isolation { sandbox: self.engine.kind(), network: self.network_in_force(spec), image }
     }
 
     /// Starts a sandbox that owns `dir`, in place of any that was there.
@@ -102,7 +102,7 @@ impl Launcher {
         self.clear(dir).await?;
         let started = match &self.engine {
             Engine::Docker(daemon) => docker::Setup::new(daemon, self, spec, dir).await?.create(from).await.map(boxed),
-            Engine::Bwrap | Engine::Host => Local::create(self, spec, dir, from).await.map(boxed),
+            Engine::Bwrap | Engine::Host => Local::create(self, spec, dir, from, None).await.map(boxed),
         };
         started.context("cannot start the sandbox")
     }

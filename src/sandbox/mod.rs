@@ -24,7 +24,7 @@ pub use container::{Container, Image, Pin, Replacement};
 pub use docker::{Daemon, SavedImage};
 pub use launcher::{Engine, Launcher, Surroundings};
 pub use local::bwrap::SEARCH_PATH;
-pub use local::guest::{GUEST_ARGUMENT, serve as serve_as_guest};
+pub use local::{entry::serve as serve_as_guest, guest::GUEST_ARGUMENT};
 pub use output::{Exit, Output};
 pub use program::Program;
 pub use resources::{Exceeded, ResourceLimits};

@@ -1,13 +1,18 @@
 //! The bubblewrap command line. The root is built from an allow-list: a read-only view of `/`
 //! would show the hidden tests and the user's keys.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
+use rustix::process::Pid;
 use tokio::process::Command;
 
+use super::guest::GUEST_ARGUMENT;
 use super::layout::Layout;
-use crate::protocol::setting::Network;
+use super::network::namespace::JOIN_ARGUMENT;
+use super::{certificates, channel};
 use crate::protocol::text::one_line;
 use crate::sandbox::{Place, Purpose, Spec, Surroundings};
 
@@ -19,13 +24,56 @@ pub const ACCOUNT_FILES: [(&str, &str); 2] = [
     ("group", "root:x:0:\nagent:x:1000:\n"),
 ];
 
+/// Files in the sandbox's folder, which stand in for this machine's.
+pub const HOSTS_FILE: &str = "hosts";
+pub const JAVA_FILE: &str = "net.properties";
+
+/// Each writable folder beyond the workspace: its name in [`Layout::outside`], and its path inside.
+pub const OUTSIDE_FOLDERS: [(&str, &str); 3] = [("home", HOME), ("tmp", "/tmp"), ("logs", "/logs")];
+
+/// What comes between the last mount and the program's name.
+pub const LAST_ARGUMENTS: [&str; 7] = ["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--"];
+
 pub const SYSTEM: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
 const RESERVED: [&str; 6] = ["/etc", "/proc", "/dev", "/tests", "/solution", "/logs"];
 
 /// What toolchains, TLS and name lookup need of `/etc`. The rest of it may hold secrets.
-const ETC: &str = "alternatives ca-certificates crypto-policies debian_version fonts hosts ld.so.cache \
+const ETC: &str = "alternatives ca-certificates crypto-policies debian_version fonts ld.so.cache \
     ld.so.conf ld.so.conf.d localtime maven mime.types nsswitch.conf os-release pki/ca-trust pki/tls/certs \
     pki/tls/cert.pem profile protocols resolv.conf services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo";
+
+/// For a task that declares no memory.
+const SHARED_MEMORY_MB: u64 = 2048;
+const COVER_MB: u64 = 1;
+
+/// What bubblewrap says where AppArmor denies it the rights of a new user namespace.
+const APPARMOR_SYMPTOMS: [&str; 2] = ["setting up uid map: Permission denied", "RTM_NEWADDR: Operation not permitted"];
+const APPARMOR_REMEDY: &str = "on Ubuntu 24.04 and later AppArmor stops it until its profile is loaded, so run \
+    `sudo apt install apparmor-profiles \
+    && sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ \
+    && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`";
+
+/// Whether bubblewrap has `--size`, which came in 0.7.
+static CAN_BOUND_TMPFS: OnceLock<bool> = OnceLock::new();
+
+/// The `net.properties` of each of the system's JDKs, with links resolved.
+static JAVA_PROPERTIES: LazyLock<BTreeSet<PathBuf>> = LazyLock::new(|| {
+    let homes = Path::new("/usr/lib/jvm").read_dir().into_iter().flatten().flatten();
+    let files = homes.flat_map(|home| JAVA_PROPERTIES_IN_HOME.map(|file| home.path().join(file)));
+    files
+        .flat_map(|file| file.canonicalize())
+        .filter(|file| file.starts_with("/usr") || file.starts_with("/etc"))
+        .collect()
+});
+const JAVA_PROPERTIES_IN_HOME: [&str; 2] = ["conf/net.properties", "jre/lib/net.properties"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NetworkNamespace {
+    Host,
+    New,
+    /// That of another sandbox's guest.
+    Of(Pid),
+}
 
 fn program() -> Result<PathBuf> {
     ensure!(cfg!(target_os = "linux"), "bubblewrap is only for Linux; use Docker, by naming an image with --image");
@@ -35,10 +83,18 @@ fn program() -> Result<PathBuf> {
     )
 }
 
-fn base() -> Result<Command> {
-    let mut command = Command::new(program()?);
+fn base(network: NetworkNamespace) -> Result<Command> {
+    let mut command = match network {
+        NetworkNamespace::Host | NetworkNamespace::New => Command::new(program()?),
+        NetworkNamespace::Of(guest) => {
+            let mut joiner = Command::new(channel::own_binary()?);
+            joiner.args([GUEST_ARGUMENT, JOIN_ARGUMENT, &guest.as_raw_nonzero().to_string()]).arg(program()?);
+            joiner
+        }
+    };
     command.args(["--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--cap-drop", "ALL"]);
     command.args(["--die-with-parent", "--new-session", "--as-pid-1", "--hostname", "localhost"]);
+    command.args((network != NetworkNamespace::New).then_some("--share-net"));
     command.args(["--proc", "/proc", "--dev", "/dev"]);
     for path in SYSTEM {
         match std::fs::read_link(path) {
@@ -50,13 +106,18 @@ fn base() -> Result<Command> {
 }
 
 pub async fn probe() -> Result<()> {
-    let output = base()?.env_clear().env("PATH", SEARCH_PATH).args(["bash", "-c", ":"]).output().await?;
+    let mut trial = base(NetworkNamespace::New)?;
+    let output = trial.env_clear().env("PATH", SEARCH_PATH).args(["bash", "-c", ":"]).output().await?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let is_apparmor = APPARMOR_SYMPTOMS.iter().any(|symptom| complaint.contains(symptom));
     ensure!(
         output.status.success(),
-        "bubblewrap cannot start a sandbox here ({}); allow unprivileged user namespaces, \
-         or pass `--sandbox host`, which hides nothing",
-        one_line(&String::from_utf8_lossy(&output.stderr), 300)
+        "bubblewrap cannot start a sandbox here ({}); {}, or pass `--sandbox host`, which hides nothing",
+        one_line(&complaint, 300),
+        if is_apparmor { APPARMOR_REMEDY } else { "allow unprivileged user namespaces" }
     );
+    let help = Command::new(program()?).arg("--help").output().await?;
+    CAN_BOUND_TMPFS.get_or_init(|| String::from_utf8_lossy(&help.stdout).contains("--size "));
     Ok(())
 }
 
@@ -75,12 +136,15 @@ pub fn check(spec: &Spec, surroundings: &Surroundings) -> Result<()> {
     Ok(())
 }
 
-/// Everything up to the program's name.
-pub fn command(spec: &Spec, layout: &Layout, surroundings: &Surroundings) -> Result<Command> {
-    let mut command = base()?;
-    if spec.network != Network::None {
-        command.arg("--share-net");
-    }
+/// More mounts may follow, and then [`LAST_ARGUMENTS`].
+pub fn command(
+    spec: &Spec,
+    layout: &Layout,
+    surroundings: &Surroundings,
+    network: NetworkNamespace,
+) -> Result<Command> {
+    let mut command = base(network)?;
+    tmpfs(&mut command, Path::new("/dev/shm"), spec.limits.memory_mb.unwrap_or(SHARED_MEMORY_MB));
     let mut bind = |flag: &str, source: &Path, target: &Path| {
         command.arg(flag).arg(source).arg(target);
     };
@@ -92,7 +156,9 @@ pub fn command(spec: &Spec, layout: &Layout, surroundings: &Surroundings) -> Res
     for (name, _) in ACCOUNT_FILES {
         bind("--ro-bind", &layout.root().join(name), &etc.join(name));
     }
-    for (name, target) in [("home", HOME), ("tmp", "/tmp"), ("logs", "/logs")] {
+    let hosts = if network == NetworkNamespace::Host { etc } else { layout.root() };
+    bind("--ro-bind-try", &hosts.join(HOSTS_FILE), &etc.join(HOSTS_FILE));
+    for (name, target) in OUTSIDE_FOLDERS {
         bind("--bind", &layout.outside().join(name), Path::new(target));
     }
     // A drive's workspace has its repository's path, which a mounted folder may hold.
@@ -124,15 +190,37 @@ pub fn command(spec: &Spec, layout: &Layout, surroundings: &Surroundings) -> Res
             cover(&mut command, &mount.path, &surroundings.hidden);
         }
     }
-    command.args(["--remount-ro", "/", "--chdir", "/", "--"]);
     Ok(command)
+}
+
+pub fn show_certificates(command: &mut Command, surroundings: &Surroundings) {
+    for named in certificates::named_by_user(&surroundings.hidden).filter(|named| named.inside != named.outside) {
+        command.arg("--ro-bind-try").arg(&named.outside).arg(&named.inside);
+    }
+}
+
+/// Gives the proxy to the system's JDKs, and to any that is a `--mount`.
+pub fn show_java_properties(command: &mut Command, layout: &Layout, surroundings: &Surroundings) {
+    let mounted = surroundings.mounts.iter().flat_map(|home| JAVA_PROPERTIES_IN_HOME.map(|file| home.join(file)));
+    let is_plain_file = |file: &PathBuf| file.is_file() && !file.ancestors().take(2).any(Path::is_symlink);
+    for file in mounted.filter(is_plain_file).chain(JAVA_PROPERTIES.iter().cloned()) {
+        command.arg("--ro-bind").arg(layout.root().join(JAVA_FILE)).arg(file);
+    }
+}
+
+fn tmpfs<'a>(command: &'a mut Command, path: &Path, size_mb: u64) -> &'a mut Command {
+    if CAN_BOUND_TMPFS.get() == Some(&true) {
+        // bubblewrap refuses 0, and sizes that could overflow.
+        command.arg("--size").arg((size_mb.clamp(1, u32::MAX.into()) << 20).to_string());
+    }
+    command.arg("--tmpfs").arg(path)
 }
 
 fn cover(command: &mut Command, shown: &Path, hidden: &[PathBuf]) {
     let Ok(real) = shown.canonicalize() else { return };
     for hidden in hidden {
         match hidden.strip_prefix(&real) {
-            Ok(inside) if hidden.is_dir() => command.arg("--tmpfs").arg(shown.join(inside)),
+            Ok(inside) if hidden.is_dir() => tmpfs(command, &shown.join(inside), COVER_MB),
             Ok(inside) if hidden.exists() => command.args(["--ro-bind", "/dev/null"]).arg(shown.join(inside)),
             _ => continue,
         };

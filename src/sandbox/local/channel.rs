@@ -4,18 +4,24 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout};
+use anyhow::{Context, Result, anyhow};
+use rustix::process::Pid;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::net::UnixStream;
+use tokio::process::{Child, ChildStdout};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::guest::GUEST_ARGUMENT;
+use super::network::{SocketKind, namespace};
 use crate::protocol::text::one_line;
 use crate::sandbox::{Command, Output};
 
 /// How long a guest may take beyond a command's own time before it counts as dead.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+const CLOSED: &str = "the sandbox is closed";
+const SILENT: &str = "the sandbox stopped answering";
 
 /// Our own binary, open for children to inherit. Started through this, a guest needs no file in
 /// the sandbox, where a Worker could read the demo's tests from it, and is still the same version
@@ -44,17 +50,40 @@ pub struct Channel(Mutex<Line>);
 
 struct Line {
     child: Child,
-    requests: Option<ChildStdin>,
+    requests: Option<UnixStream>,
     answers: BufReader<ChildStdout>,
 }
 
 impl Channel {
-    pub async fn open(mut guest: tokio::process::Command, workdir: &str) -> Result<Self> {
-        let mut child = guest.arg(GUEST_ARGUMENT).spawn()?;
+    /// The guest hands out these sockets before all else.
+    pub fn start(mut guest: tokio::process::Command, sockets: &[SocketKind]) -> Result<Self> {
+        // Unlike a pipe, this can bring sockets back.
+        let (requests, input) = std::os::unix::net::UnixStream::pair()?;
+        requests.set_nonblocking(true)?;
+        guest.arg(GUEST_ARGUMENT).args(sockets.iter().map(SocketKind::to_string)).stdin(OwnedFd::from(input));
+        let mut child = guest.spawn()?;
         let answers = BufReader::new(child.stdout.take().context("no pipe")?);
-        let mut line = Line { requests: child.stdin.take(), child, answers };
-        line.ask(&prelude(workdir), PATIENCE).await?;
-        Ok(Self(Mutex::new(line)))
+        Ok(Self(Mutex::new(Line { requests: Some(UnixStream::from_std(requests)?), child, answers })))
+    }
+
+    pub async fn receive_socket(&self) -> Result<OwnedFd> {
+        let mut line = self.0.lock().await;
+        let requests = line.requests.as_ref().context(CLOSED)?;
+        let received = requests.async_io(Interest::READABLE, || namespace::receive(requests));
+        match timeout(PATIENCE, received).await.context(SILENT)? {
+            Ok(Some(socket)) => Ok(socket),
+            _ => Err(line.death().await),
+        }
+    }
+
+    /// Returns once the guest is ready for commands.
+    pub async fn greet(&self, workdir: &str) -> Result<()> {
+        self.0.lock().await.ask(&prelude(workdir), PATIENCE).await.map(drop)
+    }
+
+    /// The harness's own child: bubblewrap, or on the host the guest.
+    pub async fn process(&self) -> Result<Pid> {
+        super::pid_of(&self.0.lock().await.child).context(CLOSED)
     }
 
     pub async fn exec(&self, command: &Command) -> Result<Output> {
@@ -77,23 +106,27 @@ impl Line {
     async fn ask(&mut self, request: &impl serde::Serialize, patience: Duration) -> Result<String> {
         let mut bytes = serde_json::to_vec(request)?;
         bytes.push(b'\n');
-        let requests = self.requests.as_mut().context("the sandbox is closed")?;
+        let requests = self.requests.as_mut().context(CLOSED)?;
         let mut answer = String::new();
         let exchange = async {
             requests.write_all(&bytes).await?;
             self.answers.read_line(&mut answer).await
         };
-        match timeout(patience, exchange).await.context("the sandbox stopped answering")? {
+        match timeout(patience, exchange).await.context(SILENT)? {
             Ok(length) if length > 0 => Ok(answer),
-            _ => bail!("the sandbox died{}", self.last_words().await),
+            _ => Err(self.death().await),
         }
     }
 
-    async fn last_words(&mut self) -> String {
+    async fn death(&mut self) -> anyhow::Error {
         let mut words = String::new();
         if let Some(errors) = &mut self.child.stderr {
             timeout(Duration::from_secs(1), errors.take(2000).read_to_string(&mut words)).await.ok();
         }
-        if words.is_empty() { words } else { format!(": {}", one_line(&words, 500)) }
+        if words.is_empty() {
+            anyhow!("the sandbox died")
+        } else {
+            anyhow!("the sandbox died: {}", one_line(&words, 500))
+        }
     }
 }

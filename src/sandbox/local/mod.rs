@@ -1,15 +1,19 @@
 //! The two sandboxes whose files are a folder of this machine: bubblewrap and the bare host.
 
 pub mod bwrap;
+mod certificates;
 mod channel;
+pub mod entry;
 mod files;
 pub mod guest;
 mod layout;
+mod network;
 mod reaper;
+mod setup;
 
 use std::path::Path;
-use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -17,110 +21,82 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
 
+use self::bwrap::NetworkNamespace;
 use self::channel::Channel;
 use self::layout::Layout;
-use super::command::{READ_AND_RUN, UNATTENDED};
-use super::{Command, Denied, Engine, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
+use self::network::{Loopback, sockets};
+use self::setup::Setup;
+use super::command::READ_AND_RUN;
+use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Sandbox, Spec, Variables};
+use crate::net::{Proxy, Refusal};
+use crate::protocol::services::Services;
 use crate::workspace::disk::{self, blocking};
 use crate::workspace::{Bundle, Camera, Outside, SavedState, SnapshotId};
 
-/// All of our environment that a command on the host gets: enough to find its toolchains.
-const INHERITED_ON_HOST: [&str; 3] = ["PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME"];
+const EMPTY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Local {
     setup: Setup,
     channel: Channel,
+    /// `None` where the network is this machine's.
+    network: Option<(Loopback, Proxy)>,
+    spawned: Mutex<Vec<Weak<Lifeline>>>,
     workspace_camera: Arc<Mutex<Camera>>,
     outside_camera: Arc<Mutex<Camera>>,
 }
 
-struct Setup {
-    launcher: Launcher,
-    spec: Spec,
-    layout: Layout,
-}
-
 impl Local {
-    pub async fn create(launcher: &Launcher, spec: &Spec, dir: &Path, from: Option<&SavedState>) -> Result<Self> {
+    /// It joins the private loopback of `beside`, if both are to have one.
+    pub async fn create(
+        launcher: &Launcher,
+        spec: &Spec,
+        dir: &Path,
+        from: Option<&SavedState>,
+        beside: Option<&Self>,
+    ) -> Result<Self> {
         let (layout, store, from) = (Layout::at(dir)?, launcher.store.clone(), from.cloned());
         let layout = blocking(move || layout.create(&store, from.as_ref()).map(|()| layout)).await?;
-        Self::open(launcher, spec, layout).await
+        Self::open(Setup { launcher: launcher.clone(), spec: spec.clone(), layout }, beside).await
     }
 
     pub async fn adopt(launcher: &Launcher, spec: &Spec, dir: &Path) -> Result<Option<Self>> {
-        let layout = Layout::at(dir)?;
-        if layout.is_complete() { Self::open(launcher, spec, layout).await.map(Some) } else { Ok(None) }
+        let setup = Setup { launcher: launcher.clone(), spec: spec.clone(), layout: Layout::at(dir)? };
+        if setup.layout.is_complete() { Self::open(setup, None).await.map(Some) } else { Ok(None) }
     }
 
-    async fn open(launcher: &Launcher, spec: &Spec, layout: Layout) -> Result<Self> {
-        let camera = |root| Arc::new(Mutex::new(Camera::new(launcher.store.clone(), root)));
-        let (workspace_camera, outside_camera) = (camera(layout.place(Place::Workspace)), camera(layout.outside()));
-        let setup = Setup { launcher: launcher.clone(), spec: spec.clone(), layout };
-        let channel = Channel::open(setup.program(&channel::own_binary()?)?, &setup.path(Place::Workspace)).await?;
-        Ok(Self { setup, channel, workspace_camera, outside_camera })
-    }
-}
-
-impl Setup {
-    fn is_confined(&self) -> bool {
-        matches!(self.launcher.engine, Engine::Bwrap)
-    }
-
-    fn path(&self, place: Place) -> String {
-        match place {
-            _ if !self.is_confined() => self.layout.place(place).display().to_string(),
-            Place::Workspace => self.spec.workdir.clone(),
-            Place::Solution => "/solution".into(),
-            Place::Tests => "/tests".into(),
-            Place::Verifier => "/logs/verifier".into(),
-        }
-    }
-
-    fn variables(&self) -> Variables {
-        let mounted = self.spec.mounts.iter().map(|mount| &mount.path).chain(&self.launcher.surroundings.mounts);
-        let bins = mounted.map(|path| path.join("bin")).filter(|bin| bin.is_dir());
-        let mut search_path: Vec<_> = bins.map(|bin| bin.display().to_string()).collect();
-        let mut variables: Variables = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
-        let mut set = |name: &str, value: String| variables.insert(name.into(), value);
-        // LANG has every process load twelve locale files, of which only this one differs from C. Tests may read LANG.
-        set(if self.spec.purpose == Purpose::Work { "LC_CTYPE" } else { "LANG" }, "C.UTF-8".into());
-        if self.is_confined() {
-            search_path.push(bwrap::SEARCH_PATH.into());
-            set("HOME", bwrap::HOME.into());
-            set("USER", bwrap::USER.into());
-            set("SHELL", "/bin/bash".into());
-        } else {
-            search_path.extend(std::env::var("PATH"));
-            let outside = |name| self.layout.outside().join(name).display().to_string();
-            set("HOME", outside("home"));
-            set("TMPDIR", outside("tmp"));
-            set("LOOPARENA_LOGS", outside("logs"));
-            set("LOOPARENA_TESTS", self.path(Place::Tests));
-            set("LOOPARENA_SOLUTION", self.path(Place::Solution));
-            // Else git would find, and change, a repository that happens to hold the output folder.
-            set("GIT_CEILING_DIRECTORIES", self.layout.root().display().to_string());
-            for name in INHERITED_ON_HOST {
-                std::env::var(name).map(|value| set(name, value)).ok();
+    async fn open(setup: Setup, beside: Option<&Self>) -> Result<Self> {
+        setup.write_network_files()?;
+        let (binary, limits) = (channel::own_binary()?, setup.guest_limits()?);
+        let start = |namespace, sockets: &[_]| Channel::start(setup.program(&binary, &limits, namespace)?, sockets);
+        let shared = beside.and_then(|other| Some((other, &other.network.as_ref()?.0)));
+        let (channel, network) = match (setup.policy().map(Proxy::new), shared) {
+            (None, _) => (start(NetworkNamespace::Host, &[])?, None),
+            (Some(proxy), None) => {
+                let channel = start(NetworkNamespace::New, &Loopback::sockets_for(&proxy))?;
+                let loopback = Loopback::open(&proxy, &channel).await?;
+                (channel, Some((loopback, proxy)))
             }
-        }
-        set("PATH", search_path.join(":"));
-        variables.extend(self.spec.env.clone());
-        variables
+            (Some(proxy), Some((other, loopback))) => {
+                let channel = start(other.namespace().await?, &[])?;
+                let loopback = loopback.share_with(channel.process().await?, &proxy);
+                (channel, Some((loopback, proxy)))
+            }
+        };
+        channel.greet(&setup.path(Place::Workspace)).await?;
+        let camera = |root| Arc::new(Mutex::new(Camera::new(setup.launcher.store.clone(), root)));
+        let workspace_camera = camera(setup.layout.place(Place::Workspace));
+        let outside_camera = camera(setup.layout.outside());
+        Ok(Self { setup, channel, network, spawned: Mutex::default(), workspace_camera, outside_camera })
     }
 
-    /// A command that starts `program` inside, with all three streams piped.
-    fn program(&self, program: &str) -> Result<tokio::process::Command> {
-        let mut command = if self.is_confined() {
-            let mut command = bwrap::command(&self.spec, &self.layout, &self.launcher.surroundings)?;
-            // Ctrl-C is for the harness, which then closes its sandboxes in good order.
-            command.arg(program).process_group(0);
-            command
-        } else {
-            tokio::process::Command::new(program)
-        };
-        command.env_clear().envs(self.variables());
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        Ok(command)
+    /// The namespace in which another process has this sandbox's network.
+    async fn namespace(&self) -> Result<NetworkNamespace> {
+        if self.network.is_none() {
+            return Ok(NetworkNamespace::Host);
+        }
+        let bubblewrap = self.channel.process().await?;
+        let guest = blocking(move || sockets::family(bubblewrap).get(1).copied().context("the sandbox died")).await?;
+        Ok(NetworkNamespace::Of(guest))
     }
 }
 
@@ -132,9 +108,13 @@ async fn snapshot_with(camera: &Arc<Mutex<Camera>>) -> Result<SnapshotId> {
 /// Kills a process group on drop.
 struct Lifeline(tokio::process::Child);
 
+fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
+    Pid::from_raw(child.id()? as i32)
+}
+
 impl Drop for Lifeline {
     fn drop(&mut self) {
-        if let Some(group) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
+        if let Some(group) = pid_of(&self.0) {
             kill_process_group(group, Signal::KILL).ok();
         }
     }
@@ -151,19 +131,42 @@ impl Sandbox for Local {
     }
 
     async fn spawn(&self, script: &str, env: &Variables) -> Result<Process> {
-        let mut command = self.setup.program("bash")?;
+        let mut command = self.setup.program("bash", env, self.namespace().await?)?;
         let prelude = channel::prelude(&self.path(Place::Workspace));
-        command.args(["--norc", "-c", &format!("{prelude}{READ_AND_RUN}")]).envs(env).process_group(0);
+        command.args(["--norc", "-c", &format!("umask 022; {prelude}{READ_AND_RUN}")]).process_group(0);
         let mut child = command.spawn().context("cannot start a process in the sandbox")?;
         let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (Some(mut input), Some(output), Some(errors)) = streams else { anyhow::bail!("no pipes") };
-        input.write_all(format!("{script}\0").as_bytes()).await?;
+        // A process that has already exited reads nothing, and its standard error says why.
+        input.write_all(format!("{script}\0").as_bytes()).await.ok();
+        let lifeline = Arc::new(Lifeline(child));
+        self.spawned.lock().push(Arc::downgrade(&lifeline));
         Ok(Process {
             input: Box::new(input),
             output: Box::new(output),
             errors: Box::new(errors),
-            _lifeline: Box::new(Lifeline(child)),
+            _lifeline: Box::new(lifeline),
         })
+    }
+
+    async fn services(&self) -> Result<Services> {
+        let mut services = self.exec(&Command::new(":", EMPTY_COMMAND_TIMEOUT)).await?.services;
+        let spawned: Vec<_> =
+            self.spawned.lock().iter().filter_map(|lifeline| pid_of(&lifeline.upgrade()?.0)).collect();
+        for process in spawned {
+            services.ports.extend(blocking(move || Ok(sockets::bound_ports(process))).await?);
+        }
+        Ok(services)
+    }
+
+    fn take_refusals(&self) -> Vec<Refusal> {
+        self.network.as_ref().map(|(_, proxy)| proxy.take_refusals()).unwrap_or_default()
+    }
+
+    async fn start_beside(&self, spec: &Spec, dir: &Path, from: &SavedState) -> Result<Box<dyn Sandbox>> {
+        self.setup.launcher.clear(dir).await?;
+        let started = Self::create(&self.setup.launcher, spec, dir, Some(from), Some(self)).await;
+        Ok(Box::new(started.context("cannot start the sandbox")?))
     }
 
     async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, Denied> {

@@ -1,0 +1,126 @@
+//! A bubblewrap sandbox's private loopback, on which the harness listens as the proxy and for each forwarded port.
+
+#[cfg_attr(not(target_os = "linux"), path = "network/unsupported.rs")]
+pub mod namespace;
+pub mod sockets;
+
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rustix::process::Pid;
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::{JoinSet, spawn_blocking};
+
+use super::channel::Channel;
+use crate::net::{PROXY_ADDRESS, Proxy};
+
+const BACKLOG: u32 = 1024;
+/// After a failure to accept, such as for want of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+pub enum SocketKind {
+    Ipv4,
+    Ipv6,
+    Netlink,
+}
+
+/// A sandbox's hold on a loopback. The listeners and their connections end with the last one.
+pub struct Loopback {
+    listeners: Arc<JoinSet<()>>,
+    neighbours: Neighbours,
+    _own_entry: Option<Arc<Neighbour>>,
+}
+
+/// A sandbox that has joined another's loopback.
+struct Neighbour {
+    process: Pid,
+    proxy: Proxy,
+}
+
+#[derive(Clone, Default)]
+struct Neighbours(Arc<Mutex<Vec<Weak<Neighbour>>>>);
+
+impl Loopback {
+    /// The sockets that the guest must hand out for [`Self::open`], in order.
+    pub fn sockets_for(proxy: &Proxy) -> Vec<SocketKind> {
+        let addresses = proxy.forwards().into_iter().map(|forward| forward.address).chain([PROXY_ADDRESS]);
+        let kinds = |address: SocketAddr| {
+            let netlink = (!address.ip().is_loopback()).then_some(SocketKind::Netlink);
+            netlink.into_iter().chain([if address.is_ipv4() { SocketKind::Ipv4 } else { SocketKind::Ipv6 }])
+        };
+        addresses.flat_map(kinds).collect()
+    }
+
+    pub async fn open(proxy: &Proxy, guest: &Channel) -> Result<Self> {
+        let mut listeners = JoinSet::new();
+        for forward in proxy.forwards() {
+            let listener = listen(forward.address, guest).await?;
+            let proxy = proxy.clone();
+            listeners.spawn(accept(listener, move |client| {
+                let (proxy, forward) = (proxy.clone(), forward.clone());
+                async move { proxy.forward(&forward, client).await }
+            }));
+        }
+        let neighbours = Neighbours::default();
+        let (own, others) = (proxy.clone(), neighbours.clone());
+        listeners.spawn(accept(listen(PROXY_ADDRESS, guest).await?, move |client| {
+            let (own, others) = (own.clone(), others.clone());
+            async move { others.proxy_for(&client).await.unwrap_or(own).serve(client).await }
+        }));
+        Ok(Self { listeners: Arc::new(listeners), neighbours, _own_entry: None })
+    }
+
+    /// From now on `proxy` serves the connections of that child of the harness and its descendants, and no others.
+    pub fn share_with(&self, process: Pid, proxy: &Proxy) -> Self {
+        let entry = Arc::new(Neighbour { process, proxy: proxy.clone() });
+        self.neighbours.0.lock().push(Arc::downgrade(&entry));
+        Self { listeners: self.listeners.clone(), neighbours: self.neighbours.clone(), _own_entry: Some(entry) }
+    }
+}
+
+impl Neighbours {
+    /// A client is known by who holds its socket. Unlike a password, that needs nothing of it, and cannot be passed on.
+    async fn proxy_for(&self, client: &TcpStream) -> Option<Proxy> {
+        let neighbours: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
+        if neighbours.is_empty() {
+            return None;
+        }
+        let port = client.peer_addr().ok()?.port();
+        let is_holder = move |one: &Arc<Neighbour>| sockets::has_connection(one.process, port, PROXY_ADDRESS.port());
+        let holder = spawn_blocking(move || neighbours.into_iter().find(is_holder)).await.ok()??;
+        Some(holder.proxy.clone())
+    }
+}
+
+async fn listen(address: SocketAddr, guest: &Channel) -> Result<TcpListener> {
+    let context = || format!("cannot listen on {address} in the sandbox");
+    if !address.ip().is_loopback() {
+        namespace::add_address(guest.receive_socket().await?, address.ip()).with_context(context)?;
+    }
+    bind(guest.receive_socket().await?, address).with_context(context)
+}
+
+fn bind(socket: OwnedFd, address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = std::net::TcpStream::from(socket);
+    socket.set_nonblocking(true)?;
+    socket.set_nodelay(true)?;
+    let socket = TcpSocket::from_std_stream(socket);
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+async fn accept<F: Future<Output = ()> + Send + 'static>(listener: TcpListener, serve: impl Fn(TcpStream) -> F) {
+    let mut connections = JoinSet::new();
+    loop {
+        match listener.accept().await {
+            Ok((client, _)) => drop(connections.spawn(serve(client))),
+            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+        }
+        while connections.try_join_next().is_some() {}
+    }
+}

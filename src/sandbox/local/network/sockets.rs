@@ -1,0 +1,47 @@
+//! The sockets of a child of the harness and of its descendants, in whichever network namespace they are.
+
+use std::collections::{BTreeSet, HashSet};
+use std::fs;
+
+use rustix::process::Pid;
+
+use crate::sandbox::local::guest::processes;
+
+const TCP_TABLES: [&str; 2] = ["net/tcp", "net/tcp6"];
+const UDP_TABLES: [&str; 2] = ["net/udp", "net/udp6"];
+
+struct Socket {
+    port: u16,
+    /// 0 if it listens, or is not connected.
+    peer_port: u16,
+}
+
+/// The child comes first, and its own child second.
+pub fn family(child: Pid) -> Vec<Pid> {
+    processes::subtrees().into_iter().find(|tree| tree.root == child).map(|tree| tree.members).unwrap_or_default()
+}
+
+/// The child must itself be in their network namespace, as one that joined a sandbox's is.
+fn sockets(child: Pid, tables: &[&str]) -> Vec<Socket> {
+    let links = family(child).into_iter().flat_map(processes::descriptors).flat_map(fs::read_link);
+    let open: HashSet<String> = links.map(|target| target.display().to_string()).collect();
+    let parse = |row: &str| {
+        let fields: Vec<_> = row.split_whitespace().collect();
+        let [_, address, peer, _, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+        let port_of = |address: &str| u16::from_str_radix(address.rsplit_once(':')?.1, 16).ok();
+        let socket = Socket { port: port_of(address)?, peer_port: port_of(peer)? };
+        open.contains(&format!("socket:[{inode}]")).then_some(socket)
+    };
+    let rows: String = tables.iter().filter_map(|table| processes::read(child, table)).collect();
+    rows.lines().filter_map(parse).collect()
+}
+
+/// The TCP ports on which they listen, and the UDP ports that they have bound.
+pub fn bound_ports(child: Pid) -> BTreeSet<u16> {
+    let all = sockets(child, &[TCP_TABLES, UDP_TABLES].concat());
+    all.into_iter().filter(|socket| socket.peer_port == 0).map(|socket| socket.port).collect()
+}
+
+pub fn has_connection(child: Pid, from_port: u16, to_port: u16) -> bool {
+    sockets(child, &TCP_TABLES).iter().any(|socket| socket.port == from_port && socket.peer_port == to_port)
+}

@@ -1,0 +1,181 @@
+//! How a process is started in a local sandbox: its paths, its variables and its command line.
+
+use std::fs;
+use std::process::Stdio;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::bwrap::{self, NetworkNamespace};
+use super::certificates;
+use super::layout::Layout;
+use crate::net::{self, PROXY_ADDRESS, Policy};
+use crate::protocol::setting::Network;
+use crate::sandbox::command::UNATTENDED;
+use crate::sandbox::resources::GUEST_LIMITS_VARIABLE;
+use crate::sandbox::{Engine, Launcher, Place, Purpose, ResourceLimits, Spec, Variables};
+
+/// All of our environment that a command on the host gets: enough to find its toolchains.
+const INHERITED_ON_HOST: [&str; 3] = ["PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME"];
+
+pub struct Setup {
+    pub launcher: Launcher,
+    pub spec: Spec,
+    pub layout: Layout,
+}
+
+#[derive(Serialize)]
+struct GuestLimits {
+    limits: ResourceLimits,
+    folders: Vec<String>,
+    is_benchmark: bool,
+}
+
+impl Setup {
+    fn is_confined(&self) -> bool {
+        matches!(self.launcher.engine, Engine::Bwrap)
+    }
+
+    /// `None` where the network is this machine's.
+    pub fn policy(&self) -> Option<Policy> {
+        let open_hosts = &self.launcher.surroundings.open_hosts;
+        match self.launcher.network_in_force(&self.spec) {
+            Network::None => Some(Policy::allowlist(&[], open_hosts)),
+            Network::Allowlist => Some(Policy::allowlist(&self.spec.allowed_hosts, open_hosts)),
+            Network::Public => Some(Policy::public(open_hosts)),
+            Network::Host => None,
+        }
+    }
+
+    fn has_way_out(&self) -> bool {
+        self.launcher.network_in_force(&self.spec) != Network::None || !self.launcher.surroundings.open_hosts.is_empty()
+    }
+
+    fn uses_proxy(&self) -> bool {
+        self.has_way_out() && self.launcher.network_in_force(&self.spec) != Network::Host
+    }
+
+    pub fn path(&self, place: Place) -> String {
+        match place {
+            _ if !self.is_confined() => self.layout.place(place).display().to_string(),
+            Place::Workspace => self.spec.workdir.clone(),
+            Place::Solution => "/solution".into(),
+            Place::Tests => "/tests".into(),
+            Place::Verifier => "/logs/verifier".into(),
+        }
+    }
+
+    /// They are written at each start, since a sandbox may be adopted under other settings.
+    pub fn write_network_files(&self) -> Result<()> {
+        if let Some(policy) = self.policy() {
+            fs::write(self.layout.root().join(bwrap::HOSTS_FILE), net::hosts_file(&policy.forwards()))?;
+        }
+        if self.uses_proxy() {
+            fs::write(self.layout.root().join(bwrap::JAVA_FILE), net::java_properties(PROXY_ADDRESS))?;
+        }
+        Ok(())
+    }
+
+    /// The variable that tells the guest what to enforce.
+    pub fn guest_limits(&self) -> Result<Variables> {
+        let mut folders = vec![self.path(Place::Workspace)];
+        match self.spec.purpose {
+            Purpose::Work => {}
+            Purpose::Solve => folders.push(self.path(Place::Solution)),
+            Purpose::Grade => folders.push(self.path(Place::Tests)),
+        }
+        if self.is_confined() {
+            folders.extend(bwrap::OUTSIDE_FOLDERS.map(|(_, inside)| inside.to_owned()));
+        } else {
+            folders.push(self.layout.outside().display().to_string());
+        }
+        let limits = GuestLimits { limits: self.spec.limits, folders, is_benchmark: true };
+        Ok([(GUEST_LIMITS_VARIABLE.into(), serde_json::to_string(&limits)?)].into())
+    }
+
+    fn variables(&self) -> Variables {
+        let mounted = self.spec.mounts.iter().map(|mount| &mount.path).chain(&self.launcher.surroundings.mounts);
+        let bins = mounted.map(|path| path.join("bin")).filter(|bin| bin.is_dir());
+        let mut search_path: Vec<_> = bins.map(|bin| bin.display().to_string()).collect();
+        let mut variables: Variables = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
+        let mut set = |name: &str, value: String| variables.insert(name.into(), value);
+        // LANG has every process load twelve locale files, of which only this one differs from C. Tests may read LANG.
+        set(if self.spec.purpose == Purpose::Work { "LC_CTYPE" } else { "LANG" }, "C.UTF-8".into());
+        if self.is_confined() {
+            search_path.push(bwrap::SEARCH_PATH.into());
+            set("HOME", bwrap::HOME.into());
+            set("USER", bwrap::USER.into());
+            set("SHELL", "/bin/bash".into());
+        } else {
+            search_path.extend(std::env::var("PATH"));
+            let outside = |name| self.layout.outside().join(name).display().to_string();
+            set("HOME", outside("home"));
+            set("TMPDIR", outside("tmp"));
+            set("LOOPARENA_LOGS", outside("logs"));
+            set("LOOPARENA_TESTS", self.path(Place::Tests));
+            set("LOOPARENA_SOLUTION", self.path(Place::Solution));
+            // Else git would find, and change, a repository that happens to hold the output folder.
+            set("GIT_CEILING_DIRECTORIES", self.layout.root().display().to_string());
+            for name in INHERITED_ON_HOST {
+                std::env::var(name).map(|value| set(name, value)).ok();
+            }
+        }
+        set("PATH", search_path.join(":"));
+        variables.extend(self.spec.env.clone());
+        variables
+    }
+
+    /// These go over a `--worker-env` of the same name, whose proxy or file cannot be reached from inside.
+    fn add_network_variables(&self, variables: &mut Variables) {
+        let mut certificates = Variables::new();
+        for named in certificates::named_by_user(&self.launcher.surroundings.hidden) {
+            let path = if self.is_confined() { &named.inside } else { &named.outside }.display().to_string();
+            certificates.entry(named.variable.into()).and_modify(|list| *list += &format!(":{path}")).or_insert(path);
+        }
+        for (name, paths) in certificates {
+            if variables.get(&name).is_none_or(|given| std::env::var(&name).as_ref() == Ok(given)) {
+                variables.insert(name, paths);
+            }
+        }
+        for (name, value) in net::proxy_variables(PROXY_ADDRESS).into_iter().filter(|_| self.uses_proxy()) {
+            let own_options = variables.get(&name).filter(|_| name.ends_with("_OPTS"));
+            let value = own_options.map(|options| format!("{options} {value}")).unwrap_or(value);
+            variables.insert(name, value);
+        }
+    }
+
+    /// A command that starts `program` inside, with all three streams piped.
+    pub fn program(
+        &self,
+        program: &str,
+        env: &Variables,
+        network: NetworkNamespace,
+    ) -> Result<tokio::process::Command> {
+        let mut variables = self.variables();
+        variables.extend(env.clone());
+        if self.has_way_out() {
+            self.add_network_variables(&mut variables);
+        }
+        let mut command = if self.is_confined() {
+            let mut command = bwrap::command(&self.spec, &self.layout, &self.launcher.surroundings, network)?;
+            if self.has_way_out() {
+                bwrap::show_certificates(&mut command, &self.launcher.surroundings);
+            }
+            if self.uses_proxy() {
+                bwrap::show_java_properties(&mut command, &self.layout, &self.launcher.surroundings);
+            }
+            // The loader would apply a task's LD_PRELOAD to bubblewrap itself, which starts outside the sandbox.
+            for (name, value) in variables.extract_if(.., |name, _| name.starts_with("LD_")) {
+                command.args(["--setenv", &name, &value]);
+            }
+            // Ctrl-C is for the harness, which then closes its sandboxes in good order.
+            command.args(bwrap::LAST_ARGUMENTS).arg(program).process_group(0);
+            command
+        } else {
+            tokio::process::Command::new(program)
+        };
+        command.env_clear().envs(variables);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Ok(command)
+    }
+}
