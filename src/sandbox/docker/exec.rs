@@ -4,21 +4,24 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use bollard::container::LogOutput;
+use bollard::errors::Error;
 use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
 use futures_util::{Stream, TryStreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
-use super::Docker;
-use super::warden::Warden;
+use super::processes::{Member, Tag};
+use super::warden::{Warden, blames_files};
+use super::{Docker, Unfinished};
 use crate::sandbox::command::READ_AND_RUN;
 use crate::sandbox::output::Ends;
 use crate::sandbox::{Command, Exit, Output, Process, Variables};
 
-pub type Frames = Pin<Box<dyn Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>;
+pub type Frames = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;
 
 /// How long output may still arrive after the shell has exited, and after its leftovers were ended.
 const DRAIN: Duration = Duration::from_millis(200);
@@ -26,18 +29,24 @@ const LAST_DRAIN: Duration = Duration::from_secs(5);
 const HELPER_TIMEOUT: Duration = Duration::from_secs(300);
 const PIPE_BYTES: usize = 1 << 20;
 
-/// Runs the shell text `$1` with both its streams on standard output, which leaves standard error
-/// to say at once that it has exited. The engine would first wait for its leftovers.
-const SUPERVISE: &str = r#"exec 3>&2 2>/dev/null; bash --norc -c "$1" 2>&1 3>&-; echo "exit $?" >&3"#;
-/// The same through a file, since the engine closes the pipe that a service would go on writing to.
-const SUPERVISE_SERVICE: &str = r#"exec 3>&2 2>/dev/null; log=$(mktemp) || log=/dev/null
-bash --norc -c "$1" >"$log" 2>&1 3>&-; status=$?; [[ -f $log ]] && cat "$log" && rm "$log"; echo "exit $status" >&3"#;
+/// The status of a process that the engine could not start.
+pub const NOT_RUN: i32 = 126;
+/// Keeps a service that prints without end from taking the engine's time.
+const DRAIN_PAUSE: Duration = Duration::from_millis(1);
+
+/// Runs the shell text `$1` with both its streams on standard output, which leaves standard error to say at once that
+/// it has exited. It then waits for a line, since the engine closes the pipe that leftovers write to when it exits.
+const SUPERVISE: &str = r#"exec 3>&2 2>/dev/null; trap : HUP INT TERM; bash --norc -c "$1" 2>&1 3>&-
+echo "exit $?" >&3; trap '' HUP INT TERM; read -r"#;
 
 struct Started {
     id: String,
     input: Pin<Box<dyn AsyncWrite + Send>>,
     frames: Frames,
 }
+
+/// The engine's reason for not starting a process, where it lies in the container's files.
+type Refused = String;
 
 /// What one of our own scripts gave.
 pub struct Answer {
@@ -48,7 +57,13 @@ pub struct Answer {
 
 impl Docker {
     /// `-p` keeps the image's start-up files out of our own shell.
-    async fn launch(&self, user: &str, script: &str, arguments: &[&str], env: &Variables) -> Result<Started> {
+    async fn launch(
+        &self,
+        user: &str,
+        script: &str,
+        arguments: &[&str],
+        env: &Variables,
+    ) -> Result<Result<Started, Refused>> {
         let mut variables = self.variables.clone();
         variables.extend(env.clone());
         let words = ["bash", "--norc", "-p", "-c", script, "bash"];
@@ -64,9 +79,12 @@ impl Docker {
             ..<_>::default()
         };
         let api = &self.daemon.api;
-        let id = api.create_exec(&self.id, config).await.context("the container is not running")?.id;
+        let id = match api.create_exec(&self.id, config).await {
+            Err(Error::DockerResponseServerError { message, .. }) if blames_files(&message) => return Ok(Err(message)),
+            created => created.context("the container is not running")?.id,
+        };
         match api.start_exec(&id, None).await? {
-            StartExecResults::Attached { output, input } => Ok(Started { id, input, frames: output }),
+            StartExecResults::Attached { output, input } => Ok(Ok(Started { id, input, frames: output })),
             StartExecResults::Detached => bail!("the engine gave no streams"),
         }
     }
@@ -84,37 +102,88 @@ impl Docker {
         format!("cd {} || exit 126; {READ_AND_RUN}", Command::quote(&self.workdir))
     }
 
-    pub(super) async fn run(&self, user: &str, command: &Command) -> Result<Output> {
-        let _turn = self.turn.lock().await;
+    /// Waits until nothing else of ours runs, and ends a command whose caller gave up on it.
+    pub(super) async fn take_turn(&self) -> Result<MutexGuard<'_, Unfinished>> {
+        let mut turn = self.turn.lock().await;
+        if turn.is_frozen {
+            self.thaw(&mut turn).await?;
+        }
+        if let Some(abandoned) = turn.command {
+            self.processes.end(|tag| tag == abandoned).await?;
+            turn.command = None;
+        }
+        Ok(turn)
+    }
+
+    pub(super) async fn run(&self, user: &str, command: &Command, tag: Tag) -> Result<Output> {
+        let mut turn = self.take_turn().await?;
         self.outdate_copies();
-        let supervisor = if command.keeps_leftovers { SUPERVISE_SERVICE } else { SUPERVISE };
-        let Started { id, mut input, mut frames } =
-            self.launch(user, supervisor, &[&self.enter_and_run()], &command.env).await?;
+        self.processes.begin(tag);
+        turn.command = Some(tag);
+        let supervisor = format!("{}; {SUPERVISE}", tag.claim());
         let mut ends = Ends::new(command.max_output_bytes);
+        let (exit, members) = match self.launch(user, &supervisor, &[&self.enter_and_run()], &command.env).await? {
+            Ok(started) => self.follow(started, command, tag, &mut ends).await?,
+            Err(refused) => {
+                ends.push(refused.as_bytes());
+                (Exit::Code(NOT_RUN), self.processes.list().await?)
+            }
+        };
+        turn.command = None;
+        self.warden.ask(&self.ensure_workdir()).await?;
+        Ok(Output { exit, text: ends.text(), exceeded: None, services: self.services_among(&members).await? })
+    }
+
+    /// Gives how the command ended, and the processes that are left.
+    async fn follow(
+        &self,
+        started: Started,
+        command: &Command,
+        tag: Tag,
+        ends: &mut Ends,
+    ) -> Result<(Exit, Vec<Member>)> {
+        let Started { id, mut input, mut frames } = started;
         let finish = async {
             // A shell that has already exited reads nothing, and its status says why.
             input.write_all(format!("exec </dev/null; {}\0", command.script).as_bytes()).await.ok();
-            match collect(&mut frames, &mut ends).await? {
+            match collect(&mut frames, ends).await? {
                 Some(code) => Ok(code),
                 None => self.exit_code(&id).await,
             }
         };
         let exit = timeout(command.timeout, finish).await.map_or(Ok(Exit::TimedOut), |code| code.map(Exit::Code))?;
-        let is_drained = exit != Exit::TimedOut && timeout(DRAIN, drain(&mut frames, &mut ends)).await.is_ok();
-        let action = if command.keeps_leftovers && exit != Exit::TimedOut { "each_orphan spare" } else { "sweep" };
         // This also tells a command that failed from a container that died under it.
-        self.warden.ask(&format!("{action}; {}", self.ensure_workdir())).await?;
-        if !is_drained {
-            timeout(LAST_DRAIN, drain(&mut frames, &mut ends)).await.ok();
+        let mut members = self.processes.list().await?;
+        let has_leftovers = |members: &[Member]| members.iter().any(|member| member.tag == tag && member.parent != 0);
+        if exit != Exit::TimedOut && has_leftovers(&members) {
+            timeout(DRAIN, drain(&mut frames, ends)).await.ok();
+            members = self.processes.list().await?;
+            if command.keeps_leftovers && has_leftovers(&members) {
+                self.processes.keep_draining(tag, async move {
+                    let _keeps_the_pipe_open = input;
+                    while let Ok(Some(_)) = frames.try_next().await {
+                        tokio::time::sleep(DRAIN_PAUSE).await;
+                    }
+                });
+                return Ok((exit, members));
+            }
         }
-        Ok(Output { exit, text: ends.text(), exceeded: None, services: <_>::default() })
+        if exit == Exit::TimedOut || has_leftovers(&members) {
+            members = self.processes.end(|other| other == tag).await?;
+        }
+        input.write_all(b"\n").await.ok();
+        timeout(LAST_DRAIN, drain(&mut frames, ends)).await.ok();
+        Ok((exit, members))
     }
 
     /// Runs a script of ours that leaves nothing behind, and keeps its output whole.
     pub(super) async fn call(&self, user: &str, script: &str, arguments: &[&str], input: &[u8]) -> Result<Answer> {
         const MAX_OUTPUT_BYTES: usize = 1 << 30;
-        let _turn = self.turn.lock().await;
-        let mut started = self.launch(user, script, arguments, &Variables::new()).await?;
+        let _turn = self.take_turn().await?;
+        let mut started = match self.launch(user, script, arguments, &Variables::new()).await? {
+            Ok(started) => started,
+            Err(refused) => return Ok(Answer { code: NOT_RUN, output: refused.into(), errors: String::new() }),
+        };
         let (mut output, mut errors) = (Vec::new(), Ends::new(2048));
         let feed = async {
             // A script that has refused reads no more.
@@ -141,15 +210,17 @@ impl Docker {
     }
 
     pub(super) async fn start_process(&self, script: &str, env: &Variables) -> Result<Process> {
-        let _turn = self.turn.lock().await;
+        let _turn = self.take_turn().await?;
         self.outdate_copies();
-        let announce = r#"echo $$; exec bash --norc -c "$1""#;
+        let tag = self.processes.new_tag();
+        self.processes.begin(tag);
+        let announce = format!(r#"{}; echo $$; exec bash --norc -c "$1""#, tag.claim());
+        let launched = self.launch(&self.user, &announce, &[&self.enter_and_run()], env).await?;
         let Started { mut input, mut frames, .. } =
-            self.launch(&self.user, announce, &[&self.enter_and_run()], env).await?;
+            launched.map_err(|refused| anyhow!("cannot start a process: {refused}"))?;
         let first = timeout(HELPER_TIMEOUT, frames.try_next()).await??.map(|frame| frame.to_string());
         let first = first.unwrap_or_default();
         let session: u32 = first.trim().parse().with_context(|| format!("cannot start a process: {first}"))?;
-        self.warden.ask(&format!("spare - - {session}")).await?;
         let lifeline = Lifeline { warden: self.warden.clone(), session, runtime: tokio::runtime::Handle::current() };
         input.write_all(format!("{script}\0").as_bytes()).await?;
         let (output, mut output_end) = tokio::io::duplex(PIPE_BYTES);
@@ -196,7 +267,7 @@ struct Lifeline {
 
 impl Drop for Lifeline {
     fn drop(&mut self) {
-        let (warden, request) = (self.warden.clone(), format!("dismiss {}", self.session));
+        let (warden, request) = (self.warden.clone(), format!("kill -9 -- -{}", self.session));
         self.runtime.spawn(async move { warden.ask(&request).await });
     }
 }

@@ -5,6 +5,8 @@ use std::path::Path;
 use anyhow::{Context, anyhow};
 
 use super::Docker;
+use super::exec::NOT_RUN;
+use crate::protocol::text::one_line;
 use crate::sandbox::{Denied, Listed};
 
 const SCRIPT: &str = include_str!("files.sh");
@@ -35,6 +37,10 @@ impl Docker {
             Access::List => ("list", 0, &[][..]),
         };
         let answer = self.call(user, SCRIPT, &[action, root, path, &size.to_string()], input).await?;
+        if answer.code == NOT_RUN && answer.errors.is_empty() {
+            // The engine's own words, such as that bash is gone.
+            return Err(Denied::Request(one_line(&String::from_utf8_lossy(&answer.output), 300)));
+        }
         let cause = answer.errors.lines().next().and_then(|line| line.rsplit(": ").next()).unwrap_or("it failed");
         match answer.code {
             0 => Ok(answer.output),

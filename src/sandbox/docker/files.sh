@@ -2,6 +2,7 @@
 # It needs only what coreutils and BusyBox both have.
 action=$1 path=./$3 size=$4
 readonly OUTSIDE=64 NOT_A_FILE=65 TOO_LARGE=66
+umask 022
 export LC_ALL=C PATH=/usr/bin:/bin:$PATH
 
 refuse() {

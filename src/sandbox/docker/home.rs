@@ -14,7 +14,7 @@ use crate::workspace::disk;
 /// The repository of the images that stand in for the containers of unfinished runs.
 pub const SUSPENDED: &str = "looparena-suspended";
 
-/// It holds only a lock and a marker.
+/// It holds only a lock and small notes.
 #[derive(Clone)]
 pub struct Home(pub(super) PathBuf);
 
@@ -29,6 +29,15 @@ impl Home {
 
     pub fn dir(&self) -> &Path {
         &self.0
+    }
+
+    /// For a further container that serves this one, and is cleared with it.
+    pub fn part(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    pub fn inherited_changes(&self) -> PathBuf {
+        self.0.join("inherited-changes")
     }
 
     pub fn key(&self) -> String {

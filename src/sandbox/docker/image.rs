@@ -22,6 +22,7 @@ pub struct Found {
     pub user: String,
     pub workdir: Option<String>,
     pub entrypoint: Vec<String>,
+    pub search_path: Option<String>,
 }
 
 impl Daemon {
@@ -39,6 +40,15 @@ impl Daemon {
 
     pub async fn has(&self, reference: &str) -> Result<bool> {
         Ok(if_found(self.api.inspect_image(reference).await)?.is_some())
+    }
+
+    pub(super) async fn ensure_saved(&self, id: &str) -> Result<()> {
+        ensure!(
+            is_reference(id) && self.has(id).await?,
+            "this Docker engine does not have {id}, the image that the state was saved in; use the engine that \
+             saved it, or delete the run's folder to run it anew"
+        );
+        Ok(())
     }
 
     pub async fn tag(&self, id: &str, reference: &str) -> Result<()> {
@@ -150,6 +160,7 @@ impl Found {
             id: image.id.context("it has no id")?,
             user: config.user.unwrap_or_default(),
             workdir: config.working_dir.filter(|path| !path.trim_matches('/').is_empty()),
+            search_path: config.env.iter().flatten().find_map(|pair| pair.strip_prefix("PATH=")).map(Into::into),
             entrypoint: config.entrypoint.unwrap_or_default(),
         })
     }

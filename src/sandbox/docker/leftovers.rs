@@ -120,6 +120,8 @@ impl Daemon {
 
     /// Replaces the container with an image that [`super::Setup::adopt`] finds.
     pub(super) async fn shelve(&self, container: &str, home: &Home) -> Result<()> {
+        self.stop(container).await?;
+        self.write_records(container, home, self.hosts_of(container).await?).await?;
         self.commit(container, SUSPENDED, home.key()).await?;
         self.remove_container(container).await
     }

@@ -1,32 +1,42 @@
 //! The sandbox whose files and processes are a Docker container's. It puts no program of ours in
 //! the image, which may be for another C library or processor, and asks of it only bash.
 
+mod beside;
 mod build;
+mod create;
 mod daemon;
 mod exec;
 mod files;
 mod home;
 mod image;
 mod leftovers;
+mod prepare;
+mod processes;
+mod records;
+mod replace;
 mod saved;
+mod services;
 mod start;
 mod transfer;
 mod warden;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 
 pub use self::daemon::Daemon;
 use self::files::Access;
 use self::home::Home;
+use self::processes::{Processes, Tag};
 pub use self::saved::SavedImage;
 pub use self::start::Setup;
 use self::warden::Warden;
 use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
-use crate::workspace::{Bundle, Outside, Owner, Patch, SnapshotId, Tar};
+use crate::protocol::services::Services;
+use crate::workspace::{Bundle, Outside, Owner, Patch, SavedState, SnapshotId, Tar};
 
 const ROOT: &str = "0:0";
 const RESERVED: [&str; 6] = ["/proc", "/sys", "/dev", "/tests", "/solution", "/logs"];
@@ -37,14 +47,24 @@ pub struct Docker {
     launcher: Launcher,
     home: Home,
     warden: Arc<Warden>,
+    processes: Arc<Processes>,
     purpose: Purpose,
     workdir: String,
     user: String,
     owner: Owner,
     variables: Variables,
-    /// One process of ours at a time, or the end of a command would take another for its leftover.
-    turn: tokio::sync::Mutex<()>,
+    /// The inodes of what listened before any command ran. `None` where others share the network namespace.
+    first_sockets: Option<HashSet<u64>>,
+    /// One operation of ours at a time.
+    turn: tokio::sync::Mutex<Unfinished>,
     copies: parking_lot::Mutex<Copies>,
+}
+
+/// What the next operation must clear up, if the caller of the last one gave up on it.
+#[derive(Default)]
+struct Unfinished {
+    command: Option<Tag>,
+    is_frozen: bool,
 }
 
 /// What is still true to the container. Either takes time in proportion to the container's files.
@@ -78,16 +98,34 @@ impl Docker {
         *self.copies.lock() = Copies::default();
     }
 
-    /// Ends a command whose caller gave up on it. True if no service is left that could change a file.
-    async fn quieten(&self) -> Result<bool> {
-        self.warden.ask(&format!("sweep; {}; is_quiet", self.ensure_workdir())).await
+    /// True if no process is left that could change a file.
+    async fn is_quiet(&self) -> Result<bool> {
+        self.warden.ask(&self.ensure_workdir()).await?;
+        Ok(self.processes.list().await?.iter().all(|member| member.tag == Tag::HARNESS))
+    }
+
+    /// Unlike the engine's pause, this leaves the warden running, so a crash of the harness still stops the container.
+    async fn freeze(&self, turn: &mut Unfinished) -> Result<()> {
+        turn.is_frozen = true;
+        self.warden.ask("kill -STOP -1").await.map(drop)
+    }
+
+    async fn thaw(&self, turn: &mut Unfinished) -> Result<()> {
+        self.warden.ask("kill -CONT -1").await?;
+        turn.is_frozen = false;
+        Ok(())
+    }
+
+    async fn commit(&self) -> Result<String> {
+        self.daemon.write_records(&self.id, &self.home, self.daemon.hosts_of(&self.id).await?).await?;
+        self.daemon.save(&self.id).await
     }
 
     async fn capture(&self) -> Result<SnapshotId> {
-        self.download(format!("{}/.", self.workdir)).await
+        self.download(&format!("{}/.", self.workdir)).await?.context("the workspace is gone")
     }
 
-    async fn download(&self, path: String) -> Result<SnapshotId> {
+    async fn download(&self, path: &str) -> Result<Option<SnapshotId>> {
         transfer::snapshot(&self.daemon.api, &self.id, path, self.launcher.store.clone()).await
     }
 }
@@ -102,11 +140,23 @@ impl Sandbox for Docker {
     }
 
     async fn exec(&self, command: &Command) -> Result<Output> {
-        self.run(command.user.as_ref().unwrap_or(&self.user), command).await
+        self.run(command.user.as_ref().unwrap_or(&self.user), command, self.processes.new_tag()).await
     }
 
     async fn spawn(&self, script: &str, env: &Variables) -> Result<Process> {
         self.start_process(script, env).await
+    }
+
+    async fn services(&self) -> Result<Services> {
+        let _turn = self.take_turn().await?;
+        self.services_among(&self.processes.list().await?).await
+    }
+
+    async fn start_beside(&self, spec: &Spec, dir: &Path, from: &SavedState) -> Result<Box<dyn Sandbox>> {
+        self.launcher.clear(dir).await?;
+        let mut setup = Setup::new(&self.daemon, &self.launcher, spec, dir).await?;
+        setup.neighbour = Some(self.id.clone());
+        Ok(Box::new(setup.create(Some(from)).await.context("cannot start the sandbox")?))
     }
 
     async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, Denied> {
@@ -140,8 +190,8 @@ impl Sandbox for Docker {
     }
 
     async fn snapshot(&self) -> Result<SnapshotId> {
-        let _turn = self.turn.lock().await;
-        let is_quiet = self.quieten().await?;
+        let _turn = self.take_turn().await?;
+        let is_quiet = self.is_quiet().await?;
         if let Some(snapshot) = self.copies.lock().workspace {
             return Ok(snapshot);
         }
@@ -151,24 +201,26 @@ impl Sandbox for Docker {
     }
 
     async fn save_outside(&self) -> Result<Outside> {
-        let _turn = self.turn.lock().await;
-        let is_quiet = self.quieten().await?;
+        if self.purpose == Purpose::Solve {
+            // A Worker may start from this state.
+            self.remove(&[self.path(Place::Solution).into()]).await?;
+        }
+        let mut turn = self.take_turn().await?;
+        let is_quiet = self.is_quiet().await?;
         if let Some(image) = self.copies.lock().image.clone() {
             return Ok(Outside::Image(image));
         }
-        if self.purpose == Purpose::Solve {
-            // A Worker may start from this state.
-            let request = format!("rm -rf {}", self.path(Place::Solution));
-            ensure!(self.warden.ask(&request).await?, "cannot remove the solution from the container");
-        }
-        let image = self.daemon.save(&self.id).await?;
+        self.freeze(&mut turn).await?;
+        let image = self.commit().await;
+        self.thaw(&mut turn).await?;
+        let image = image?;
         self.copies.lock().image = is_quiet.then(|| image.clone());
         Ok(Outside::Image(image))
     }
 
     async fn export(&self, path: &Path) -> Result<Option<SnapshotId>> {
         match self.warden.ask(&format!("[[ -e {} ]]", Command::quote(path))).await? {
-            true => self.download(path.display().to_string()).await.map(Some),
+            true => self.download(&path.to_string_lossy()).await,
             false => Ok(None),
         }
     }

@@ -1,80 +1,91 @@
 //! Makes a container, or takes over one that an earlier process left.
 
-use std::collections::HashMap;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType};
-use bollard::query_parameters::CreateContainerOptions;
 
+use super::create::{SETTINGS_LABEL, settings_hash, warden_command};
 use super::daemon::{Daemon, if_found};
 use super::home::Home;
 use super::image::Found;
-use super::leftovers::{DIR_LABEL, STORE_LABEL};
-use super::warden::{self, Warden};
-use super::{Copies, Docker, ROOT, transfer};
+use super::processes::{Processes, Tag};
+use super::records::Records;
+use super::warden::{BadFiles, Warden};
+use super::{Docker, ROOT, replace};
 use crate::protocol::setting::Network;
-use crate::protocol::text::one_line;
 use crate::sandbox::command::UNATTENDED;
-use crate::sandbox::{Command, Launcher, Place, Purpose, Spec, Variables};
-use crate::workspace::{Outside, Owner, Patch, SavedState, SnapshotId, disk};
+use crate::sandbox::{Command, Launcher, Spec, Unstartable, Variables};
+use crate::workspace::{Outside, Owner, SavedState};
 
-/// Enough for any build, and few enough that a fork bomb leaves the machine standing.
-const MAX_PROCESSES: i64 = 4096;
 const ENTRYPOINT_SECONDS: u64 = 60;
-const REMOVE_EACH: &str = r#"cd -- "$1" && while IFS= read -r -d '' path; do rm -rf -- "$path" || exit; done"#;
 
 pub struct Setup<'a> {
-    daemon: &'a Arc<Daemon>,
-    launcher: &'a Launcher,
-    spec: &'a Spec,
-    image: Arc<Found>,
-    store: PathBuf,
-    home: Home,
+    pub(super) daemon: &'a Arc<Daemon>,
+    pub(super) launcher: &'a Launcher,
+    pub(super) spec: &'a Spec,
+    pub(super) image: Arc<Found>,
+    pub(super) home: Home,
+    /// The container whose network namespace this one joins.
+    pub(super) neighbour: Option<String>,
+}
+
+/// A container that has yet to start.
+struct Stopped {
+    id: String,
+    hosts: Option<Vec<u8>>,
+    /// Links that stand for removed files.
+    removed: Vec<PathBuf>,
+}
+
+/// Only for a container that was to start on files that someone has worked on.
+fn blame_files(error: anyhow::Error) -> anyhow::Error {
+    match error.is::<BadFiles>() {
+        true => anyhow::Error::new(Unstartable).context(format!("{error:#}")),
+        false => error,
+    }
 }
 
 impl<'a> Setup<'a> {
     pub async fn new(daemon: &'a Arc<Daemon>, launcher: &'a Launcher, spec: &'a Spec, dir: &Path) -> Result<Self> {
         let image = daemon.obtain(&launcher.image(spec)?, &|_| {}).await?;
-        let store = launcher.store.dir().canonicalize()?;
-        daemon.note_store(&store).await?;
-        Ok(Self { daemon, launcher, spec, image, store, home: Home::at(dir)? })
+        daemon.note_store(&launcher.store.dir().canonicalize()?).await?;
+        Ok(Self { daemon, launcher, spec, image, home: Home::at(dir)?, neighbour: None })
     }
 
     pub async fn create(self, from: Option<&SavedState>) -> Result<Docker> {
-        self.daemon.claim(&self.home)?;
-        let outside = from.and_then(|state| state.outside.as_ref());
-        let image = match outside {
-            None => &self.image.id,
-            Some(Outside::Image(id)) if self.daemon.has(id).await? => id,
-            Some(Outside::Image(id)) => {
-                bail!(
-                    "this Docker engine does not have {id}, the image that the state was saved in; use the \
-                     engine that saved it, or delete the run's folder to run it anew"
-                )
-            }
-            Some(Outside::Folders(_)) => bail!("the state was saved by another kind of sandbox than Docker"),
-        };
-        let made = async {
-            let sandbox = self.open(self.new_container(image).await?, Some(image.clone())).await?;
-            if outside.is_none() {
-                sandbox.hand_over_workdir().await?;
-            }
-            if let Some(state) = from {
-                sandbox.restore(state.workspace).await?;
-            }
-            sandbox.renew_logs().await?;
-            self.home.mark_complete()?;
-            Ok(sandbox)
-        };
-        let made = made.await;
+        let made = self.make(from).await;
         if made.is_err() {
             self.launcher.clear(self.home.dir()).await.ok();
         }
-        made
+        if from.is_some() { made.map_err(blame_files) } else { made }
+    }
+
+    async fn make(&self, from: Option<&SavedState>) -> Result<Docker> {
+        let outside = from.and_then(|state| state.outside.as_ref());
+        let image = match outside {
+            None => &self.image.id,
+            Some(Outside::Image(id)) => self.daemon.ensure_saved(id).await.map(|()| id)?,
+            Some(Outside::Folders(_)) => bail!("the state was saved by another kind of sandbox than Docker"),
+        };
+        let replacements = &self.spec.container.replacements;
+        let mut stopped = self.new_container(image).await?;
+        stopped.removed = replace::apply(&self.daemon.api, &stopped.id, &self.launcher.store, replacements).await?;
+        let sandbox = self.open(stopped).await?;
+        if replacements.is_empty() && self.image.entrypoint.is_empty() {
+            sandbox.copies.lock().image = Some(image.clone());
+        }
+        if outside.is_none() {
+            sandbox.hand_over_workdir().await?;
+        }
+        if let Some(state) = from {
+            sandbox.restore(state.workspace).await?;
+        }
+        sandbox.ensure_enterable().await?;
+        sandbox.renew_logs().await?;
+        self.home.mark_complete()?;
+        Ok(sandbox)
     }
 
     /// A process that was killed leaves the container itself, and one that ended well an image of it.
@@ -83,13 +94,28 @@ impl<'a> Setup<'a> {
             return Ok(None);
         }
         self.daemon.claim(&self.home)?;
-        let (api, suspended) = (&self.daemon.api, self.home.suspended_image());
-        let id = match if_found(api.inspect_container(&self.home.container(), None).await)?.and_then(|found| found.id) {
-            Some(id) => self.daemon.stop(&id).await.map(|()| id)?,
-            None if self.daemon.has(&suspended).await? => self.new_container(&suspended).await?,
-            None => return Ok(None),
-        };
-        self.open(id, None).await.map(Some)
+        let Some(stopped) = self.left_container().await? else { return Ok(None) };
+        let sandbox = self.open(stopped).await.map_err(blame_files)?;
+        sandbox.ensure_enterable().await.map_err(blame_files)?;
+        Ok(Some(sandbox))
+    }
+
+    async fn left_container(&self) -> Result<Option<Stopped>> {
+        let left = if_found(self.daemon.api.inspect_container(&self.home.container(), None).await)?;
+        if let Some((id, config)) = left.and_then(|left| left.id.zip(left.config)) {
+            let wanted = settings_hash(&warden_command(), &self.host_config().await?)?;
+            if config.labels.unwrap_or_default().get(SETTINGS_LABEL) == Some(&wanted) {
+                self.daemon.stop(&id).await?;
+                let hosts = self.daemon.hosts_of(&id).await?;
+                return Ok(Some(Stopped { id, hosts, removed: Vec::new() }));
+            }
+            self.daemon.shelve(&id, &self.home).await?;
+        }
+        let suspended = self.home.suspended_image();
+        match self.daemon.has(&suspended).await? {
+            true => self.new_container(&suspended).await.map(Some),
+            false => Ok(None),
+        }
     }
 
     /// A container's network and limits are fixed, so its files move to a new one.
@@ -98,58 +124,20 @@ impl<'a> Setup<'a> {
         self.adopt().await?.context("the container is gone")
     }
 
-    async fn new_container(&self, image: &str) -> Result<String> {
-        let labels = [(DIR_LABEL, self.home.dir()), (STORE_LABEL, &self.store)];
-        let config = ContainerCreateBody {
-            image: Some(image.into()),
-            entrypoint: Some(["bash", "--norc", "-p", "-c"].map(Into::into).into()),
-            cmd: Some(vec![warden::SCRIPT.into()]),
-            user: Some(ROOT.into()),
-            working_dir: Some("/".into()),
-            attach_stdin: Some(true),
-            open_stdin: Some(true),
-            stdin_once: Some(true),
-            healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..<_>::default() }),
-            labels: Some(labels.map(|(label, path)| (label.into(), path.display().to_string())).into()),
-            host_config: Some(self.host_config()),
-            ..<_>::default()
+    async fn new_container(&self, image: &str) -> Result<Stopped> {
+        let host_config = self.host_config().await?;
+        let id = self.daemon.create(&self.home, self.launcher, image, warden_command(), host_config).await?;
+        let records = match image == self.image.id {
+            true => Records::of_task_image(),
+            false => Records::read(&self.daemon.api, &id).await?,
         };
-        let options = CreateContainerOptions { name: Some(self.home.container()), ..<_>::default() };
-        let api = self.daemon.api.clone();
-        let created = self.daemon.creations.send(async move { api.create_container(Some(options), config).await });
-        Ok(created.await??.id)
+        records.keep_changes(&self.home)?;
+        Ok(Stopped { id, hosts: records.hosts, removed: Vec::new() })
     }
 
-    fn host_config(&self) -> HostConfig {
-        let network = match self.spec.network {
-            Network::None | Network::Allowlist => "none",
-            Network::Public => "bridge",
-            Network::Host => "host",
-        };
-        let mounts = self.spec.all_mounts().map(|mount| Mount {
-            typ: Some(MountType::BIND),
-            source: Some(mount.path.display().to_string()),
-            target: Some(mount.path.display().to_string()),
-            read_only: Some(!mount.is_writable),
-            ..<_>::default()
-        });
-        let memory = self.spec.limits.memory_mb.map(|megabytes| (megabytes.min(1 << 40) << 20) as i64);
-        HostConfig {
-            network_mode: Some(network.into()),
-            // The engine refuses more CPUs than it has.
-            nano_cpus: self.spec.container.cpus.map(|cpus| (cpus.min(self.daemon.cpus) * 1e9) as i64),
-            memory,
-            memory_swap: memory,
-            pids_limit: Some(MAX_PROCESSES),
-            // When memory runs out, the kernel is to take a command and not the harness.
-            oom_score_adj: Some(500),
-            init: Some(false),
-            // No one would take up a grader's clone after a crash.
-            auto_remove: Some(self.spec.purpose == Purpose::Grade),
-            mounts: Some(mounts.collect()),
-            log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: Some(HashMap::new()) }),
-            ..<_>::default()
-        }
+    pub(super) fn workdir(&self) -> String {
+        let image_workdir = self.image.workdir.as_ref().filter(|_| self.spec.container.prefers_image_workdir);
+        image_workdir.unwrap_or(&self.spec.workdir).trim_end_matches('/').to_owned()
     }
 
     fn variables(&self) -> Variables {
@@ -158,32 +146,37 @@ impl<'a> Setup<'a> {
         variables
     }
 
-    /// `equal_image` is one from which the same container would be made.
-    async fn open(&self, id: String, equal_image: Option<String>) -> Result<Docker> {
+    async fn open(&self, stopped: Stopped) -> Result<Docker> {
         let or_root = |user: &str| if user.is_empty() { ROOT.to_owned() } else { user.to_owned() };
-        let image_workdir = self.image.workdir.as_ref().filter(|_| self.spec.container.prefers_image_workdir);
+        let warden = Arc::new(Warden::start(&self.daemon.api, &stopped.id).await?);
         let mut sandbox = Docker {
-            warden: Arc::new(Warden::start(&self.daemon.api, &id).await?),
-            id,
+            processes: Arc::new(Processes::new(warden.clone())),
+            warden,
+            id: stopped.id,
             daemon: self.daemon.clone(),
             launcher: self.launcher.clone(),
             home: self.home.clone(),
             purpose: self.spec.purpose,
-            workdir: image_workdir.unwrap_or(&self.spec.workdir).trim_end_matches('/').to_owned(),
+            workdir: self.workdir(),
             user: or_root(self.spec.container.user.as_ref().unwrap_or(&self.image.user)),
             owner: Owner::ROOT,
             variables: self.variables(),
+            first_sockets: None,
             turn: <_>::default(),
-            copies: Copies { workspace: None, image: equal_image }.into(),
+            copies: <_>::default(),
         };
+        sandbox.remove_links(&stopped.removed).await?;
+        sandbox.write_hosts(stopped.hosts.as_deref()).await?;
         sandbox.owner = sandbox.identify().await?;
-        ensure!(
-            sandbox.warden.ask(&sandbox.ensure_workdir()).await?,
-            "cannot make the workspace at {}",
-            sandbox.workdir
-        );
-        if !self.image.entrypoint.is_empty() {
-            sandbox.run(&or_root(&self.image.user), &entrypoint_command(&self.image.entrypoint)).await?;
+        let has_workdir = sandbox.warden.ask(&sandbox.ensure_workdir()).await?;
+        ensure!(has_workdir, BadFiles(format!("cannot make the workspace at {}", sandbox.workdir)));
+        // A neighbour's entry point has taken the ports.
+        if !self.image.entrypoint.is_empty() && self.neighbour.is_none() {
+            let command = entrypoint_command(&self.image.entrypoint);
+            sandbox.run(&or_root(&self.image.user), &command, Tag::ENTRY_POINT).await?;
+        }
+        if self.neighbour.is_none() && self.spec.network != Network::Host {
+            sandbox.first_sockets = Some(sandbox.listening_inodes().await?);
         }
         Ok(sandbox)
     }
@@ -196,60 +189,4 @@ fn entrypoint_command(entrypoint: &[String]) -> Command {
     let wait = format!("while kill -0 $! && ((SECONDS < {ENTRYPOINT_SECONDS})); do sleep 0.1; done");
     let script = format!("{} true & {wait}", words.join(" "));
     Command { keeps_leftovers: true, ..Command::new(script, Duration::from_secs(2 * ENTRYPOINT_SECONDS)) }
-}
-
-impl Docker {
-    async fn identify(&self) -> Result<Owner> {
-        if self.user == ROOT {
-            return Ok(Owner::ROOT);
-        }
-        let answer = self.call(&self.user, r#"printf %s "$UID:$GROUPS""#, &[], &[]).await?;
-        let text = String::from_utf8_lossy(&answer.output);
-        let parse = || {
-            text.split_once(':')
-                .and_then(|(user, group)| Some(Owner { user: user.parse().ok()?, group: group.parse().ok()? }))
-        };
-        parse().with_context(|| format!("cannot run as `{}`: {}", self.user, one_line(&text, 300)))
-    }
-
-    /// `WORKDIR` makes a folder that only root can write to, whoever `USER` is.
-    async fn hand_over_workdir(&self) -> Result<()> {
-        if self.owner.user != 0 {
-            self.outdate_copies();
-            let request = format!("chown {} -- {}/.", self.owner, Command::quote(&self.workdir));
-            ensure!(self.warden.ask(&request).await?, "cannot give the workspace to {}", self.user);
-        }
-        Ok(())
-    }
-
-    /// Touches only what differs, so the rest keeps its owners and hard links.
-    async fn restore(&self, wanted: SnapshotId) -> Result<()> {
-        let (present, store, owner) = (self.capture().await?, self.launcher.store.clone(), self.owner);
-        if present == wanted {
-            return Ok(());
-        }
-        self.outdate_copies();
-        let patch = disk::blocking(move || Patch::between(store, Some(present), wanted)).await?;
-        let removals: Vec<u8> =
-            patch.removals().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
-        let removed = self.call(ROOT, REMOVE_EACH, &[&self.workdir], &removals).await?;
-        ensure!(removed.code == 0, "cannot clear the workspace: {}", one_line(&removed.errors, 300));
-        let request = format!("chmod {:05o} -- {}/.", patch.root_mode(), Command::quote(&self.workdir));
-        transfer::upload(&self.daemon.api, &self.id, &self.workdir, move |tar| {
-            patch.append_to(tar, Path::new(""), owner)
-        })
-        .await?;
-        self.warden.ask(&request).await.map(drop)
-    }
-
-    /// Whatever a Worker left where rewards go, a link included, is gone before a grader comes.
-    async fn renew_logs(&self) -> Result<()> {
-        transfer::upload(&self.daemon.api, &self.id, "/", |tar| {
-            for folder in ["logs", "logs/agent", "logs/artifacts"] {
-                tar.folder(Path::new(folder), 0o777, Owner::ROOT)?;
-            }
-            tar.empty_folder(Path::new(super::fixed_path(Place::Verifier)), 0o777, Owner::ROOT)
-        })
-        .await
-    }
 }

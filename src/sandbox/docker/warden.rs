@@ -3,17 +3,30 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bollard::container::{AttachContainerResults, LogOutput};
+use bollard::errors::Error;
 use bollard::query_parameters::AttachContainerOptions;
 use futures_util::TryStreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
+use super::daemon::if_found;
 use super::exec::Frames;
 
 pub const SCRIPT: &str = include_str!("warden.sh");
 const PATIENCE: Duration = Duration::from_secs(300);
+const MAX_ANSWER_BYTES: usize = 64 << 20;
+const KILLED: i64 = 137;
+/// How the engine names a fault of the image's files when it cannot start a process.
+const FILE_FAULTS: [&str; 5] =
+    ["exec: \"bash\"", "unable to find user", "unable to find group", "/etc/passwd", "/etc/group"];
+
+/// A container cannot start, and the cause lies in its files.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadFiles(pub String);
 
 /// The container runs for as long as this lives.
 pub struct Warden(Mutex<Line>);
@@ -21,8 +34,18 @@ pub struct Warden(Mutex<Line>);
 struct Line {
     requests: Pin<Box<dyn AsyncWrite + Send>>,
     answers: Frames,
+    unread: Vec<u8>,
     /// More than one after a caller gave up waiting.
     unanswered: usize,
+}
+
+struct Answer {
+    text: String,
+    is_success: bool,
+}
+
+pub fn blames_files(message: &str) -> bool {
+    FILE_FAULTS.iter().any(|fault| message.contains(fault))
 }
 
 impl Warden {
@@ -30,32 +53,66 @@ impl Warden {
     pub async fn start(api: &bollard::Docker, container: &str) -> Result<Self> {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..<_>::default() };
         let AttachContainerResults { output, input } = api.attach_container(container, Some(options)).await?;
-        api.start_container(container, None).await.context("the image must have bash")?;
-        Ok(Self(Mutex::new(Line { requests: input, answers: output, unanswered: 0 })))
+        match api.start_container(container, None).await {
+            Err(Error::DockerResponseServerError { message, .. }) if blames_files(&message) => {
+                bail!(BadFiles(format!("the image must have bash: {message}")))
+            }
+            started => started.context("cannot start a container")?,
+        }
+        let warden = Self(Mutex::new(Line { requests: input, answers: output, unread: Vec::new(), unanswered: 0 }));
+        let Err(error) = warden.ask(":").await else { return Ok(warden) };
+        // A container that removes itself is gone by now. One that was killed is no fault of its files.
+        let state = if_found(api.inspect_container(container, None).await)?.and_then(|found| found.state);
+        match state.and_then(|state| state.exit_code) {
+            Some(KILLED) => Err(error),
+            _ => bail!(BadFiles("the image must have bash, and the one that it has does not run".into())),
+        }
     }
 
     /// Runs shell text among the functions of `warden.sh`, and says whether it succeeded.
     pub async fn ask(&self, request: &str) -> Result<bool> {
+        Ok(self.exchange(request).await?.is_success)
+    }
+
+    /// The same, for what it prints.
+    pub async fn read(&self, request: &str) -> Result<String> {
+        Ok(self.exchange(request).await?.text)
+    }
+
+    async fn exchange(&self, request: &str) -> Result<Answer> {
         let mut line = self.0.lock().await;
-        let answer = tokio::time::timeout(PATIENCE, line.exchange(request)).await;
+        let answer = timeout(PATIENCE, line.exchange(request)).await;
         answer.context("the container stopped answering")?.context("the container has stopped")
     }
 }
 
 impl Line {
-    async fn exchange(&mut self, request: &str) -> Result<bool> {
+    async fn exchange(&mut self, request: &str) -> Result<Answer> {
         self.requests.write_all(format!("{request}\0").as_bytes()).await?;
         self.unanswered += 1;
-        while let Some(frame) = self.answers.try_next().await? {
-            let LogOutput::StdOut { message } = frame else { continue };
-            // A task's own programs may log to the first process's output.
-            for status in String::from_utf8_lossy(&message).lines().filter_map(|line| line.strip_prefix("warden ")) {
+        loop {
+            while let Some(answer) = self.take_answer() {
                 self.unanswered -= 1;
                 if self.unanswered == 0 {
-                    return Ok(status == "0");
+                    return Ok(answer);
                 }
             }
+            ensure!(self.unread.len() <= MAX_ANSWER_BYTES, "its answer does not end");
+            if let LogOutput::StdOut { message } =
+                self.answers.try_next().await?.context("its first process has exited")?
+            {
+                self.unread.extend(message);
+            }
         }
-        bail!("its first process has exited")
+    }
+
+    /// An answer is its text, a NUL, and a line with its status.
+    fn take_answer(&mut self) -> Option<Answer> {
+        let text_end = self.unread.iter().position(|&byte| byte == 0)?;
+        let end = text_end + self.unread[text_end..].iter().position(|&byte| byte == b'\n')?;
+        let text = String::from_utf8_lossy(&self.unread[..text_end]).into_owned();
+        let is_success = self.unread[text_end + 1..end] == *b"0";
+        self.unread.drain(..=end);
+        Some(Answer { text, is_success })
     }
 }

@@ -1,45 +1,35 @@
-# A container's first process, run by root. No command can kill it, and it ends leftovers with
-# builtins alone, so a fork bomb cannot stop it. When its input ends, be it by a crash of the
-# harness, it exits, and the container stops.
+# A container's first process, run by root. No command can kill it, and it lists and ends processes with builtins
+# alone, so neither a fork bomb nor a damaged image stops it. When its input ends, be it by a crash of the harness,
+# it exits, and the container stops.
 
-# The sessions that may outlive a command.
-spared=' '
+umask 022
+LC_ALL=C
+# A task's own programs may log to the first process's output.
+exec 3>&1 >/dev/null 2>&1
 
-# Calls $1 with the id, group and session of each living process that has no parent but this one.
-each_orphan() {
-  local action=$1 file stat
-  for file in /proc/[0-9]*/stat; do
-    stat=
-    IFS= read -r -d '' stat <"$file"
-    set -- ${stat##*) }
-    if [[ $file != /proc/1/stat && $1 != Z && $2 == [01] && $spared != *" $4 "* ]]; then
-      "$action" "${stat%% *}" "$3" "$4"
+show() {
+  local file text
+  for file; do
+    text=
+    IFS= read -r -d '' text <"$file"
+    printf %s "$text"
+  done
+}
+
+# A line for each process: its id, the fields of its `stat` after the name, and for an orphan a tab and its arguments.
+processes() {
+  local folder stat arguments word
+  for folder in /proc/[0-9]*; do
+    stat= arguments=
+    IFS= read -r -d '' stat <"$folder/stat"
+    stat=${stat##*) }
+    if [[ $stat == ?' 1 '* ]]; then
+      while ((${#arguments} < 400)) && { IFS= read -r -d '' -n 400 word || [[ $word ]]; }; do
+        arguments+="$word "
+      done <"$folder/cmdline"
     fi
+    printf '%s %s\t%s\n' "${folder#/proc/}" "${stat%$'\n'}" "${arguments//$'\n'/ }"
   done
-}
-
-spare() { spared+="$3 "; }
-
-end() {
-  found=1
-  kill -9 "$1"
-  (($2 > 1)) && kill -9 -- "-$2"
-}
-
-is_quiet() { [[ $spared == ' ' ]]; }
-
-sweep() {
-  local found=1 deadline=$((SECONDS + 5))
-  is_quiet && kill -9 -1
-  while ((found && SECONDS < deadline)); do
-    found=0
-    each_orphan end
-  done
-}
-
-dismiss() {
-  spared=${spared/ $1 / }
-  kill -9 -- "-$1"
 }
 
 # Makes the folder $1 for the owner $2, in place of whatever else has its name.
@@ -48,6 +38,6 @@ ensure_folder() {
 }
 
 while IFS= read -r -d '' request; do
-  eval "$request" </dev/null >/dev/null 2>&1
-  printf '\nwarden %s\n' "$?"
+  eval "$request" </dev/null >&3 3>&-
+  printf '\0%s\n' "$?" >&3
 done

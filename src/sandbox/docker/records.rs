@@ -1,0 +1,115 @@
+//! What a commit would lose, written into the container just before it, so that it travels with the image.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::daemon::Daemon;
+use super::home::Home;
+use super::transfer;
+use crate::workspace::{Bundle, Owner, disk};
+
+pub const FOLDER: &str = "/.looparena";
+const CHANGES: &str = "changes";
+const HOSTS: &str = "hosts";
+pub const HOSTS_FILE: &str = "/etc/hosts";
+
+/// An image that an earlier release saved has neither.
+#[derive(Default)]
+pub struct Records {
+    /// Each path that differs from the task's own image.
+    pub changes: Option<BTreeSet<PathBuf>>,
+    /// The engine mounts a new `/etc/hosts` at each start, and saves none.
+    pub hosts: Option<Vec<u8>>,
+}
+
+fn decode(bytes: &[u8]) -> Option<BTreeSet<PathBuf>> {
+    serde_json::from_slice(&zstd::decode_all(bytes).ok()?).ok()
+}
+
+fn encode(changes: &BTreeSet<PathBuf>) -> Result<Vec<u8>> {
+    let names: Vec<_> = changes.iter().map(|path| path.to_string_lossy()).collect();
+    Ok(zstd::encode_all(serde_json::to_vec(&names)?.as_slice(), 1)?)
+}
+
+impl Records {
+    pub fn of_task_image() -> Self {
+        Self { changes: Some(BTreeSet::new()), hosts: None }
+    }
+
+    /// The container must never have run, since what runs in it can alter them.
+    pub async fn read(api: &bollard::Docker, container: &str) -> Result<Self> {
+        let mut files: HashMap<_, _> = transfer::small_files(api, container, FOLDER).await?;
+        Ok(Self { changes: files.get(CHANGES).and_then(|bytes| decode(bytes)), hosts: files.remove(HOSTS) })
+    }
+
+    /// Keeps the changes that the container starts with where nothing in it can reach them.
+    pub fn keep_changes(&self, home: &Home) -> Result<()> {
+        let path = home.inherited_changes();
+        match &self.changes {
+            Some(changes) => disk::write_atomically(&path, &encode(changes)?),
+            None => Ok(disk::remove(&path)?),
+        }
+    }
+}
+
+impl Daemon {
+    pub(super) async fn hosts_of(&self, container: &str) -> Result<Option<Vec<u8>>> {
+        Ok(transfer::small_files(&self.api, container, HOSTS_FILE).await?.remove(HOSTS))
+    }
+
+    /// Nothing may run in the container from now until it is committed.
+    pub(super) async fn write_records(&self, container: &str, home: &Home, hosts: Option<Vec<u8>>) -> Result<()> {
+        let mut files = Bundle::default();
+        if let Some(mut changes) = fs::read(home.inherited_changes()).ok().and_then(|bytes| decode(&bytes)) {
+            let own = self.api.container_changes(container).await?.unwrap_or_default();
+            changes.extend(own.into_iter().map(|change| PathBuf::from(change.path)));
+            changes.retain(|path| !is_ours(path));
+            files.add_bytes(CHANGES, encode(&changes)?, false);
+        }
+        if let Some(hosts) = hosts {
+            files.add_bytes(HOSTS, hosts, false);
+        }
+        transfer::upload(&self.api, container, "/", move |tar| {
+            let folder = Path::new(FOLDER).strip_prefix("/")?;
+            tar.empty_folder(folder, 0o700, Owner::ROOT)?;
+            files.append_to(tar, folder, Owner::ROOT)
+        })
+        .await
+    }
+}
+
+pub fn is_ours(path: &Path) -> bool {
+    path.starts_with("/dev") || path.to_string_lossy().starts_with(FOLDER)
+}
+
+/// The saved lines, or else the engine's, with one that gives this container's own name an address.
+pub fn merged_hosts(saved: Option<&str>, given: &str, host_name: &str) -> String {
+    let names_a_container = |line: &str| match line.split_once('\t') {
+        Some((_, name)) => name.len() == 12 && name.bytes().all(|byte| byte.is_ascii_hexdigit()),
+        None => false,
+    };
+    let names_this_one = |line: &&str| line.split_whitespace().skip(1).any(|name| name == host_name);
+    let mut lines: Vec<_> = saved.unwrap_or(given).lines().filter(|line| !names_a_container(line)).collect();
+    let loopback = format!("127.0.1.1\t{host_name}");
+    if !lines.iter().any(names_this_one) {
+        lines.push(given.lines().find(names_this_one).unwrap_or(&loopback));
+    }
+    lines.join("\n") + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn saved_hosts_keep_the_workers_lines_and_lose_the_old_containers_name() {
+        let saved = "127.0.0.1\tlocalhost\n127.0.1.1\t0123456789ab\n127.0.0.1 shop.test";
+        let merged = |given| merged_hosts(Some(saved), given, "ba9876543210");
+        let kept = "127.0.0.1\tlocalhost\n127.0.0.1 shop.test\n";
+        assert_eq!(merged("::1\tlocalhost\n"), format!("{kept}127.0.1.1\tba9876543210\n"));
+        assert_eq!(merged("172.17.0.2\tba9876543210\n"), format!("{kept}172.17.0.2\tba9876543210\n"));
+    }
+}

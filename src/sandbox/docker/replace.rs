@@ -1,0 +1,112 @@
+//! Removes and replaces a container's files through the engine, so that it holds whatever the image's tools do.
+//!
+//! The engine can replace a file but not remove one. A path that is to go first becomes a link to nowhere, which
+//! every program takes for a missing file, and the link is removed once the container runs.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use tar::{EntryType, Header};
+
+use super::transfer;
+use crate::sandbox::Replacement;
+use crate::workspace::{Owner, Patch, Store};
+
+const NOWHERE: &str = "/proc/removed";
+/// A file gets the owner of the folder above it that is at most this deep, such as a home folder.
+const OWNER_DEPTH: usize = 3;
+
+/// Gives the paths that are now links to nowhere.
+pub async fn apply(
+    api: &bollard::Docker,
+    container: &str,
+    store: &Arc<Store>,
+    replacements: &[Replacement],
+) -> Result<Vec<PathBuf>> {
+    let by_path: BTreeMap<_, _> = replacements.iter().map(|each| (each.path.clone(), each.content)).collect();
+    let contents: Vec<_> = by_path.iter().filter_map(|(path, content)| Some((path.as_path(), (*content)?))).collect();
+    let needed: BTreeSet<_> = contents.iter().flat_map(|(path, _)| path.ancestors().skip(1)).collect();
+    let is_covered = |path: &Path| path.ancestors().skip(1).any(|above| by_path.contains_key(above));
+    let mut cleared: Vec<_> = by_path.keys().filter(|path| !is_covered(path)).cloned().collect();
+    if unlink(api, container, &cleared).await.is_err() {
+        cleared = clear_of_files(api, container, cleared, &needed).await?;
+        unlink(api, container, &cleared).await?;
+    }
+    let is_removed = |path: &PathBuf| by_path.get(path) == Some(&None) && !needed.contains(path.as_path());
+    let (removed, remade): (Vec<_>, Vec<_>) = cleared.into_iter().partition(is_removed);
+
+    let mut owners = HashMap::new();
+    let mut additions = Vec::new();
+    for &(path, content) in &contents {
+        let Some(folder) = path.parent() else { continue };
+        let above: PathBuf = folder.components().take(1 + OWNER_DEPTH).collect();
+        let owner = match owners.get(&above) {
+            Some(&owner) => owner,
+            None => nearest_owner(api, container, &above).await?,
+        };
+        owners.insert(above, owner);
+        additions.push((folder.strip_prefix("/")?.to_owned(), content, owner));
+    }
+    let folders: Vec<_> = remade.into_iter().filter(|path| needed.contains(path.as_path())).collect();
+    let store = store.clone();
+    if !additions.is_empty() {
+        transfer::upload(api, container, "/", move |tar| {
+            for folder in folders {
+                tar.folder(folder.strip_prefix("/")?, 0o755, Owner::ROOT)?;
+            }
+            for (folder, content, owner) in additions {
+                Patch::between(store.clone(), None, content)?.append_to(tar, &folder, owner)?;
+            }
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(removed)
+}
+
+/// Puts a link to nowhere in the place of each absolute path.
+pub async fn unlink(api: &bollard::Docker, container: &str, paths: &[PathBuf]) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    let mut archive = tar::Builder::new(Vec::new());
+    for path in paths {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(EntryType::Symlink);
+        header.set_mode(0o777);
+        header.set_size(0);
+        archive.append_link(&mut header, path.strip_prefix("/")?, NOWHERE)?;
+    }
+    transfer::upload_bytes(api, container, "/", archive.into_inner()?).await
+}
+
+/// Nothing lies below what is not a folder, and such a thing gives way only where a folder is needed.
+async fn clear_of_files(
+    api: &bollard::Docker,
+    container: &str,
+    paths: Vec<PathBuf>,
+    needed: &BTreeSet<&Path>,
+) -> Result<Vec<PathBuf>> {
+    let folders: BTreeSet<_> = paths.iter().flat_map(|path| path.ancestors().skip(1)).collect();
+    let mut obstacles: Vec<PathBuf> = Vec::new();
+    for folder in folders.into_iter().filter(|folder| folder.parent().is_some()) {
+        let is_below_one = obstacles.iter().any(|obstacle| folder.starts_with(obstacle));
+        if !is_below_one && !transfer::is_folder(api, container, &folder.to_string_lossy()).await? {
+            obstacles.push(folder.to_owned());
+        }
+    }
+    let is_clear = |path: &&PathBuf| !obstacles.iter().any(|obstacle| path.starts_with(obstacle));
+    let in_the_way = obstacles.iter().filter(|obstacle| needed.contains(obstacle.as_path()));
+    Ok(paths.iter().filter(is_clear).chain(in_the_way).cloned().collect())
+}
+
+async fn nearest_owner(api: &bollard::Docker, container: &str, folder: &Path) -> Result<Owner> {
+    for folder in folder.ancestors().filter(|folder| folder.parent().is_some()) {
+        if let Some(owner) = transfer::owner(api, container, &format!("{}/.", folder.display())).await? {
+            return Ok(owner);
+        }
+    }
+    Ok(Owner::ROOT)
+}

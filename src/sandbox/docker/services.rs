@@ -1,0 +1,59 @@
+//! What commands have left running in a container, and the ports on which it listens.
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use super::Docker;
+use super::processes::Member;
+use crate::protocol::services::Services;
+use crate::protocol::text::head;
+
+const TCP_LISTENING: &str = "0A";
+const UDP_UNCONNECTED: &str = "07";
+
+struct Socket {
+    inode: u64,
+    port: u16,
+}
+
+impl Socket {
+    /// Of a row of a table in `/proc/net`.
+    fn parse(row: &str, wanted_state: &str) -> Option<Self> {
+        let fields: Vec<_> = row.split_whitespace().collect();
+        let [_, address, _, state, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+        let port = u16::from_str_radix(address.rsplit_once(':')?.1, 16).ok()?;
+        (state == wanted_state && port != 0).then_some(Self { inode: inode.parse().ok()?, port })
+    }
+}
+
+impl Docker {
+    async fn listening_sockets(&self) -> Result<Vec<Socket>> {
+        let mut sockets = Vec::new();
+        for (protocol, state) in [("tcp", TCP_LISTENING), ("udp", UDP_UNCONNECTED)] {
+            let table = self.warden.read(&format!("show /proc/net/{protocol} /proc/net/{protocol}6")).await?;
+            sockets.extend(table.lines().filter_map(|row| Socket::parse(row, state)));
+        }
+        Ok(sockets)
+    }
+
+    pub(super) async fn listening_inodes(&self) -> Result<HashSet<u64>> {
+        Ok(self.listening_sockets().await?.iter().map(|socket| socket.inode).collect())
+    }
+
+    pub(super) async fn services_among(&self, members: &[Member]) -> Result<Services> {
+        let leftovers: Vec<_> = members.iter().filter(|member| member.is_leftover()).collect();
+        if leftovers.is_empty() {
+            return Ok(Services::default());
+        }
+        let orphans = leftovers.iter().filter(|member| member.parent == 1);
+        let commands = orphans.map(|member| head(&member.arguments, Services::MAX_COMMAND_BYTES).to_owned());
+        let is_theirs =
+            |socket: &&Socket| self.first_sockets.as_ref().is_some_and(|first| !first.contains(&socket.inode));
+        let sockets = self.listening_sockets().await?;
+        Ok(Services {
+            commands: commands.take(Services::MAX_COMMANDS).collect(),
+            ports: sockets.iter().filter(is_theirs).map(|socket| socket.port).collect(),
+        })
+    }
+}
