@@ -68,14 +68,15 @@ async fn grade_panel(folder: &Folder, with_control_points: bool) -> Result<Statu
 
 async fn grade_workspace(args: &Args, workspace: &Path) -> Result<Status> {
     let task = task::load(&args.target, &args.sandbox.permissions())?;
-    let step = &task.steps[args.step.as_ref().map_or(Ok(task.steps.len() - 1), |name| task.step_index(name))?];
+    let index = args.step.as_ref().map_or(Ok(task.steps.len() - 1), |name| task.step_index(name))?;
     ensure!(workspace.is_dir(), "{} is not a folder", workspace.display());
     let workshop = Workshop::new()?;
     let stage = args.sandbox.staging().stage(&task, &workshop.store).await?;
     let mut camera = Camera::new(workshop.store.clone(), workspace.to_owned());
-    let state = disk::blocking(move || camera.snapshot()).await?.into();
-    let verdict = step.grade(&stage, &state, &workshop.new_dir()).await?;
-    let text = if args.json { json::pretty(&verdict)? } else { describe(&task.id, &step.name, &verdict) };
+    let snapshot = disk::blocking(move || camera.snapshot()).await?;
+    let verdict = task.grade_workspace(index, &stage, snapshot, &workshop).await?;
+    let step = &task.steps[index].name;
+    let text = if args.json { json::pretty(&verdict)? } else { describe(&task.id, step, &verdict) };
     print(&text).map(|()| Status::Done)
 }
 
@@ -87,6 +88,9 @@ fn describe(task: &str, step: &str, verdict: &Verdict) -> String {
             policy.to_string(),
             if verdict.policy_pass.under(policy) { "pass" } else { "fail" }
         );
+    }
+    if !verdict.put_back.is_empty() {
+        text += &format!("\nPut back before grading:\n  {}\n", verdict.put_back.join("\n  "));
     }
     match verdict.failed_tests.as_slice() {
         [] if verdict.output.trim().is_empty() => {}

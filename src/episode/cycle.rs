@@ -9,12 +9,13 @@ use super::controller::{self, Controller, Line};
 use super::scribe::Scribe;
 use super::seat::Seat;
 use super::tools::Toolbox;
-use super::worker::Worker;
-use super::{Flow, end, reporter};
+use super::worker::{Worker, check_agent_time};
+use super::{Flow, end, reporter, services};
 use crate::journal::{Event, Phase};
 use crate::protocol::contract::Action;
 use crate::protocol::ending::Ending;
 use crate::protocol::text::counted;
+use crate::workspace::TooLarge;
 
 /// Who plays one episode.
 pub struct Cast {
@@ -35,16 +36,21 @@ pub async fn play(scribe: &mut Scribe<'_>, cast: &Cast, tools: &Toolbox<'_>) -> 
     let arbiter = cast.arbiter.as_deref();
     loop {
         if let Some(arbiter) = arbiter {
+            send_back_if_too_large(scribe, tools).await?;
             arbiter.allow(scribe.episode()?).await?;
         }
         match (scribe.episode()?.phase, &cast.steering) {
             (Phase::Assigning, steering) => assign(scribe, !matches!(steering, Steering::None)).await?,
-            (Phase::Working, _) => cast.worker.work(scribe, tools).await?,
+            (Phase::Working, _) => work(scribe, cast, tools).await?,
             (Phase::HandedBack, Steering::None) => return end(Ending::Finished, ""),
             (Phase::HandedBack, _) => {
                 allow_another_cycle(scribe)?;
-                let state = tools.control_point(scribe.rules.is_forkable).await?;
-                scribe.record(Event::ControlPoint { state }).await?;
+                match tools.control_point(scribe.rules.is_forkable).await {
+                    Err(error) if error.is::<TooLarge>() => {
+                        return end(Ending::WorkspaceTooLarge, format!("{error:#}"));
+                    }
+                    state => scribe.record(Event::ControlPoint { state: state? }).await?,
+                }
             }
             (Phase::Reporting, Steering::Controlled { reporter, .. }) => {
                 reporter::report(scribe, reporter.as_ref(), tools.read_only()).await?;
@@ -66,6 +72,28 @@ pub async fn play(scribe: &mut Scribe<'_>, cast: &Cast, tools: &Toolbox<'_>) -> 
     }
 }
 
+async fn work(scribe: &mut Scribe<'_>, cast: &Cast, tools: &Toolbox<'_>) -> Flow {
+    if scribe.rules.conditions.worker.is_real() {
+        services::tell_of_losses(scribe)?;
+    }
+    cast.worker.work(scribe, tools).await?;
+    Ok(services::note_now(scribe, tools.sandbox()).await?)
+}
+
+/// In a benchmark such files are the Worker's failure. In a drive it is the work that matters.
+async fn send_back_if_too_large(scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow {
+    if scribe.episode()?.phase != Phase::HandedBack {
+        return Ok(());
+    }
+    match tools.control_point(false).await {
+        Err(error) if error.is::<TooLarge>() => {
+            let notice = format!("Your work cannot be saved: {error:#}. Remove that, and hand back again.").into();
+            Ok(scribe.record(Event::SentBack { notice }).await?)
+        }
+        saved => Ok(saved.map(drop)?),
+    }
+}
+
 async fn assign(scribe: &mut Scribe<'_>, is_controlled: bool) -> Flow {
     let episode = scribe.episode()?;
     let text = match episode.decisions().next_back() {
@@ -78,6 +106,7 @@ async fn assign(scribe: &mut Scribe<'_>, is_controlled: bool) -> Flow {
 
 fn allow_another_cycle(scribe: &Scribe<'_>) -> Flow {
     let cycles = scribe.episode()?.cycles.len();
+    check_agent_time(scribe.episode()?)?;
     if scribe.budget()?.left == 0 {
         return end(Ending::OutOfTurns, "the Worker handed back on its last turn");
     }

@@ -1,31 +1,31 @@
 //! One attempt at a run: its steps in order, each played in a sandbox and then graded.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::cycle::{Cast, play};
 use super::scribe::{Rules, Scribe};
 use super::tools::Toolbox;
-use super::{Break, Stall, Supervisor};
-use crate::journal::{Episode, Event, Journal, StepOutcome, TAKEN_OVER};
+use super::{Break, Stall, Supervisor, services};
+use crate::journal::{self, Episode, Event, Journal, StepOutcome, TAKEN_OVER};
 use crate::protocol::cast::WorkerName;
-use crate::protocol::ending::Unscored;
+use crate::protocol::ending::{Ending, Unscored};
+use crate::protocol::services::Services;
 use crate::protocol::setting::Source;
-use crate::protocol::tools::WriteTool;
-use crate::protocol::turn::Move;
-use crate::sandbox::{Engine, Place, Purpose, Sandbox};
+use crate::sandbox::{Engine, Place, Purpose, Sandbox, Unstartable};
 use crate::task::{Stage, Step, Task};
-use crate::workspace::{SnapshotId, disk};
+use crate::workspace::{SavedState, SnapshotId, TooLarge, disk};
 
 /// Under the run's folder.
-const SANDBOX: &str = "sandbox";
-const GRADING: &str = "grading";
+pub(super) const SANDBOX: &str = "sandbox";
+pub(super) const GRADING: &str = "grading";
 /// There while a sandbox is being brought up to its journal.
-const REBUILDING: &str = ".rebuilding";
+pub(super) const REBUILDING: &str = ".rebuilding";
 
 const SHARED_PORTS: &str = "a task's tests use local ports, and its Workers share this machine's, so runs that go at \
-    once can reach each other's servers; use Docker, `--network none` or `-n 1`";
+    once can reach each other's servers; use a sandbox without `--network host`, or `-n 1`";
 
 pub struct Run<'a> {
     pub task: &'a Task,
@@ -37,7 +37,7 @@ pub struct Run<'a> {
     pub dir: &'a Path,
 }
 
-type Live = Option<Box<dyn Sandbox>>;
+pub(super) type Live = Option<Arc<dyn Sandbox>>;
 
 impl Run<'_> {
     pub const GRADING: &'static str = GRADING;
@@ -85,14 +85,14 @@ impl Run<'_> {
         let isolation = self.stage.launcher.isolation(&self.stage.spec);
         scribe.record(Event::AttemptStarted { version: env!("CARGO_PKG_VERSION").into(), isolation }).await?;
         for (index, (step, cast)) in self.task.steps.iter().zip(self.casts).enumerate() {
-            if scribe.state().episodes.len() == index && !self.open_step(scribe, live, step, cast).await? {
+            if scribe.state().episodes.len() == index && !self.open_step(scribe, live, index).await? {
                 break;
             }
             if scribe.state().episodes[index].end.is_none() {
                 self.play_step(scribe, live, cast).await?;
             }
             if scribe.state().episodes[index].verdict.is_none() {
-                self.grade_step(scribe, step).await?;
+                self.grade_step(scribe, live).await?;
             }
             if self.ends_the_run(step, &scribe.state().episodes[index]) {
                 break;
@@ -105,113 +105,157 @@ impl Run<'_> {
         Ok(scribe.record(Event::Closed).await?)
     }
 
-    fn purpose(&self) -> Purpose {
+    pub(super) fn purpose(&self) -> Purpose {
         if self.rules.conditions.worker == WorkerName::Oracle { Purpose::Solve } else { Purpose::Work }
     }
 
+    /// This step of each run of the panel that has the same task.
+    pub(super) fn other_episodes(&self, index: usize) -> Vec<Episode> {
+        let episode = |dir: PathBuf| journal::read_run(&dir).ok()?.episodes.into_iter().nth(index);
+        // A run's folder is its task's, then its method's, then its repeat's.
+        let folders_in = |dir: &Path| dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let methods = self.dir.ancestors().nth(2).into_iter().flat_map(folders_in);
+        methods.flat_map(|method| Vec::from_iter(folders_in(&method))).filter_map(episode).collect()
+    }
+
     /// False if the step's set-up refuses work that had already failed, which ends the run.
-    async fn open_step(&self, scribe: &mut Scribe<'_>, live: &mut Live, step: &Step, cast: &Cast) -> Result<bool> {
-        let (dir, episodes) = (self.dir.join(SANDBOX), &scribe.state().episodes);
-        let sandbox = match (live.take(), episodes.last().and_then(|last| last.end.as_ref())) {
-            (Some(sandbox), _) => sandbox,
-            (None, Some(end)) => self.stage.start(self.purpose(), &dir, Some(&end.state)).await?,
-            (None, None) => self.task.open(self.stage, self.purpose(), &dir).await?,
-        };
-        let sandbox = &**live.insert(sandbox);
-        match step.set_up(sandbox).await? {
-            Err(_) if episodes.iter().any(|episode| StepOutcome::of(episode).fails_under_every_scoring()) => {
+    async fn open_step(&self, scribe: &mut Scribe<'_>, live: &mut Live, index: usize) -> Result<bool> {
+        let step = &self.task.steps[index];
+        let last_state = scribe.state().episodes.last().and_then(|last| Some(last.end.as_ref()?.state.clone()));
+        if let Err(error) = self.set_up(live, step, last_state.as_ref()).await? {
+            let (episodes, Some(state)) = (&scribe.state().episodes, last_state) else { return Err(error) };
+            if episodes.iter().any(fails_the_run) {
                 return Ok(false);
             }
-            set_up => set_up?,
+            discard(live).await?;
+            let others =
+                self.other_episodes(index).into_iter().filter(|other| other.ending() != Some(Ending::SetupFailed));
+            let starts =
+                episodes.last().map(|last| last.start.clone()).into_iter().chain(others.map(|other| other.start));
+            if !self.task.can_be_set_up(index, self.stage, &Vec::from_iter(starts), &self.dir.join(GRADING)).await? {
+                return Err(error);
+            }
+            if let Err(error) = self.set_up(live, step, Some(&state)).await? {
+                scribe.record(self.step_started(scribe, index, ".", state.clone(), None)?).await?;
+                let ended = Event::Ended { ending: Ending::SetupFailed, detail: format!("{error:#}"), state };
+                return scribe.record(ended).await.map(|()| true);
+            }
         }
+        let sandbox = &**live.as_ref().context("no sandbox was set up")?;
         if let Some(warm_up) = step.warm_up.as_ref().filter(|_| self.rules.conditions.worker.is_real()) {
             sandbox.exec(warm_up).await?;
         }
-        if self.rules.conditions.worker.is_real() && step.could_cross_runs(self.stage, self.stage.spec.network)? {
+        if self.rules.conditions.worker.is_real() && step.could_cross_runs(self.stage)? {
             self.supervisor.warn(SHARED_PORTS);
         }
-        let (prompts, budget) = (scribe.prompts(), scribe.limits().budget(0));
         // With no sandbox the full path is this run's alone, and would lead a fork's Worker to its parent's folder.
         let is_on_host = matches!(self.stage.launcher.engine, Engine::Host);
         let workdir = if is_on_host { ".".into() } else { sandbox.path(Place::Workspace) };
-        let started = Event::StepStarted {
+        let running = if step.setup.is_some() { sandbox.services().await? } else { Services::default() };
+        let state = self.task.save(sandbox).await?;
+        scribe.record(self.step_started(scribe, index, &workdir, state, Some(&running))?).await?;
+        services::note(scribe, running)?;
+        services::note_refusals(scribe, sandbox).map(|_| true)
+    }
+
+    /// The inner error may be the fault of the files that the last step left.
+    async fn set_up(&self, live: &mut Live, step: &Step, last_state: Option<&SavedState>) -> Result<Result<()>> {
+        let dir = self.dir.join(SANDBOX);
+        let sandbox = match (live.take(), last_state) {
+            (Some(sandbox), _) => sandbox,
+            (None, Some(state)) => match self.stage.start(self.purpose(), &dir, Some(state)).await {
+                Err(error) if error.is::<Unstartable>() => return Ok(Err(error)),
+                started => started?.into(),
+            },
+            (None, None) => self.task.open(self.stage, self.purpose(), &dir).await?.into(),
+        };
+        step.set_up(&**live.insert(sandbox)).await
+    }
+
+    fn step_started(
+        &self,
+        scribe: &Scribe<'_>,
+        index: usize,
+        workdir: &str,
+        state: SavedState,
+        running: Option<&Services>,
+    ) -> Result<Event> {
+        let (step, prompts) = (&self.task.steps[index], scribe.prompts());
+        let prompt = prompts.worker_task(&step.instruction, workdir, scribe.limits().budget(0))?;
+        let before = scribe.state().episodes.last().map(|last| last.services.as_left());
+        let notice = before.zip(running).and_then(|(before, now)| services::notice_of_new_step(&before, now));
+        let agent_timeout = step.agent_timeout.filter(|_| self.rules.conditions.uses_task_time);
+        Ok(Event::StepStarted {
             step: step.name.clone(),
             task: step.instruction.clone(),
-            system: cast.worker.system(prompts)?,
-            prompt: prompts.worker_task(&step.instruction, &workdir, budget)?,
-            state: self.task.save(sandbox).await?,
-        };
-        scribe.record(started).await.map(|()| true)
+            system: self.casts[index].worker.system(prompts)?,
+            prompt: notice.map_or(prompt.clone(), |notice| format!("{prompt}\n\n{notice}").into()),
+            state,
+            agent_millis: agent_timeout.map(|timeout| timeout.as_millis() as u64),
+            last_step_decides: step.last_step_decides,
+        })
     }
 
     async fn play_step(&self, scribe: &mut Scribe<'_>, live: &mut Live, cast: &Cast) -> Result<(), Stall> {
         let sandbox = match live.take() {
             Some(sandbox) => sandbox,
-            None => self.recover(scribe.episode()?).await?,
+            None => match self.recover(scribe.episode()?).await {
+                Ok(sandbox) => sandbox.into(),
+                Err(error) => return self.end_for_files(scribe, error).await,
+            },
         };
         let sandbox = &**live.insert(sandbox);
         for marker in [TAKEN_OVER, REBUILDING] {
             disk::remove(&self.dir.join(marker)).context("cannot write to the run's folder")?;
+        }
+        // A rebuild starts again what the commands that it repeats had started.
+        if !scribe.episode()?.services.lost.is_empty() {
+            services::note_now(scribe, sandbox).await?;
         }
         let tools = Toolbox::new(sandbox, &self.stage.launcher, scribe.episode()?.start.workspace);
         let (ending, detail) = match play(scribe, cast, &tools).await {
             Err(Break::Ended(ending, detail)) => (ending, detail),
             Err(Break::Stalled(stall)) => return Err(stall),
         };
-        cast.worker.dismiss();
-        scribe.record(Event::Ended { ending, detail, state: self.task.save(sandbox).await? }).await?;
+        services::note_now(scribe, sandbox).await?;
+        // An agent's services would end with it.
+        if scribe.episode()?.services.running.is_empty() {
+            cast.worker.dismiss();
+        }
+        match self.task.save(sandbox).await {
+            Ok(state) => scribe.record(Event::Ended { ending, detail, state }).await?,
+            Err(error) => self.end_for_files(scribe, error).await?,
+        }
         if !self.task.keeps_outside {
+            cast.worker.dismiss();
             discard(live).await?;
         }
         Ok(())
     }
 
-    /// The sandbox of an episode that was under way: the one that was left, or else its last saved state with the
-    /// Worker's later edits and commands done again.
-    async fn recover(&self, episode: &Episode) -> Result<Box<dyn Sandbox>> {
-        let (dir, purpose) = (self.dir.join(SANDBOX), self.purpose());
-        // A reference solution that was cut off cannot be applied over itself.
-        if purpose == Purpose::Work
-            && !self.may_be_behind()
-            && let Some(sandbox) = self.stage.launcher.adopt(&self.stage.spec_for(purpose), &dir).await?
-        {
-            return Ok(sandbox);
-        }
-        disk::write_atomically(&self.dir.join(REBUILDING), b"")?;
-        let (state, turns_before) = episode.last_saved();
-        let sandbox = self.stage.start(purpose, &dir, Some(state)).await?;
-        let tools = Toolbox::new(&*sandbox, &self.stage.launcher, episode.start.workspace);
-        for turn in episode.worker.turns().skip(turns_before as usize).filter(|turn| !turn.results.is_empty()) {
-            if let Move::Call { name, arguments } = Move::of(&turn.reply)
-                && name.parse::<WriteTool>().is_ok()
-            {
-                self.supervisor
-                    .warn("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
-                tools.call(name, &arguments).await?;
-            }
-        }
-        Ok(sandbox)
-    }
-
-    /// Whether the sandbox that was left could lack edits that the journal has. After a machine's death it is still the
-    /// best there is of an agent's work, which cannot be done again, and of a drive's, which a person reviews.
-    fn may_be_behind(&self) -> bool {
-        let is_replayed = self.rules.conditions.worker.agent().is_none() && self.task.source != Source::Repository;
-        self.dir.join(REBUILDING).exists() || (is_replayed && self.dir.join(TAKEN_OVER).exists())
-    }
-
-    async fn grade_step(&self, scribe: &mut Scribe<'_>, step: &Step) -> Result<(), Stall> {
-        let state = &scribe.episode()?.end.as_ref().context("the episode has not ended")?.state;
-        let graded = step.grade(self.stage, state, &self.dir.join(GRADING)).await;
-        let mut verdict = graded.map_err(|error| Stall::new(Unscored::GraderError, error))?;
-        verdict.output = self.rules.secrets.redact(&verdict.output).into_owned();
-        Ok(scribe.record(Event::Graded { verdict }).await?)
+    /// Ends the episode as a failure if the Worker's own files caused the error. A drive keeps them, to be mended.
+    async fn end_for_files(&self, scribe: &mut Scribe<'_>, error: anyhow::Error) -> Result<(), Stall> {
+        let ending = match self.task.source {
+            Source::Repository => return Err(error.into()),
+            _ if error.is::<TooLarge>() => Ending::WorkspaceTooLarge,
+            _ if error.is::<Unstartable>() => Ending::BrokenEnvironment,
+            _ => return Err(error.into()),
+        };
+        let state = scribe.episode()?.last_saved().0.clone();
+        Ok(scribe.record(Event::Ended { ending, detail: format!("{error:#}"), state }).await?)
     }
 
     fn ends_the_run(&self, step: &Step, episode: &Episode) -> bool {
-        (self.rules.conditions.fail_fast && StepOutcome::of(episode).fails_under_every_scoring())
+        let failure = episode.verdict.as_ref().and_then(|verdict| verdict.failure);
+        (self.rules.conditions.fail_fast && fails_the_run(episode))
+            || failure.is_some_and(Ending::leaves_nothing_to_grade)
             || episode.verdict.as_ref().is_some_and(|verdict| !step.lets_the_run_go_on(verdict))
     }
+}
+
+/// Whatever the later steps bring, and however the run is scored.
+fn fails_the_run(episode: &Episode) -> bool {
+    !episode.last_step_decides && StepOutcome::of(episode).fails_under_every_scoring()
 }
 
 async fn discard(live: &mut Live) -> Result<()> {

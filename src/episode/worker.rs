@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::scribe::Scribe;
 use super::seat::{Seat, View};
 use super::tools::Toolbox;
-use super::{Flow, end};
+use super::{Flow, end, services};
 use crate::journal::{Episode, Event};
 use crate::protocol::compaction::Cut;
 use crate::protocol::ending::Ending;
@@ -14,7 +14,7 @@ use crate::protocol::message::{Conversation, Entry, Role};
 use crate::protocol::prompts::{Notice, PromptError, Prompts};
 use crate::protocol::text::Text;
 use crate::protocol::tools::WriteTool;
-use crate::protocol::turn::{INTERRUPTED, Move};
+use crate::protocol::turn::{INTERRUPTED, Move, TIME_IS_UP};
 use crate::sandbox::Stopwatch;
 use crate::task::Step;
 
@@ -27,7 +27,7 @@ pub trait Worker: Send + Sync {
     /// Ends any process that it keeps between assignments.
     fn dismiss(&self) {}
 
-    /// Works on the latest assignment, and returns once `HandedBack` is recorded.
+    /// Works on the latest assignment, until `HandedBack` is recorded or a call that was cut off is settled.
     async fn work(&self, scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow;
 }
 
@@ -51,12 +51,21 @@ impl Worker for Seat {
                 let results = vec!["Handed back.".into(); reply.calls.len()];
                 return Ok(scribe.record(Event::HandedBack { results }).await?);
             }
+            let time_left = scribe.episode()?.agent_time_left();
             let result = match &chosen {
                 Move::Call { name, .. } if is_resumed && name.parse::<WriteTool>().is_ok() => Some(INTERRUPTED.into()),
-                Move::Call { name, arguments } => tools.call(name, arguments).await?,
+                Move::Call { .. } if time_left.is_some_and(|left| left.is_zero()) => Some(TIME_IS_UP.into()),
+                Move::Call { name, arguments } => tools.call(name, arguments, time_left).await?,
                 _ => None,
             };
-            let result = scribe.rules.secrets.redact(&result.unwrap_or_else(|| chosen.refusal())).into();
+            let mut result = result.unwrap_or_else(|| chosen.refusal());
+            // Only a command reaches the network, and clients do not show why a proxy refused them.
+            if let Some(running) = tools.take_services() {
+                services::note(scribe, running)?;
+                let refusals = services::note_refusals(scribe, tools.sandbox())?;
+                result.extend(refusals.iter().map(|refusal| format!("\n[{refusal}]")));
+            }
+            let result = scribe.rules.secrets.redact(&result).into();
             let notice = match chosen {
                 Move::CutOff => Some(scribe.prompts().notice(Notice::CutOff)?),
                 Move::Blank => Some(scribe.prompts().notice(Notice::Blank)?),
@@ -64,22 +73,33 @@ impl Worker for Seat {
             };
             let (results, millis) = (vec![result; reply.calls.len()], started.millis());
             scribe.record(Event::Settled { role: Role::Worker, results, notice, millis }).await?;
+            if is_resumed {
+                return Ok(());
+            }
         }
     }
 }
 
 pub(super) fn allow_another_turn(scribe: &Scribe<'_>) -> Flow {
     let (episode, limits) = (scribe.episode()?, scribe.limits());
+    check_agent_time(episode)?;
     if blank_replies(episode) >= MAX_BLANK_REPLIES as usize {
         return end(Ending::WorkerSilent, format!("{MAX_BLANK_REPLIES} empty replies in a row"));
     }
     if scribe.budget()?.left == 0 {
         return end(Ending::OutOfTurns, format!("the Worker used its {} turns", limits.max_turns));
     }
-    if episode.meters.worker.millis / 1000 >= limits.max_worker_seconds.into() {
+    if episode.agent_millis.is_none() && episode.meters.worker.millis / 1000 >= limits.max_worker_seconds.into() {
         return end(Ending::OutOfTime, format!("the Worker used its {} s", limits.max_worker_seconds));
     }
     Ok(())
+}
+
+pub(super) fn check_agent_time(episode: &Episode) -> Flow {
+    match episode.agent_millis.filter(|limit| episode.meters.worker.millis >= *limit) {
+        Some(limit) => end(Ending::AgentTimeout, format!("the Worker used the task's {} s", limit as f64 / 1e3)),
+        None => Ok(()),
+    }
 }
 
 /// In a row, at the end of this segment. A reply that was cut off neither counts nor breaks the row.

@@ -8,17 +8,19 @@ use serde_json::{Map, Value};
 
 use super::fork::{Luck, Parent};
 use super::plan::RunKey;
+use crate::net::Refusal;
 use crate::protocol::compaction::Cut;
 use crate::protocol::contract::Contract;
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::{Reply, Role};
 use crate::protocol::money::Usage;
+use crate::protocol::services::Services;
 use crate::protocol::setting::Isolation;
 use crate::protocol::text::Text;
 use crate::protocol::verdict::Verdict;
 use crate::workspace::SavedState;
 
-pub const JOURNAL_FORMAT: u32 = 1;
+pub const JOURNAL_FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -48,6 +50,12 @@ pub enum Event {
         system: Text,
         prompt: Text,
         state: SavedState,
+        /// The task's own time for the Worker, in place of the plan's.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agent_millis: Option<u64>,
+        /// Whether the run is scored by its last step alone.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        last_step_decides: bool,
     },
     Assigned {
         text: Text,
@@ -69,6 +77,21 @@ pub enum Event {
     HandedBack {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         results: Vec<Text>,
+    },
+    /// In a drive, the hand-back does not stand, and the Worker is told why.
+    SentBack {
+        notice: Text,
+    },
+    /// All that now runs in the background.
+    ServicesChanged {
+        services: Services,
+    },
+    /// The Worker is told what an interruption has ended.
+    ServicesLost {
+        notice: Text,
+    },
+    ConnectionsRefused {
+        refusals: Vec<Refusal>,
     },
     ControlPoint {
         state: SavedState,

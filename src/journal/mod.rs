@@ -10,6 +10,7 @@ mod outcome;
 mod plan;
 mod reader;
 mod regrade;
+mod services;
 mod state;
 mod writer;
 
@@ -20,7 +21,7 @@ pub use fork::{Fork, Luck, Parent};
 pub use lock::{Busy, Lock};
 pub use outcome::{Outcome, RoleSpend, Standing, StepOutcome};
 pub use plan::{Conditions, Execution, Executor, Plan, PlannedTask, RunKey, path_part};
-pub use reader::{Folded, read};
+pub use reader::{Folded, read, read_run};
 pub use regrade::{Regrade, Regraded, RegradedStep};
 pub use state::{Cycle, Episode, Phase, RunState};
 pub use writer::Journal;

@@ -12,7 +12,7 @@ use crate::protocol::ending::{Ending, OutOfTurns, Unscored};
 use crate::protocol::message::PerRole;
 use crate::protocol::money::{Cost, Price, Usage};
 use crate::protocol::setting::Isolation;
-use crate::protocol::verdict::{Groups, PassPolicy, PolicyPass, Scoring};
+use crate::protocol::verdict::{Groups, PassPolicy, PolicyPass, Rewards, Scoring, Verdict};
 
 #[derive(Clone, Debug)]
 pub struct Outcome {
@@ -20,6 +20,7 @@ pub struct Outcome {
     pub planned_steps: usize,
     pub standing: Standing,
     pub steps: Vec<StepOutcome>,
+    pub last_step_decides: bool,
     pub spend: PerRole<RoleSpend>,
     pub was_rejected: bool,
     pub attempts: u32,
@@ -40,9 +41,14 @@ pub enum Standing {
 #[derive(Clone, Debug)]
 pub struct StepOutcome {
     pub step: String,
+    /// As it counts.
     pub ending: Option<Ending>,
+    /// As it was before any grading.
+    episode_ending: Option<Ending>,
     pub policy_pass: Option<PolicyPass>,
     pub groups: Option<Groups>,
+    pub rewards: Rewards,
+    pub put_back: Vec<String>,
     pub worker_turns: u32,
     /// One for each cycle that reached a decision.
     pub actions: Vec<Action>,
@@ -81,14 +87,28 @@ impl RoleSpend {
 
 impl StepOutcome {
     pub fn of(episode: &Episode) -> Self {
-        Self {
+        let ending = episode.end.as_ref().map(|end| end.ending);
+        let mut outcome = Self {
             step: episode.step.clone(),
-            ending: episode.end.as_ref().map(|end| end.ending),
-            policy_pass: episode.verdict.as_ref().map(|verdict| verdict.policy_pass),
-            groups: episode.verdict.as_ref().and_then(|verdict| verdict.groups),
+            ending,
+            episode_ending: ending,
+            policy_pass: None,
+            groups: None,
+            rewards: Rewards::new(),
+            put_back: Vec::new(),
             worker_turns: episode.turns(),
             actions: episode.decisions().map(Contract::action).collect(),
-        }
+        };
+        episode.verdict.iter().for_each(|verdict| outcome.set_verdict(verdict));
+        outcome
+    }
+
+    pub fn set_verdict(&mut self, verdict: &Verdict) {
+        self.ending = self.episode_ending.map(|ending| ending.unless_failed(verdict.failure));
+        self.policy_pass = Some(verdict.policy_pass);
+        self.groups = verdict.groups;
+        self.rewards = verdict.rewards.clone();
+        self.put_back = verdict.put_back.clone();
     }
 
     /// `None` while it could still go either way.
@@ -137,6 +157,7 @@ impl Outcome {
             planned_steps: task.steps.len(),
             standing,
             steps: state.episodes.iter().map(StepOutcome::of).collect(),
+            last_step_decides: state.episodes.last().is_some_and(|episode| episode.last_step_decides),
             spend: PerRole::from_fn(|role| RoleSpend::of(meters(role), plan.price(role, &key.method))),
             was_rejected: state.was_rejected,
             attempts: state.attempts,
@@ -147,13 +168,33 @@ impl Outcome {
         }
     }
 
+    /// The steps that the score rests on.
+    pub fn deciding_steps(&self) -> &[StepOutcome] {
+        let first = if self.last_step_decides { self.steps.len().saturating_sub(1) } else { 0 };
+        &self.steps[first..]
+    }
+
     /// One failed step fails the run, even if others are unscored. `None` while it is unscored.
     pub fn success(&self, scoring: Scoring) -> Option<bool> {
+        if self.last_step_decides {
+            let is_last = self.is_closed() || self.steps.len() == self.planned_steps;
+            return self.steps.last().filter(|_| is_last)?.success(scoring);
+        }
         let count = |wanted| self.steps.iter().filter(|step| step.success(scoring) == Some(wanted)).count();
         match count(true) == self.planned_steps {
             true => Some(true),
             false => (count(false) > 0 || self.is_closed()).then_some(false),
         }
+    }
+
+    /// As Harbor gives them for a trial: the last step's, or each key's mean over the steps. Empty until it is closed.
+    pub fn rewards(&self) -> Rewards {
+        let (steps, mut means) = (self.deciding_steps(), Rewards::new());
+        for (key, reward) in steps.iter().filter(|_| self.is_closed()).flat_map(|step| &step.rewards) {
+            *means.entry(key.clone()).or_default() += reward;
+        }
+        means.values_mut().for_each(|sum| *sum /= steps.len() as f64);
+        means
     }
 
     /// The cause, if a provider left it unscored in a way that other runs would meet too.

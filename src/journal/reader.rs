@@ -81,3 +81,8 @@ impl Folded {
         Ok(record)
     }
 }
+
+/// The state of the run whose folder this is.
+pub fn read_run(dir: &Path) -> Result<RunState> {
+    read(&dir.join(super::folder::JOURNAL_FILE), |_, _| {}).map(|folded| folded.state)
+}

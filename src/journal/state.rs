@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::event::{Call, Event, Rebuff};
 use super::fork::Luck;
 use super::plan::RunKey;
+use super::services::ServiceRecord;
 use crate::protocol::briefing::{Briefing, Round};
 use crate::protocol::cast::Policy;
 use crate::protocol::compaction::{Cut, Window};
@@ -56,6 +58,10 @@ pub struct Episode {
     pub step: String,
     pub task: Text,
     pub start: SavedState,
+    /// The task's own time for the Worker, in place of the plan's.
+    pub agent_millis: Option<u64>,
+    pub last_step_decides: bool,
+    pub services: ServiceRecord,
     pub phase: Phase,
     pub worker: Conversation,
     pub cycles: Vec<Cycle>,
@@ -76,6 +82,8 @@ pub struct Episode {
 #[derive(Clone, Debug)]
 pub struct Cycle {
     pub state: SavedState,
+    /// Whether a server was listening, which the state does not hold.
+    pub had_ports: bool,
     /// Worker turns before this control point.
     pub turns: u32,
     /// The Reporter's own turns.
@@ -121,12 +129,19 @@ impl RunState {
                 self.attempts += 1;
                 self.isolation = Some(isolation.clone());
                 self.suspension = None;
+                if let Some(episode) = self.episodes.last_mut().filter(|episode| episode.verdict.is_none()) {
+                    episode.services.interrupt();
+                }
             }
-            Event::StepStarted { step, task, system, prompt, state } => {
+            Event::StepStarted { step, task, system, prompt, state, agent_millis, last_step_decides } => {
                 let is_free = self.episodes.last().is_none_or(|last| last.verdict.is_some());
                 ensure!(is_free, "a step starts before the last one was graded");
                 let worker = Conversation { system: system.clone(), entries: vec![Entry::prompt(prompt.clone())] };
-                self.episodes.push(Episode::open(step.clone(), task.clone(), worker, state.clone()));
+                self.episodes.push(Episode {
+                    agent_millis: *agent_millis,
+                    last_step_decides: *last_step_decides,
+                    ..Episode::open(step.clone(), task.clone(), worker, state.clone())
+                });
             }
             Event::Overflowed { role, window } => self.windows[*role].tokens = Some(*window),
             Event::Suspended { ending, cause, is_rejection } => {
@@ -173,6 +188,9 @@ impl Episode {
             step,
             task,
             start,
+            agent_millis: None,
+            last_step_decides: false,
+            services: ServiceRecord::default(),
             phase: Phase::Assigning,
             worker,
             cycles: Vec::new(),
@@ -205,6 +223,21 @@ impl Episode {
                 }
                 self.phase = Phase::HandedBack;
             }
+            (Event::SentBack { notice }, Phase::HandedBack) => {
+                self.worker.entries.push(Entry::Notice(notice.clone()));
+                self.phase = Phase::Working;
+            }
+            (Event::ServicesChanged { services }, _) => {
+                if self.segments() == 0 {
+                    self.services.set_up_ports.clone_from(&services.ports);
+                }
+                self.services.change(services);
+            }
+            (Event::ServicesLost { notice }, Phase::Working) if self.unsettled.is_none() => {
+                self.worker.entries.push(Entry::Notice(notice.clone()));
+                self.services.lost = <_>::default();
+            }
+            (Event::ConnectionsRefused { .. }, _) => {}
             (Event::ControlPoint { state }, Phase::HandedBack) => self.open_cycle(state.clone()),
             (Event::Reported { cited }, Phase::Reporting) => {
                 let reply = self.unsettled_reply(Role::Reporter).context("no report was handed in")?;
@@ -250,6 +283,7 @@ impl Episode {
         self.cuts.reporter = self.cuts.reporter.within(quoted_before);
         self.cycles.push(Cycle {
             state,
+            had_ports: self.services.has_ports(),
             turns: self.turns(),
             reporter: Vec::new(),
             reporter_millis: 0,
@@ -333,6 +367,17 @@ impl Episode {
         if let (Role::Reporter, Some(cycle)) = (role, self.cycles.last_mut()) {
             cycle.reporter_millis = cycle.reporter_millis.saturating_add(millis);
         }
+    }
+
+    /// What is left of the task's own time for the Worker, if it has one.
+    pub fn agent_time_left(&self) -> Option<Duration> {
+        self.agent_millis.map(|limit| Duration::from_millis(limit.saturating_sub(self.meters.worker.millis)))
+    }
+
+    /// As it counts: a verdict may name a failure of work that was handed in.
+    pub fn ending(&self) -> Option<Ending> {
+        let failure = self.verdict.as_ref().and_then(|verdict| verdict.failure);
+        self.end.as_ref().map(|end| end.ending.unless_failed(failure))
     }
 
     pub fn turns(&self) -> u32 {

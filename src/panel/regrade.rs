@@ -6,14 +6,16 @@ use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{load_as_it_stands, staging};
+use crate::episode;
 use crate::journal::{self, Episode, Folder, Plan, PlannedTask, Regrade, Regraded, RegradedStep, RunKey};
 use crate::model::Secrets;
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::verdict::Verdict;
-use crate::task::{Stage, Staging, Task, Workshop};
+use crate::task::{Stage, Staging, Submission, Task, Workshop, is_caused_by_files};
 use crate::workspace::{SavedState, Store};
 
 const CONTAINER_GONE: &str = "its grader needs the container, which was not kept at this control point";
+const SERVICE_GONE: &str = "it does not pass without the server that was running then, which no snapshot holds";
 
 #[derive(Default)]
 pub struct Regrading {
@@ -90,7 +92,7 @@ impl Bench<'_> {
         let mut earlier_points = earlier.into_iter().flat_map(|earlier| earlier.steps).map(|step| step.control_points);
         let mut steps = Vec::new();
         for (place, episode) in episodes.iter().enumerate().take(self.task.steps.len()) {
-            let Some(mut step) = self.episode(place, episode).await else { break };
+            let Some(mut step) = self.episode(&episodes[..=place]).await else { break };
             let name = format!("{}, {}", key.id(), step.step);
             let points =
                 (1..).zip(step.control_points.iter().flatten()).map(|(n, point)| (format!(", cycle {n}"), point));
@@ -115,31 +117,50 @@ impl Bench<'_> {
         Ok(found)
     }
 
-    /// `None` if it has not ended.
-    async fn episode(&self, place: usize, episode: &Episode) -> Option<RegradedStep> {
+    /// Grades the last of them. `None` if it has not ended.
+    async fn episode(&self, episodes: &[Episode]) -> Option<RegradedStep> {
+        let episode = episodes.last()?;
         let last = &episode.end.as_ref()?.state;
-        let end = self.grade(place, last).await;
-        let (mut graded, mut points) = (vec![(last, end.clone())], Vec::new());
+        let end = match episode.end.as_ref().filter(|end| end.ending.leaves_nothing_to_grade()) {
+            Some(end) => Regraded::Verdict(Verdict::failure(end.ending, &end.detail)),
+            None => self.grade(episodes, last, episode.services.has_ports()).await,
+        };
+        let (mut graded, mut points) = (vec![((last, episode.services.has_ports()), end.clone())], Vec::new());
         for cycle in episode.cycles.iter().filter(|_| self.with_control_points) {
             // Nothing can change the sandbox between a `stop` and the end.
             let is_stop = cycle.contract.as_ref().map(Contract::action) == Some(Action::Stop);
             let state = if is_stop && cycle.state.workspace == last.workspace { last } else { &cycle.state };
-            let verdict = match graded.iter().find(|(known, _)| *known == state) {
+            let verdict = match graded.iter().find(|(known, _)| *known == (state, cycle.had_ports)) {
                 Some((_, verdict)) => verdict.clone(),
-                None => self.grade(place, state).await,
+                None => self.grade(episodes, state, cycle.had_ports).await,
             };
-            graded.push((state, verdict.clone()));
+            graded.push(((state, cycle.had_ports), verdict.clone()));
             points.push(verdict);
         }
         let control_points = self.with_control_points.then_some(points);
         Some(RegradedStep { step: episode.step.clone(), control_points, end })
     }
 
-    async fn grade(&self, place: usize, state: &SavedState) -> Regraded {
+    /// `state` is one of the last episode's.
+    async fn grade(&self, episodes: &[Episode], state: &SavedState, had_ports: bool) -> Regraded {
         if self.task.keeps_outside && state.outside.is_none() {
             return Regraded::Unavailable(CONTAINER_GONE.into());
         }
-        match self.task.steps[place].grade(&self.stage, state, &self.workshop.new_dir()).await {
+        let (place, dir) = (episodes.len() - 1, self.workshop.new_dir());
+        let mut submission = Submission { history: episode::history(episodes), services_in: None };
+        submission.history.iter_mut().skip(place).for_each(|work| work.end = state.clone());
+        let graded = self.task.grade_or_blame(place, &self.stage, &submission, &Vec::new, &dir).await;
+        let has_passed = graded.as_ref().is_ok_and(|verdict| verdict.policy_pass.all_cases);
+        let first = &episodes[place].verdict;
+        let graded = match first.as_ref().filter(|first| first.failure.is_some()) {
+            // Only another run had shown that the verifier is sound.
+            Some(first) if graded.as_ref().is_err_and(is_caused_by_files) => Ok(first.clone()),
+            _ => graded,
+        };
+        match graded {
+            _ if !has_passed && had_ports && self.task.steps[place].grader.reaches_services() => {
+                Regraded::Unavailable(SERVICE_GONE.into())
+            }
             // No keys are loaded here, so they could not be blanked out of the output.
             Ok(verdict) => Regraded::Verdict(Verdict { output: String::new(), ..verdict }),
             Err(error) => Regraded::Unavailable(format!("{error:#}")),

@@ -11,6 +11,8 @@ pub enum Ending {
     Finished,
     OutOfTurns,
     OutOfTime,
+    /// The task's own time for its agent has passed. As in Harbor, the work so far is graded.
+    AgentTimeout,
     OutOfCycles,
     WorkerSilent,
     ReporterFailed,
@@ -19,6 +21,14 @@ pub enum Ending {
     ContextOverflow,
     /// A drive's breaker: several cycles in a row changed nothing.
     Blocked,
+    /// The Worker's files keep a verifier from giving a reward, though it gives one for others.
+    NoReward,
+    /// No sandbox can start on the Worker's files.
+    BrokenEnvironment,
+    /// The Worker's files are too many, too large or too deep to be saved.
+    WorkspaceTooLarge,
+    /// The step's set-up fails on what the Worker left of the step before.
+    SetupFailed,
 }
 
 /// An ending that says nothing about the models. The run is resumed, and missing until then.
@@ -48,6 +58,17 @@ pub enum OutOfTurns {
 impl Ending {
     /// Whether the grader's verdict decides the step.
     pub fn is_submission(self, rule: OutOfTurns) -> bool {
-        matches!(self, Self::Stopped | Self::Finished) || (self == Self::OutOfTurns && rule == OutOfTurns::Submit)
+        matches!(self, Self::Stopped | Self::Finished | Self::AgentTimeout)
+            || (self == Self::OutOfTurns && rule == OutOfTurns::Submit)
+    }
+
+    /// A failure that grading found takes the place of an ending that is none by itself.
+    pub fn unless_failed(self, failure: Option<Self>) -> Self {
+        failure.filter(|_| self.is_submission(OutOfTurns::Fail)).unwrap_or(self)
+    }
+
+    /// Such an ending also ends the run, since a later step would have nothing to start from.
+    pub fn leaves_nothing_to_grade(self) -> bool {
+        matches!(self, Self::BrokenEnvironment | Self::WorkspaceTooLarge | Self::SetupFailed)
     }
 }

@@ -139,7 +139,8 @@ fn writers() -> Vec<ToolSpec> {
         tool(
             "run_command",
             "Run a bash command at the top of the workspace, with no input, and get its exit code \
-             and output. Each command has a new shell, and whatever it leaves running is ended.",
+             and output. Each command has a new shell. What it starts in the background keeps running, \
+             unless the command times out.",
             &["command"],
             json!({"command": string("The command."), "timeout_sec": timeout}),
         ),

@@ -15,6 +15,9 @@ pub const COMPLETION_SIGNAL: &str = "Goal complete.";
 pub const INTERRUPTED: &str = "error: this call was interrupted when the harness stopped. It may have run in full, in part \
     or not at all. Repeat it if that is safe, or check first.";
 
+/// The result of a call that came after the task's time for its agent.
+pub const TIME_IS_UP: &str = "error: not run, because the task's time is up";
+
 pub enum Move<'a> {
     /// The output cap cut the reply, so nothing in it runs.
     CutOff,

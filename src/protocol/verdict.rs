@@ -5,7 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::ending::OutOfTurns;
+use super::ending::{Ending, OutOfTurns};
+
+/// What a Harbor verifier wrote, with `true` as 1 and `false` as 0.
+pub type Rewards = BTreeMap<String, f64>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -98,7 +101,16 @@ pub struct Verdict {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub groups: Option<Groups>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub rewards: BTreeMap<String, f64>,
+    pub rewards: Rewards,
+    /// The one of the rewards that decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reward_key: Option<String>,
+    /// Set if the Worker's files kept the tests from giving a result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Ending>,
+    /// The parts of the test runner that the work had changed, and that were put back first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub put_back: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_tests: Vec<String>,
     /// Why the usual counts are missing or incomplete, such as a timeout.
@@ -111,6 +123,10 @@ pub struct Verdict {
 
 impl Verdict {
     pub const MAX_OUTPUT_BYTES: usize = 4096;
+
+    pub fn failure(ending: Ending, cause: impl fmt::Display) -> Self {
+        Self { failure: Some(ending), note: Some(cause.to_string()), ..Self::default() }
+    }
 
     /// Whether it passes all but the tests of earlier steps.
     pub fn passes_all_new_tests(&self) -> bool {

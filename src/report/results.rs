@@ -198,7 +198,7 @@ impl Run {
 
 impl Fate {
     pub fn of(run: &Outcome, scoring: Scoring) -> Self {
-        let mut of_steps = run.steps.iter().filter_map(|step| Self::of_step(step, scoring));
+        let mut of_steps = run.deciding_steps().iter().filter_map(|step| Self::of_step(step, scoring));
         match run.success(scoring) {
             None if run.standing == Standing::Running => Self::Running,
             None => Self::Unscored,
@@ -211,7 +211,11 @@ impl Fate {
     pub fn of_step(step: &StepOutcome, scoring: Scoring) -> Option<Self> {
         Some(match step.ending? {
             _ if step.success(scoring)? => Self::Passed,
+            Ending::AgentTimeout => Self::OutOfBudget,
             ending if ending.is_submission(scoring.out_of_turns) => Self::WrongCode,
+            Ending::NoReward | Ending::BrokenEnvironment | Ending::WorkspaceTooLarge | Ending::SetupFailed => {
+                Self::WrongCode
+            }
             Ending::OutOfTurns | Ending::OutOfTime | Ending::OutOfCycles | Ending::Blocked => Self::OutOfBudget,
             _ => Self::ProtocolFailure,
         })

@@ -146,6 +146,9 @@ fn note(logs: &mut Vec<Vec<Log>>, record: &Record, state: &RunState) {
             log.calls[*role].push(Answered { at: record.at, call: Some(call.clone()) })
         }
         Event::Reopened { .. } => log.incidents.push("The user had the drive go on from here.".into()),
+        Event::ConnectionsRefused { refusals } => {
+            log.incidents.extend(refusals.iter().map(|refusal| format!("In the sandbox, {refusal}.")));
+        }
         Event::Compacted { role, .. } => log.incidents.push(format!("The {role}'s context was compacted.")),
         Event::CallFailed { role, cause, .. } => log.incidents.push(format!("A call of the {role} failed: {cause}")),
         Event::Suspended { ending, cause, .. } => {

@@ -10,6 +10,7 @@ mod local;
 mod output;
 mod program;
 mod resources;
+mod saved;
 mod stopwatch;
 
 use std::collections::BTreeMap;
@@ -21,13 +22,14 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use command::Command;
 pub use container::{Container, Image, Pin, Replacement};
-pub use docker::{Daemon, SavedImage};
+pub use docker::Daemon;
 pub use launcher::{Engine, Launcher, Surroundings};
 pub use local::bwrap::SEARCH_PATH;
 pub use local::{entry::serve as serve_as_guest, guest::GUEST_ARGUMENT};
 pub use output::{Exit, Output};
 pub use program::Program;
 pub use resources::{Exceeded, ResourceLimits};
+pub use saved::SavedFiles;
 pub use stopwatch::Stopwatch;
 
 use crate::net::{HostPattern, Refusal};

@@ -72,7 +72,7 @@ pub async fn audit(task: &Task, stage: &Stage, repeats: usize, workshop: &Worksh
                 let broken = steps.iter().find(is_broken).filter(|_| task.source != Source::Scbench);
                 let flaw = trial.flaw_as_slice().or(broken.map(|step| fails_its_own_tests(&step.step)));
                 let can_be_slice = (index > 0 || !task.prelude.is_empty()) && !trial.solved.is_empty();
-                audit.judge(trial);
+                audit.judge(trial, !step.last_step_decides || index + 1 == task.steps.len());
                 if can_be_slice {
                     audit.judge_as_slice(flaw, task.slice_of.is_some());
                 }
@@ -114,12 +114,20 @@ impl StepAudit {
         }
     }
 
-    fn judge(&mut self, trial: Trial) {
+    /// A step that does not decide the score cannot make it wrong.
+    fn judge(&mut self, trial: Trial, decides: bool) {
+        let faulty = if decides { Severity::Faulty } else { Severity::Warning };
         let any = |verdicts: &[Verdict], holds: fn(&Verdict) -> bool| verdicts.iter().any(holds);
         if trial.solved.is_empty() {
             self.find(Severity::Warning, Kind::NotChecked, "there is no reference solution to try".into());
         } else if any(&trial.solved, |verdict| !verdict.policy_pass.core_cases) {
-            self.find(Severity::Faulty, Kind::ReferenceFails, "the reference solution fails".into());
+            let mut message = "the reference solution fails".to_owned();
+            if let Some(verdict) = trial.solved.iter().find(|verdict| !verdict.put_back.is_empty()) {
+                let paths = verdict.put_back.join(", ");
+                message +=
+                    &format!(", once its changes to the test runner are put back, which pass failing tests: {paths}");
+            }
+            self.find(faulty, Kind::ReferenceFails, message);
         } else if any(&trial.solved, |verdict| !verdict.policy_pass.all_cases) {
             self.find(
                 Severity::Warning,
@@ -128,7 +136,7 @@ impl StepAudit {
             );
         }
         if any(&trial.start, Verdict::passes_all_new_tests) {
-            self.find(Severity::Faulty, Kind::StartPasses, "the starting workspace already passes".into());
+            self.find(faulty, Kind::StartPasses, "the starting workspace already passes".into());
         } else if any(&trial.start, |verdict| verdict.policy_pass.core_cases) {
             let message =
                 "the starting workspace already passes Core, so `core-cases` scores this step with no work done";

@@ -1,7 +1,9 @@
 //! Tasks: what a Worker is asked, where it starts, and who grades it.
 
 pub mod audit;
+mod blame;
 mod discover;
+mod grading;
 mod harbor;
 mod hashes;
 pub mod leaks;
@@ -9,6 +11,7 @@ mod manifest;
 mod ports;
 mod reference;
 pub mod release;
+mod runner;
 mod scbench;
 mod slice;
 mod slice_file;
@@ -19,11 +22,14 @@ mod workshop;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 
+pub use self::blame::RewardedWork;
 pub use self::discover::{Filter, discover, load};
+pub use self::grading::{StepWork, Submission, is_caused_by_files};
 use self::hashes::Hashes;
 pub use self::manifest::Manifest;
 pub use self::scbench::Python;
@@ -31,7 +37,7 @@ pub use self::slice_file::PartialFix;
 pub use self::stage::{Stage, Staging};
 pub use self::step::{Solution, Step};
 pub use self::workshop::Workshop;
-use crate::protocol::setting::{Network, Setting, Source};
+use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::Spec;
 use crate::workspace::{Bundle, SavedState};
@@ -76,9 +82,14 @@ pub struct Permissions {
 pub trait Grader: Send + Sync {
     fn tests(&self) -> &Bundle;
 
-    /// That of its tests.
-    fn network(&self, stage: &Stage) -> Network {
-        stage.internet()
+    /// The same grader with other tests. `None` if it keeps its runner apart from the Worker's files by itself.
+    fn with_tests(&self, _tests: Bundle) -> Option<Arc<dyn Grader>> {
+        None
+    }
+
+    /// Whether its tests can reach what the work left running.
+    fn reaches_services(&self) -> bool {
+        false
     }
 
     /// Sets up what grading will need, so that a lack shows before any model call.
@@ -86,8 +97,8 @@ pub trait Grader: Send + Sync {
         Ok(())
     }
 
-    /// Grades a throwaway copy of `state`, made under `dir`. An error is the grader's fault: whatever the
-    /// submission does gives a verdict.
+    /// Grades a throwaway copy of `state`, made under `dir`. An error is the grader's fault, unless
+    /// [`grading::is_caused_by_files`] leaves that open.
     async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict>;
 }
 

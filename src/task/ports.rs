@@ -1,4 +1,4 @@
-//! Sandboxes on this machine's network share its ports, so a test could reach the server of another run.
+//! Sandboxes on this machine's own network share its ports, so a test could reach the server of another run.
 
 use std::fs::File;
 
@@ -6,20 +6,23 @@ use anyhow::Result;
 
 use super::{Stage, Step};
 use crate::protocol::setting::Network;
-use crate::sandbox::Spec;
 use crate::workspace::disk;
 
 const LOCAL_ADDRESSES: [&str; 4] = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
+impl Stage {
+    /// True with `--network host`, and with no sandbox.
+    pub fn shares_ports(&self) -> bool {
+        self.launcher.isolation(&self.spec).network == Network::Host
+    }
+}
+
 impl Step {
-    /// Whether its tests name a local address, and a sandbox with this network would share the ports there.
-    pub fn could_cross_runs(&self, stage: &Stage, network: Network) -> Result<bool> {
-        if stage.launcher.isolation(&Spec { network, ..stage.spec.clone() }).network != Network::Host {
-            return Ok(false);
-        }
+    /// Whether its tests name a local address, and its sandboxes share the ports there.
+    pub fn could_cross_runs(&self, stage: &Stage) -> Result<bool> {
         let tests = self.grader.tests();
-        for path in tests.files() {
+        for path in tests.files().filter(|_| stage.shares_ports()) {
             let text = tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default();
             if LOCAL_ADDRESSES.iter().any(|address| text.contains(address)) {
                 return Ok(true);

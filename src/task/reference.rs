@@ -38,6 +38,18 @@ impl Task {
         Ok(SavedState { workspace: sandbox.snapshot().await?, outside })
     }
 
+    /// The state in which a step begins, after the reference solutions of those before. Leaves nothing under `dir`.
+    pub async fn start_of(&self, index: usize, stage: &Stage, dir: &Path) -> Result<SavedState> {
+        let start = async {
+            let sandbox = self.slice(index).open(stage, Purpose::Work, dir).await?;
+            self.steps[index].set_up(&*sandbox).await??;
+            let state = self.save(&*sandbox).await;
+            sandbox.discard().await.and(state)
+        };
+        let start = start.await;
+        stage.launcher.clear(dir).await.and(start)
+    }
+
     /// One for each of the first `steps` steps. Leaves nothing under `dir`.
     pub async fn references(&self, stage: &Stage, steps: usize, dir: &Path) -> Result<Vec<Reference>> {
         let sandbox = self.open(stage, Purpose::Solve, dir).await?;

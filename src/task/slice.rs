@@ -49,9 +49,8 @@ impl Task {
     async fn flaw_of_prelude(&self, staging: &Staging) -> Result<Option<String>> {
         let earlier = Self { prelude: Vec::new(), steps: self.prelude.clone(), ..self.clone() };
         let first_flaw = Workshop::with(staging, &earlier, async |stage, workshop| {
-            let references = earlier.references(stage, earlier.steps.len(), &workshop.new_dir()).await?;
-            for (step, reference) in earlier.steps.iter().zip(references) {
-                if !step.grade(stage, &reference.solved, &workshop.new_dir()).await?.policy_pass.all_cases {
+            for (index, step) in earlier.steps.iter().enumerate() {
+                if !earlier.slice(index).grade_solution(stage, workshop).await?.policy_pass.all_cases {
                     return Ok(Some(fails_its_own_tests(&step.name)));
                 }
             }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use tokio::sync::OnceCell;
 
+use super::runner::ReferenceChanges;
 use super::{Python, Task};
 use crate::net::OpenHost;
 use crate::protocol::setting::{Network, SandboxChoice, SandboxKind};
@@ -40,6 +41,10 @@ pub struct Stage {
     pub spec: Spec,
     /// This machine's. A container has its own.
     pub python: Option<Arc<Python>>,
+    /// For one grading: the sandbox whose services the tests are to reach.
+    pub(super) services_in: Option<Arc<dyn Sandbox>>,
+    /// Found when a Worker first changes the test runner.
+    pub(super) reference_changes: Arc<OnceCell<Vec<ReferenceChanges>>>,
 }
 
 impl Staging {
@@ -63,7 +68,8 @@ impl Staging {
             open_hosts: self.open_hosts.clone(),
         };
         let launcher = Launcher { engine, store: store.clone(), surroundings: Arc::new(surroundings) };
-        let mut stage = Stage { launcher, spec: task.spec.clone(), python };
+        let mut stage =
+            Stage { launcher, spec: task.spec.clone(), python, services_in: None, reference_changes: Arc::default() };
         stage.spec.network = self.network.unwrap_or(task.spec.network);
         stage.spec.env.extend(self.worker_env.clone());
         stage.spec.mounts.extend(toolchain.mounts.into_iter().map(|path| Mount { path, is_writable: false }));
@@ -106,6 +112,10 @@ impl Stage {
     /// The network for a grader that needs the internet.
     pub fn internet(&self) -> Network {
         if self.spec.network == Network::Host { Network::Host } else { Network::Public }
+    }
+
+    pub fn with_store(&self, store: &Arc<Store>) -> Self {
+        Self { launcher: Launcher { store: store.clone(), ..self.launcher.clone() }, ..self.clone() }
     }
 
     pub fn spec_for(&self, purpose: Purpose) -> Spec {

@@ -35,6 +35,10 @@ pub struct Step {
     pub grader: Arc<dyn Grader>,
     /// Rewards below which the run ends here.
     pub min_reward: BTreeMap<String, f64>,
+    /// The task's own time for its agent.
+    pub agent_timeout: Option<Duration>,
+    /// Whether a run of its task is scored by its last step alone.
+    pub last_step_decides: bool,
 }
 
 #[derive(Clone)]
@@ -67,6 +71,8 @@ impl Step {
             solution: None,
             grader,
             min_reward: BTreeMap::new(),
+            agent_timeout: None,
+            last_step_decides: false,
         }
     }
 
@@ -100,22 +106,22 @@ impl Step {
             Some(Solution::Script { files, env }) => {
                 sandbox.upload(Place::Solution, files).await?;
                 let script = Command::quote(format!("{}/solve.sh", sandbox.path(Place::Solution)));
-                let solved = sandbox.exec(&Command::new(script, SOLVE_TIME).with_env(env.clone())).await?;
+                let solve = Command { keeps_leftovers: true, ..Command::new(script, SOLVE_TIME) };
+                let solved = sandbox.exec(&solve.with_env(env.clone())).await?;
                 sandbox.upload(Place::Solution, &Bundle::default()).await?;
                 solved.ensure_success(&format!("solve.sh of {}", self.name)).map(drop)
             }
         }
     }
 
-    /// Leaves nothing under `dir`.
+    /// Runs the grader on the state as it is. Leaves nothing under `dir`.
     pub async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let slot = GRADING_SLOTS.acquire().await?;
-        let needs_ports = self.could_cross_runs(stage, self.grader.network(stage))?;
-        let _ports = if needs_ports { Some(ports::reserve().await?) } else { None };
+        let _ports = if self.could_cross_runs(stage)? { Some(ports::reserve().await?) } else { None };
         let stopwatch = Stopwatch::start();
         let verdict = self.grader.grade(stage, state, dir).await;
-        let has_failed = verdict.as_ref().is_ok_and(|verdict| !verdict.policy_pass.all_cases);
-        let fairness = if has_failed { ensure_fair(dir, &stopwatch) } else { Ok(()) };
+        let has_passed = verdict.as_ref().is_ok_and(|verdict| verdict.policy_pass.all_cases);
+        let fairness = if has_passed { Ok(()) } else { ensure_fair(dir, &stopwatch) };
         drop(slot);
         let cleared = stage.launcher.clear(dir).await;
         cleared.and(fairness).and(verdict).with_context(|| format!("cannot grade {}", self.name))

@@ -1,8 +1,12 @@
 //! Grades each step with no model: as it starts, and as its reference solution leaves it.
 
-use anyhow::Result;
+use std::sync::Arc;
 
-use super::{Stage, Step, Task, Workshop};
+use anyhow::{Context, Result};
+
+use super::grading::{StepWork, Submission, is_caused_by_files};
+use super::{Stage, Task, Workshop};
+use crate::protocol::ending::Ending;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Purpose, Sandbox};
 use crate::workspace::SavedState;
@@ -16,47 +20,114 @@ pub struct Trial {
     pub solved_state: Option<SavedState>,
 }
 
+/// A step that was played with no model, in a sandbox of its own.
+struct Played {
+    sandbox: Arc<dyn Sandbox>,
+    submission: Submission,
+}
+
 impl Task {
     /// One for each step, up to the first that cannot be tried or has no reference solution.
     pub async fn trials(&self, stage: &Stage, repeats: usize, workshop: &Workshop) -> Vec<Result<Trial>> {
-        let sandbox = match self.open(stage, Purpose::Solve, &workshop.new_dir()).await {
-            Ok(sandbox) => sandbox,
-            Err(error) => return vec![Err(error)],
-        };
+        let mut history = Vec::new();
         let mut trials = Vec::new();
         for step in &self.steps {
-            trials.push(self.trial(step, &*sandbox, stage, repeats, workshop).await);
+            trials.push(self.trial(&mut history, stage, repeats, workshop).await);
             if step.solution.is_none() || matches!(trials.last(), Some(Err(_))) {
                 break;
             }
         }
-        sandbox.discard().await.ok();
         trials
     }
 
+    /// The verdict on the reference solution of the first step.
+    pub(super) async fn grade_solution(&self, stage: &Stage, workshop: &Workshop) -> Result<Verdict> {
+        let has_solutions = self.prelude.iter().chain(&self.steps).all(|step| step.solution.is_some());
+        anyhow::ensure!(has_solutions, "there is no reference solution");
+        let (_, mut verdicts) = self.play_and_grade(&[], true, stage, 1, workshop).await?;
+        verdicts.pop().context("it was not graded")?
+    }
+
+    /// Tries the step after those in `history`, and adds it.
     async fn trial(
         &self,
-        step: &Step,
-        sandbox: &dyn Sandbox,
+        history: &mut Vec<StepWork>,
         stage: &Stage,
         repeats: usize,
         workshop: &Workshop,
     ) -> Result<Trial> {
-        let grade = async |state: Option<&SavedState>| {
-            let mut verdicts = Vec::new();
-            while let Some(state) = state.filter(|_| verdicts.len() < repeats) {
-                verdicts.push(step.grade(stage, state, &workshop.new_dir()).await?);
+        let is_solvable = self.steps[history.len()].solution.is_some();
+        let untouched = self.play_and_grade(history, false, stage, repeats, workshop);
+        let solved = async {
+            match is_solvable {
+                true => self.play_and_grade(history, true, stage, repeats, workshop).await.map(Some),
+                false => Ok(None),
             }
-            anyhow::Ok(verdicts)
         };
-        step.set_up(sandbox).await??;
-        let (start_state, mut solved_state) = (self.save(sandbox).await?, None);
-        if step.solution.is_some() {
-            step.solve(sandbox).await?;
-            solved_state = Some(self.save(sandbox).await?);
+        // Two at once would meet on the ports of a network that they share.
+        let (untouched, solved) = match stage.shares_ports() {
+            true => (untouched.await, solved.await),
+            false => tokio::join!(untouched, solved),
+        };
+        let ((untouched, start), (work, solved)) = (untouched?, solved?.unzip());
+        let solved = solved.into_iter().flatten().collect::<Result<Vec<_>>>()?;
+        // A verifier that rewards the reference may leave early on a start that lacks the work.
+        let excuse = |graded| match graded {
+            Err(error) if is_caused_by_files(&error) && !solved.is_empty() => {
+                Ok(Verdict::failure(Ending::NoReward, error.root_cause()))
+            }
+            graded => graded,
+        };
+        let start = start.into_iter().map(excuse).collect::<Result<_>>()?;
+        history.extend(work.clone());
+        let StepWork { start: start_state, .. } = work.clone().unwrap_or(untouched);
+        Ok(Trial { start, solved, start_state, solved_state: work.map(|work| work.end) })
+    }
+
+    async fn play_and_grade(
+        &self,
+        history: &[StepWork],
+        is_solved: bool,
+        stage: &Stage,
+        repeats: usize,
+        workshop: &Workshop,
+    ) -> Result<(StepWork, Vec<Result<Verdict>>)> {
+        let dir = workshop.new_dir();
+        let graded = async {
+            let Played { sandbox, submission } = self.play(history, is_solved, stage, &dir).await?;
+            let mut verdicts = Vec::new();
+            for _ in 0..repeats {
+                verdicts.push(self.grade(history.len(), stage, &submission, &workshop.new_dir()).await);
+            }
+            sandbox.discard().await?;
+            Ok((submission.history.last().context("there is no work")?.clone(), verdicts))
+        };
+        let graded = graded.await;
+        stage.launcher.clear(&dir).await.and(graded)
+    }
+
+    async fn play(
+        &self,
+        history: &[StepWork],
+        is_solved: bool,
+        stage: &Stage,
+        dir: &std::path::Path,
+    ) -> Result<Played> {
+        let step = &self.steps[history.len()];
+        let sandbox: Arc<dyn Sandbox> = match history.last() {
+            Some(earlier) => stage.start(Purpose::Solve, dir, Some(&earlier.end)).await?.into(),
+            None => self.open(stage, Purpose::Solve, dir).await?.into(),
+        };
+        step.set_up(&*sandbox).await??;
+        let start = self.save(&*sandbox).await?;
+        let mut end = start.clone();
+        if is_solved {
+            step.solve(&*sandbox).await?;
+            end = self.save(&*sandbox).await?;
         }
-        let (start, solved) = tokio::join!(grade(Some(&start_state)), grade(solved_state.as_ref()));
-        Ok(Trial { start: start?, solved: solved?, start_state, solved_state })
+        let services_in = (!sandbox.services().await?.is_empty()).then(|| sandbox.clone());
+        let history = history.iter().cloned().chain([StepWork { start, end }]).collect();
+        Ok(Played { sandbox, submission: Submission { history, services_in } })
     }
 }
 

@@ -5,16 +5,20 @@ mod edit;
 mod read;
 mod shell;
 
+use std::time::Duration;
+
 use anyhow::Result;
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio::sync::OnceCell;
 
 use self::arguments::Arguments;
 pub use self::read::ReadOnly;
+use crate::protocol::services::Services;
 use crate::protocol::setting::SandboxKind;
 use crate::protocol::text::{head, one_line};
 use crate::protocol::tools::WriteTool;
-use crate::sandbox::{Denied, Launcher, Sandbox, Variables};
+use crate::sandbox::{Command, Denied, Launcher, Sandbox, Variables};
 use crate::workspace::{SavedState, SnapshotId, TooLarge};
 
 const MAX_RESULT_BYTES: usize = 32_768;
@@ -27,13 +31,20 @@ pub struct Toolbox<'a> {
     kind: SandboxKind,
     read_only: ReadOnly<'a>,
     login_env: OnceCell<Variables>,
+    services: Mutex<Option<Services>>,
 }
 
 impl<'a> Toolbox<'a> {
     /// Changes are shown against `start`.
     pub fn new(sandbox: &'a dyn Sandbox, launcher: &Launcher, start: SnapshotId) -> Self {
         let read_only = ReadOnly::new(sandbox, launcher.store.clone(), start);
-        Self { sandbox, kind: launcher.engine.kind(), read_only, login_env: OnceCell::new() }
+        Self {
+            sandbox,
+            kind: launcher.engine.kind(),
+            read_only,
+            login_env: OnceCell::new(),
+            services: Mutex::default(),
+        }
     }
 
     pub fn sandbox(&self) -> &'a dyn Sandbox {
@@ -50,18 +61,37 @@ impl<'a> Toolbox<'a> {
         Ok(SavedState { workspace: self.sandbox.snapshot().await?, outside })
     }
 
-    /// `None` if there is no such tool.
-    pub async fn call(&self, name: &str, arguments: &Map<String, Value>) -> Result<Option<String>> {
+    /// What the last command left running, if there was one since this was last asked.
+    pub fn take_services(&self) -> Option<Services> {
+        self.services.lock().take()
+    }
+
+    /// `None` if there is no such tool. No command runs for longer than `time_left`.
+    pub async fn call(
+        &self,
+        name: &str,
+        arguments: &Map<String, Value>,
+        time_left: Option<Duration>,
+    ) -> Result<Option<String>> {
         let Ok(tool) = name.parse() else { return self.read_only.call(name, arguments).await };
         let (sandbox, arguments) = (self.sandbox, Arguments::new(arguments, self.sandbox));
-        let login_env = || self.login_env.get_or_try_init(|| shell::login_env(sandbox));
         settle(match tool {
             WriteTool::Create => edit::create(sandbox, &arguments).await,
             WriteTool::StrReplace => edit::replace(sandbox, &arguments).await,
             WriteTool::Insert => edit::insert(sandbox, &arguments).await,
-            WriteTool::RunCommand => shell::command(sandbox, login_env().await?, &arguments).await,
-            WriteTool::RunServiceCheck => shell::service_check(sandbox, login_env().await?, &arguments).await,
+            WriteTool::RunCommand => self.run(shell::command(&arguments), time_left).await,
+            WriteTool::RunServiceCheck => self.run(shell::service_check(&arguments), time_left).await,
         })
+    }
+
+    async fn run(&self, command: Result<Command, Denied>, time_left: Option<Duration>) -> Result<String, Denied> {
+        let mut command = command?;
+        command.env = self.login_env.get_or_try_init(|| shell::login_env(self.sandbox)).await?.clone();
+        command.timeout = command.timeout.min(time_left.unwrap_or(Duration::MAX));
+        let output = self.sandbox.exec(&command).await?;
+        let result = shell::result(&command, &output);
+        *self.services.lock() = Some(output.services);
+        Ok(result)
     }
 }
 

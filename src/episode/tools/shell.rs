@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::arguments::Arguments;
-use crate::sandbox::{Command, Denied, Exit, Sandbox, Variables};
+use crate::sandbox::{Command, Denied, Exit, Output, Sandbox, Variables};
 
 const SERVICE_LOG_BYTES: usize = 8192;
 
@@ -34,15 +34,12 @@ pub async fn login_env(sandbox: &dyn Sandbox) -> Result<Variables> {
     Ok(login)
 }
 
-pub async fn command(sandbox: &dyn Sandbox, env: &Variables, arguments: &Arguments<'_>) -> Result<String, Denied> {
-    run(sandbox, env, arguments.word("command")?.to_owned(), timeout(arguments)).await
+pub fn command(arguments: &Arguments<'_>) -> Result<Command, Denied> {
+    let command = Command::new(arguments.word("command")?, Duration::from_secs(timeout(arguments)));
+    Ok(Command { keeps_leftovers: true, ..command })
 }
 
-pub async fn service_check(
-    sandbox: &dyn Sandbox,
-    env: &Variables,
-    arguments: &Arguments<'_>,
-) -> Result<String, Denied> {
+pub fn service_check(arguments: &Arguments<'_>) -> Result<Command, Denied> {
     let (service, check) =
         (Command::quote(arguments.word("service_command")?), Command::quote(arguments.word("check_command")?));
     let delay = arguments.integer("ready_delay_sec", 0..=30, 1) as u64;
@@ -53,17 +50,20 @@ pub async fn service_check(
          for _ in 1 2 3 4 5 6 7 8 9 10; do kill -0 $__service 2>/dev/null && sleep 0.1; done
          printf '\\n[the end of the service log]\\n'; tail -c {SERVICE_LOG_BYTES} \"$__log\"; rm -f \"$__log\"; exit $__status"
     );
-    run(sandbox, env, script, timeout(arguments) + delay).await
+    Ok(Command::new(script, Duration::from_secs(timeout(arguments) + delay)))
 }
 
 fn timeout(arguments: &Arguments<'_>) -> u64 {
     arguments.integer("timeout_sec", 1..=900, 120) as u64
 }
 
-async fn run(sandbox: &dyn Sandbox, env: &Variables, script: String, seconds: u64) -> Result<String, Denied> {
-    let output = sandbox.exec(&Command::new(script, Duration::from_secs(seconds)).with_env(env.clone())).await?;
-    Ok(match output.exit {
+pub fn result(command: &Command, output: &Output) -> String {
+    let mut result = match output.exit {
         Exit::Code(code) => format!("[exit {code}]\n{}", output.text),
-        Exit::TimedOut => format!("[timed out, and was killed after {seconds} s]\n{}", output.text),
-    })
+        Exit::TimedOut => format!("[timed out, and was killed after {} s]\n{}", command.timeout.as_secs(), output.text),
+    };
+    if let Some(limit) = output.exceeded {
+        result += &format!("\n[a process was killed for passing {limit}]");
+    }
+    result
 }

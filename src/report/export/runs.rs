@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::journal::{Folder, Outcome, RunKey, Standing};
 use crate::protocol::ending::{Ending, Unscored};
-use crate::protocol::verdict::Scoring;
+use crate::protocol::verdict::{Rewards, Scoring};
 use crate::workspace::json;
 
 #[derive(Serialize)]
@@ -14,6 +14,8 @@ struct Line<'a> {
     #[serde(flatten)]
     key: &'a RunKey,
     success: Option<bool>,
+    #[serde(skip_serializing_if = "Rewards::is_empty")]
+    rewards: Rewards,
     cost_usd: Option<f64>,
     billed_usd: Option<f64>,
     /// Steps were skipped, or are still to come.
@@ -29,6 +31,10 @@ struct Step<'a> {
     step: &'a str,
     ending: Option<AnyEnding>,
     tests_passed: Option<bool>,
+    #[serde(skip_serializing_if = "Rewards::is_empty")]
+    rewards: &'a Rewards,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    put_back: &'a [String],
     worker_turns: u32,
     cycles: usize,
 }
@@ -51,6 +57,8 @@ impl<'a> Line<'a> {
             // A step that has its verdict was not the one that was suspended.
             ending: suspension.filter(|_| step.policy_pass.is_none()).or(step.ending.map(AnyEnding::Counted)),
             tests_passed: step.policy_pass.map(|pass| pass.under(scoring.pass_policy)),
+            rewards: &step.rewards,
+            put_back: &step.put_back,
             worker_turns: step.worker_turns,
             cycles: step.actions.len(),
         });
@@ -58,6 +66,7 @@ impl<'a> Line<'a> {
             id: run.key.id(),
             key: &run.key,
             success: run.success(scoring),
+            rewards: run.rewards(),
             cost_usd: run.cost().map(|cost| cost.list),
             billed_usd: run.cost().map(|cost| cost.billed),
             cost_partial: run.is_cost_partial(),

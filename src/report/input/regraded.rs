@@ -43,7 +43,7 @@ impl Journalled {
                 None => bail!("its step {} has ended since", step.step),
             };
             has_changed |= step.policy_pass != Some(verdict.policy_pass);
-            (step.policy_pass, step.groups) = (Some(verdict.policy_pass), verdict.groups);
+            step.set_verdict(verdict);
         }
         if has_changed && run.is_closed() && run.steps.len() < run.planned_steps {
             let cause = "it skipped steps on a verdict that has since changed";

@@ -7,7 +7,7 @@ use super::{Serving, frame};
 use crate::journal::{Episode, PlannedTask, Regraded, RegradedStep, Standing, StepOutcome};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
-use crate::protocol::setting::{Network, Source};
+use crate::protocol::setting::Source;
 use crate::protocol::text::counted;
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
 use crate::report::results::{Fate, Journalled, unscored_cause};
@@ -30,15 +30,6 @@ pub struct RunView<'a> {
 impl RunView<'_> {
     pub(super) fn regraded(&self, step: usize) -> Option<&RegradedStep> {
         self.brief.regrade.as_ref().ok()?.as_ref()?.steps.get(step)
-    }
-
-    /// Whether a Worker that is at work could reach the viewer.
-    fn is_overheard(&self) -> bool {
-        let isolation = self.brief.outcome.isolation.as_ref();
-        let has_hidden_tests = self.task.source != Source::Repository;
-        has_hidden_tests
-            && self.is_panel_running
-            && isolation.is_some_and(|isolation| isolation.network == Network::Host)
     }
 
     fn fate(&self) -> Fate {
@@ -184,7 +175,7 @@ fn ending(place: &Place<'_>, episode: &Episode) -> Markup {
     let is_submission = end.ending.is_submission(place.run.scoring.out_of_turns);
     html! {
         article.card.cycle id=(place.anchor("end")) tabindex="-1" {
-            header { h3 { a href={ "#" (place.anchor("end")) } { "Ending" } } span.chip { (end.ending) } span.spend { (end.detail) } }
+            header { h3 { a href={ "#" (place.anchor("end")) } { "Ending" } } span.chip { (episode.ending().unwrap_or(end.ending)) } span.spend { (end.detail) } }
             div.row {
                 h4 { @if place.run.task.source == Source::Repository { "Your checks" } @else { "Hidden tests" } }
                 div {
@@ -221,9 +212,13 @@ fn verdict(place: &Place<'_>, verdict: &Verdict) -> Markup {
             } @else { (passes("", verdict.policy_pass.under(place.run.scoring.pass_policy))) }
             span.quiet { (verdict) }
         }
-        @if place.run.is_overheard() {
-            p.note { "The tests' names and output are withheld while the panel runs, because its Workers could fetch this page." }
-        } @else { (test_output(place, verdict)) }
+        @if !verdict.put_back.is_empty() {
+            details id=(place.anchor("put-back")) open {
+                summary { (counted(verdict.put_back.len(), "part")) " of the test runner put back before grading" }
+                pre { (verdict.put_back.join("\n")) }
+            }
+        }
+        (test_output(place, verdict))
     }
 }
 

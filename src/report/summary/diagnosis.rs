@@ -21,6 +21,8 @@ pub struct Diagnosis {
     /// Of episodes.
     pub endings: BTreeMap<Ending, usize>,
     pub stops_with_failing_tests: usize,
+    /// Runs that had changed the test runner, which was put back before grading.
+    pub runs_with_runner_put_back: usize,
     pub actions: Actions,
     pub mean_worker_turns: f64,
     pub mean_cycles: f64,
@@ -72,11 +74,13 @@ impl Diagnosis {
         let count = |wanted| steps().flat_map(|step| &step.actions).filter(|&&action| action == wanted).count();
         let is_wrong_stop =
             |step: &&StepOutcome| step.ending == Some(Ending::Stopped) && step.success(scoring) == Some(false);
+        let has_put_back = |run: &&&Journalled| run.outcome.steps.iter().any(|step| !step.put_back.is_empty());
         (!runs.is_empty()).then(|| Self {
             runs: runs.len(),
             fates: tally(runs.iter().map(|run| Fate::of(&run.outcome, scoring))),
             endings: tally(steps().filter_map(|step| step.ending)),
             stops_with_failing_tests: steps().filter(is_wrong_stop).count(),
+            runs_with_runner_put_back: runs.iter().filter(has_put_back).count(),
             actions: Actions {
                 advance: count(Action::Advance),
                 verify: count(Action::Verify),

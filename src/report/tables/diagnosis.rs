@@ -30,6 +30,11 @@ fn fates(rows: &[Diagnosed<'_>]) -> Option<Table> {
         .figure("Out of budget", count(Fate::OutOfBudget))
         .figure("Protocol failure", count(Fate::ProtocolFailure))
         .count("Other", |row| count(Fate::Failed)(row).unwrap_or_default())
+        .count("Runner put back", |(_, seen)| seen.runs_with_runner_put_back)
+        .note(
+            "Runner put back: the Worker had changed the test runner or its settings, and was graded without that change.",
+            |(_, seen)| seen.runs_with_runner_put_back > 0,
+        )
         .finish()
 }
 

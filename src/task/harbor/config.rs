@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
 use super::environment::Environment;
+use super::network::{Access, NetworkMode};
 use super::separate::{Artifact, Collect};
-use crate::protocol::setting::Network;
+use crate::net::HostPattern;
 use crate::sandbox::{Command, Variables};
 use crate::task::Permissions;
 use crate::task::step::HealthCheck;
@@ -24,6 +25,7 @@ pub struct Config {
     pub solution: WithEnv,
     pub steps: Vec<StepConfig>,
     pub artifacts: Vec<Artifact>,
+    pub multi_step_reward_strategy: RewardStrategy,
 }
 
 #[derive(Deserialize)]
@@ -34,8 +36,10 @@ pub struct Identity {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Agent {
+    pub timeout_sec: Option<Seconds>,
     pub user: Option<User>,
-    pub network_mode: Option<NetworkMode>,
+    network_mode: Option<NetworkMode>,
+    allowed_hosts: Vec<HostPattern>,
 }
 
 #[derive(Default, Deserialize)]
@@ -43,7 +47,8 @@ pub struct Agent {
 pub struct Verifier {
     pub timeout_sec: Option<Seconds>,
     pub env: Variables,
-    pub network_mode: Option<NetworkMode>,
+    network_mode: Option<NetworkMode>,
+    allowed_hosts: Vec<HostPattern>,
     pub user: Option<User>,
     pub environment_mode: Option<EnvironmentMode>,
     pub environment: Option<Environment>,
@@ -108,24 +113,23 @@ pub struct Health {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "Number")]
-pub struct Seconds(Duration);
+pub struct Seconds(pub Duration);
 
 /// Harbor takes a number in quotes too.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Number(pub f64);
 
-#[derive(Clone, Copy, PartialEq, DeserializeFromStr, strum::EnumString)]
-#[strum(serialize_all = "kebab-case", ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_mode)]
-pub enum NetworkMode {
-    Public,
-    #[strum(serialize = "no-network", serialize = "none")]
-    NoNetwork,
-    Allowlist,
+#[derive(Clone, Copy, Default, PartialEq, DeserializeFromStr, strum::EnumString)]
+#[strum(ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_strategy)]
+pub enum RewardStrategy {
+    #[default]
+    Mean,
+    Final,
 }
 
-fn unknown_mode(mode: &str) -> String {
-    format!("{mode:?} is not a network mode; write \"public\" or \"no-network\"")
+fn unknown_strategy(strategy: &str) -> String {
+    format!("{strategy:?} is not a reward strategy; write \"mean\" or \"final\"")
 }
 
 impl TryFrom<toml::Value> for Number {
@@ -151,40 +155,35 @@ pub fn seconds_or(given: Option<Seconds>, default: u64) -> Duration {
     given.map_or(Duration::from_secs(default), |seconds| seconds.0)
 }
 
+impl Agent {
+    pub fn access(&self) -> Result<Option<Access>> {
+        Access::of_table(self.network_mode, &self.allowed_hosts)
+    }
+}
+
+impl Verifier {
+    pub fn access(&self) -> Result<Option<Access>> {
+        Access::of_table(self.network_mode, &self.allowed_hosts)
+    }
+}
+
 impl Config {
-    /// Names the first thing that the task asks for and cannot be given. `network` is the agent's.
-    pub fn refuse_unsupported(&self, network: Network) -> Result<()> {
-        let verifiers = || self.steps.iter().map(|step| &step.verifier).chain([&self.verifier]);
-        let mut modes = verifiers().map(|verifier| verifier.network_mode).chain([self.agent.network_mode]);
-        let agents = || self.steps.iter().map(|step| &step.agent);
-        let is_own_mode = |mode| mode == NetworkMode::Allowlist || Network::from(mode) != network;
-        let refusals = [
-            (modes.any(|mode| mode == Some(NetworkMode::Allowlist)), NetworkMode::ALLOW_LIST),
-            (
-                agents().filter_map(|agent| agent.network_mode).any(is_own_mode),
-                "a `network_mode` of its own for one step's agent",
-            ),
-            (
-                agents().any(|agent| agent.user.is_some() && agent.user != self.agent.user),
-                "a `user` of its own for one step's agent",
-            ),
-        ];
-        refusals.into_iter().find(|(is_asked, _)| *is_asked).map_or(Ok(()), |(_, feature)| refuse(feature))
+    /// Names the first thing that the task asks for and cannot be given. `access` is the agent's.
+    pub fn refuse_unsupported(&self, access: &Access) -> Result<()> {
+        for agent in self.steps.iter().map(|step| &step.agent) {
+            if agent.access()?.is_some_and(|own| own != *access) {
+                return refuse("a `network_mode` of its own for one step's agent");
+            }
+            if agent.user.is_some() && agent.user != self.agent.user {
+                return refuse("a `user` of its own for one step's agent");
+            }
+        }
+        Ok(())
     }
 }
 
 pub fn refuse(feature: &str) -> Result<()> {
     bail!("the task needs {feature}, which is not supported")
-}
-
-impl NetworkMode {
-    pub const ALLOW_LIST: &str = "a network allow-list (`allowlist`)";
-}
-
-impl From<NetworkMode> for Network {
-    fn from(mode: NetworkMode) -> Self {
-        if mode == NetworkMode::Public { Self::Public } else { Self::None }
-    }
 }
 
 impl From<MinReward> for BTreeMap<String, f64> {

@@ -8,13 +8,16 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_with::DeserializeFromStr;
 
-use super::config::{Health, NetworkMode, Number, Seconds, refuse, resolve, seconds_or};
+use super::config::{Health, Number, Seconds, refuse, resolve, seconds_or};
+use super::network::{Access, NetworkMode};
+use crate::net::HostPattern;
 use crate::protocol::setting::Network;
 use crate::sandbox::{Container, Image, ResourceLimits, Spec, Variables};
 use crate::task::Permissions;
 use crate::workspace::disk;
 
-const COMPOSE_FILES: [&str; 2] = ["docker-compose.yaml", "docker-compose.yml"];
+/// Under any other name, `docker-compose.yml` too, it is a file to work on.
+const COMPOSE_FILE: &str = "docker-compose.yaml";
 /// The least that Docker accepts.
 const MIN_CPUS: f64 = 0.01;
 const MIN_MEMORY_MB: u64 = 6;
@@ -36,6 +39,7 @@ pub struct Environment {
     tpu: Option<IgnoredAny>,
     mcp_servers: Vec<IgnoredAny>,
     network_mode: Option<NetworkMode>,
+    allowed_hosts: Vec<HostPattern>,
     allow_internet: Option<bool>,
     pub healthcheck: Option<Health>,
 }
@@ -76,7 +80,6 @@ impl Environment {
             (self.os.as_ref().is_some_and(|os| !os.eq_ignore_ascii_case("linux")), "Windows (`os`)"),
             (self.gpus > 0 || self.tpu.is_some(), "GPUs or TPUs (`gpus`, `tpu`)"),
             (!self.mcp_servers.is_empty(), "MCP servers (`mcp_servers`)"),
-            (self.network_mode == Some(NetworkMode::Allowlist), NetworkMode::ALLOW_LIST),
         ];
         refusals.into_iter().find(|(is_asked, _)| *is_asked).map(|(_, feature)| feature)
     }
@@ -93,8 +96,7 @@ impl Environment {
             spec.workdir = workdir.clone();
         }
         let by_old_key = if self.allow_internet == Some(false) { Network::None } else { Network::Public };
-        spec.network = self.network_mode.map_or(by_old_key, Network::from);
-        Ok(spec)
+        Ok(Access::of_table(self.network_mode, &self.allowed_hosts)?.unwrap_or(by_old_key.into()).applied_to(spec))
     }
 
     pub fn build_of(&self, folder: &Path) -> Image {
@@ -129,7 +131,7 @@ impl Environment {
 
 /// Whether the folder describes an image, and is not itself the workspace's first files.
 pub fn defines_image(folder: &Path) -> bool {
-    COMPOSE_FILES.iter().chain(&["Dockerfile"]).any(|name| folder.join(name).exists())
+    [COMPOSE_FILE, "Dockerfile"].iter().any(|name| folder.join(name).exists())
 }
 
 /// Whether a compose file may say more than its network.
@@ -141,9 +143,10 @@ pub enum OtherComposeKeys {
 
 /// The network that a compose file sets, which is all that one can do.
 pub fn compose_network(folder: &Path, other_keys: OtherComposeKeys) -> Result<Option<Network>> {
-    let Some(file) = COMPOSE_FILES.iter().map(|name| folder.join(name)).find(|file| file.exists()) else {
+    let file = folder.join(COMPOSE_FILE);
+    if !file.exists() {
         return Ok(None);
-    };
+    }
     let read = || {
         let Compose { mut services } = serde_norway::from_str(&disk::read_text(&file)?)?;
         let main = services.remove("main").flatten().unwrap_or_default();

@@ -2,6 +2,9 @@
 
 mod config;
 mod environment;
+mod network;
+mod reward;
+mod scripts;
 mod separate;
 mod verifier;
 
@@ -11,11 +14,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ignore::gitignore::GitignoreBuilder;
 
-use self::config::{Config, EnvironmentMode, NetworkMode, StepConfig, User, resolve, seconds_or};
+use self::config::{Config, EnvironmentMode, RewardStrategy, StepConfig, User, resolve, seconds_or};
 pub use self::environment::OtherComposeKeys;
 use self::environment::{compose_network, defines_image};
+use self::network::Access;
+pub use self::reward::{JSON_FILE as JSON_REWARD_FILE, NoVerdict};
+use self::scripts::{has, top_scripts, with_unix_scripts};
 use self::separate::Separate;
 pub use self::verifier::Verifier;
 use super::{Grader, Permissions, Solution, Step, Task};
@@ -27,7 +32,6 @@ use crate::workspace::{Bundle, disk};
 
 /// The name of a single-step task's step.
 const ONLY_STEP: &str = "task";
-const IGNORE_FILE: &str = ".harborignore";
 const SETUP_TIME: Duration = Duration::from_secs(1800);
 
 struct Loader<'a> {
@@ -67,9 +71,10 @@ pub fn load_with(
 impl Loader<'_> {
     fn task(&self, mut text: String) -> Result<Task> {
         let config = self.config;
-        let mut spec = Spec { network: self.network(config.agent.network_mode), ..self.spec.clone() };
+        let access = self.access(config.agent.access()?);
+        config.refuse_unsupported(&access)?;
+        let mut spec = access.applied_to(self.spec.clone());
         spec.container.user = config.agent.user.as_ref().map(User::to_string);
-        config.refuse_unsupported(spec.network)?;
         let folder = self.dir.join("environment");
         let mut start = Bundle::of_folder(&folder)?;
         if spec.container.image.is_some() && defines_image(&folder) {
@@ -102,8 +107,8 @@ impl Loader<'_> {
     }
 
     /// The network of a phase that may have a mode of its own.
-    fn network(&self, own: Option<NetworkMode>) -> Network {
-        self.forced_network.or(own.map(Network::from)).unwrap_or(self.spec.network)
+    fn access(&self, own: Option<Access>) -> Access {
+        self.forced_network.map(Access::from).or(own).unwrap_or_else(|| Access::of_spec(&self.spec))
     }
 
     fn steps(&self) -> Result<Vec<Step>> {
@@ -126,16 +131,21 @@ impl Loader<'_> {
         let instruction = without_canary(&disk::read_text(&instruction_file)?);
         ensure!(!is_blank(&instruction), "{} is empty", instruction_file.display());
 
-        let mut tests = self.scripts(&self.dir.join("tests"))?;
-        tests.overlay("", &self.scripts(&dir.join("tests"))?);
+        let mut tests = scripts::load(&self.dir.join("tests"), self.dir)?;
+        tests.overlay("", &scripts::load(&dir.join("tests"), self.dir)?);
         let verifiers = own.iter().map(|own| &own.verifier).chain([&self.config.verifier]);
         let is_in_image =
             verifiers.filter_map(|verifier| verifier.environment.as_ref()).any(|own| own.docker_image.is_some());
-        ensure!(has(&tests, "test.sh") || is_in_image, "{} is missing", dir.join("tests/test.sh").display());
+        let script = dir.join("tests/test.sh");
+        let cause = if script.exists() { "is named by a .harborignore" } else { "is missing" };
+        ensure!(has(&tests, "test.sh") || is_in_image, "{} {cause}", script.display());
 
         let mut step = Step::new(name, &instruction, self.grader(own, &dir, tests)?);
         step.solution = self.solution(&dir)?;
+        let agent_timeout = own.and_then(|own| own.agent.timeout_sec).or(self.config.agent.timeout_sec);
+        step.agent_timeout = agent_timeout.map(|seconds| seconds.0).filter(|timeout| !timeout.is_zero());
         if let Some(own) = own {
+            step.last_step_decides = self.config.multi_step_reward_strategy == RewardStrategy::Final;
             step.files = with_unix_scripts(Bundle::of_folder_within(&dir.join("workdir"), self.dir)?, &["setup.sh"])?;
             let setup = Command { keeps_leftovers: true, ..Command::new("bash setup.sh", SETUP_TIME) };
             step.setup = has(&step.files, "setup.sh").then_some(setup);
@@ -149,15 +159,16 @@ impl Loader<'_> {
         let (shared, own) = (&self.config.verifier, step.map_or(&self.config.verifier, |step| &step.verifier));
         let mut env = resolve(&shared.env, self.permissions)?;
         env.extend(resolve(&own.env, self.permissions)?);
-        let mode = own.network_mode.or(shared.network_mode);
+        let access = own.access()?.or(shared.access()?);
         let mut verifier = Verifier {
             tests,
             env,
-            network: self.network(mode),
+            access: self.access(access.clone()),
             timeout: seconds_or(own.timeout_sec, 600),
             user: own.user.as_ref().or(shared.user.as_ref()).map(User::to_string),
             health: self.config.environment.healthcheck.as_ref().map(Into::into),
             max_output_bytes: 4 * Verdict::MAX_OUTPUT_BYTES,
+            reward_key: self.permissions.reward_key.clone(),
         };
         let implied = |verifier: &config::Verifier| verifier.environment.as_ref().map(|_| EnvironmentMode::Separate);
         let stated = [own, shared].into_iter().find_map(|verifier| verifier.environment_mode.or(implied(verifier)));
@@ -170,7 +181,7 @@ impl Loader<'_> {
         let own_spec = match (own.environment.as_ref().or(shared.environment.as_ref()), context) {
             (Some(environment), _) => {
                 let spec = environment.spec(context.unwrap_or(&folders[0]), self.permissions)?;
-                verifier.network = mode.map_or(spec.network, Network::from);
+                verifier.access = access.unwrap_or_else(|| Access::of_spec(&spec));
                 verifier.health = environment.healthcheck.as_ref().map(Into::into);
                 Some(spec)
             }
@@ -191,44 +202,10 @@ impl Loader<'_> {
         let folders = [step_dir, self.dir].map(|dir| dir.join("solution"));
         let Some(folder) = folders.iter().find(|folder| folder.join("solve.sh").exists()) else { return Ok(None) };
         let env = resolve(&self.config.solution.env, self.permissions)?;
-        Ok(Some(Solution::Script { files: self.scripts(folder)?, env }))
+        let files = scripts::load(folder, self.dir)?;
+        ensure!(has(&files, "solve.sh"), "a .harborignore names {}", folder.join("solve.sh").display());
+        Ok(Some(Solution::Script { files, env }))
     }
-
-    /// A `tests` or `solution` folder, less what `.harborignore` names.
-    fn scripts(&self, folder: &Path) -> Result<Bundle> {
-        let mut files = Bundle::of_folder_within(folder, self.dir)?;
-        for dir in [self.dir, folder].into_iter().filter(|dir| dir.join(IGNORE_FILE).is_file()) {
-            let (file, mut rules) = (dir.join(IGNORE_FILE), GitignoreBuilder::new(dir));
-            for line in disk::read_text(&file)?.lines() {
-                rules.add_line(None, line).with_context(|| format!("{}: cannot read `{line}`", file.display()))?;
-            }
-            let rules = rules.build()?;
-            files
-                .retain(|path, is_folder| !rules.matched_path_or_any_parents(folder.join(path), is_folder).is_ignore());
-        }
-        let scripts: Vec<_> = top_scripts(&files).map(str::to_owned).collect();
-        with_unix_scripts(files, &scripts)
-    }
-}
-
-fn has(files: &Bundle, name: &str) -> bool {
-    files.files().any(|path| path == Path::new(name))
-}
-
-/// Those deeper down may be a test's data.
-fn top_scripts(files: &Bundle) -> impl Iterator<Item = &str> {
-    files.files().filter_map(Path::to_str).filter(|name| name.ends_with(".sh") && !name.contains('/'))
-}
-
-/// A shell cannot run a script that was saved with CRLF, a byte-order mark or no right to execute.
-fn with_unix_scripts(mut files: Bundle, names: &[impl AsRef<Path>]) -> Result<Bundle> {
-    for name in names {
-        if let Some(text) = files.text(name, disk::MAX_TEXT_BYTES)? {
-            let text = disk::normalise_if_from_windows(&text);
-            files.add_text(name.as_ref(), &text, true);
-        }
-    }
-    Ok(files)
 }
 
 fn without_canary(text: &str) -> String {

@@ -1,6 +1,7 @@
 //! A verifier with a container of its own, which gets nothing of the Worker's but the artifacts.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -39,6 +40,7 @@ pub struct Collect {
     user: Option<User>,
 }
 
+#[derive(Clone)]
 pub struct Separate {
     verifier: Verifier,
     /// `None` for a new container of the task's own kind.
@@ -82,6 +84,7 @@ impl Separate {
     fn spec(&self, stage: &Stage) -> Spec {
         let mut spec = self.own_spec.clone().unwrap_or_else(|| stage.spec.clone());
         spec.container.image = spec.container.image.or_else(|| stage.spec.container.image.clone());
+        spec.container.replacements.clear();
         self.verifier.adjust(spec, stage)
     }
 
@@ -109,6 +112,12 @@ impl Separate {
 impl Grader for Separate {
     fn tests(&self) -> &Bundle {
         self.verifier.tests()
+    }
+
+    /// An artifact may hold the runner's settings. Tests that lie in an image are replaced too.
+    fn with_tests(&self, tests: Bundle) -> Option<Arc<dyn Grader>> {
+        let verifier = Verifier { tests, ..self.verifier.clone() };
+        Some(Arc::new(Self { verifier, has_tests_in_image: false, ..self.clone() }))
     }
 
     async fn prepare(&self, stage: &Stage) -> Result<()> {

@@ -1,30 +1,32 @@
-//! Runs a Harbor task's `test.sh`, and reads the reward that it leaves.
+//! Runs a Harbor task's `test.sh` in a clone of the Worker's sandbox.
 
-use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use async_trait::async_trait;
 
-use crate::protocol::setting::{Network, SandboxKind};
-use crate::protocol::text::{one_line, tail};
+use super::network::Access;
+use super::reward::{self, NoVerdict};
+use crate::protocol::setting::Network;
+use crate::protocol::text::tail;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Output, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::step::HealthCheck;
 use crate::task::{Grader, Stage};
 use crate::workspace::{Bundle, SavedState};
 
-const MAX_REWARD_BYTES: u64 = 1 << 20;
-
+#[derive(Clone)]
 pub struct Verifier {
     pub tests: Bundle,
     pub env: Variables,
-    pub network: Network,
+    pub access: Access,
     pub timeout: Duration,
     pub user: Option<String>,
     pub health: Option<HealthCheck>,
     pub max_output_bytes: usize,
+    pub reward_key: Option<String>,
 }
 
 #[async_trait]
@@ -33,8 +35,12 @@ impl Grader for Verifier {
         &self.tests
     }
 
-    fn network(&self, stage: &Stage) -> Network {
-        if self.network == Network::None { Network::None } else { stage.internet() }
+    fn with_tests(&self, tests: Bundle) -> Option<Arc<dyn Grader>> {
+        Some(Arc::new(Self { tests, ..self.clone() }))
+    }
+
+    fn reaches_services(&self) -> bool {
+        true
     }
 
     async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
@@ -46,17 +52,18 @@ impl Grader for Verifier {
 impl Verifier {
     pub fn adjust(&self, mut spec: Spec, stage: &Stage) -> Spec {
         spec.container.user = self.user.clone();
-        Spec { network: self.network(stage), purpose: Purpose::Grade, ..spec }
+        let is_on_host_network = stage.spec.network == Network::Host && self.access.network != Network::None;
+        let access = if is_on_host_network { Network::Host.into() } else { self.access.clone() };
+        access.applied_to(Spec { purpose: Purpose::Grade, ..spec })
     }
 
     /// A clone of the Worker's sandbox, with the tests in it.
     pub async fn start(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Box<dyn Sandbox>> {
-        let sandbox = stage.launcher.start(&self.adjust(stage.spec.clone(), stage), dir, Some(state)).await?;
-        if stage.launcher.engine.kind() == SandboxKind::Docker {
-            // Pytest looks for hooks in each folder above the tests, and only a container's root can be written to.
-            let remove_hooks = Command::new("rm -f /conftest.py", Duration::from_secs(60));
-            sandbox.exec(&Command { user: Some("0".into()), ..remove_hooks }).await?;
-        }
+        let spec = self.adjust(stage.spec.clone(), stage);
+        let sandbox = match &stage.services_in {
+            Some(live) => live.start_beside(&spec, dir, state).await?,
+            None => stage.launcher.start(&spec, dir, Some(state)).await?,
+        };
         sandbox.upload(Place::Tests, &self.tests).await.map(|()| sandbox)
     }
 
@@ -69,34 +76,31 @@ impl Verifier {
         // An image that brings its own tests may not have made them executable.
         let script = format!("if [[ -x {script} ]]; then {script}; else bash {script}; fi");
         let command = Command { max_output_bytes: self.max_output_bytes, ..Command::new(script, self.timeout) };
-        sandbox.exec(&command.with_env(self.env.clone())).await
+        let mut ran = sandbox.exec(&command.with_env(self.env.clone())).await?;
+        ran.text.extend(sandbox.take_refusals().iter().map(|refusal| format!("\n[{refusal}]")));
+        Ok(ran)
     }
 
+    /// A missing or unreadable reward is a [`NoVerdict`], never 0.
     pub async fn judge(&self, sandbox: &dyn Sandbox, ran: &Output) -> Result<Verdict> {
         let output = tail(&ran.text, Verdict::MAX_OUTPUT_BYTES).to_owned();
         if ran.exit == Exit::TimedOut {
             let note = Some(format!("the verifier ran out of its {:.0?}", self.timeout));
             return Ok(Verdict { note, output, ..Verdict::default() });
         }
-        let rewards =
-            read_rewards(sandbox).await.with_context(|| format!("test.sh gave no reward ({})", ran.summary()))?;
-        let has_passed =
-            rewards.get("reward").map_or(rewards.values().all(|reward| *reward >= 1.0), |reward| *reward >= 1.0);
-        let output = if has_passed { String::new() } else { output };
-        Ok(Verdict { policy_pass: PolicyPass::all(has_passed), rewards, output, ..Verdict::default() })
+        let note = ran.exceeded.map(|limit| format!("the tests passed {limit}"));
+        let rewards = reward::read(sandbox).await?.map_err(|cause| {
+            let limit = note.as_ref().map(|note| format!("{note}; ")).unwrap_or_default();
+            NoVerdict::Missing(format!("{cause} ({limit}{})", ran.summary()))
+        })?;
+        let (key, has_passed) = reward::verdict(&rewards, self.reward_key.as_deref())?;
+        Ok(Verdict {
+            policy_pass: PolicyPass::all(has_passed),
+            reward_key: Some(key.to_owned()),
+            rewards,
+            note,
+            output: if has_passed { String::new() } else { output },
+            ..Verdict::default()
+        })
     }
-}
-
-/// A missing or unreadable reward is an error, never 0.
-async fn read_rewards(sandbox: &dyn Sandbox) -> Result<BTreeMap<String, f64>> {
-    let read = |name| sandbox.text_if_any(Place::Verifier, name, MAX_REWARD_BYTES);
-    if let Some(text) = read("reward.json").await? {
-        let rewards: BTreeMap<_, _> = serde_json::from_str(&text).context("reward.json is not an object of numbers")?;
-        ensure!(!rewards.is_empty(), "reward.json holds no reward");
-        return Ok(rewards);
-    }
-    let Some(text) = read("reward.txt").await? else { bail!("it wrote neither reward.txt nor reward.json") };
-    let reward = text.trim().parse().ok().filter(|reward: &f64| reward.is_finite());
-    let reward = reward.with_context(|| format!("reward.txt holds {:?}, not a number", one_line(&text, 60)))?;
-    Ok(BTreeMap::from([("reward".into(), reward)]))
 }

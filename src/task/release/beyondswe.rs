@@ -1,15 +1,14 @@
 //! A BeyondSWE case: a Harbor task in a pinned image, whose repository is put back to before the fix.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tokio::sync::OnceCell;
 
 use super::files::{read_json, read_json_if_present};
-use super::strict::{CONFTEST, MAX_OUTPUT_BYTES, Strict};
+use super::strict::{MAX_OUTPUT_BYTES, Strict};
 use crate::protocol::setting::Source;
 use crate::sandbox::{Command, Image};
 use crate::task::harbor::{self, OtherComposeKeys, Verifier};
@@ -52,13 +51,10 @@ pub fn load(dir: &Path, image: &Image, workdir: &str, beginning: Beginning, perm
     };
     let is_id = commit.len() >= 7 && commit.chars().all(|c| c.is_ascii_hexdigit());
     ensure!(is_id, "the parent commit `{commit}` is not a commit's id");
-    let conftests = files.as_ref().map(conftests_of).transpose()?;
-    let in_reference = conftests_patched_by(&Bundle::of_folder(&dir.join("solution"))?)?;
     // The authors' harness reads only the network of a compose file.
     let mut task = harbor::load_with(dir, permissions, OtherComposeKeys::Ignored, &|verifier| {
         let verifier = Verifier { max_output_bytes: MAX_OUTPUT_BYTES, ..verifier };
-        let conftests = OnceCell::new_with(conftests.clone());
-        Arc::new(Strict { verifier, expected, conftests, in_reference: in_reference.clone() })
+        Arc::new(Strict { verifier, expected })
     })?;
     ensure!(task.steps.len() == 1, "{} has several steps, and a BeyondSWE task has one", dir.display());
     let reset = if files.is_some() { "keep_only_history_to" } else { "reset_to" };
@@ -67,6 +63,8 @@ pub fn load(dir: &Path, image: &Image, workdir: &str, beginning: Beginning, perm
     (task.spec.workdir, task.spec.container.prefers_image_workdir) = (workdir.to_owned(), false);
     task.config += &format!("\0{workdir}\0{commit}");
     task.source = Source::Beyondswe;
+    // The paper's limits apply.
+    task.steps[0].agent_timeout = None;
     if let (Some(_), Some(Solution::Script { files, .. })) = (&files, &mut task.steps[0].solution) {
         undo_slices_first(files)?;
     }
@@ -92,22 +90,4 @@ fn undo_slices_first(solution: &mut Bundle) -> Result<()> {
     let undo = "#!/bin/bash\ngit reset --quiet --hard && git clean --quiet -fd && \"${0%/*}/whole.sh\"\n";
     solution.add_text("solve.sh", undo, true);
     Ok(())
-}
-
-fn conftests_patched_by(solution: &Bundle) -> Result<Vec<PathBuf>> {
-    let mut patched = Vec::new();
-    for file in solution.files() {
-        let text = solution.text(file, disk::MAX_TEXT_BYTES)?.unwrap_or_default();
-        let paths = text.lines().filter_map(|line| line.strip_prefix("+++ b/").or(line.strip_prefix("--- a/")));
-        patched.extend(paths.map(|path| PathBuf::from(path.trim_end())).filter(|path| path.ends_with(CONFTEST)));
-    }
-    Ok(patched)
-}
-
-fn conftests_of(files: &Bundle) -> Result<Bundle> {
-    let mut conftests = Bundle::default();
-    for path in files.files().filter(|path| path.ends_with(CONFTEST)) {
-        conftests.add_bytes(path, files.bytes(path, disk::MAX_TEXT_BYTES)?.unwrap_or_default(), false);
-    }
-    Ok(conftests)
 }

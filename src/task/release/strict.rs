@@ -1,23 +1,19 @@
-//! BeyondSWE's grader: the upstream verifier, held to the authors' count of tests and kept from a Worker's pytest hooks.
+//! BeyondSWE's grader: the upstream verifier, held to the authors' count of tests.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use regex::Regex;
-use tokio::sync::OnceCell;
 
 use crate::protocol::text::tail;
 use crate::protocol::verdict::{PolicyPass, Verdict};
-use crate::sandbox::{Command, Exit, Output, Place, Purpose, Sandbox};
+use crate::sandbox::{Command, Exit, Output, Place};
 use crate::task::harbor::Verifier;
 use crate::task::{Grader, Stage};
-use crate::workspace::disk::{self, Scratch};
 use crate::workspace::{Bundle, SavedState};
 
-const SEARCH_TIME: Duration = Duration::from_secs(600);
-pub const CONFTEST: &str = "conftest.py";
 /// What `timeout` and the kernel's want of memory leave as a status.
 const KILLED: [Exit; 2] = [Exit::Code(124), Exit::Code(137)];
 /// Pytest's counts are at both ends of an output that may be long.
@@ -27,51 +23,6 @@ pub struct Strict {
     pub verifier: Verifier,
     /// `None` for a task of writing a whole repository, whose reward is a fraction.
     pub expected: Option<usize>,
-    /// The `conftest.py` files as the task began. For Type III they are read from the image.
-    pub conftests: OnceCell<Bundle>,
-    /// The `conftest.py` files that the reference solution changes.
-    pub in_reference: Vec<PathBuf>,
-}
-
-async fn find_conftests(sandbox: &dyn Sandbox) -> Result<Vec<PathBuf>> {
-    let script = format!("find . -name {CONFTEST} ! -type d -print0 2>/dev/null");
-    let found =
-        sandbox.exec(&Command { max_output_bytes: MAX_OUTPUT_BYTES, ..Command::new(script, SEARCH_TIME) }).await?;
-    Ok(found.text.split('\0').filter_map(|path| path.strip_prefix("./")).map(PathBuf::from).collect())
-}
-
-impl Strict {
-    async fn conftests(&self, stage: &Stage) -> Result<&Bundle> {
-        let read = async |dir: &Path| {
-            let sandbox = stage.start(Purpose::Grade, dir, None).await?;
-            let mut files = Bundle::default();
-            for path in find_conftests(&*sandbox).await? {
-                files.add_bytes(&path, sandbox.read(Place::Workspace, &path, disk::MAX_TEXT_BYTES).await?, false);
-            }
-            anyhow::Ok(files)
-        };
-        let read_once = async || {
-            let scratch = Scratch::new()?;
-            let files = read(scratch.path()).await;
-            stage.launcher.clear(scratch.path()).await.and(files)
-        };
-        self.conftests.get_or_try_init(read_once).await
-    }
-
-    /// A hook in a `conftest.py` can pass any test. Those that the reference changes are the Worker's to change.
-    async fn restore_conftests(&self, stage: &Stage, sandbox: &dyn Sandbox) -> Result<()> {
-        let workdir = PathBuf::from(sandbox.path(Place::Workspace));
-        let above = workdir.ancestors().skip(1).map(|folder| folder.join(CONFTEST));
-        let removals = above.map(|path| format!("rm -f {}\n", Command::quote(path))).collect::<String>();
-        let spared =
-            self.in_reference.iter().map(|path| format!(" ! -path {}", Command::quote(Path::new(".").join(path))));
-        let script =
-            format!("{removals}find . -name {CONFTEST} ! -type d{} -exec rm -f {{}} +", spared.collect::<String>());
-        sandbox.exec(&Command { user: Some("0".into()), ..Command::new(script, SEARCH_TIME) }).await?;
-        let mut originals = self.conftests(stage).await?.clone();
-        originals.retain(|path, is_folder| is_folder || !self.in_reference.iter().any(|spared| spared == path));
-        sandbox.upload(Place::Workspace, &originals).await
-    }
 }
 
 #[async_trait]
@@ -80,15 +31,12 @@ impl Grader for Strict {
         self.verifier.tests()
     }
 
-    async fn prepare(&self, stage: &Stage) -> Result<()> {
-        self.conftests(stage).await.map(drop)
+    fn with_tests(&self, tests: Bundle) -> Option<Arc<dyn Grader>> {
+        self.verifier.with_tests(tests)
     }
 
     async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let sandbox = self.verifier.start(stage, state, dir).await?;
-        if self.expected.is_some() {
-            self.restore_conftests(stage, &*sandbox).await?;
-        }
         let ran = self.verifier.run(&*sandbox).await?;
         let output = tail(&ran.text, Verdict::MAX_OUTPUT_BYTES).to_owned();
         if KILLED.contains(&ran.exit) {

@@ -57,10 +57,6 @@ impl Grader for Pytest {
         &self.tests
     }
 
-    fn network(&self, _: &Stage) -> Network {
-        Network::None
-    }
-
     async fn prepare(&self, stage: &Stage) -> Result<()> {
         match &stage.python {
             Some(python) => python.cached_environment(&self.packages()).await.map(drop)?,

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::python::{INSTALL_TIME, Python, is_plain};
-use crate::protocol::setting::Network;
 use crate::sandbox::{Command, Mount, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::Stage;
 use crate::workspace::SavedState;
@@ -20,7 +19,7 @@ const INDEX_VARIABLES: [&str; 7] =
 pub async fn install(python: &Python, stage: &Stage, state: &SavedState, dir: &Path) -> Result<PathBuf> {
     let own = std::path::absolute(dir.join("environment"))?;
     std::fs::create_dir_all(&own)?;
-    let mut spec = Spec { network: Network::Public, ..stage.spec_for(Purpose::Grade) };
+    let mut spec = Spec { network: stage.internet(), ..stage.spec_for(Purpose::Grade) };
     spec.mounts.push(Mount { path: own.clone(), is_writable: true });
     let sandbox = stage.launcher.start(&spec, &dir.join("sandbox"), Some(state)).await?;
     let installed = install_from(python, &*sandbox, own).await;

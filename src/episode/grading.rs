@@ -1,0 +1,81 @@
+//! Gets the verdict on an episode that has ended.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::Stall;
+use super::run::{GRADING, Live, Run, SANDBOX};
+use super::scribe::Scribe;
+use crate::journal::{Episode, Event};
+use crate::protocol::ending::Unscored;
+use crate::protocol::verdict::Verdict;
+use crate::sandbox::Sandbox;
+use crate::task::{RewardedWork, StepWork, Submission};
+
+/// Each step's start and end, for as many as have ended.
+pub fn history(episodes: &[Episode]) -> Vec<StepWork> {
+    let work =
+        |episode: &Episode| Some(StepWork { start: episode.start.clone(), end: episode.end.as_ref()?.state.clone() });
+    episodes.iter().map_while(work).collect()
+}
+
+impl Run<'_> {
+    /// A sandbox in which something still runs does not outlast this.
+    pub(super) async fn grade_step(&self, scribe: &mut Scribe<'_>, live: &mut Live) -> Result<(), Stall> {
+        let has_services = !scribe.episode()?.services.running.is_empty();
+        let services_in = live.take_if(|_| has_services);
+        let graded = self.verdict(&scribe.state().episodes, services_in.clone(), live).await;
+        if let Some(sandbox) = services_in {
+            // A server that was slow to start may only now have its port.
+            if let Ok(services) = sandbox.services().await {
+                super::services::note(scribe, services)?;
+            }
+            self.casts.iter().for_each(|cast| cast.worker.dismiss());
+            sandbox.discard().await?;
+        }
+        let verdict = graded.map_err(|error| Stall::new(Unscored::GraderError, error))?;
+        if let Some((named, used)) = self.rules.conditions.reward_key.as_ref().zip(verdict.reward_key.as_ref())
+            && named != used
+        {
+            self.supervisor.warn(&format!("{} has no reward named `{named}`, so `{used}` decides", self.task.id));
+        }
+        Ok(scribe.record(Event::Graded { verdict }).await?)
+    }
+
+    async fn verdict(&self, episodes: &[Episode], services_in: Live, live: &mut Live) -> Result<Verdict> {
+        let (episode, index) = (episodes.last().context("no step has started")?, episodes.len() - 1);
+        let end = episode.end.as_ref().context("the episode has not ended")?;
+        if end.ending.leaves_nothing_to_grade() {
+            return Ok(Verdict::failure(end.ending, &end.detail));
+        }
+        let (step, dir) = (&self.task.steps[index], self.dir.join(GRADING));
+        let mut submission = Submission { history: history(episodes), services_in };
+        let missing = episode.services.missing_ports();
+        if let Some(port) = missing.first().filter(|_| step.grader.reaches_services()) {
+            for sandbox in live.take().into_iter().chain(submission.services_in.take()) {
+                sandbox.discard().await?;
+            }
+            submission.services_in = self.restart_services(step, episode).await?.map(Arc::<dyn Sandbox>::from);
+            let Some(sandbox) = &submission.services_in else {
+                let graded = self.task.grade(index, self.stage, &submission, &dir).await;
+                let lost = || anyhow!("an interruption ended the service on port {port}, and it did not start again");
+                return graded.ok().filter(|verdict| verdict.policy_pass.all_cases).ok_or_else(lost);
+            };
+            let graded = self.grade_or_blame(index, &submission).await;
+            sandbox.discard().await?;
+            return self.stage.launcher.clear(&self.dir.join(SANDBOX)).await.and(graded);
+        }
+        self.grade_or_blame(index, &submission).await
+    }
+
+    async fn grade_or_blame(&self, index: usize, submission: &Submission) -> Result<Verdict> {
+        let rewarded = |episode: Episode| {
+            let had_services = episode.services.has_ports();
+            episode.verdict.filter(|verdict| !verdict.rewards.is_empty())?;
+            Some(RewardedWork { state: episode.end?.state, had_services })
+        };
+        let others = || self.other_episodes(index).into_iter().filter_map(rewarded).collect();
+        self.task.grade_or_blame(index, self.stage, submission, &others, &self.dir.join(GRADING)).await
+    }
+}

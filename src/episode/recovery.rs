@@ -1,0 +1,88 @@
+//! Brings back the sandbox of an episode that was interrupted.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::run::{REBUILDING, Run, SANDBOX};
+use super::tools::Toolbox;
+use crate::journal::{Episode, TAKEN_OVER};
+use crate::protocol::setting::Source;
+use crate::protocol::tools::WriteTool;
+use crate::protocol::turn::{INTERRUPTED, Move, TIME_IS_UP};
+use crate::sandbox::{Purpose, Sandbox};
+use crate::task::Step;
+use crate::workspace::disk;
+
+/// How long services that were started again may take to listen.
+const START_TIME: Duration = Duration::from_secs(30);
+
+impl Run<'_> {
+    /// The sandbox that was left, or else the last saved state with the Worker's later edits and commands done again.
+    pub(super) async fn recover(&self, episode: &Episode) -> Result<Box<dyn Sandbox>> {
+        let (dir, purpose) = (self.dir.join(SANDBOX), self.purpose());
+        // A reference solution that was cut off cannot be applied over itself.
+        if purpose == Purpose::Work
+            && !self.may_be_behind()
+            && let Some(sandbox) = self.stage.launcher.adopt(&self.stage.spec_for(purpose), &dir).await?
+        {
+            return Ok(sandbox);
+        }
+        disk::write_atomically(&self.dir.join(REBUILDING), b"")?;
+        let (state, turns_before) = episode.last_saved();
+        let sandbox = self.stage.start(purpose, &dir, Some(state)).await?;
+        if self.replay(&*sandbox, episode, turns_before).await? > 0 {
+            self.supervisor.warn("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
+        }
+        Ok(sandbox)
+    }
+
+    /// Whether the sandbox that was left could lack edits that the journal has. After a machine's death it is still the
+    /// best there is of an agent's work, which cannot be done again, and of a drive's, which a person reviews.
+    pub(super) fn may_be_behind(&self) -> bool {
+        let is_replayed = self.rules.conditions.worker.agent().is_none() && self.task.source != Source::Repository;
+        self.dir.join(REBUILDING).exists() || (is_replayed && self.dir.join(TAKEN_OVER).exists())
+    }
+
+    /// Does the whole step again, for the sake of the services that the Worker had no chance to restart. It is they that
+    /// are used, and not the files. `None` if they do not come back.
+    pub(super) async fn restart_services(&self, step: &Step, episode: &Episode) -> Result<Option<Box<dyn Sandbox>>> {
+        let sandbox = self.stage.start(self.purpose(), &self.dir.join(SANDBOX), Some(&episode.start)).await?;
+        if let Some(setup) = step.setup.as_ref().filter(|_| !episode.services.set_up_ports.is_empty()) {
+            sandbox.exec(setup).await?;
+        }
+        match self.purpose() {
+            Purpose::Solve => step.solve(&*sandbox).await?,
+            Purpose::Work | Purpose::Grade => drop(self.replay(&*sandbox, episode, 0).await?),
+        }
+        let started = Instant::now();
+        loop {
+            let services = sandbox.services().await?;
+            if services.ports.is_superset(&episode.services.missing_ports()) {
+                return Ok(Some(sandbox));
+            }
+            if services.is_empty() || started.elapsed() > START_TIME {
+                return sandbox.discard().await.map(|()| None);
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    /// Makes the Worker's edits and commands again, and says how many. One that was cut off is not among them: it may be
+    /// what brought the sandbox down, and the Worker has decided since whether to repeat it.
+    async fn replay(&self, sandbox: &dyn Sandbox, episode: &Episode, turns_before: u32) -> Result<usize> {
+        let tools = Toolbox::new(sandbox, &self.stage.launcher, episode.start.workspace);
+        let mut count = 0;
+        for turn in episode.worker.turns().skip(turns_before as usize) {
+            if turn.results.first().is_some_and(|result| ![INTERRUPTED, TIME_IS_UP].contains(&&**result))
+                && let Move::Call { name, arguments } = Move::of(&turn.reply)
+                && name.parse::<WriteTool>().is_ok()
+            {
+                tools.call(name, &arguments, None).await?;
+                count += 1;
+            }
+        }
+        sandbox.take_refusals();
+        Ok(count)
+    }
+}

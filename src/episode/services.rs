@@ -1,0 +1,58 @@
+//! Keeps the journal, and the Worker, up to date with what runs in the sandbox and what it was refused.
+
+use anyhow::Result;
+
+use super::scribe::Scribe;
+use crate::journal::Event;
+use crate::net::Refusal;
+use crate::protocol::services::Services;
+use crate::protocol::text::{Text, one_line};
+use crate::sandbox::Sandbox;
+
+/// Records them if they are not what the journal has.
+pub fn note(scribe: &mut Scribe<'_>, services: Services) -> Result<()> {
+    match scribe.episode()?.services.running == services {
+        true => Ok(()),
+        false => scribe.note(&Event::ServicesChanged { services }),
+    }
+}
+
+pub async fn note_now(scribe: &mut Scribe<'_>, sandbox: &dyn Sandbox) -> Result<()> {
+    note(scribe, sandbox.services().await?)?;
+    note_refusals(scribe, sandbox).map(drop)
+}
+
+pub fn note_refusals(scribe: &mut Scribe<'_>, sandbox: &dyn Sandbox) -> Result<Vec<Refusal>> {
+    let refusals = sandbox.take_refusals();
+    if !refusals.is_empty() {
+        scribe.note(&Event::ConnectionsRefused { refusals: refusals.clone() })?;
+    }
+    Ok(refusals)
+}
+
+/// Tells the Worker what an interruption ended, once its last reply has its results.
+pub fn tell_of_losses(scribe: &mut Scribe<'_>) -> Result<()> {
+    let episode = scribe.episode()?;
+    match notice("The sandbox was restarted, with its files", &episode.services.lost) {
+        Some(notice) if episode.unsettled.is_none() => scribe.note(&Event::ServicesLost { notice }),
+        _ => Ok(()),
+    }
+}
+
+/// For a step's first message: what ran in the step before, and does not now.
+pub fn notice_of_new_step(before: &Services, now: &Services) -> Option<Text> {
+    let commands = &before.commands - &now.commands;
+    notice(
+        "This step has a new sandbox, with the files of the last",
+        &Services { commands, ports: &before.ports - &now.ports },
+    )
+}
+
+fn notice(cause: &str, ended: &Services) -> Option<Text> {
+    let commands =
+        ended.commands.iter().map(|command| format!("\n- `{}`", one_line(command, Services::MAX_COMMAND_BYTES)));
+    let ports = ended.ports.iter().map(|port| format!("\n- whatever listened on port {port}"));
+    let list: String = commands.chain(ports).collect();
+    (!ended.is_empty())
+        .then(|| format!("{cause}. These are no longer running; start any that the task needs:{list}").into())
+}

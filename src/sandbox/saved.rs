@@ -1,0 +1,136 @@
+//! The files of a saved state, by the absolute paths that a command would use. Nothing in the state is run.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::docker::SavedImage;
+use super::local::bwrap;
+use super::{Engine, Launcher, Replacement, Spec};
+use crate::workspace::{Item, Outside, SavedState, SnapshotId, Store, differing_paths, disk, graft};
+
+/// Where a local sandbox shows each folder of its `Outside::Folders`.
+const OUTSIDE_FOLDERS: [(&str, &str); 2] = [("home", bwrap::HOME), ("tmp", "/tmp")];
+
+pub struct SavedFiles {
+    store: Arc<Store>,
+    state: SavedState,
+    image: Option<SavedImage>,
+    pub workdir: PathBuf,
+    /// The folders on a command's `PATH`.
+    pub search_path: Vec<PathBuf>,
+}
+
+enum Location {
+    Workspace(PathBuf),
+    OutsideFolders(PathBuf),
+    /// In the image, or else among this machine's read-only files.
+    System,
+}
+
+impl SavedFiles {
+    /// [`Launcher::clear`] on `dir` removes what this leaves.
+    pub async fn open(launcher: &Launcher, spec: &Spec, state: &SavedState, dir: &Path) -> Result<Self> {
+        let image = match (&launcher.engine, &state.outside) {
+            (Engine::Docker(_), Some(Outside::Image(id))) => {
+                Some(SavedImage::open(launcher, spec, dir, Some(id)).await?)
+            }
+            (Engine::Docker(_), _) => Some(SavedImage::open(launcher, spec, dir, None).await?),
+            (Engine::Bwrap | Engine::Host, _) => None,
+        };
+        let search_path = image.as_ref().map(SavedImage::search_path).unwrap_or_else(|| {
+            let listed = spec.env.get("PATH").map_or(bwrap::SEARCH_PATH, String::as_str);
+            let mounted = launcher.surroundings.mounts.iter().map(|mount| mount.join("bin"));
+            mounted.chain(std::env::split_paths(listed)).collect()
+        });
+        let workdir = image.as_ref().map_or(spec.workdir.as_str(), SavedImage::workdir).into();
+        Ok(Self { store: launcher.store.clone(), state: state.clone(), image, workdir, search_path })
+    }
+
+    fn outside_folders(&self) -> Option<SnapshotId> {
+        match self.state.outside {
+            Some(Outside::Folders(snapshot)) => Some(snapshot),
+            Some(Outside::Image(_)) | None => None,
+        }
+    }
+
+    fn locate(&self, path: &Path) -> Location {
+        if let Ok(inside) = path.strip_prefix(&self.workdir) {
+            return Location::Workspace(inside.to_owned());
+        }
+        let within = |(name, shown): (&str, &str)| Some(Path::new(name).join(path.strip_prefix(shown).ok()?));
+        let found = OUTSIDE_FOLDERS.into_iter().find_map(within).filter(|_| self.image.is_none());
+        found.map_or(Location::System, Location::OutsideFolders)
+    }
+
+    /// In path order, each file or link that may differ from `earlier`'s. A removed folder may stand for all in it.
+    pub async fn changes_since(&self, earlier: &SavedState) -> Result<Vec<PathBuf>> {
+        let differing = async |before, after| {
+            let store = self.store.clone();
+            disk::blocking(move || differing_paths(&store, before, after)).await
+        };
+        let in_workspace = differing(earlier.workspace, self.state.workspace).await?;
+        let mut paths: Vec<_> = in_workspace.iter().map(|path| self.workdir.join(path)).collect();
+        if let (Some(Outside::Folders(before)), Some(after)) = (&earlier.outside, self.outside_folders()) {
+            for path in differing(*before, after).await? {
+                let shown = |(name, shown): (&str, &str)| Some(Path::new(shown).join(path.strip_prefix(name).ok()?));
+                paths.extend(OUTSIDE_FOLDERS.into_iter().find_map(shown));
+            }
+        }
+        if let Some(image) = self.image.as_ref().filter(|_| earlier.outside != self.state.outside) {
+            paths.extend(image.changed_paths().await?.into_iter().filter(|path| !path.starts_with(&self.workdir)));
+        }
+        paths.sort();
+        // The engine lists each folder above a change too, and it sorts just before what it holds.
+        let is_innermost = |(place, path): &(usize, &PathBuf)| {
+            !self.workdir.starts_with(path) && paths.get(place + 1).is_none_or(|next| !next.starts_with(path))
+        };
+        Ok(paths.iter().enumerate().filter(is_innermost).map(|(_, path)| path.clone()).collect())
+    }
+
+    pub async fn has(&self, path: &Path) -> Result<bool> {
+        match (self.locate(path), &self.image) {
+            (Location::System, Some(image)) => image.has(path).await,
+            (Location::System, None) => Ok(path.exists()),
+            _ => Ok(self.item(path).await?.is_some()),
+        }
+    }
+
+    /// This machine's own files never change, and are not read.
+    pub async fn item(&self, path: &Path) -> Result<Option<Item>> {
+        let (snapshot, inside) = match (self.locate(path), &self.image) {
+            (Location::Workspace(inside), _) => (Some(self.state.workspace), inside),
+            (Location::OutsideFolders(inside), _) => (self.outside_folders(), inside),
+            (Location::System, Some(image)) => (image.export(path).await?, path.file_name().unwrap_or_default().into()),
+            (Location::System, None) => return Ok(None),
+        };
+        snapshot.map_or(Ok(None), |snapshot| Item::at(&self.store, snapshot, &inside))
+    }
+
+    /// The state with each path removed or replaced, and what a container that starts from it must do besides.
+    pub fn edited(&self, edits: &[(&Path, Option<&Item>)]) -> Result<(SavedState, Vec<Replacement>)> {
+        let mut in_workspace = Vec::new();
+        let mut in_folders = Vec::new();
+        let mut replacements = Vec::new();
+        for &(path, item) in edits {
+            match self.locate(path) {
+                Location::Workspace(inside) => in_workspace.push((inside, item)),
+                Location::OutsideFolders(inside) => in_folders.push((inside, item)),
+                Location::System => {
+                    let name = Path::new(path.file_name().context("the root cannot be replaced")?);
+                    let content = item.map(|item| item.alone(&self.store, name)).transpose()?;
+                    replacements.push(Replacement { path: path.to_owned(), content });
+                }
+            }
+        }
+        let apply = |snapshot, edits: &[(PathBuf, Option<&Item>)]| {
+            graft(&self.store, snapshot, &Vec::from_iter(edits.iter().map(|(path, item)| (path.as_path(), *item))))
+        };
+        let outside = match self.outside_folders() {
+            Some(snapshot) => Some(Outside::Folders(apply(snapshot, &in_folders)?)),
+            None => self.state.outside.clone(),
+        };
+        Ok((SavedState { workspace: apply(self.state.workspace, &in_workspace)?, outside }, replacements))
+    }
+}

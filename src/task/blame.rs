@@ -1,0 +1,142 @@
+//! Tells whether a Worker's files, or the task itself, kept a step from being set up or graded.
+//!
+//! The same thing is tried on files that are not the Worker's, there and then, so that an outage is not laid on it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::grading::{Submission, is_caused_by_files};
+use super::harbor::{JSON_REWARD_FILE, NoVerdict};
+use super::{Stage, Task, Workshop};
+use crate::protocol::ending::Ending;
+use crate::protocol::verdict::Verdict;
+use crate::sandbox::Purpose;
+use crate::workspace::{SavedState, disk};
+
+/// Other runs' work that is graded again before giving up.
+const MAX_OTHER_RUNS: usize = 3;
+
+/// Another run's work on the same step, which got a reward.
+pub struct RewardedWork {
+    pub state: SavedState,
+    /// Its reward cannot be had again, so the record of it must do.
+    pub had_services: bool,
+}
+
+fn is_ambiguous(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(NoVerdict::Ambiguous(_)))
+}
+
+impl Task {
+    /// A verdict, which is a named failure if the Worker's files keep the verifier from giving one.
+    pub async fn grade_or_blame(
+        &self,
+        index: usize,
+        stage: &Stage,
+        submission: &Submission,
+        other_runs: &(dyn Fn() -> Vec<RewardedWork> + Sync),
+        dir: &Path,
+    ) -> Result<Verdict> {
+        let error = match self.grade(index, stage, submission, dir).await {
+            Err(error) if is_caused_by_files(&error) => error,
+            graded => return graded,
+        };
+        let start = &submission.history.last().context("there is no work")?.start;
+        // A verifier may write fewer keys when it leaves early, so only the reference shows that its full answer is clear.
+        let is_sound = match is_ambiguous(&error) {
+            true => self.grade_reference(index, stage).await.is_ok(),
+            false => {
+                self.gives_reward(index, stage, start, dir).await
+                    || self.grade_reference(index, stage).await.is_ok()
+                    || self.rewards_another_run(index, stage, other_runs(), dir).await
+            }
+        };
+        if !is_sound {
+            return Err(error);
+        }
+        match self.grade(index, stage, submission, dir).await {
+            Err(error) if is_caused_by_files(&error) => {
+                let ending = if error.is::<NoVerdict>() { Ending::NoReward } else { Ending::BrokenEnvironment };
+                Ok(Verdict::failure(ending, error.root_cause()))
+            }
+            graded => graded,
+        }
+    }
+
+    async fn gives_reward(&self, index: usize, stage: &Stage, state: &SavedState, dir: &Path) -> bool {
+        let graded = self.grade(index, stage, &Submission::as_it_stands(state), dir).await;
+        graded.is_ok_and(|verdict| !verdict.rewards.is_empty())
+    }
+
+    async fn rewards_another_run(&self, index: usize, stage: &Stage, others: Vec<RewardedWork>, dir: &Path) -> bool {
+        for other in others.iter().take(MAX_OTHER_RUNS) {
+            if self.gives_reward(index, stage, &other.state, dir).await {
+                return true;
+            }
+        }
+        others.iter().any(|other| other.had_services)
+    }
+
+    /// In a store of its own, so that a panel's folder never holds the solution.
+    async fn grade_reference(&self, index: usize, stage: &Stage) -> Result<Verdict> {
+        let workshop = Workshop::new()?;
+        Box::pin(self.slice(index).grade_solution(&stage.with_store(&workshop.store), &workshop)).await
+    }
+
+    /// Whether this step's set-up works after one of these states, or after the reference solution of the step before.
+    pub async fn can_be_set_up(&self, index: usize, stage: &Stage, states: &[SavedState], dir: &Path) -> Result<bool> {
+        let workshop = Workshop::new()?;
+        let slice = self.slice(index);
+        let has_reference = slice.prelude.iter().all(|step| step.solution.is_some());
+        let apart = stage.with_store(&workshop.store);
+        let origins = states.iter().take(MAX_OTHER_RUNS).map(Some).chain(has_reference.then_some(None));
+        for origin in origins {
+            let set_up = async {
+                let sandbox = match origin {
+                    Some(state) => stage.start(Purpose::Work, dir, Some(state)).await?,
+                    None => slice.open(&apart, Purpose::Work, dir).await?,
+                };
+                let set_up = self.steps[index].set_up(&*sandbox).await;
+                sandbox.discard().await.and(set_up)?
+            };
+            let works = set_up.await.is_ok();
+            stage.launcher.clear(dir).await?;
+            if works {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Fails if a verifier's rewards do not say which of them decides. `task.toml` does not list them, so each verifier
+    /// that could write several is run once on the untouched start.
+    pub async fn ensure_clear_rewards(&self, stage: &Stage, workshop: &Workshop) -> Result<()> {
+        let stage = stage.with_store(&workshop.store);
+        let mut start = None;
+        for (index, step) in self.steps.iter().enumerate() {
+            let tests = step.grader.tests();
+            let mut texts = tests.files().filter_map(|path| tests.text(path, disk::MAX_TEXT_BYTES).ok().flatten());
+            if !texts.any(|text| text.contains(JSON_REWARD_FILE)) {
+                continue;
+            }
+            let state = match &start {
+                Some(state) => state,
+                None => start.insert(self.start_of(0, &stage, &workshop.new_dir()).await?),
+            };
+            let graded = self.grade(index, &stage, &Submission::as_it_stands(state), &workshop.new_dir()).await;
+            let unclear = match graded {
+                Err(error) if is_ambiguous(&error) => {
+                    self.grade_reference(index, &stage).await.is_err().then_some(error)
+                }
+                // It may have left before it wrote any.
+                Err(_) => self.grade_reference(index, &stage).await.err().filter(is_ambiguous),
+                Ok(_) => None,
+            };
+            if let Some(error) = unclear {
+                anyhow::bail!("{} cannot be scored: {}", self.id, error.root_cause());
+            }
+        }
+        Ok(())
+    }
+}

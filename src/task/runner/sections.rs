@@ -1,0 +1,142 @@
+//! Files that hold a runner's settings among much else, such as `pyproject.toml`. Only those settings are put back.
+
+use serde_json::Value;
+
+use super::kinds::name_of;
+
+#[derive(Clone, Copy)]
+pub enum Format {
+    /// With the paths of the runner's keys.
+    Toml(&'static [&'static str]),
+    PackageJson,
+    /// With the name of the runner's section.
+    Ini(&'static str),
+}
+
+const CARGO_KEYS: [&str; 9] = [
+    "test",
+    "package.autotests",
+    "lib.test",
+    "lib.harness",
+    "lib.doctest",
+    "workspace.default-members",
+    "profile.test",
+    "profile.dev.debug-assertions",
+    "profile.dev.overflow-checks",
+];
+const NODE_KEYS: [&str; 6] = ["jest", "mocha", "ava", "tap", "vitest", "jasmine"];
+
+impl Format {
+    pub fn of(path: &std::path::Path) -> Option<Self> {
+        match name_of(path) {
+            "pyproject.toml" => Some(Self::Toml(&["tool.pytest"])),
+            "Cargo.toml" => Some(Self::Toml(&CARGO_KEYS)),
+            "package.json" => Some(Self::PackageJson),
+            "setup.cfg" => Some(Self::Ini("tool:pytest")),
+            "tox.ini" => Some(Self::Ini("pytest")),
+            "entry_points.txt" => Some(Self::Ini("pytest11")),
+            _ => None,
+        }
+    }
+
+    /// `now` with the runner's settings as they were in `before`. `None` if they are so already, or if `now` cannot
+    /// be parsed, which no runner can do either.
+    pub fn put_back(self, before: &str, now: &str) -> Option<String> {
+        match self {
+            Self::Toml(keys) => put_back_toml(keys, before.parse().unwrap_or_default(), now.parse().ok()?),
+            Self::PackageJson => {
+                put_back_package(&serde_json::from_str(before).unwrap_or_default(), serde_json::from_str(now).ok()?)
+            }
+            Self::Ini(section) => {
+                let (before, _) = split_ini(before, section);
+                let (changed, rest) = split_ini(now, section);
+                (before.trim() != changed.trim()).then(|| format!("{rest}\n{before}"))
+            }
+        }
+    }
+}
+
+fn put_back_toml(keys: &[&str], before: toml::Table, mut now: toml::Table) -> Option<String> {
+    let (before, untouched) = (toml::Value::Table(before), now.clone());
+    for key in keys {
+        let wanted = key.split('.').try_fold(&before, |value, name| value.get(name));
+        set(&mut now, key, wanted);
+    }
+    toml::to_string(&now).ok().filter(|_| now != untouched)
+}
+
+fn set(table: &mut toml::Table, key: &str, value: Option<&toml::Value>) {
+    match (key.split_once('.'), value) {
+        (None, Some(value)) => drop(table.insert(key.into(), value.clone())),
+        (None, None) => drop(table.remove(key)),
+        (Some((outer, _)), None) if !table.contains_key(outer) => {}
+        (Some((outer, inner)), _) => {
+            if let Some(table) = table.entry(outer).or_insert(toml::Table::new().into()).as_table_mut() {
+                set(table, inner, value);
+            }
+        }
+    }
+}
+
+fn put_back_package(before: &Value, mut now: serde_json::Map<String, Value>) -> Option<String> {
+    let untouched = now.clone();
+    let copy = |from: &Value, to: &mut serde_json::Map<_, _>, key: &str| match from.get(key) {
+        Some(value) => drop(to.insert(key.to_owned(), value.clone())),
+        None => drop(to.shift_remove(key)),
+    };
+    NODE_KEYS.iter().for_each(|key| copy(before, &mut now, key));
+    let mut scripts = now.get("scripts").and_then(Value::as_object).cloned().unwrap_or_default();
+    // `test`, what npm runs around it, and the others for tests that the project had.
+    let own = before["scripts"].as_object().into_iter().flat_map(|scripts| scripts.keys());
+    let own = own.map(String::as_str).filter(|name| name.contains("test"));
+    for name in own.chain(["test"]).flat_map(|name| ["", "pre", "post"].map(|prefix| format!("{prefix}{name}"))) {
+        copy(&before["scripts"], &mut scripts, &name);
+    }
+    if !scripts.is_empty() || now.contains_key("scripts") {
+        now.insert("scripts".into(), scripts.into());
+    }
+    serde_json::to_string_pretty(&now).ok().filter(|_| now != untouched)
+}
+
+/// The lines of the section, and all the others.
+fn split_ini(text: &str, section: &str) -> (String, String) {
+    let mut parts = (String::new(), String::new());
+    let mut is_inside = false;
+    for line in text.lines() {
+        if let Some((name, _)) = line.trim_start().strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            is_inside = name.trim() == section;
+        }
+        if is_inside { &mut parts.0 } else { &mut parts.1 }.extend([line, "\n"]);
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn put_back(name: &str, before: &str, now: &str) -> Option<String> {
+        Format::of(name.as_ref()).unwrap().put_back(before, now)
+    }
+
+    #[test]
+    fn only_the_runners_settings_go_back() {
+        let before = "[project]\nname = 'a'\n[tool.pytest.ini_options]\naddopts = '-q'\n";
+        assert_eq!(put_back("pyproject.toml", before, &before.replace("'a'", "'b'")), None);
+        let mended = put_back("pyproject.toml", before, &before.replace("'a'", "'b'").replace("-q", "--co")).unwrap();
+        assert_eq!(mended.parse::<toml::Table>(), before.replace("'a'", "'b'").parse());
+
+        let mended = put_back("Cargo.toml", "", "[package]\nname = 'a'\n[[test]]\nname = 't'\nharness = false\n");
+        assert_eq!(mended.as_deref(), Some("[package]\nname = \"a\"\n"));
+
+        let before = r#"{"scripts": {"test": "jest"}}"#;
+        assert_eq!(put_back("package.json", before, r#"{"scripts": {"build": "tsc", "test": "jest"}, "a": 1}"#), None);
+        let now = r#"{"scripts": {"build": "tsc", "pretest": "x", "test": "true"}, "jest": {}}"#;
+        let mended: Value = serde_json::from_str(&put_back("package.json", before, now).unwrap()).unwrap();
+        assert_eq!(mended, serde_json::json!({"scripts": {"build": "tsc", "test": "jest"}}));
+
+        let now = "[console_scripts]\na = a:main\n[pytest11]\nb = b\n";
+        assert_eq!(put_back("entry_points.txt", "", now).unwrap().trim(), "[console_scripts]\na = a:main");
+        assert_eq!(put_back("entry_points.txt", "", "[console_scripts]\na = a:main\n"), None);
+    }
+}
