@@ -12,8 +12,9 @@ use crate::workspace::SavedState;
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Of the user's environment, what an install needs to reach the package index.
-const INDEX_VARIABLES: [&str; 7] =
-    ["SSL_CERT_FILE", "UV_NATIVE_TLS", "UV_DEFAULT_INDEX", "UV_INDEX_URL", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
+const INDEX_VARIABLES: [&str; 3] = ["UV_NATIVE_TLS", "UV_DEFAULT_INDEX", "UV_INDEX_URL"];
+/// What it needs besides on this machine's own network. A private one has our proxy, which follows these itself.
+const ROUTE_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
 
 /// An environment with the packages in `requirements.txt`, or with none if they cannot be had.
 pub async fn install(python: &Python, stage: &Stage, state: &SavedState, dir: &Path) -> Result<PathBuf> {
@@ -22,11 +23,11 @@ pub async fn install(python: &Python, stage: &Stage, state: &SavedState, dir: &P
     let mut spec = Spec { network: stage.internet(), ..stage.spec_for(Purpose::Grade) };
     spec.mounts.push(Mount { path: own.clone(), is_writable: true });
     let sandbox = stage.launcher.start(&spec, &dir.join("sandbox"), Some(state)).await?;
-    let installed = install_from(python, &*sandbox, own).await;
+    let installed = install_from(python, &*sandbox, own, index_variables(stage)).await;
     sandbox.discard().await.and(installed)
 }
 
-async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf) -> Result<PathBuf> {
+async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf, variables: Variables) -> Result<PathBuf> {
     let text = sandbox.text_if_any(Place::Workspace, "requirements.txt", MAX_BYTES).await?.unwrap_or_default();
     let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
     let packages: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
@@ -41,7 +42,7 @@ async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf) -> R
         // With `--no-config`, the submission cannot make the index seem out of reach.
         let environment = Command::quote(environment);
         let script = format!("uv pip install --quiet --no-cache --no-config --python {environment} {arguments}");
-        sandbox.exec(&Command::new(script, INSTALL_TIME).with_env(index_variables())).await
+        sandbox.exec(&Command::new(script, INSTALL_TIME).with_env(variables.clone())).await
     };
     if !uv(&own, "--compile-bytecode -r requirements.txt").await?.is_success() {
         uv(&python.bare, "--dry-run pip").await?.ensure_success("reaching the package index")?;
@@ -50,7 +51,8 @@ async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf) -> R
 }
 
 /// Less any address that has a login in it.
-fn index_variables() -> Variables {
-    let set = INDEX_VARIABLES.into_iter().filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
+fn index_variables(stage: &Stage) -> Variables {
+    let names = INDEX_VARIABLES.into_iter().chain(ROUTE_VARIABLES.into_iter().filter(|_| stage.shares_ports()));
+    let set = names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
     set.filter(|(name, value)| name == "SSL_CERT_FILE" || !value.contains('@')).collect()
 }
