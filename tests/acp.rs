@@ -22,6 +22,10 @@ fn run(lab: &Lab, fault: &str, flags: &str) -> Ran {
     lab.run(&format!("run t {roles} -k 1 -o out --retry-delay 0.001 {flags}"))
 }
 
+fn address_of(server: &Server) -> String {
+    server.url().split('/').nth(2).unwrap().to_owned()
+}
+
 fn holds(lab: &Lab, text: &str) -> bool {
     files_under(&lab.path("out"))
         .iter()
@@ -142,6 +146,45 @@ fn an_agent_gets_only_what_is_named_and_the_checks_get_none_of_it() {
     assert!(!lab.read("out/runs/type3/fix-it/mock+boss/0/journal.jsonl").contains(AGENT_KEY));
 }
 
+/// The agent's flags for bubblewrap, where it has the system's Python.
+fn confined(lab: &mut Lab) -> &'static str {
+    lab.set("PATH", "/usr/local/bin:/usr/bin:/bin");
+    "--sandbox bwrap --mount agent"
+}
+
+#[test]
+#[ignore = "needs bubblewrap and curl"]
+fn an_agent_reaches_its_model_and_its_server_is_graded() {
+    let serve = "curl -s -d {} $MODEL_URL > model.txt; curl -s http://model.invalid http://other.invalid; \
+        setsid python3 -m http.server 8123 >/dev/null 2>&1 & until curl -s localhost:8123 >/dev/null; do sleep 0.05; done";
+    let model = Server::start(|_| Response::json(200, json!("from the model")));
+    let mut lab = Lab::with(&commanding(&[serve]));
+    lab.edit("t/task.toml", "\"no-network\"", "\"allowlist\"");
+    let test = "curl -s localhost:8123/model.txt | grep -q 'from the model' && echo 1 > /logs/verifier/reward.txt";
+    lab.write("t/tests/test.sh", format!("#!/bin/sh\n{test}\n"));
+    lab.set("MODEL_URL", &model.url());
+    lab.set("REMOTE_MODEL_URL", "https://model.invalid/v1");
+    let flags = confined(&mut lab);
+    run(&lab, "", flags).exits(1).says("name that host with --allow-host");
+    let flags = format!("{flags} --agent-env MODEL_URL --agent-env REMOTE_MODEL_URL");
+    let opening = format!("--allow-host {}", address_of(&model));
+    run(&lab, "", &flags).exits(1).says(&format!("pass {opening}"));
+
+    run(&lab, "", &format!("{flags} {opening}")).ok();
+    assert_eq!(lab.runs("out")[0]["success"], true);
+    assert_eq!(lab.events("out", "services_changed")[0]["services"]["ports"], json!([8123]));
+    let refusals = &lab.events("out", "connections_refused")[0]["refusals"];
+    assert_eq!(refusals, &json!([{"destination": "other.invalid:80", "reason": "not_listed"}]));
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn an_agents_fault_names_the_flag_for_a_local_model() {
+    let mut lab = Lab::with(&commanding(&[]));
+    let flags = format!("{} --max-attempts 1", confined(&mut lab));
+    run(&lab, "error", &flags).exits(1).says("a model on this machine needs --allow-host localhost:PORT");
+}
+
 /// Mistral Vibe, with a model on the scripted server and nothing else to call.
 #[test]
 #[ignore = "needs bubblewrap, and vibe-acp on PATH"]
@@ -174,7 +217,8 @@ fn mistral_vibe_completes_a_controlled_run() {
     );
     lab.set("VIBE_HOME", &lab.path("vibe").display().to_string());
     let roles = "--worker acp:vibe-acp --reporter mock/scribe --controller mock/boss";
-    lab.run(&format!("run t {roles} --agent-env VIBE_HOME --agent-dir vibe -k 1 -o out --sandbox bwrap")).ok();
+    let given = format!("--agent-env VIBE_HOME --agent-dir vibe --allow-host {}", address_of(&server));
+    lab.run(&format!("run t {roles} {given} -k 1 -o out --sandbox bwrap")).ok();
 
     let step = &lab.runs("out")[0]["steps"][0];
     let facts = ["ending", "tests_passed", "worker_turns", "cycles"].map(|name| &step[name]);

@@ -150,6 +150,11 @@ impl OpenHost {
         }
     }
 
+    /// Its port, if it is one of this machine's loopback.
+    pub fn local_port(&self) -> Option<u16> {
+        self.port.filter(|_| self.host.is_loopback())
+    }
+
     pub(super) fn opens(&self, host: &Host, port: u16) -> bool {
         self.host == *host && self.port.is_none_or(|own| own == port)
     }

@@ -1,16 +1,30 @@
-//! What an `acp:` Worker is given of this machine: its program, and the variables and folders that the user names.
+//! What an `acp:` Worker is given of this machine: its program, a way to its model, and what the user names.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use reqwest::Url;
 
 use super::seconds;
 use crate::episode::Launch;
 use crate::journal::Plan;
 use crate::model::{Secrets, Variables};
+use crate::net::OpenHost;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Mount, Program};
 use crate::task::Stage;
+
+/// Where an agent that is given one of these keys finds its model.
+const MODEL_HOSTS: [(&str, &str); 5] = [
+    ("ANTHROPIC_API_KEY", "api.anthropic.com"),
+    ("GEMINI_API_KEY", "generativelanguage.googleapis.com"),
+    ("MISTRAL_API_KEY", "api.mistral.ai"),
+    ("OPENAI_API_KEY", "api.openai.com"),
+    ("OPENROUTER_API_KEY", "openrouter.ai"),
+];
+
+/// An agent's own settings may name such a model, and a connection to the sandbox's loopback leaves no refusal.
+const LOCAL_MODEL_HINT: &str = "; a model on this machine needs --allow-host localhost:PORT";
 
 fn variables(plan: &Plan) -> Result<crate::sandbox::Variables> {
     let value_of = |name: &String| {
@@ -58,16 +72,53 @@ pub fn lodge(plan: &Plan, stage: &mut Stage) -> Result<Option<Launch>> {
         ensure_hides(&mount.path, &stage.launcher.surroundings.hidden)?;
     }
     stage.spec.agent_mounts = mounts;
-    if plan.conditions.network.is_none() && stage.spec.network == Network::None {
-        stage.spec.network = Network::Public;
-    }
+    let env = variables(plan)?;
+    open_way_to_model(plan, stage, &env)?;
+    let has_own_loopback = stage.launcher.network_in_force(&stage.spec) != Network::Host;
+    let hint = if has_own_loopback && local_ports(stage).is_empty() { LOCAL_MODEL_HINT } else { "" };
     let idle = seconds(plan.execution.idle_timeout_seconds);
     Ok(Some(Launch {
-        script: format!("{script}({command}\n)\necho \"[exit $?]\" >&2"),
-        env: variables(plan)?,
+        script: format!("{script}({command}\n)\necho \"[exit $?{hint}]\" >&2"),
+        env,
         idle,
         idle_in_a_call: idle * 4,
     }))
+}
+
+fn local_ports(stage: &Stage) -> Vec<u16> {
+    stage.launcher.surroundings.open_hosts.iter().filter_map(OpenHost::local_port).collect()
+}
+
+/// A task's allow-list stays in force, with the model's host added, as in Harbor.
+fn open_way_to_model(plan: &Plan, stage: &mut Stage, env: &crate::sandbox::Variables) -> Result<()> {
+    if plan.conditions.network.is_none() && stage.spec.network == Network::None {
+        stage.spec.network = Network::Public;
+    }
+    let network = stage.launcher.network_in_force(&stage.spec);
+    if network == Network::Host {
+        return Ok(());
+    }
+    let mut hosts: Vec<_> =
+        MODEL_HOSTS.iter().filter(|(key, _)| env.contains_key(*key)).map(|(_, host)| host.to_string()).collect();
+    for (name, value) in env.iter().filter(|(name, _)| !name.to_ascii_lowercase().ends_with("_proxy")) {
+        let Ok(url) = Url::parse(value) else { continue };
+        let Some((host, port)) = url.host_str().zip(url.port_or_known_default()) else { continue };
+        let is_local = format!("{host}:{port}").parse::<OpenHost>().is_ok_and(|open| open.local_port().is_some());
+        ensure!(
+            !is_local || local_ports(stage).contains(&port),
+            "--agent-env {name} names a server on this machine, and the sandbox has a loopback of its own; \
+             pass --allow-host {host}:{port}"
+        );
+        hosts.push(host.trim_matches(['[', ']']).to_owned());
+    }
+    if network == Network::Allowlist {
+        ensure!(
+            !hosts.is_empty() || !stage.launcher.surroundings.open_hosts.is_empty(),
+            "the task has an allow-list, and the agent must reach its model too; name that host with --allow-host"
+        );
+        stage.spec.allowed_hosts.extend(hosts.iter().flat_map(|host| host.parse()));
+    }
+    Ok(())
 }
 
 fn ensure_hides(mount: &Path, hidden: &[PathBuf]) -> Result<()> {
