@@ -84,7 +84,7 @@ impl Loopback {
 }
 
 impl Neighbours {
-    /// A client is known by who holds its socket. Unlike a password, that needs nothing of it, and cannot be passed on.
+    /// A client is known by who holds its socket. Unlike a password, that works for every client.
     async fn proxy_for(&self, client: &TcpStream) -> Option<Proxy> {
         let neighbours: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
         if neighbours.is_empty() {
