@@ -1,5 +1,7 @@
 //! How a drive ends: its checks, its limits and its breaker, and how it is made to go on.
 
+#![allow(clippy::unwrap_used)]
+
 mod drive_support;
 mod support;
 
@@ -15,7 +17,8 @@ fn an_early_stop_is_turned_back_with_the_checks_output() {
     let server = commanding(&["stop", FIX]);
     let lab = simple(&server);
     let counted = format!("--check 'echo ran >> {}'", lab.path("count").display());
-    let noisy = format!("--check 'echo SAW-$(cat answer.txt) {KEY}; touch litter; grep -q right answer.txt | cat'");
+    let key = format!("{}\"\"{}", &KEY[..5], &KEY[5..]);
+    let noisy = format!("--check 'echo SAW-$(cat answer.txt) {key}; touch litter; grep -q right answer.txt | cat'");
     drive(&lab, &format!("{counted} {noisy}"))
         .ok()
         .says("cycle 1: the stop is turned back")
@@ -211,4 +214,36 @@ fn a_panel_takes_no_instruction() {
     let lab = Lab::with(&Server::start(competent));
     lab.run_once("").ok();
     lab.run("resume out --say more").exits(2).says("only a drive");
+}
+
+#[test]
+fn a_worker_is_told_to_remove_what_cannot_be_saved() {
+    let nest = format!("{FIX}; mkdir -p {}", "d/".repeat(250));
+    let server = Server::start(move |request| match request.role() {
+        Role::Worker if request.last().contains("cannot be saved") => {
+            call("run_command", json!({"command": "rm -r d"}))
+        }
+        Role::Controller if request.turn() == 0 => assign(&nest),
+        Role::Controller => say(STOP),
+        _ => obey(request),
+    });
+    let lab = simple(&server);
+    let ran =
+        drive(&lab, &format!("{CHECK} --max-turns 3")).exits(1).says("the Worker is told: Your work cannot be saved");
+    assert!(advice(&ran, "Go on").ends_with("--max-turns 6"), "{}", ran.out);
+    lab.run("resume out --max-turns 6").ok();
+    assert_eq!(shell(&lab, &format!("git show {BRANCH}:answer.txt")), "right");
+}
+
+#[test]
+fn a_server_that_the_worker_left_cannot_pass_the_checks_or_outlive_the_drive() {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let connect = format!("(echo > /dev/tcp/127.0.0.1/{port})");
+    let serving = format!("-m http.server {port} -b 127.0.0.1");
+    let start = format!("python3 {serving} > /dev/null 2>&1 & until {connect}; do sleep 0.05; done");
+    let server = commanding(&[&start]);
+    let lab = simple(&server);
+    drive(&lab, &format!("--check '{connect}'")).exits(3).says("no result").says(&format!("listens on port {port}"));
+    assert!(server.of(Role::Controller).pop().unwrap().last().contains("End it first"));
+    assert!(!is_running(&serving.replace(' ', "\0")));
 }

@@ -219,6 +219,7 @@ fn the_repositorys_file_holds_defaults_and_cannot_widen_the_sandbox() {
         "agent_dirs = [\"~/.ssh\"]",
         "base_url = \"http://127.0.0.1\"",
         "api_key_env = \"OTHER\"",
+        "allow_hosts = [\"127.0.0.1:5432\"]",
         "sandbox = \"host\"",
         "network = \"host\"",
         "worker = \"acp:agent\"",

@@ -83,6 +83,7 @@ enum Only {
 pub async fn execute(args: Args) -> Result<Status> {
     let (Action::Fetch(Fetch { scope, .. }) | Action::Prepare(Prepare { scope, .. })) = &args.action;
     let root = assets::root(scope.assets_root.as_deref())?;
+    crate::panel::output::ensure_outside_panels(&root)?;
     std::fs::create_dir_all(&root).with_context(|| format!("cannot create {}", root.display()))?;
     let _lock = Lock::take(&root)?;
     match &args.action {

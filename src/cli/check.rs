@@ -1,12 +1,13 @@
 //! `looparena check`
 
 use std::num::NonZeroU8;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, print, say, until_interrupted, warn};
+use crate::panel::output::Output;
 use crate::protocol::text::{counted, printable};
 use crate::task::audit::{self, Audit, Severity};
 use crate::task::{self, Filter, Workshop};
@@ -33,13 +34,26 @@ pub struct Args {
     sandbox: SandboxFlags,
 }
 
+#[derive(serde::Serialize)]
+struct Unloaded {
+    path: String,
+    cause: String,
+}
+
 pub async fn execute(args: Args) -> Result<Status> {
     until_interrupted(check(&args)).await
 }
 
 async fn check(args: &Args) -> Result<Status> {
-    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions(), &warn)?;
-    let (staging, mut audits, mut untried) = (args.sandbox.staging(), Vec::new(), 0);
+    args.manifest.iter().try_for_each(|file| Output::SuiteManifest.ensure_is_free(file))?;
+    let mut unloaded = Vec::new();
+    let mut note =
+        |dir: &Path, error| unloaded.push(Unloaded { path: dir.display().to_string(), cause: format!("{error:#}") });
+    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions(), &warn, &mut note)?;
+    for Unloaded { path, cause } in unloaded.iter().filter(|_| !args.json) {
+        print(&printable(&format!("{path}\n  cannot be loaded: {cause}\n")))?;
+    }
+    let (staging, mut audits, mut untried) = (args.sandbox.staging(), Vec::new(), unloaded.len());
     for task in &tasks {
         let repeats = args.repeat.get().into();
         let tried = Workshop::with(&staging, task, async |stage, shop| audit::audit(task, stage, repeats, shop).await);
@@ -50,7 +64,7 @@ async fn check(args: &Args) -> Result<Status> {
         audits.push(audit);
     }
     if args.json {
-        print(&json::pretty(&serde_json::json!({"tasks": audits}))?)?;
+        print(&json::pretty(&serde_json::json!({"tasks": audits, "not_loaded": unloaded}))?)?;
     }
     ensure!(untried == 0, "{} could not be tried here", counted(untried, "task"));
     if let Some(file) = &args.manifest {

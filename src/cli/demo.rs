@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use include_dir::{Dir, include_dir};
+use anyhow::{Context, Result, ensure};
+use include_dir::{Dir, DirEntry, include_dir};
 
 use super::run::{new_folder, start};
 use super::status::{Status, say, warn};
-use crate::journal::Folder;
-use crate::panel::{self, Options};
+use crate::journal::{Folder, Plan};
+use crate::panel::{self, Options, output};
 use crate::protocol::setting::SandboxChoice;
 use crate::protocol::text::shell_word;
 
@@ -26,12 +26,12 @@ pub async fn execute(args: Args) -> Result<Status> {
     let python = python_prefix()?;
     let folder = Folder::at(&args.output.unwrap_or_else(new_folder));
     let tasks = folder.path().join("tasks");
-    std::fs::create_dir_all(&tasks)
-        .and_then(|()| TASKS.extract(&tasks))
-        .with_context(|| format!("cannot write {}", tasks.display()))?;
+    output::ensure_outside_panels(folder.path())?;
+    let unchanged = lay_out(&tasks).with_context(|| format!("cannot write {}", tasks.display()))?;
+    ensure!(!unchanged.is_empty(), "all of the demo's tasks in {} have been changed; give another -o", tasks.display());
     let policies = ["none", "fixed", "sim/trusting", "sim/skeptical"].map(str::parse);
     let options = Options {
-        tasks: vec![tasks.clone()],
+        tasks: unchanged.clone(),
         worker: "sim/worker".parse().ok(),
         controllers: policies.into_iter().flatten().collect(),
         // Simulated models run only the demo's own commands.
@@ -40,12 +40,62 @@ pub async fn execute(args: Args) -> Result<Status> {
         ..Options::default()
     };
     say("The demo's models are simulated. Its tools, tests and scores are real, but say nothing of any real model.\n");
-    let status = start(&folder, panel::plan(&options, &folder, &warn)).await?;
+    let planning = async {
+        let plan = panel::plan(&options, &folder, &warn).await?;
+        ensure_only_own_runs(&folder, &plan, &unchanged).map(|()| plan)
+    };
+    let status = start(&folder, planning).await?;
     if status == Status::Done {
         say(&format!("\nRead the runs:     looparena view {}", shell_word(folder.path())));
         say(&format!("Try a real model:  looparena run {} --worker PROVIDER/MODEL -k 1", shell_word(&tasks)));
     }
     Ok(status)
+}
+
+/// Writes the tasks that are missing. Gives those that are as they were written, since only they may run on the host.
+fn lay_out(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    std::fs::create_dir_all(folder)?;
+    let (fresh, mut unchanged) = (tempfile::tempdir_in(folder)?, Vec::new());
+    TASKS.extract(&fresh)?;
+    for task in TASKS.dirs() {
+        let path = folder.join(task.path());
+        if path.symlink_metadata().is_err() {
+            std::fs::rename(fresh.path().join(task.path()), &path)?;
+        }
+        if is_unchanged(task, folder) {
+            unchanged.push(path.canonicalize()?);
+        } else {
+            warn(&format!("{} differs from the demo's task, so it is kept as it is, and not run", path.display()));
+        }
+    }
+    Ok(unchanged)
+}
+
+fn is_unchanged(dir: &Dir<'_>, root: &Path) -> bool {
+    let is_same = |entry: &DirEntry<'_>| match entry {
+        DirEntry::Dir(inner) => is_unchanged(inner, root),
+        DirEntry::File(file) => {
+            let path = root.join(file.path());
+            let fits =
+                path.metadata().is_ok_and(|found| found.is_file() && found.len() == file.contents().len() as u64);
+            fits && std::fs::read(path).is_ok_and(|bytes| bytes == file.contents())
+        }
+    };
+    let count = root.join(dir.path()).read_dir().map(Iterator::count);
+    count.is_ok_and(|count| count == dir.entries().len()) && dir.entries().iter().all(is_same)
+}
+
+/// A panel that was already in the folder is resumed whole, whatever its tasks are.
+fn ensure_only_own_runs(folder: &Folder, plan: &Plan, unchanged: &[PathBuf]) -> Result<()> {
+    for ((_, task), outcome) in plan.runs().into_iter().zip(folder.outcomes(plan)) {
+        ensure!(
+            outcome.is_closed() || unchanged.contains(&task.path),
+            "{} has runs to do on {}, which is not the demo's own; give another -o",
+            folder.path().display(),
+            task.path.display()
+        );
+    }
+    Ok(())
 }
 
 /// The folder whose `bin` has the real `python3`. A version manager's stand-in takes longer to start than a test to run.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::status::{Status, Usage, deliver, say, warn};
 use crate::journal::Folder;
+use crate::panel::{self, output::Output};
 use crate::protocol::text::{counted, printable};
 use crate::protocol::verdict::Scoring;
 use crate::report::Timeline;
@@ -49,13 +50,13 @@ pub fn execute(args: Args) -> Result<Status> {
         Format::Runs | Format::Outcomes if args.run.is_some() => {
             Err(Usage("--run goes with --format atif or patch".into()).into())
         }
-        Format::Runs => deliver(&export::runs(&folder, args.scoring)?, output).map(|()| Status::Done),
+        Format::Runs => deliver(Output::Runs, &export::runs(&folder, args.scoring)?, output).map(|()| Status::Done),
         Format::Outcomes => release(&folder, args.scoring, output).map(|()| Status::Done),
-        Format::Atif => each_run(&args, "trajectory.json", export::atif),
+        Format::Atif => each_run(&args, Output::Trajectory, "trajectory.json", export::atif),
         Format::Patch => {
-            folder.read_plan()?;
+            panel::unmaskable(&folder.read_plan()?).inspect(|warning| warn(warning));
             let store = Store::open(&folder.snapshots())?;
-            each_run(&args, "workspace.patch", |run| export::patch(run, &store))
+            each_run(&args, Output::Patch, "workspace.patch", |run| export::patch(run, &store))
         }
     }
 }
@@ -67,14 +68,22 @@ fn release(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<(
         if release.is_simulated {
             warn("these runs are simulated, which only a manifest can say; -o with a folder writes one");
         }
-        return deliver(&release.outcomes.text, output);
+        return deliver(Output::Outcomes, &release.outcomes.text, output);
     };
-    deliver(&release.outcomes.text, Some(&dir.join(OUTCOMES_FILE)))?;
-    deliver(&release.manifest, Some(&dir.join(MANIFEST_FILE)))
+    let (outcomes, manifest) = (dir.join(OUTCOMES_FILE), dir.join(MANIFEST_FILE));
+    Output::Outcomes.ensure_is_free(&outcomes)?;
+    Output::ReleaseManifest.ensure_is_free(&manifest)?;
+    deliver(Output::Outcomes, &release.outcomes.text, Some(&outcomes))?;
+    deliver(Output::ReleaseManifest, &release.manifest, Some(&manifest))
 }
 
 /// A run that cannot be exported does not hold up the others.
-fn each_run(args: &Args, file_name: &str, export: impl Fn(&Timeline<'_>) -> Result<Exported>) -> Result<Status> {
+fn each_run(
+    args: &Args,
+    kind: Output,
+    file_name: &str,
+    export: impl Fn(&Timeline<'_>) -> Result<Exported>,
+) -> Result<Status> {
     let folder = Folder::at(&args.dir);
     let plan = folder.read_plan()?;
     let mut keys: Vec<_> = plan.runs().into_iter().map(|(key, _)| key).collect();
@@ -87,7 +96,10 @@ fn each_run(args: &Args, file_name: &str, export: impl Fn(&Timeline<'_>) -> Resu
         let runs = counted(keys.len(), "run");
         return Err(Usage(format!("the panel has {runs}: name a folder with -o, or one run with --run")).into());
     }
-    let (mut status, mut written) = (Status::Done, 0);
+    if let (Some(dir), None) = (&args.output, &args.run) {
+        keys.iter().try_for_each(|key| kind.ensure_is_free(&dir.join(key.id()).join(file_name)))?;
+    }
+    let (mut status, mut written, secrets) = (Status::Done, 0, panel::secrets(&plan));
     for key in keys {
         let id = key.id();
         let file = args
@@ -100,7 +112,12 @@ fn each_run(args: &Args, file_name: &str, export: impl Fn(&Timeline<'_>) -> Resu
             Ok(None) => {}
             Ok(Some(exported)) => {
                 exported.warnings.iter().for_each(|warning| warn(&format!("{id}: {warning}")));
-                deliver(&exported.text, file.as_deref())?;
+                // A workspace is stored as it was, since it is what the tests grade.
+                let text = secrets.redact(&exported.text);
+                if text != exported.text {
+                    warn(&format!("{id}: a secret is masked in what is exported"));
+                }
+                deliver(kind, &text, file.as_deref())?;
                 written += 1;
             }
             Err(error) => {

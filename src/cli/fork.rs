@@ -89,7 +89,7 @@ async fn plan(args: &Args, folder: &Folder) -> Result<Plan> {
     let case_id = format!("{}.{}.{}", key.case_id, point.parent.step, point.parent.cycle);
     plan.tasks.push(fork::planned(&original, point.fork(keeps_packet, contract), case_id)?);
     if folder.has_plan() {
-        let before = folder.read_plan()?;
+        let before = panel::read_trusted(folder)?;
         ensure!(
             before.tasks == plan.tasks && before.conditions == plan.conditions,
             "{} holds something other than this fork; give another -o",
@@ -111,7 +111,7 @@ async fn plan(args: &Args, folder: &Folder) -> Result<Plan> {
 pub fn read_original(source: &Folder) -> Result<Plan> {
     let path = source.path().display();
     ensure!(!crate::drive::is_in(source), "{path} is a drive, and only a panel's runs can be forked or replayed");
-    source.read_plan()
+    panel::read_trusted(source)
 }
 
 fn find_run(plan: &Plan, args: &Args) -> Result<RunKey> {

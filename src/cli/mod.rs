@@ -18,6 +18,7 @@ mod run;
 mod sandbox_flags;
 mod slice;
 mod status;
+mod trust;
 mod type1;
 mod view;
 
@@ -67,6 +68,8 @@ enum Command {
     Check(check::Args),
     /// Write one step of a task as a Type II case
     Slice(slice::Args),
+    /// Confirm the addresses, variables and commands of a panel or a file that may be someone else's
+    Trust(trust::Args),
     /// Get and lay out what the authors' benchmark needs
     Assets(assets::Args),
     /// Test the sandboxes and tools of this machine
@@ -95,6 +98,7 @@ impl Command {
             Self::Report(args) => report::execute(args),
             Self::View(args) => view::execute(args).await,
             Self::Export(args) => export::execute(args),
+            Self::Trust(args) => trust::execute(args),
             Self::Assets(args) => assets::execute(args).await,
             Self::Doctor(args) => doctor::execute(args).await,
             Self::Clean(args) => clean::execute(args).await,

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::status::{Status, Usage};
 use crate::journal::{Folder, Plan};
-use crate::panel::{self, Pace};
+use crate::panel::{self, Grants, Pace};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena resume runs/first --max-cost 100")]
@@ -36,8 +36,11 @@ pub async fn execute(args: Args) -> Result<Status> {
         return Err(Usage("only a drive can be steered or given other limits; a panel's are fixed".into()).into());
     }
     let planning = async {
-        let mut plan = folder.read_plan()?;
+        let stored = folder.read_plan()?;
+        let (mut plan, mut named) = (stored.clone(), Grants::default());
         amend(&mut plan)?;
+        named.add_sbatch(&panel::slurm::sbatch_words(&args.pace.sbatch)?);
+        Grants::of(&stored).ensure_trusted(&folder, &stored, &Grants::of(&plan).without(&named))?;
         Ok(plan)
     };
     super::run::start(&folder, planning).await

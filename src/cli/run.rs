@@ -1,5 +1,6 @@
 //! `looparena run`
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -8,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::authors_flags::AuthorsFlags;
 use super::status::{Status, Usage, interruption, print, say, warn};
 use crate::journal::{Folder, Lock, Plan};
-use crate::panel::{self, Options, Panel};
+use crate::panel::{self, Grants, Options, Panel, PlanFile, Verifiers, output};
 use crate::protocol::ending::Unscored;
 use crate::protocol::text::{counted, printable, shell_word};
 use crate::protocol::verdict::Scoring;
@@ -35,22 +36,25 @@ pub struct Args {
 
 pub async fn execute(args: Args) -> Result<Status> {
     let flags = args.authors.apply(args.options).map_err(|error| Usage(error.to_string()))?;
-    let options = match &args.plan {
-        Some(file) => flags.over(Options::read(file)?)?,
-        None => flags,
-    };
+    let file = args.plan.as_deref().map(PlanFile::read).transpose()?;
+    let options = file.as_ref().map_or_else(|| Ok(flags.clone()), |file| file.under(&flags))?;
     options.check().map_err(|error| Usage(format!("{error:#}")))?;
+    file.map_or(Ok(()), |file| file.ensure_trusted(&flags))?;
     let folder = Folder::at(&options.output.clone().unwrap_or_else(new_folder));
     if !args.dry_run && !args.preflight_only {
         return start(&folder, panel::plan(&options, &folder, &warn)).await;
     }
     let plan = panel::plan(&options, &folder, &warn).await?;
-    print(&printable(&panel::describe(&plan, &folder.outcomes(&plan), true)))?;
-    panel::ensure_cap_can_hold(&plan)?;
-    match Panel::prepare(folder, plan).await {
+    let verifiers = if args.preflight_only { Verifiers::Tried } else { Verifiers::NotTried };
+    let prepared = Panel::prepare(folder.clone(), plan.clone(), verifiers).await;
+    let plan = prepared.as_ref().map_or(&plan, Panel::plan);
+    print(&printable(&panel::describe(plan, &folder.outcomes(plan), true)))?;
+    panel::ensure_cap_can_hold(plan)?;
+    match prepared.map(|panel| panel.held_tasks()) {
         Err(error) if args.preflight_only => return Err(error),
         Err(error) => warn(&format!("the panel could not start: {error:#}")),
-        Ok(_) => {}
+        Ok(held) if args.preflight_only && !held.is_empty() => anyhow::bail!(held.join("\n")),
+        Ok(held) => held.iter().for_each(|task| warn(task)),
     }
     Ok(Status::Done)
 }
@@ -65,12 +69,13 @@ pub fn new_folder() -> PathBuf {
 /// Makes the plan, carries it out in the folder, and prints the scores.
 pub async fn start(folder: &Folder, planning: impl Future<Output = Result<Plan>>) -> Result<Status> {
     let (interruption, path) = (interruption()?, folder.path());
+    output::ensure_outside_panels(path)?;
     // A folder is made only for a panel that can start.
     let early_lock = folder.has_plan().then(|| Lock::take(path)).transpose()?;
     let preparing = async {
         let plan = planning.await?;
         panel::ensure_cap_can_hold(&plan)?;
-        Panel::prepare(folder.clone(), plan).await
+        Panel::prepare(folder.clone(), plan, Verifiers::Tried).await
     };
     let Some(panel) = interruption.run_until_cancelled(preparing).await.transpose()? else {
         tell_of_jobs(panel::slurm::live_jobs(folder).await?, &resume_command(folder));
@@ -84,6 +89,7 @@ pub async fn start(folder: &Folder, planning: impl Future<Output = Result<Plan>>
         "another looparena process has just started a panel in {}",
         path.display()
     );
+    Grants::of(panel.plan()).remember(panel.plan()).inspect(|warning| warn(warning));
     say(&printable(&format!("{}Folder    {}\n", panel.summary(), path.display())));
     carry_out(panel, folder, &interruption).await
 }
@@ -102,6 +108,8 @@ pub fn tell_of_jobs(count: usize, command: &str) {
 }
 
 async fn carry_out(panel: Panel, folder: &Folder, interruption: &CancellationToken) -> Result<Status> {
+    let (held, left_out, secrets) = (panel.held_tasks(), panel.plan().left_out.len(), panel::secrets(panel.plan()));
+    held.iter().for_each(|task| warn(task));
     let finish = panel.execute(interruption).await?;
     let resume = resume_command(folder);
     if finish.jobs_left > 0 {
@@ -113,7 +121,13 @@ async fn carry_out(panel: Panel, folder: &Folder, interruption: &CancellationTok
         return Ok(Status::Interrupted);
     }
     print(&report::panel_table(folder, Scoring::default())?)?;
-    finish.refused.iter().for_each(|cause| say(&format!("error: {}", printable(cause))));
+    if left_out > 0 {
+        let plan = folder.plan_file();
+        say(&printable(&format!("{} left out; {} has each cause.", counted(left_out, "task"), plan.display())));
+    }
+    let shown = |cause: &str| printable(&secrets.redact(cause));
+    let causes: BTreeSet<_> = held.iter().chain(&finish.refused).collect();
+    causes.into_iter().for_each(|cause| say(&format!("error: {}", shown(cause))));
     let unscored = finish.outcomes.iter().filter(|run| run.success(Scoring::default()).is_none()).count();
     let unfinished = finish.outcomes.iter().filter(|run| !run.is_closed()).count();
     if unfinished > 0 {
@@ -122,7 +136,7 @@ async fn carry_out(panel: Panel, folder: &Folder, interruption: &CancellationTok
         } else {
             ""
         };
-        finish.pause.iter().for_each(|pause| say(&format!("Paused ({}): {}", pause.ending, printable(&pause.cause))));
+        finish.pause.iter().for_each(|pause| say(&format!("Paused ({}): {}", pause.ending, shown(&pause.cause))));
         say(&format!(
             "{} unfinished, {unscored} of them unscored. Go on with: {resume}{more}",
             counted(unfinished, "run")

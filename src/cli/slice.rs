@@ -6,6 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, say, until_interrupted, warn};
+use crate::panel::output::{ensure_outside_panels, real_path};
 use crate::protocol::text::{printable, shell_word};
 use crate::task::{self, PartialFix, Staging, Task};
 
@@ -46,7 +47,8 @@ async fn slice(args: &Args) -> Result<Status> {
     let (permissions, staging) = (args.sandbox.permissions(), args.sandbox.staging());
     let task = task::load(&args.task, &permissions)?;
     ensure!(task.setting.is_none(), "{} carries its own setting; slice the task that it was made from", task.id);
-    let output = std::path::absolute(&args.output)?;
+    let output = real_path(&args.output)?;
+    ensure_outside_panels(&args.output)?;
     let is_free = !output.exists() || output.read_dir().is_ok_and(|mut entries| entries.next().is_none());
     ensure!(is_free, "{} is in the way; give a new folder with -o", args.output.display());
     ensure!(!output.starts_with(&task.path), "the slice cannot lie inside its task; give another folder with -o");

@@ -8,6 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use crate::panel::output::Output;
 use crate::protocol::text::printable;
 use crate::workspace::disk;
 
@@ -36,8 +37,10 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// Writes data to the file, or with none to standard output.
-pub fn deliver(text: &str, file: Option<&Path>) -> Result<()> {
-    file.map_or_else(|| print(text), |file| disk::write_atomically(file, text.as_bytes()))
+pub fn deliver(kind: Output, text: &str, file: Option<&Path>) -> Result<()> {
+    let Some(file) = file else { return print(text) };
+    kind.ensure_may_replace(file)?;
+    disk::write_atomically(file, text.as_bytes())
 }
 
 /// Writes a line to standard error. A closed terminal must not end a night's work.

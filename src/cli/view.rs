@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 
-use super::status::{Status, print, say, until_interrupted};
+use super::status::{Status, print, say, until_interrupted, warn};
 use crate::journal::Folder;
+use crate::panel;
 use crate::protocol::verdict::Scoring;
-use crate::report::Viewer;
+use crate::report::{Access, Viewer};
 
-/// The same from one day to the next, so that links keep.
+/// The same from one day to the next, so that a tunnel keeps working.
 const USUAL_PORT: u16 = 7717;
 
 #[derive(clap::Args)]
@@ -27,15 +28,19 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    let viewer = Viewer::open(Folder::at(&args.dir), args.scoring)?;
+    let folder = Folder::at(&args.dir);
+    let plan = folder.read_plan()?;
+    let (viewer, secrets) = (Viewer::open(folder, args.scoring)?, panel::secrets(&plan));
+    let access = Access::new(move |page| secrets.redact(page).into_owned())?;
+    panel::unmaskable(&plan).inspect(|warning| warn(warning));
     let ports = args.port.map_or(vec![USUAL_PORT, 0], |port| vec![port]);
     let addresses: Vec<_> = ports.into_iter().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).collect();
     let listener =
         TcpListener::bind(&addresses[..]).await.with_context(|| format!("cannot listen on {}", addresses[0]))?;
     until_interrupted(async {
-        print(&format!("http://{}/\n", listener.local_addr()?))?;
-        say("Open that address in a browser. Ctrl-C stops the viewer.");
-        viewer.serve(listener).await.map(|()| Status::Done)
+        print(&format!("http://{}/{}/\n", listener.local_addr()?, access.token()))?;
+        say("Open that address in a browser. Whoever has it can read the panel. Ctrl-C stops the viewer.");
+        viewer.serve(listener, access).await.map(|()| Status::Done)
     })
     .await
 }

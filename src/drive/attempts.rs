@@ -30,7 +30,8 @@ pub async fn persist(
         let cut_off = interruption.run_until_cancelled(async {
             if is_overdue { std::future::pending().await } else { sleep_until(deadline).await }
         });
-        let stall = run.attempt(journal, async { cut_off.await.unwrap_or_default() }).await.err()?;
+        let mut stall = run.attempt(journal, async { cut_off.await.unwrap_or_default() }).await.err()?;
+        stall.cause = run.rules.secrets.redact(&stall.cause).into_owned();
         if interruption.is_cancelled() || is_overdue || journal.is_broken() {
             return Some(stall);
         }

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_with::SerializeDisplay;
 
-use crate::journal::Folder;
+use crate::journal::{Folder, Plan};
+use crate::panel::Grants;
 use crate::workspace::json;
 
 const FILE: &str = "drive.json";
@@ -58,6 +59,15 @@ impl Brief {
 
     pub fn read(folder: &Folder) -> Result<Self> {
         read_json(folder, FILE)
+    }
+
+    /// Git runs in the repository, under its settings, and the sandbox shows the programs and environments.
+    pub fn grants(&self, plan: &Plan) -> Grants {
+        let mut grants = Grants::of(plan);
+        grants.add("-C", [&self.repository]);
+        grants.add("the program", &self.programs);
+        grants.add("the environment", &self.start.environments);
+        grants
     }
 
     pub fn write(&self, folder: &Folder) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The user's checks, as a grader.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use super::brief::{Brief, Period};
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Purpose, Sandbox};
 use crate::task::{Grader, Stage};
-use crate::workspace::{Bundle, SavedState, SnapshotId, changes};
+use crate::workspace::{Bundle, SavedState, SnapshotId, TooLarge, changes};
 
 /// Of each check that fails.
 const MAX_OUTPUT_BYTES: usize = 12_000;
@@ -21,12 +22,14 @@ pub struct Checks {
     no_tests: Bundle,
     /// The checks of a `stop` also stand as the verdict, if the workspace is still the same.
     latest: Mutex<Option<(SnapshotId, Verdict)>>,
+    /// Those on which the Worker's background processes listen.
+    pub ports: Mutex<BTreeSet<u16>>,
 }
 
 impl Checks {
     pub fn of(brief: &Brief) -> Self {
         let (commands, timeout) = (brief.checks.clone(), brief.check_timeout);
-        Self { commands, timeout, no_tests: Bundle::default(), latest: Mutex::default() }
+        Self { commands, timeout, no_tests: Bundle::default(), latest: Mutex::default(), ports: Mutex::default() }
     }
 
     fn latest(&self) -> MutexGuard<'_, Option<(SnapshotId, Verdict)>> {
@@ -61,12 +64,25 @@ impl Checks {
             verdict.failed_tests.push(check.clone());
         }
         sandbox.discard().await?;
+        // Elsewhere the checks have a network of their own. A server may be running code that is not the workspace's.
+        let port = self.ports.lock().first().copied().filter(|_| stage.shares_ports());
+        if let Some(port) = port.filter(|_| verdict.failed_tests.is_empty()) {
+            verdict.output = format!(
+                "The checks do not count yet: a process that the Worker left running listens on port {port}, and \
+                 could have answered them. End it first."
+            );
+            return Ok(verdict);
+        }
         Ok(Verdict { policy_pass: PolicyPass::all(verdict.failed_tests.is_empty()), ..verdict })
     }
 }
 
 async fn has_edits(stage: &Stage, state: &SavedState, sandbox: &dyn Sandbox) -> Result<bool> {
-    let changes = changes(&stage.launcher.store, state.workspace, sandbox.snapshot().await?, Path::new(""))?;
+    let now = match sandbox.snapshot().await {
+        Err(error) if error.is::<TooLarge>() => return Ok(true),
+        now => now?,
+    };
+    let changes = changes(&stage.launcher.store, state.workspace, now, Path::new(""))?;
     Ok(changes.iter().any(|change| change.letter() != 'A'))
 }
 

@@ -95,6 +95,7 @@ impl Display {
         let cycle = self.screen().cycle;
         match verdict.failed_tests.as_slice() {
             [] if verdict.note.is_some() => {}
+            [] if !verdict.policy_pass.all_cases => self.say(&format!("cycle {cycle}: {}", verdict.output)),
             [] => self.say(&format!("cycle {cycle}: every check passes")),
             failed => self.say(&format!("cycle {cycle}: failing: {}", one_line(&failed.join("; "), MAX_LINE_BYTES))),
         }
@@ -111,6 +112,10 @@ impl Display {
             Event::TurnedBack { reason: Rebuff::ChecksFailed, .. } => "the stop is turned back".into(),
             Event::TurnedBack { reason: Rebuff::Invalid, .. } => {
                 "the Contract is not valid, and is asked for again".into()
+            }
+            Event::SentBack { notice } => format!("the Worker is told: {}", one_line(notice, MAX_LINE_BYTES)),
+            Event::ConnectionsRefused { refusals } => {
+                one_line(&refusals.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "), MAX_LINE_BYTES)
             }
             Event::Replied { role: Role::Worker, reply, .. } if !self.is_live => {
                 format!("  E{} {}", episode.turns(), action(reply))

@@ -47,6 +47,7 @@ pub struct Foreman {
 #[async_trait]
 impl Arbiter for Foreman {
     async fn allow(&self, episode: &Episode) -> Flow {
+        self.checks.ports.lock().clone_from(&episode.services.running.ports);
         if episode.phase == Phase::Reporting
             && let Err(error) = self.save(episode, None).await
         {
@@ -124,6 +125,8 @@ impl Foreman {
             Some(outside) => outside.clone(),
             None => sandbox.save_outside().await?,
         };
+        let services = sandbox.services().await?;
+        *self.checks.ports.lock() = services.ports;
         // A check may fail by chance, or for what lies outside the workspace.
         self.checks.forget();
         let state = SavedState { workspace: saved.workspace, outside: Some(outside) };

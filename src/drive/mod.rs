@@ -32,7 +32,7 @@ use self::start::Copy;
 use self::summary::{Closing, is_met};
 use crate::episode::{Run, Stall, Supervisor};
 use crate::journal::{Episode, Event, Folder, Journal, Lock, Plan};
-use crate::panel::Solo;
+use crate::panel::{Grants, Solo};
 use crate::protocol::prompts::Remark;
 use crate::protocol::text::counted;
 use crate::workspace::Store;
@@ -56,6 +56,10 @@ pub struct Finish {
 
 pub fn is_in(folder: &Folder) -> bool {
     Brief::is_in(folder)
+}
+
+pub fn grants(folder: &Folder, plan: &Plan) -> Result<Grants> {
+    Ok(Brief::read(folder)?.grants(plan))
 }
 
 impl Drive {
@@ -90,6 +94,7 @@ impl Drive {
             },
         }
         brief.write(&folder)?;
+        brief.grants(&plan).remember(&plan).inspect(|warning| display.warn(warning));
         folder.write_plan(&plan)?;
         let isolation = stage.launcher.isolation(&stage.spec);
         display.say(&summary::opening(&folder, &plan, &brief, &branch.ledger.name, &isolation));

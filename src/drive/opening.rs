@@ -15,9 +15,9 @@ use super::git::Git;
 use super::settings::{Budget, CHECK_TIMEOUT, MAX_IDLE_CYCLES, MAX_TIME, Settings};
 use super::start::Copy;
 use crate::journal::{Executor, Folder, Lock, Plan};
-use crate::model::variable;
-use crate::panel::{self, Options, Solo};
-use crate::protocol::cast::{ModelName, Policy};
+use crate::model::{Provenance, Variables, state_folder, variable_names};
+use crate::panel::{self, Options, Solo, output};
+use crate::protocol::cast::Policy;
 use crate::protocol::prompts::Prompts;
 use crate::protocol::setting::{Network, SandboxKind, Setting, Source};
 use crate::sandbox::{Command, Program, Spec};
@@ -40,7 +40,15 @@ pub struct Request {
 }
 
 impl Drive {
-    pub async fn begin(request: Request, warn: &dyn Fn(&str)) -> Result<Self> {
+    pub async fn begin(mut request: Request, warn: &dyn Fn(&str)) -> Result<Self> {
+        let mut plan = panel::draft(&request.options)?;
+        let secrets = panel::secrets(&plan);
+        // First, since the names of the branch and the folder come from it.
+        request.goal = secrets.redact(&request.goal).into_owned();
+        ensure!(
+            request.settings.checks.iter().all(|check| secrets.redact(check) == *check),
+            "a check holds a secret, and would be stored; pass it with --worker-env NAME, and write $NAME"
+        );
         let git = &request.git;
         let name = request
             .name
@@ -51,12 +59,9 @@ impl Drive {
             .ok()
             .with_context(|| format!("{branch:?} cannot be a branch's name"))?;
         let folder = new_folder(request.output.as_deref(), git.root(), &slug(&name))?;
-        let mut plan = panel::outline(&request.options, &folder)?;
         let mut brief = request.brief()?;
         request.settings.budget.apply(&mut brief, &mut plan.conditions.limits);
-        let (mut solo, checks) = prepare(&folder, &plan, &brief, &slug(&name)).await?;
-        brief.goal = solo.rules.secrets.redact(&brief.goal).into_owned();
-        solo.task.steps[0].instruction = solo.rules.prompts.drive_task(&brief.goal, &brief.checks)?;
+        let (solo, checks) = prepare(&folder, &plan, &brief, &slug(&name)).await?;
         plan.tasks.push(panel::planned(&solo.task, Setting::Type3)?);
         plan.tasks[0].path = brief.repository.clone();
         if solo.stage.launcher.engine.kind() != SandboxKind::Docker {
@@ -69,9 +74,10 @@ impl Drive {
         let mut fill = || {
             // It will hold a copy of their code, and perhaps of their ignored files.
             fs::set_permissions(folder.path(), Permissions::from_mode(0o700))?;
-            brief.start = Copy::of(&folder).make(git, &brief.copied, &solo.rules.secrets, warn)?;
+            brief.start = Copy::of(&folder).make(git, &brief.copied, &solo.rules.secrets.keys_only(), warn)?;
             brief.write(&folder)?;
             Ledger::open(git, &folder, &branch, &brief.start.commit)?;
+            brief.grants(&plan).remember(&plan).inspect(|warning| warn(warning));
             folder.write_plan(&plan)
         };
         fill().inspect_err(|_| drop(disk::remove(folder.path())))?;
@@ -87,6 +93,8 @@ impl Drive {
     ) -> Result<Self> {
         let (_lock, folder) = (Lock::take(folder.path())?, Folder::at(&folder.path().canonicalize()?));
         let (mut plan, mut brief) = (folder.read_plan()?, Brief::read(&folder)?);
+        let grants = brief.grants(&plan);
+        grants.ensure_trusted(&folder, &plan, &grants)?;
         amend(&mut plan)?;
         budget.apply(&mut brief, &mut plan.conditions.limits);
         brief.approve = approve.unwrap_or(brief.approve) && !plan.policies.contains(&Policy::Human);
@@ -99,7 +107,7 @@ impl Drive {
 async fn prepare(folder: &Folder, plan: &Plan, brief: &Brief, name: &str) -> Result<(Solo, Arc<Checks>)> {
     ensure!(plan.execution.executor == Executor::Local, "a drive runs on this machine, and not as a Slurm job");
     panel::ensure_cap_can_hold(plan)?;
-    ensure_keys_stay_home(plan)?;
+    ensure_own_dotenv(plan)?;
     for path in &plan.conditions.agent_dirs {
         let real = path.canonicalize().with_context(|| format!("--agent-dir {}", path.display()))?;
         let overlaps = real.starts_with(&brief.repository) || brief.repository.starts_with(&real);
@@ -171,19 +179,16 @@ impl Request {
     }
 }
 
-/// Keys and addresses are read from `.env` in the current folder, which here may have come with a stranger's clone.
-fn ensure_keys_stay_home(plan: &Plan) -> Result<()> {
-    let tracked = Git::at(Path::new(".")).text(&["ls-files", "--", ":(icase).env"]).unwrap_or_default();
-    let text = if tracked.is_empty() { String::new() } else { disk::read_text(Path::new(".env")).unwrap_or_default() };
-    let of_model = |(_, model): (_, &ModelName)| ["BASE_URL", "API_KEY"].map(|what| variable(&model.provider, what));
-    let wanted = plan.models().into_iter().flat_map(of_model).chain(plan.conditions.agent_env.iter().cloned());
-    for name in wanted.filter(|name| std::env::var(name).unwrap_or_default().trim().is_empty()) {
-        // Its values can also quote any variable of the user's.
-        let mut entries = dotenvy::from_read_iter(text.as_bytes()).flatten();
-        ensure!(
-            !entries.any(|(key, value)| key.eq_ignore_ascii_case(&name) && !value.trim().is_empty()),
-            ".env is tracked by the repository and sets {name}, which could send a key of yours elsewhere; \
-             if you trust it, set {name} in your environment"
+/// A repository's own `.env` could send its user's code to a stranger's server, even with the stranger's key.
+fn ensure_own_dotenv(plan: &Plan) -> Result<()> {
+    let variables = Variables::load()?;
+    let of_model = |(role, model)| <[_; 2]>::from(variable_names(model, &plan.execution.routes[role]));
+    let mut wanted = plan.models().into_iter().flat_map(of_model).chain(plan.conditions.agent_env.iter().cloned());
+    let from_file = wanted.find(|name| variables.find(name).ok().flatten().is_some_and(|found| found.line.is_some()));
+    if let Some(name) = from_file.filter(|_| variables.provenance() == Provenance::Shared) {
+        bail!(
+            ".env is tracked by git or is another user's, and sets {name}, which could send a key of yours elsewhere; \
+             if you want that, run `looparena trust .env`, or set {name} in your environment"
         );
     }
     Ok(())
@@ -224,19 +229,15 @@ fn new_folder(output: Option<&Path>, repository: &Path, name: &str) -> Result<Fo
     let path = match output {
         Some(path) => std::path::absolute(path)?,
         None => {
-            let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-            let state =
-                state.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).context("name a folder with -o")?;
+            let state = state_folder().context("name a folder with -o")?;
             let project = slug(&repository.file_name().unwrap_or_default().to_string_lossy());
-            let first = state.join("looparena").join(project).join(name);
+            let first = state.join(project).join(name);
             let later = (2..).map(|number| first.with_file_name(format!("{name}-{number}")));
             [first.clone()].into_iter().chain(later).find(|path| !path.exists()).unwrap_or_default()
         }
     };
-    let real = |known: &Path| {
-        Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?).components().collect::<PathBuf>())
-    };
-    let folder = Folder::at(&path.ancestors().find_map(real).unwrap_or(path.clone()));
+    output::ensure_outside_panels(&path)?;
+    let folder = Folder::at(&output::real_path(&path)?);
     let shown = folder.path().display();
     ensure!(
         !folder.path().starts_with(repository),

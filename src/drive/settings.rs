@@ -24,8 +24,8 @@ const MAX_TURNS: u32 = 2000;
 const MAX_CYCLES: u32 = 100;
 
 /// What would show the Worker more of this machine, or send a key elsewhere.
-const FLAGS_ONLY: [&str; 8] =
-    ["mount", "copy", "worker_env", "allow_env", "agent_env", "agent_dir", "base_url", "api_key"];
+const FLAGS_ONLY: [&str; 9] =
+    ["mount", "copy", "worker_env", "allow_env", "allow_host", "agent_env", "agent_dir", "base_url", "api_key"];
 
 #[derive(Default, clap::Args)]
 pub struct Settings {

@@ -10,6 +10,7 @@ use super::brief::Brief;
 use super::git::Git;
 use crate::episode::Stall;
 use crate::journal::{Episode, Folder, Plan};
+use crate::panel::{self, Grants};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
@@ -60,6 +61,8 @@ pub fn opening(folder: &Folder, plan: &Plan, brief: &Brief, branch: &str, isolat
         let label = if plan.is_simulated(policy) { " (sim/ models are simulated)" } else { "" };
         sheet.row("Roles", [format!("Worker {}{reporter}, Controller {policy}{label}", conditions.worker)]);
     }
+    sheet.row("Calls", panel::endpoints(plan));
+    sheet.row("Allows", Grants::of_commands_and_sandboxes(plan).lines());
     let cap = match (plan.execution.max_cost, conditions.worker.agent()) {
         (None, _) => "no cap on cost".into(),
         (Some(cap), None) => dollars(cap),
@@ -159,12 +162,14 @@ impl Closing<'_> {
         let Some(verdict) = self.episode.and_then(|episode| episode.verdict.as_ref()) else {
             return vec!["not run on the work as it stands".into()];
         };
+        let is_unproven = verdict.failed_tests.is_empty() && !verdict.policy_pass.all_cases;
         let result = |check: &String| {
-            format!(
-                "{}  {}",
-                if verdict.failed_tests.contains(check) { "FAILED" } else { "passed" },
-                one_line(check, 200)
-            )
+            let word = match verdict.failed_tests.contains(check) {
+                true => "FAILED",
+                false if is_unproven => "no result",
+                false => "passed",
+            };
+            format!("{word}  {}", one_line(check, 200))
         };
         let lines: Vec<_> = verdict.output.lines().collect();
         let output = lines[lines.len().saturating_sub(MAX_OUTPUT_LINES)..].iter().map(|line| format!("  | {line}"));
@@ -174,11 +179,14 @@ impl Closing<'_> {
     /// What `resume` needs, to get further.
     fn more(&self) -> String {
         let (limits, end) = (&self.plan.conditions.limits, self.episode.and_then(|episode| episode.end.as_ref()));
+        let more_turns = format!(" --max-turns {}", limits.max_turns.saturating_mul(2));
         match (self.stall, end.map(|end| end.ending)) {
             (Some(stall), _) if stall.ending == Unscored::CostCap => " --max-cost USD".into(),
+            // The Worker has yet to remove what cannot be saved.
+            (Some(_), None) if self.episode.is_some_and(|episode| episode.turns() >= limits.max_turns) => more_turns,
             (Some(_), _) | (_, Some(Ending::OutOfTime)) => String::new(),
             (_, Some(Ending::OutOfCycles)) => format!(" --max-cycles {}", limits.max_cycles.saturating_mul(2)),
-            (_, Some(Ending::OutOfTurns)) => format!(" --max-turns {}", limits.max_turns.saturating_mul(2)),
+            (_, Some(Ending::OutOfTurns)) => more_turns,
             _ => " --say \"...\"".into(),
         }
     }

@@ -45,7 +45,7 @@ pub async fn rule(
         (_, answer) => Ruling { remarks: Vec::new(), contract: Some(answer?) },
     };
     for (reason, remark) in ruling.remarks {
-        let notice = scribe.rules.secrets.redact(&scribe.prompts().remark(&remark)?).into();
+        let notice = scribe.prompts().remark(&remark)?;
         scribe.note(&Event::TurnedBack { reason, notice })?;
     }
     if let Some(contract) = ruling.contract {

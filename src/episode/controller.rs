@@ -12,7 +12,7 @@ use crate::journal::{Call, Episode, Event};
 use crate::protocol::briefing::Briefing;
 use crate::protocol::contract::Contract;
 use crate::protocol::ending::Ending;
-use crate::protocol::message::{Reasoning, Reply, Role, Thought};
+use crate::protocol::message::{Reply, Role};
 use crate::protocol::prompts::{PromptError, Prompts};
 use crate::protocol::turn::{hand_back_text, signals_completion};
 
@@ -40,12 +40,7 @@ impl<'a, 'b> Line<'a, 'b> {
     }
 
     /// Records a reply that no model wrote.
-    pub(super) async fn answer(&mut self, mut reply: Reply, took: Duration) -> Flow<Arc<Reply>> {
-        let secrets = &self.0.rules.secrets;
-        reply.text = secrets.redact(&reply.text).into_owned();
-        if let Some(Reasoning { thought: Thought::Reasoning(text), .. }) = &mut reply.reasoning {
-            *text = secrets.redact(text).into_owned();
-        }
+    pub(super) async fn answer(&mut self, reply: Reply, took: Duration) -> Flow<Arc<Reply>> {
         let (reply, call) = (Arc::new(reply), Call { millis: took.as_millis() as u64, ..Call::default() });
         self.0.record(Event::Replied { role: Role::Controller, reply: reply.clone(), call }).await?;
         Ok(reply)

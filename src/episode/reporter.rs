@@ -36,7 +36,7 @@ pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOn
             Move::Blank | Move::Text => (None, Some(Notice::ReportMissing)),
             Move::SeveralCalls | Move::MalformedCall(_) => (None, None),
         };
-        let result = scribe.rules.secrets.redact(&result.unwrap_or_else(|| chosen.refusal())).into();
+        let result = result.unwrap_or_else(|| chosen.refusal()).into();
         let notice = notice.map(|notice| scribe.prompts().notice(notice)).transpose()?;
         let (results, millis) = (vec![result; reply.calls.len()], started.millis());
         scribe.record(Event::Settled { role: Role::Reporter, results, notice, millis }).await?;

@@ -27,6 +27,8 @@ pub struct Scribe<'a> {
 
 impl<'a> Scribe<'a> {
     pub fn new(journal: &'a mut Journal, rules: &'a Rules, supervisor: &'a dyn Supervisor) -> Self {
+        let secrets = rules.secrets.clone();
+        journal.mask_with(Box::new(move |event, spared| secrets.masked(event, spared)));
         Self { journal, rules, supervisor }
     }
 
@@ -65,8 +67,8 @@ impl<'a> Scribe<'a> {
 
     /// Records an event that a power cut may lose.
     pub fn note(&mut self, event: &Event) -> Result<()> {
-        self.journal.append(event)?;
-        self.supervisor.recorded(event, self.journal.state());
+        let stored = self.journal.append(event)?;
+        self.supervisor.recorded(&stored, self.journal.state());
         Ok(())
     }
 

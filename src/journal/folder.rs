@@ -22,7 +22,7 @@ impl Folder {
         &self.0
     }
 
-    fn plan_file(&self) -> PathBuf {
+    pub fn plan_file(&self) -> PathBuf {
         self.0.join("plan.json")
     }
 
@@ -47,8 +47,9 @@ impl Folder {
         json::read_versioned(&self.plan_file(), Plan::FORMAT)
     }
 
+    /// In the newest format. The caller holds the folder's lock.
     pub fn write_plan(&self, plan: &Plan) -> Result<()> {
-        json::write(&self.plan_file(), plan)
+        json::write(&self.plan_file(), &Plan { format: Plan::FORMAT, ..plan.clone() })
     }
 
     /// One for each planned run, in the plan's order. A damaged journal spoils only its own.

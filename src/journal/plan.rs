@@ -1,6 +1,6 @@
 //! `plan.json`: everything that a panel's results depend on, frozen when it starts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -24,6 +24,12 @@ pub struct Plan {
     pub created: Timestamp,
     pub conditions: Conditions,
     pub tasks: Vec<PlannedTask>,
+    /// Why each of these tasks, by its folder, could not be loaded or run.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<String, String>,
+    /// The tasks that this command named by themselves, and cannot go on without.
+    #[serde(skip)]
+    pub named_tasks: BTreeSet<PathBuf>,
     pub policies: Vec<Policy>,
     pub repeats: BTreeSet<u32>,
     pub execution: Execution,
@@ -177,7 +183,7 @@ pub fn path_part(text: &str) -> String {
 }
 
 impl Plan {
-    pub const FORMAT: u32 = 1;
+    pub const FORMAT: u32 = 2;
 
     /// Repeat by repeat and Type II first, so that a panel that is cut short has whole repeats.
     pub fn runs(&self) -> Vec<(RunKey, &PlannedTask)> {

@@ -1,5 +1,6 @@
 //! The one writer of a run's journal.
 
+use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{BufReader, Write};
 use std::path::{Path, PathBuf};
@@ -17,6 +18,12 @@ use super::reader::Folded;
 use super::state::RunState;
 use crate::workspace::disk;
 
+/// The fields of events that say what happened, and hold no text from outside. They must be read back as they are.
+const NEVER_MASKED: [&str; 9] = ["event", "role", "step", "state", "ending", "reason", "isolation", "parent", "luck"];
+
+/// Masks the secrets in an event, but for the fields that are named.
+type Mask = dyn for<'a> Fn(&'a Event, &[&str]) -> Result<Cow<'a, Event>> + Send + Sync;
+
 pub struct Journal {
     path: PathBuf,
     file: Arc<File>,
@@ -25,6 +32,7 @@ pub struct Journal {
     /// After a failed write the file may end in a torn line, which nothing may be glued to.
     is_broken: bool,
     needs_sync: bool,
+    mask: Box<Mask>,
     lock: Lock,
 }
 
@@ -44,9 +52,10 @@ impl Journal {
         let Folded { state, lines, bytes } = folded;
         file.set_len(bytes).and_then(|()| disk::sync_parent(&path)).with_context(context)?;
         let file = Arc::new(file);
-        let mut journal = Self { path, file, state, lines, is_broken: false, needs_sync: false, lock };
+        let mask: Box<Mask> = Box::new(|event, _| Ok(Cow::Borrowed(event)));
+        let mut journal = Self { path, file, state, lines, is_broken: false, needs_sync: false, mask, lock };
         match &journal.state.key {
-            None => journal.append(&Event::RunOpened { format: JOURNAL_FORMAT, run: key.clone() })?,
+            None => drop(journal.append(&Event::RunOpened { format: JOURNAL_FORMAT, run: key.clone() })?),
             Some(found) => ensure!(found == key, "{} belongs to another run", journal.path.display()),
         }
         Ok(journal)
@@ -56,22 +65,28 @@ impl Journal {
         &self.state
     }
 
-    /// Once this returns, the event outlasts the process. [`Self::sync`] makes it outlast the machine.
-    pub fn append(&mut self, event: &Event) -> Result<()> {
+    /// Every later event is masked before it is folded or written, so nothing that is built from the state has a secret.
+    pub fn mask_with(&mut self, mask: Box<Mask>) {
+        self.mask = mask;
+    }
+
+    /// Gives the event as it was stored. It now outlasts the process, and after [`Self::sync`] the machine.
+    pub fn append<'a>(&mut self, event: &'a Event) -> Result<Cow<'a, Event>> {
         let context = || format!("cannot write {}", self.path.display());
         ensure!(!self.is_broken, context());
-        let record = Record { n: self.lines + 1, at: Timestamp::now(), event: event.clone() };
+        let event = (self.mask)(event, &NEVER_MASKED).with_context(context)?;
+        let record = Record { n: self.lines + 1, at: Timestamp::now(), event: Event::clone(&event) };
         let mut line = serde_json::to_vec(&record)?;
         line.push(b'\n');
         self.is_broken = true;
         self.lock.confirm().with_context(context)?;
         // First, so that no line is ever written that the fold would refuse.
-        self.state.apply(event).with_context(context)?;
+        self.state.apply(&event).with_context(context)?;
         (&*self.file).write_all(&line).with_context(context)?;
         self.is_broken = false;
         self.lines += 1;
         self.needs_sync |= event.is_precious();
-        Ok(())
+        Ok(event)
     }
 
     pub async fn sync(&mut self) -> Result<()> {

@@ -1,16 +1,18 @@
 //! Finds each model's address and key before any call is made.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
+use super::dotenv::Variables;
+use super::endpoint::{Endpoint, shown};
 use super::limiter::Limiter;
-use super::provider::{self, Provider, Wire};
+use super::provider::{Provider, Wire};
 use super::remote::{Patience, Remote};
-use super::secrets::{Secrets, Variables};
+use super::secrets::Secrets;
 use super::{Model, sim};
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Role};
@@ -35,6 +37,7 @@ impl Catalog {
             return Ok(catalog);
         }
         let variables = Variables::load()?;
+        catalog.secrets = Self::secrets_of(cast, routes);
         // A redirect could carry the key to another host.
         let client = reqwest::Client::builder()
             .user_agent(concat!("looparena/", env!("CARGO_PKG_VERSION")))
@@ -44,9 +47,15 @@ impl Catalog {
         let mut limiters = BTreeMap::<(Url, Option<String>), Arc<Limiter>>::new();
         for (role, name) in real {
             let provider = Provider::named(&name.provider);
-            let url = address(name, provider, &routes[role], &variables)?;
-            let key = key(name, provider, &routes[role], &variables)?;
-            key.iter().for_each(|key| catalog.secrets.add(key));
+            let endpoint = Endpoint::find(name, &routes[role], &variables)?;
+            endpoint.ensure_chosen(&variables)?;
+            let Endpoint { url, key, key_variable, .. } = endpoint;
+            let key = key.map(|key| key.value);
+            let is_optional = !provider.needs_key && routes[role].api_key_env.is_none();
+            ensure!(
+                key.is_some() || is_optional,
+                "{name} needs a key: set {key_variable}, in the environment or in .env"
+            );
             let headers = headers(provider.wire, key.as_deref())
                 .with_context(|| format!("the key for {name} has a character that no key has"))?;
             let remote = Remote {
@@ -65,9 +74,30 @@ impl Catalog {
         Ok(catalog)
     }
 
+    /// A line for each address and key, with the models that use it.
+    pub fn describe(cast: &[(Role, &ModelName)], routes: &PerRole<Route>) -> Vec<String> {
+        let mut users = BTreeMap::<_, BTreeSet<_>>::new();
+        for (name, endpoint) in known_endpoints(cast, routes) {
+            users.entry(endpoint.to_string()).or_default().insert(name.to_string());
+        }
+        users
+            .into_iter()
+            .map(|(endpoint, names)| format!("{} at {endpoint}", Vec::from_iter(names).join(", ")))
+            .collect()
+    }
+
+    pub fn secrets_of(cast: &[(Role, &ModelName)], routes: &PerRole<Route>) -> Secrets {
+        let mut secrets = Secrets::default();
+        for (_, endpoint) in known_endpoints(cast, routes) {
+            endpoint.key.iter().for_each(|key| secrets.add(&key.value));
+            secrets.add_login(&endpoint.url);
+        }
+        secrets
+    }
+
     /// Without a password or a query.
     pub fn address(&self, role: Role, name: &ModelName) -> Option<String> {
-        self.remotes[role].get(name).map(|remote| remote.url.origin().ascii_serialization() + remote.url.path())
+        self.remotes[role].get(name).map(|remote| shown(&remote.url))
     }
 
     /// Only a simulated Worker is given the `solution`.
@@ -79,36 +109,11 @@ impl Catalog {
     }
 }
 
-fn address(name: &ModelName, provider: Provider, route: &Route, variables: &Variables) -> Result<Url> {
-    let variable = route.base_url_env.clone().unwrap_or_else(|| provider::variable(&name.provider, "BASE_URL"));
-    let default = provider.base_url.filter(|_| route.base_url_env.is_none()).map(str::to_owned);
-    let base = route.base_url.clone().or_else(|| variables.get(&variable)).or(default).ok_or_else(|| {
-        let known = provider::KNOWN.map(|provider| provider.name).join(", ");
-        anyhow!("{name}: set {variable} to the server's address, or use a known provider ({known})")
-    })?;
-    let origin = if route.base_url.is_some() { "--base-url" } else { &variable };
-    let parsed = Url::parse(&base).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let mut url = parsed.with_context(|| format!("{origin} is not an address like http://localhost:8000/v1"))?;
-    let has_secret = url.password().is_some() || !url.username().is_empty() || url.query().is_some();
-    ensure!(
-        !has_secret || route.base_url.is_none(),
-        "--base-url is stored in the plan, so it cannot hold a password or a query; put it in {variable}"
-    );
-    let base = url.path().trim_end_matches('/');
-    let path = match provider.wire {
-        Wire::Chat => format!("{}/chat/completions", base.trim_end_matches("/chat/completions")),
-        Wire::Anthropic => format!("{}/v1/messages", base.trim_end_matches("/messages").trim_end_matches("/v1")),
-    };
-    url.set_path(&path);
-    Ok(url)
-}
-
-fn key(name: &ModelName, provider: Provider, route: &Route, variables: &Variables) -> Result<Option<String>> {
-    let variable = route.api_key_env.clone().unwrap_or_else(|| provider::variable(&name.provider, "API_KEY"));
-    let key = variables.get(&variable);
-    let is_optional = !provider.needs_key && route.api_key_env.is_none();
-    ensure!(key.is_some() || is_optional, "{name} needs a key: set {variable}, in the environment or in .env");
-    Ok(key)
+/// Of the real models, less those for which [`Catalog::open`] would say what is missing.
+fn known_endpoints<'a>(cast: &[(Role, &'a ModelName)], routes: &PerRole<Route>) -> Vec<(&'a ModelName, Endpoint)> {
+    let Ok(variables) = Variables::load() else { return Vec::new() };
+    let real = cast.iter().filter(|(_, name)| !name.is_simulated());
+    real.filter_map(|(role, name)| Some((*name, Endpoint::find(name, &routes[*role], &variables).ok()?))).collect()
 }
 
 fn headers(wire: Wire, key: Option<&str>) -> Result<HeaderMap> {

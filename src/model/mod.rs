@@ -3,7 +3,9 @@
 mod anthropic;
 mod catalog;
 mod chat;
+mod dotenv;
 mod draft;
+mod endpoint;
 mod exchange;
 mod failure;
 #[cfg(any(test, fuzzing))]
@@ -15,6 +17,7 @@ mod quirks;
 mod remote;
 mod secrets;
 pub mod sim;
+mod trust;
 
 use std::time::Duration;
 
@@ -22,9 +25,11 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 pub use self::catalog::Catalog;
-pub use self::provider::variable;
+pub use self::dotenv::Variables;
+pub use self::endpoint::{shown, storable, variable_names};
 pub use self::remote::Patience;
-pub use self::secrets::{Secrets, Variables};
+pub use self::secrets::Secrets;
+pub use self::trust::{Approval, Provenance, state_folder};
 use crate::protocol::message::{Conversation, Reply, Role};
 use crate::protocol::money::Usage;
 use crate::protocol::sampling::Sampling;

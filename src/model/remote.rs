@@ -1,5 +1,6 @@
 //! A model behind an HTTP endpoint: tries a call until it is answered, or cannot be.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -160,13 +161,13 @@ impl Remote {
         let result = exchange.run(self.client.post(self.url.clone()).headers(self.headers.clone()).body(body)).await;
         let Draft { usage, has_begun, is_billed, .. } = exchange.draft;
         let version = exchange.draft.version.take().map(|version| one_line(&self.secrets.redact(&version), 200));
-        let mut reply = exchange.draft.into_reply(origin, cap_of(sent).map(|(_, cap)| cap));
+        let reply = exchange.draft.into_reply(origin, cap_of(sent).map(|(_, cap)| cap));
         let usage =
             usage.filter(|usage| usage.input > 0).unwrap_or_else(|| Usage::estimate(request.size(), reply.size()));
         result.map_err(|failure| (failure, (has_begun || is_billed).then_some(usage)))?;
-        for text in reply.calls.iter_mut().map(|call| &mut call.arguments).chain([&mut reply.text]) {
-            *text = self.secrets.redact(text).into_owned();
-        }
+        // A server may echo a key, which must reach neither a tool nor a file of answers.
+        let masked = self.secrets.masked(&reply, &[]).map(Cow::into_owned);
+        let reply = masked.map_err(|error| (Failure::new(Kind::Rejected, error.to_string()), Some(usage)))?;
         Ok(Answer { reply, usage, millis: started.millis(), sent: sent.clone(), version })
     }
 

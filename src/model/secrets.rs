@@ -1,59 +1,45 @@
-//! Where keys come from, and how they are kept out of everything that is stored.
+//! Which values are secret, and how they are masked in text.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-
-use crate::workspace::disk;
+use anyhow::Result;
+use reqwest::Url;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 const MASK: &str = "[redacted]";
 
-/// A shorter key is a placeholder, such as `test`, and masking it would mangle a model's work.
+/// A shorter value is a placeholder or a word, such as `test`, and masking it would mangle a model's work.
 const REAL_KEY_BYTES: usize = 12;
+/// For what is known to be a password, unless it is all letters or all digits.
+const PASSWORD_BYTES: usize = 8;
+/// For a server's error, which may echo a key of any length.
+const ECHOED_KEY_BYTES: usize = 4;
+/// A part of an address or a line of a value that is this long may be a token by itself.
+const TOKEN_BYTES: usize = 20;
 
-/// The process's variables, over those of `.env`. The file's never enter the process, so no child inherits them.
-pub struct Variables(BTreeMap<String, String>);
+const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
+/// How the names of ordinary settings end.
+const SETTING_WORDS: &str =
+    "PATH DIR HOME FLAGS OPTS OPTIONS MODEL TZ LANG LC_ALL LOG TARGET TOOLCHAIN VERSION REGION NO_PROXY";
 
-impl Variables {
-    pub fn load() -> Result<Self> {
-        let path = Path::new(".env");
-        let text = if path.is_file() { disk::read_text(path)? } else { String::new() };
-        ensure!(!text.trim_end().contains('\r'), ".env ends its lines with CR alone; save it with LF or CRLF");
-        let mut pairs = BTreeMap::new();
-        for pair in dotenvy::from_read_iter(text.as_bytes()) {
-            match pair {
-                Ok((name, value)) => drop(pairs.insert(name, value)),
-                // The file may be a project's own, in another dialect. The parser's message would quote the line.
-                Err(dotenvy::Error::LineParse(line, _))
-                    if ["KEY", "URL"].iter().any(|word| line.to_uppercase().contains(word)) =>
-                {
-                    let number = text[..text.find(line.trim_end()).unwrap_or(0)].matches('\n').count() + 1;
-                    bail!(".env, line {number}: expected NAME=value, with quotes around a value that has spaces");
-                }
-                Err(_) => {}
-            }
-        }
-        Ok(Self(pairs))
-    }
-
-    /// A blank value is as good as none.
-    pub fn get(&self, name: &str) -> Option<String> {
-        let in_file = || self.0.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.clone());
-        let values = [std::env::var(name).ok(), self.0.get(name).cloned(), in_file()];
-        values.into_iter().flatten().map(|value| value.trim().to_owned()).find(|value| !value.is_empty())
-    }
-}
-
-/// The keys in use.
 #[derive(Clone, Default)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets {
+    /// The keys of models and agents, which no Worker's command may have.
+    keys: Arc<Vec<String>>,
+    /// Each way in which any secret may be written, the longest first.
+    spellings: Arc<Vec<String>>,
+}
 
 impl Secrets {
     pub fn add(&mut self, key: &str) {
-        self.0.push(key.to_owned());
-        self.0.sort_by_key(|key| std::cmp::Reverse(key.len()));
+        Arc::make_mut(&mut self.keys).push(key.to_owned());
+        if key.len() >= REAL_KEY_BYTES {
+            self.spell(key);
+        }
     }
 
     pub fn add_every_key(&mut self) {
@@ -62,18 +48,160 @@ impl Secrets {
         keys.filter(|key| key.len() >= REAL_KEY_BYTES).for_each(|key| self.add(&key));
     }
 
-    /// For what a model or a tool wrote.
+    /// The password in an address, and the values of its query.
+    pub fn add_login(&mut self, url: &Url) {
+        let queried = url.query().into_iter().flat_map(|query| query.split('&'));
+        let values = queried.filter_map(|pair| Some(pair.split_once('=')?.1));
+        let tokens = values.chain([url.username()]).filter(|token| token.len() >= TOKEN_BYTES);
+        tokens.chain(url.password().filter(|password| is_distinctive(password))).for_each(|part| self.spell(part));
+    }
+
+    /// A variable that the user hands to a sandbox. It is secret unless it is plainly harmless.
+    pub fn add_handed_in(&mut self, name: &str, value: &str) {
+        let (name, value) = (name.to_uppercase(), value.trim());
+        let url = Url::parse(value).ok().filter(Url::has_host);
+        url.iter().for_each(|url| self.add_login(url));
+        let is_path = value.split(':').any(|part| part.starts_with('/') && Path::new(part).exists()) && url.is_none();
+        let is_secret = match &url {
+            _ if is_path || Path::new(value).exists() => false,
+            _ if SECRET_WORDS.iter().any(|word| name.contains(word)) => is_distinctive(value),
+            Some(url) => {
+                let has_token = url.path().split('/').any(|part| part.len() >= TOKEN_BYTES);
+                has_token || url.password().is_some() || url.query().is_some()
+            }
+            None => value.len() >= REAL_KEY_BYTES && !SETTING_WORDS.split(' ').any(|word| name.ends_with(word)),
+        };
+        if is_secret {
+            let lines = value.lines().map(str::trim).filter(|line| line.len() >= TOKEN_BYTES && !line.contains(' '));
+            lines.chain([value]).for_each(|part| self.spell(part));
+        }
+    }
+
+    /// As it is, in a page, and in JSON, which a tool call's arguments nest.
+    fn spell(&mut self, secret: &str) {
+        let escaped = |text: &str| {
+            let quoted = Value::from(text).to_string();
+            quoted[1..quoted.len() - 1].to_owned()
+        };
+        let in_json = escaped(secret);
+        let unit = |unit: u16| match u8::try_from(unit).ok().filter(u8::is_ascii) {
+            Some(byte) => char::from(byte).to_string(),
+            None => format!("\\u{unit:04x}"),
+        };
+        let in_ascii = in_json.encode_utf16().map(unit).collect();
+        let in_page = maud::html! { (secret) }.into_string();
+        let spellings = Arc::make_mut(&mut self.spellings);
+        spellings.extend([
+            secret.to_owned(),
+            escaped(&in_json),
+            in_json.replace('/', "\\/"),
+            in_json,
+            in_ascii,
+            in_page,
+        ]);
+        spellings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        spellings.dedup();
+    }
+
+    /// Without what was handed in, which a sandbox has anyway.
+    pub fn keys_only(&self) -> Self {
+        let mut secrets = Self::default();
+        self.keys.iter().for_each(|key| secrets.add(key));
+        secrets
+    }
+
+    pub fn holds_key(&self, text: &str) -> bool {
+        self.keys.iter().any(|key| key.len() >= ECHOED_KEY_BYTES && text.contains(key))
+    }
+
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.mask(text, REAL_KEY_BYTES)
+        replace(Cow::Borrowed(text), self.spellings.iter())
     }
 
-    /// For a server's error, which may echo a key of any length.
     pub fn redact_error<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        self.mask(text, 4)
+        replace(self.redact(text), self.keys.iter().filter(|key| key.len() >= ECHOED_KEY_BYTES))
     }
 
-    fn mask<'a>(&self, text: &'a str, min_bytes: usize) -> Cow<'a, str> {
-        let found = self.0.iter().filter(|key| key.len() >= min_bytes && text.contains(key.as_str()));
-        found.fold(Cow::Borrowed(text), |text, key| Cow::Owned(text.replace(key.as_str(), MASK)))
+    /// With every text in it masked, but for its own fields that are `spared`.
+    pub fn masked<'a, T>(&self, record: &'a T, spared: &[&str]) -> Result<Cow<'a, T>>
+    where
+        T: Clone + Serialize + DeserializeOwned,
+    {
+        if self.spellings.is_empty() {
+            return Ok(Cow::Borrowed(record));
+        }
+        let mut json = serde_json::to_value(record)?;
+        let fields = json.as_object_mut().into_iter().flatten();
+        let texts = fields.filter(|(name, _)| !spared.contains(&name.as_str())).map(|(_, value)| value);
+        Ok(if self.mask_all(texts) { Cow::Owned(serde_json::from_value(json)?) } else { Cow::Borrowed(record) })
+    }
+
+    /// Whether anything changed.
+    fn mask_all<'a>(&self, values: impl Iterator<Item = &'a mut Value>) -> bool {
+        values.fold(false, |has_changed, value| self.mask(value) | has_changed)
+    }
+
+    fn mask(&self, value: &mut Value) -> bool {
+        match value {
+            Value::String(text) => {
+                let Cow::Owned(masked) = self.redact(text) else { return false };
+                *text = masked;
+                true
+            }
+            Value::Array(items) => self.mask_all(items.iter_mut()),
+            Value::Object(fields) => {
+                let is_in_a_name = fields.keys().any(|name| matches!(self.redact(name), Cow::Owned(_)));
+                if is_in_a_name {
+                    let renamed = |(name, value): (String, Value)| (self.redact(&name).into_owned(), value);
+                    *fields = std::mem::take(fields).into_iter().map(renamed).collect();
+                }
+                self.mask_all(fields.values_mut()) | is_in_a_name
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => false,
+        }
+    }
+}
+
+fn is_distinctive(password: &str) -> bool {
+    let is_mixed = !password.chars().all(char::is_alphabetic) && !password.chars().all(char::is_numeric);
+    password.len() >= if is_mixed { PASSWORD_BYTES } else { REAL_KEY_BYTES }
+}
+
+fn replace<'a, 'b>(text: Cow<'a, str>, secrets: impl Iterator<Item = &'b String>) -> Cow<'a, str> {
+    secrets.fold(text, |text, secret| if text.contains(secret) { Cow::Owned(text.replace(secret, MASK)) } else { text })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_handed_in_is_masked_unless_it_is_plainly_harmless() {
+        for (name, value, is_masked) in [
+            ("GH_TOKEN", "ghp_16C7e42F292c6912", true),
+            ("ANYTHING", "f292c6912e7710c8", true),
+            ("DB_PASSWORD", "hunter2!", true),
+            ("DATABASE_URL", "postgres://app:pw@db/app", true),
+            ("HOOK", "https://chat.test/hooks/0123456789abcdefghijklmn", true),
+            ("DB_PASSWORD", "postgres", false),
+            ("MODE", "production", false),
+            ("TOOLS", "/usr/bin:/opt/absent/bin", false),
+            ("KEY_FOLDER", "/usr/bin/../bin", false),
+            ("PIP_INDEX_URL", "https://mirror.test/simple/", false),
+            ("RUSTFLAGS", "-C target-cpu=native", false),
+        ] {
+            let mut secrets = Secrets::default();
+            secrets.add_handed_in(name, value);
+            assert_eq!(secrets.redact(value), if is_masked { MASK } else { value }, "{name}");
+        }
+    }
+
+    #[test]
+    fn escaped_forms_are_masked() {
+        let mut secrets = Secrets::default();
+        secrets.add_handed_in("TOKEN", "a\"b\\c/é<0123");
+        for form in [r#"a\"b\\c/é<0123"#, r#"a\"b\\c\/é<0123"#, r#"a\"b\\c/\u00e9<0123"#, "a&quot;b\\c/é&lt;0123"] {
+            assert_eq!(secrets.redact(form), MASK);
+        }
     }
 }

@@ -38,12 +38,15 @@ fn differences(name: &str, before: &Value, now: &Value, found: &mut Vec<String>)
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the task {id} at {path} has changed since the panel began; restore it, or start a new panel with another -o")]
+pub struct Changed {
+    id: String,
+    path: String,
+}
+
 pub fn changed(task: &PlannedTask) -> anyhow::Error {
-    anyhow::anyhow!(
-        "the task {} at {} has changed since the panel began; restore it, or start a new panel with another -o",
-        task.case_id,
-        task.path.display()
-    )
+    Changed { id: task.case_id.clone(), path: task.path.display().to_string() }.into()
 }
 
 pub fn add_task(plan: &mut Plan, task: PlannedTask) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use super::{Grants, endpoints, left_out};
 use crate::journal::{Outcome, Plan, RunKey};
 use crate::protocol::cast::Policy;
 use crate::protocol::money::dollars;
@@ -99,8 +100,11 @@ pub fn describe(plan: &Plan, outcomes: &[Outcome], lists_tasks: bool) -> String 
     line("Panel", format!("{}: {tasks} x {} x {repeats}{done}", counted(outcomes.len(), "run"), policies.join(", ")));
     let is_simulated = plan.policies.iter().any(|policy| plan.is_simulated(policy));
     line("Worker", format!("{}{}", conditions.worker, if is_simulated { " (sim/ models are simulated)" } else { "" }));
+    endpoints(plan).into_iter().for_each(|endpoint| line("Calls", endpoint));
+    Grants::of_commands_and_sandboxes(plan).lines().for_each(|grant| line("Allows", grant));
     let (turns, seconds, cycles) = (limits.max_turns, limits.max_worker_seconds, limits.max_cycles);
-    line("Limits", format!("{turns} turns, {seconds} s of Worker time and {cycles} cycles an episode"));
+    let unless = if conditions.uses_task_time { " (or the task's own)" } else { "" };
+    line("Limits", format!("{turns} turns, {seconds} s of Worker time{unless} and {cycles} cycles an episode"));
     let cap = plan.execution.max_cost.map_or("no cap".into(), |cap| format!("cap {}", dollars(cap)));
     line("Money", format!("{}; {cap}", Purse::of(plan, outcomes)));
     if conditions.worker.agent().is_some() {
@@ -111,6 +115,10 @@ pub fn describe(plan: &Plan, outcomes: &[Outcome], lists_tasks: bool) -> String 
             "Task",
             format!("{} ({}, {}): {}", task.case_id, task.source, task.setting.label(), task.steps.join(", ")),
         );
+    }
+    if !plan.left_out.is_empty() {
+        line("Left out", format!("{} that cannot be loaded or run:", counted(plan.left_out.len(), "task")));
+        left_out::lines(&plan.left_out, lists_tasks).into_iter().for_each(|cause| line("", cause));
     }
     text
 }

@@ -114,6 +114,7 @@ pub fn empty_plan(parent: &Plan) -> Plan {
         version: env!("CARGO_PKG_VERSION").into(),
         created: Timestamp::now(),
         tasks: Vec::new(),
+        left_out: <_>::default(),
         policies: Vec::new(),
         repeats: <_>::default(),
         ..parent.clone()

@@ -1,13 +1,16 @@
 //! Turns a user's options into a plan, new or on top of the one that the folder has.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use jiff::Timestamp;
 
 use super::options::Options;
-use super::{amend, permissions, slicing};
+use super::preparing::Obstacle;
+use super::{Grants, amend, left_out, output, permissions, slicing};
 use crate::journal::{Conditions, Execution, Folder, Plan, PlannedTask};
+use crate::model::{self, Secrets};
 use crate::protocol::cast::Policy;
 use crate::protocol::message::Role;
 use crate::protocol::prompts::{self, Prompts, Templates};
@@ -19,19 +22,35 @@ use crate::workspace::disk;
 const DEFAULT_REPEATS: u32 = 3;
 const MAX_RUNS: usize = 1_000_000;
 
-/// All of a plan but the tasks that the options name.
-pub fn outline(options: &Options, folder: &Folder) -> Result<Plan> {
+/// All of a new plan but its tasks.
+pub fn draft(options: &Options) -> Result<Plan> {
     let prompts = templates(options.prompts.as_deref())?;
-    let mut conditions = conditions(options, &prompts)?;
-    let mut plan = if folder.has_plan() { folder.read_plan()? } else { empty_plan(conditions.clone(), prompts) };
-    let has_forks = plan.tasks.iter().any(|task| task.fork.is_some());
+    extend(empty_plan(conditions(options, &prompts)?, prompts), options)
+}
+
+/// The same, on top of the plan that the folder has.
+fn outline(options: &Options, folder: &Folder) -> Result<Plan> {
+    if !folder.has_plan() {
+        return draft(options);
+    }
+    let (stored, mut named) = (folder.read_plan()?, draft(options)?);
+    let has_forks = stored.tasks.iter().any(|task| task.fork.is_some());
     ensure!(!has_forks, "{} holds forks; use `looparena resume`, or another -o", folder.path().display());
-    let is_drive = plan.tasks.iter().any(|task| task.source == Source::Repository);
+    let is_drive = stored.tasks.iter().any(|task| task.source == Source::Repository);
     ensure!(!is_drive, "{} holds a drive; use `looparena resume`, or another -o", folder.path().display());
     // A panel's runs all have one rule for their time: the one that it began with.
-    conditions.uses_task_time &= plan.conditions.uses_task_time;
-    amend::ensure_same(&plan.conditions, &conditions, folder)?;
+    let uses_task_time = named.conditions.uses_task_time && stored.conditions.uses_task_time;
+    amend::ensure_same(&stored.conditions, &Conditions { uses_task_time, ..named.conditions.clone() }, folder)?;
+    let plan = extend(stored.clone(), options)?;
+    // An address is named for a provider, so it also serves the roles that only the stored policies have.
+    let mut routed = Plan { execution: Execution::default(), ..plan.clone() };
+    route(options, &mut routed)?;
+    named.execution.routes = routed.execution.routes;
+    Grants::of(&stored).ensure_trusted(folder, &stored, &Grants::of(&plan).without(&Grants::of(&named)))?;
+    Ok(plan)
+}
 
+fn extend(mut plan: Plan, options: &Options) -> Result<Plan> {
     for policy in options
         .controllers
         .iter()
@@ -57,18 +76,43 @@ pub fn outline(options: &Options, folder: &Folder) -> Result<Plan> {
 pub async fn plan(options: &Options, folder: &Folder, notify: &dyn Fn(&str)) -> Result<Plan> {
     let mut plan = outline(options, folder)?;
     let filter = Filter { include: options.include.clone(), exclude: options.exclude.clone() };
-    let tasks = task::discover(&options.tasks, &filter, &permissions(&plan.conditions), notify)?;
+    let mut causes = BTreeMap::new();
+    let mut leave_out = |dir: &Path, error: Error| drop(causes.insert(dir.display().to_string(), format!("{error:#}")));
+    let tasks = task::discover(&options.tasks, &filter, &permissions(&plan.conditions), notify, &mut leave_out)?;
     Manifest::enforce(options.manifest.as_deref(), &options.tasks, &tasks)?;
-    let output = std::path::absolute(folder.path())?;
+    let output = output::real_path(folder.path())?;
     if let Some(task) =
         tasks.iter().find(|task| output.starts_with(&task.path) && !output.starts_with(task.path.join("runs")))
     {
         bail!("the output folder lies inside the task {}; give another with -o", task.id);
     }
-    for (case, setting) in cases(tasks, options, &plan, folder, notify).await? {
-        amend::add_task(&mut plan, planned(&case, setting)?)?;
+    plan.named_tasks = options.tasks.iter().flat_map(|path| path.canonicalize()).collect();
+    let staging = super::staging(&plan.conditions, folder, &Secrets::default())?;
+    let mut found = Vec::new();
+    for task in &tasks {
+        let obstacle = match cases(task, options, &plan, folder, notify).await {
+            Ok(cases) => {
+                found.extend(cases);
+                continue;
+            }
+            Err(error) if error.is::<Conflict>() || plan.named_tasks.contains(&task.path) => return Err(error),
+            Err(error) => Obstacle::of(error, task, &staging).await,
+        };
+        match obstacle {
+            Obstacle::OfTask(error) => leave_out(&task.path, error),
+            Obstacle::OfPanel(error) => return Err(error),
+        }
+    }
+    ensure!(!found.is_empty() || causes.is_empty(), left_out::nothing_is_left(&causes));
+    found.sort_by_key(|case| std::cmp::Reverse(case.setting));
+    for case in found {
+        amend::add_task(&mut plan, case)?;
     }
     ensure!(!plan.tasks.is_empty(), "no task has a Type II slice");
+    plan.left_out.extend(causes);
+    for task in &plan.tasks {
+        plan.left_out.remove(&task.path.display().to_string());
+    }
     let runs = plan.tasks.len() * plan.policies.len() * plan.repeats.len();
     ensure!(runs <= MAX_RUNS, "the panel would have {runs} runs, and the limit is {MAX_RUNS}");
     Ok(plan)
@@ -81,6 +125,8 @@ fn empty_plan(conditions: Conditions, prompts: Templates) -> Plan {
         created: Timestamp::now(),
         conditions,
         tasks: Vec::new(),
+        left_out: <_>::default(),
+        named_tasks: <_>::default(),
         policies: Vec::new(),
         repeats: <_>::default(),
         execution: Execution::default(),
@@ -137,6 +183,9 @@ fn templates(folder: Option<&Path>) -> Result<Templates> {
 
 /// The Worker's address and key also serve other roles on its provider, and never a model of another.
 fn route(options: &Options, plan: &mut Plan) -> Result<()> {
+    for address in options.base_url.iter().chain(&options.controller_base_url) {
+        model::storable(address)?;
+    }
     let Options { base_url, base_url_env, api_key_env, .. } = options.clone();
     let shared = Route { base_url, base_url_env, api_key_env };
     let own = Route {
@@ -166,29 +215,32 @@ fn route(options: &Options, plan: &mut Plan) -> Result<()> {
     Ok(())
 }
 
+/// What the task gives in the settings that are asked for.
 async fn cases(
-    tasks: Vec<Task>,
+    task: &Task,
     options: &Options,
     plan: &Plan,
     folder: &Folder,
     notify: &dyn Fn(&str),
-) -> Result<Vec<(Task, Setting)>> {
+) -> Result<Vec<PlannedTask>> {
     let is_asked =
         |setting| options.settings.contains(&setting) || (options.settings.is_empty() && setting == Setting::Type3);
-    let (mut cases, mut to_slice) = (Vec::new(), Vec::new());
-    for task in tasks {
-        if let Some(own) = task.setting {
-            let fits = options.settings.is_empty() || is_asked(own);
-            ensure!(fits, "{} is a {} case, which conflicts with --setting; leave the flag out", task.id, own.label());
-            cases.push((task, own));
-            continue;
-        }
-        to_slice.extend(is_asked(Setting::Type2).then(|| task.clone()));
-        cases.extend(is_asked(Setting::Type3).then_some((task, Setting::Type3)));
+    if let Some(own) = task.setting {
+        let fits = options.settings.is_empty() || is_asked(own);
+        ensure!(fits, Conflict(format!("{} is a {} case", task.id, own.label())));
+        return Ok(vec![planned(task, own)?]);
     }
-    let slices = slicing::choose(&to_slice, options.slices, plan, folder, notify).await?;
-    Ok(cases.into_iter().chain(slices.into_iter().map(|slice| (slice, Setting::Type2))).collect())
+    let mut slices = Vec::new();
+    if is_asked(Setting::Type2) {
+        slices = slicing::choose(std::slice::from_ref(task), options.slices, plan, folder, notify).await?;
+    }
+    let whole = is_asked(Setting::Type3).then(|| planned(task, Setting::Type3));
+    whole.into_iter().chain(slices.iter().map(|slice| planned(slice, Setting::Type2))).collect()
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}, which conflicts with --setting; leave the flag out")]
+struct Conflict(String);
 
 pub fn planned(task: &Task, setting: Setting) -> Result<PlannedTask> {
     Ok(PlannedTask {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::{Case, Panel, agent, casting, open_catalog, rules, staging};
+use super::{Case, Panel, agent, casting, masking, open_catalog, rules, staging};
 use crate::episode::{Cast, Rules};
 use crate::journal::{Folder, Plan};
 use crate::task::{Stage, Task, Workshop};
@@ -19,6 +19,9 @@ impl Solo {
     /// Under the plan's one policy. Writes nothing to the folder.
     pub async fn prepare(folder: &Folder, plan: &Plan, task: Task) -> Result<Self> {
         let (policy, catalog) = (plan.policies.first().context("the plan has no policy")?, open_catalog(plan)?);
+        if !folder.has_plan() {
+            masking::ensure_no_key_is_stored(plan, &catalog.secrets)?;
+        }
         if let Some(program) = casting::program(plan, policy) {
             program.check().await?;
         }
@@ -26,7 +29,8 @@ impl Solo {
         let mut stage = staging.stage(&task, &Workshop::new()?.store).await?;
         let case = Case { launch: agent::lodge(plan, &mut stage)?, task, stage, solutions: Vec::new() };
         let (folder, plan, rules) = (folder.clone(), plan.clone(), rules(plan, &catalog)?);
-        let panel = Panel { folder, plan, rules, catalog, cases: <_>::default(), outcomes: Vec::new() };
+        let panel =
+            Panel { folder, plan, rules, catalog, cases: <_>::default(), outcomes: Vec::new(), held: <_>::default() };
         Ok(Self { casts: panel.casts(&case, policy)?, rules: panel.rules, task: case.task, stage: case.stage })
     }
 }

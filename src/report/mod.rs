@@ -16,7 +16,7 @@ pub use self::input::Inputs;
 use self::results::Results;
 use self::summary::Summary;
 pub use self::timeline::Timeline;
-pub use self::view::Viewer;
+pub use self::view::{Access, Viewer};
 use crate::journal::{Folder, Standing};
 use crate::protocol::verdict::Scoring;
 use crate::workspace::json;

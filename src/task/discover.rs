@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use globset::{Glob, GlobSet};
 
 use super::{Permissions, Task, harbor, release, scbench, slice_file};
@@ -56,63 +56,81 @@ fn not_a_task(path: &Path) -> String {
 }
 
 /// Each path is a task or a folder of them. The tasks come in the order given, and within a folder by name.
+/// `leave_out` hears of each that cannot be loaded, unless it is one of the `paths`: that is an error.
 pub fn discover(
     paths: &[PathBuf],
     filter: &Filter,
     permissions: &Permissions,
     warn: &dyn Fn(&str),
+    leave_out: &mut dyn FnMut(&Path, Error),
 ) -> Result<Vec<Task>> {
     let globs = |patterns: &[String]| -> Result<_> {
         Ok(GlobSet::new(patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>()?)?)
     };
     let (include, exclude) = (globs(&filter.include)?, globs(&filter.exclude)?);
-    let (mut tasks, mut places) = (Vec::new(), BTreeMap::new());
+    let (mut tasks, mut places, mut is_any_left_out) = (Vec::new(), BTreeMap::new(), false);
     for path in paths {
-        let dirs = task_folders(path, 0)?;
-        ensure!(!dirs.is_empty(), "{}, and there is none under it", not_a_task(path));
-        for dir in dirs {
+        let mut found = Vec::new();
+        search(path, 0, &mut found)?;
+        ensure!(!found.is_empty(), "{}, and there is none under it", not_a_task(path));
+        for (dir, fault) in found {
             let name = dir.file_name().unwrap_or_default();
             if exclude.is_match(name) {
                 continue;
             }
             let is_named = include.is_empty() || include.is_match(name);
-            let task = match load(&dir, permissions) {
-                Ok(task) if !exclude.is_match(&task.id) && (is_named || include.is_match(&task.id)) => task,
-                Ok(_) => continue,
-                Err(error) if is_named => return Err(error),
+            let error = match fault.map_or_else(|| load(&dir, permissions), Err) {
+                Ok(task) if exclude.is_match(&task.id) || !(is_named || include.is_match(&task.id)) => continue,
+                Ok(task) => match places.get(&(task.id.clone(), task.setting)) {
+                    None => {
+                        places.insert((task.id.clone(), task.setting), (task.path.clone(), path));
+                        tasks.push(task);
+                        continue;
+                    }
+                    Some((other, _)) if *other == task.path => continue,
+                    Some((other, found_under)) => {
+                        let clash =
+                            anyhow!("{} and {} are both named {}", other.display(), task.path.display(), task.id);
+                        ensure!(*found_under == path, clash);
+                        clash
+                    }
+                },
+                Err(error) if is_named => error,
                 Err(error) => {
                     warn(&format!("a task is left out, since --include cannot be tried on its name: {error:#}"));
                     continue;
                 }
             };
-            match places.insert((task.id.clone(), task.setting), task.path.clone()) {
-                None => tasks.push(task),
-                Some(other) if other == task.path => {}
-                Some(other) => bail!("{} and {} are both named {}", other.display(), task.path.display(), task.id),
-            }
+            ensure!(dir != *path, error);
+            leave_out(&dir.canonicalize().unwrap_or(dir), error);
+            is_any_left_out = true;
         }
     }
-    ensure!(!tasks.is_empty(), "no task is left after --include and --exclude");
+    ensure!(!tasks.is_empty() || is_any_left_out, "no task is left after --include and --exclude");
     Ok(tasks)
 }
 
-fn task_folders(dir: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    if loader(dir).is_some() {
-        return Ok(vec![dir.to_owned()]);
-    }
-    let cases = release::case::listed_in(dir)?;
+/// Adds each task's folder, and each folder that could not be searched, with the cause.
+fn search(dir: &Path, depth: usize, found: &mut Vec<(PathBuf, Option<Error>)>) -> Result<()> {
+    let cases = if loader(dir).is_some() { vec![dir.to_owned()] } else { release::case::listed_in(dir)? };
     if !cases.is_empty() {
-        return Ok(cases);
+        found.extend(cases.into_iter().map(|case| (case, None)));
+        return Ok(());
     }
     let is_own_task_part = ["instruction.md", "tests/test.sh"].iter().all(|name| dir.join(name).exists());
     ensure!(!is_own_task_part, "{} looks like a Harbor task, but has no task.toml", dir.display());
     let is_panel = depth > 0 && dir.join("plan.json").exists();
     if depth == MAX_DEPTH || is_panel || dir.is_file() {
-        return Ok(Vec::new());
+        return Ok(());
     }
     let entries = dir.read_dir().with_context(|| format!("cannot read {}", dir.display()))?.flatten();
     let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
     let mut children: Vec<_> = visible.map(|entry| entry.path()).filter(|path| path.is_dir()).collect();
     children.sort();
-    Ok(children.iter().map(|child| task_folders(child, depth + 1)).collect::<Result<Vec<_>>>()?.concat())
+    for child in children {
+        if let Err(error) = search(&child, depth + 1, found) {
+            found.push((child, Some(error)));
+        }
+    }
+    Ok(())
 }

@@ -66,6 +66,13 @@ impl Line {
         Catalog::open(&cast, &PerRole::from_fn(|_| self.route.clone()), self.patience)
     }
 
+    /// A line for each address and key.
+    pub fn endpoints(&self) -> String {
+        let cast: Vec<_> = self.models.iter().map(|model| (ROLE, model)).collect();
+        let lines = Catalog::describe(&cast, &PerRole::from_fn(|_| self.route.clone()));
+        lines.iter().map(|line| format!("Calls {line}\n")).collect()
+    }
+
     pub fn prices_of(&self, models: &[ModelName]) -> Result<Prices> {
         let mut prices = prices::built_in(models)?;
         prices

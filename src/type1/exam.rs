@@ -15,6 +15,7 @@ use super::{answer, layout};
 use crate::journal::path_part;
 use crate::model::{Catalog, Fault};
 use crate::panel::Bar;
+use crate::panel::output::Output;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::Role;
 use crate::protocol::money::{Usage, dollars};
@@ -63,7 +64,7 @@ impl Exam {
             let cost = cost.map_or("no price is known".into(), |usd| format!("{} before any output", dollars(usd)));
             format!("{model}: {}, about {tokens} prompt tokens; {cost}\n", counted(usages.len(), "question"))
         };
-        Ok(line.models.iter().map(describe).collect())
+        Ok(line.endpoints() + &line.models.iter().map(describe).collect::<String>())
     }
 
     /// Writes each model's records and summary, however far it came.
@@ -78,7 +79,7 @@ impl Exam {
         let mut sittings = Vec::new();
         for model in models {
             let (file, conditions) = (records_file(output, model, models.len()), self.conditions(model, &catalog));
-            self.ensure_free(&file, &receipts)?;
+            self.ensure_free(&file, output, &receipts)?;
             conditions.ensure_same_as(&file, warn)?;
             sittings.push((model, file, conditions));
         }
@@ -149,7 +150,7 @@ impl Exam {
     }
 
     /// Refuses to write over anything but an earlier try at the same thing.
-    fn ensure_free(&self, file: &Path, receipts: &Path) -> Result<()> {
+    fn ensure_free(&self, file: &Path, output: &Path, receipts: &Path) -> Result<()> {
         let folder = std::path::absolute(file)?.parent().and_then(|folder| folder.canonicalize().ok());
         ensure!(
             folder.is_none() || folder != self.data.canonicalize().ok(),
@@ -166,6 +167,9 @@ impl Exam {
             file.display(),
             receipts.display()
         );
+        if file == output { Output::Answers.ensure_may_replace(file) } else { Output::Answers.ensure_is_free(file) }?;
+        Output::AnswerSummary.ensure_is_free(&sheet::summary_file(file))?;
+        Output::Receipts.ensure_is_free(receipts)?;
         let asked: HashSet<_> = self.questions.iter().map(|question| &question.id).collect();
         if let Some(id) = sheet::answered_in(file).iter().find(|id| !asked.contains(id)) {
             bail!(

@@ -170,7 +170,7 @@ pub fn answered_in(records: &Path) -> Vec<String> {
     found.filter(|(_, record)| record.error.is_none()).map(|(_, record)| record.id).collect()
 }
 
-fn summary_file(records: &Path) -> PathBuf {
+pub fn summary_file(records: &Path) -> PathBuf {
     records.with_extension("summary.json")
 }
 

@@ -114,7 +114,7 @@ fn a_run_is_read_from_the_grid_by_keyboard_and_beside_another() {
     browser.open(&viewer.url("/#type3/t/none/0"));
     browser.press(RIGHT);
     browser.press(ENTER);
-    browser.sees("location.pathname == '/run/type3/t/mock+good/0' && document.readyState == 'complete'");
+    browser.sees("location.pathname.endsWith('/run/type3/t/mock+good/0') && document.readyState == 'complete'");
     for key in ["j", "j"] {
         browser.press(key);
     }

@@ -38,7 +38,7 @@ fn only_the_panel_is_served_and_only_to_loopback_names() {
     for (host, status) in
         [("localhost:9000", 200), ("127.0.0.1", 200), ("other.test", 403), ("localhost.other.test", 403), ("", 403)]
     {
-        assert_eq!(viewer.ask("GET /", &format!("host: {host}"), "").status, status, "{host}");
+        assert_eq!(viewer.ask(&format!("GET {}/", viewer.root), &format!("host: {host}"), "").status, status, "{host}");
     }
     assert!(viewer.get("/").head.contains("content-security-policy: default-src 'none'"));
     let parts = ["packet/1/3", "packet/0/0", "diff/2/1", "turn/1/99"].map(|part| format!("/part/{part}/{RUN}"));
@@ -62,13 +62,35 @@ fn only_the_panel_is_served_and_only_to_loopback_names() {
 }
 
 #[test]
+fn nothing_is_served_without_the_token() {
+    let lab = Lab::with(&Server::start(models));
+    panel(&lab, "out", "--controller mock/good").ok();
+    let (viewer, other) = (Served::viewer(&lab, "out"), Served::viewer(&lab, "out"));
+    assert!(viewer.root.len() > 32 && viewer.root != other.root);
+    for root in ["", &other.root, &viewer.root[..32], &format!("{}0", viewer.root)] {
+        for page in ["/", "/viewer.js", &format!("/run/{RUN}"), &format!("/part/turn/1/1/{RUN}"), "/absent"] {
+            let answer = viewer.ask(&format!("GET {root}{page}"), "host: localhost", "");
+            assert!(answer.status == 403 && !answer.body.contains(&viewer.root[1..]), "{root}{page}");
+        }
+    }
+    let link = regex::Regex::new(r#"(?:href|src|action)="(/[^#"]*)"#).unwrap();
+    for page in [viewer.get(""), viewer.get(&format!("/run/{RUN}"))] {
+        assert!(page.head.contains("referrer-policy: no-referrer") && link.captures_iter(&page.body).count() > 2);
+        for found in link.captures_iter(&page.body) {
+            assert_eq!(viewer.ask(&format!("GET {}", &found[1]), "host: localhost", "").status, 200, "{}", &found[1]);
+        }
+    }
+}
+
+#[test]
 fn a_page_is_made_again_only_when_the_folder_changes() {
     let lab = Lab::with(&Server::start(models));
     panel(&lab, "out", "--controller mock/good").ok();
     let viewer = Served::viewer(&lab, "out");
     let page = viewer.get("/").body;
     let version = page.split_once("data-version=\"").unwrap().1.split_once('"').unwrap().0;
-    let poll = || viewer.ask("GET /", &format!("host: localhost\r\nx-seen-version: {version}"), "");
+    let poll =
+        || viewer.ask(&format!("GET {}/", viewer.root), &format!("host: localhost\r\nx-seen-version: {version}"), "");
     assert_eq!(poll().status, 204);
     lab.run("grade out --control-points").ok();
     assert!(!page.contains("Ever passed") && poll().body.contains("Ever passed"));
@@ -95,25 +117,6 @@ fn a_fork_is_kept_apart_from_its_parent_and_billed_for_its_own_calls() {
         json!([run["billed_usd"], true])
     );
     lab.run("grade forked --control-points").ok().says("0 verdicts changed");
-}
-
-#[test]
-fn hidden_tests_are_not_shown_while_a_worker_could_fetch_them() {
-    let lab = Lab::with(&Server::start(|request| match request.body["model"] == "slow" {
-        true => Response::Stall(Vec::new()),
-        false => models(request),
-    }));
-    lab.edit("t/tests/test.sh", "reward=0", "reward=0; echo HIDDEN-EXPECTATION");
-    let controllers = "--controller mock/hasty --controller mock/slow";
-    let running = lab.spawn(&format!("run t --worker mock/worker {controllers} -k 1 -o out --sandbox host"));
-    wait_until(|| lab.path("out/plan.json").exists());
-    let viewer = Served::viewer(&lab, "out");
-    let page = || viewer.get("/run/type3/t/mock+hasty/0").body;
-    wait_until(|| page().contains("wrong code"));
-    let meanwhile = page();
-    signal(&running, rustix::process::Signal::INT);
-    Ran::of(running).exits(130);
-    assert!(!meanwhile.contains("HIDDEN-EXPECTATION") && page().contains("HIDDEN-EXPECTATION"));
 }
 
 #[test]

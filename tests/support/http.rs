@@ -10,6 +10,8 @@ use super::Lab;
 pub struct Served {
     process: Child,
     pub port: u16,
+    /// What every path begins with: the viewer's token.
+    pub root: String,
 }
 
 pub struct Answer {
@@ -23,7 +25,9 @@ impl Served {
     pub fn by(mut process: Child, marker: &str) -> Self {
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
         let rest = lines.find_map(|line| Some(line.split_once(marker)?.1.to_owned())).expect("it did not start");
-        Self { port: rest.trim_end_matches(['/', '.']).parse().unwrap(), process }
+        let rest = rest.trim_end_matches(['/', '.']);
+        let (port, root) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        Self { port: port.parse().unwrap(), root: root.to_owned(), process }
     }
 
     pub fn viewer(lab: &Lab, dir: &str) -> Self {
@@ -31,7 +35,7 @@ impl Served {
     }
 
     pub fn url(&self, path: &str) -> String {
-        format!("http://127.0.0.1:{}{path}", self.port)
+        format!("http://127.0.0.1:{}{}{path}", self.port, self.root)
     }
 
     /// `request` is the method and the path, as they are to be sent.
@@ -51,7 +55,7 @@ impl Served {
     }
 
     pub fn get(&self, path: &str) -> Answer {
-        self.ask(&format!("GET {path}"), &format!("host: 127.0.0.1:{}", self.port), "")
+        self.ask(&format!("GET {}{path}", self.root), &format!("host: 127.0.0.1:{}", self.port), "")
     }
 }
 

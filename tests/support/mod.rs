@@ -115,6 +115,7 @@ impl Lab {
             command.env_remove(name);
         }
         command.args(shlex::split(arguments).unwrap()).current_dir(self.dir.path()).env("NO_PROXY", "127.0.0.1");
+        command.env("XDG_STATE_HOME", self.path(".state")).env_remove("LOOPARENA_TRUSTED");
         command.envs(self.env.iter().cloned()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

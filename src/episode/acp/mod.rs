@@ -180,7 +180,6 @@ impl Agent {
             words if words.is_empty() => {}
             words => cause += &format!("; its standard error ends: {words}"),
         }
-        let cause = scribe.rules.secrets.redact(&cause).into_owned();
         scribe.record(Event::CallFailed { role: Role::Worker, cause: cause.clone(), usage: Some(unknown()) }).await?;
         self.faults.fetch_add(1, Ordering::Relaxed);
         let is_blocking = cannot_start || matches!(fault, Fault::LoggedOut(_));
@@ -222,6 +221,10 @@ impl Session {
 /// The latest assignment. A new session is first told the task, and what any session before it said.
 fn prompt(scribe: &Scribe<'_>, is_new: bool) -> Flow<String> {
     let history = &scribe.episode()?.worker;
+    // A hand-back that was sent back is no new assignment.
+    if let Some(Entry::Notice(notice)) = history.entries.last().filter(|_| !is_new) {
+        return Ok(notice.to_string());
+    }
     let mut prompts = history.entries.iter().filter(|entry| matches!(entry, Entry::Prompt(_)));
     let mut parts = Vec::new();
     if is_new {
@@ -244,7 +247,7 @@ fn unknown() -> Usage {
 }
 
 async fn record(scribe: &mut Scribe<'_>, said: &str, call: Option<ToolCall>, clock: &mut Stopwatch) -> Flow {
-    let text = scribe.rules.secrets.redact(said.trim()).into_owned();
+    let text = said.trim().to_owned();
     let reply = Arc::new(Reply { text, calls: call.into_iter().collect(), ..Reply::default() });
     let millis = std::mem::replace(clock, Stopwatch::start()).millis();
     Ok(scribe
@@ -258,13 +261,13 @@ async fn record(scribe: &mut Scribe<'_>, said: &str, call: Option<ToolCall>, clo
 
 async fn record_deed(scribe: &mut Scribe<'_>, deed: Deed, clock: &mut Stopwatch) -> Flow {
     let id = format!("call_{}", scribe.episode()?.turns() + 1);
-    let call = ToolCall::new(id, deed.name, scribe.rules.secrets.redact(&deed.arguments).into_owned());
+    let call = ToolCall::new(id, deed.name, deed.arguments);
     record(scribe, &deed.said, Some(call), clock).await?;
     settle(scribe, &deed.result).await
 }
 
 async fn settle(scribe: &mut Scribe<'_>, result: &str) -> Flow {
-    let results = vec![scribe.rules.secrets.redact(result).into()];
+    let results = vec![result.into()];
     Ok(scribe.record(Event::Settled { role: Role::Worker, results, notice: None, millis: 0 }).await?)
 }
 

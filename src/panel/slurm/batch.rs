@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{Folder, RunKey};
+use crate::model::Approval;
 use crate::workspace::{disk, json};
 
 const FORMAT: u32 = 1;
@@ -49,13 +50,13 @@ fn numbers(folder: &Folder) -> Result<Vec<u32>> {
 }
 
 impl Batch {
-    pub fn create(folder: &Folder, runs: Vec<RunKey>) -> Result<Self> {
+    pub fn create(folder: &Folder, runs: Vec<RunKey>, approvals: &[Approval]) -> Result<Self> {
         let number = numbers(folder)?.into_iter().max().unwrap_or(0).saturating_add(1);
         let panel = std::path::absolute(folder.path())?;
         let dir = home(&Folder::at(&panel)).join(number.to_string());
         let name = format!("looparena-{:012x}", fastrand::u64(..1 << 48));
         let batch = Self { format: FORMAT, name, panel, clusters: clusters(), runs, dir };
-        disk::write_atomically(&batch.script(), &script(&batch.panel, number)?)?;
+        disk::write_atomically(&batch.script(), &script(&batch.panel, number, approvals)?)?;
         disk::write_atomically(&batch.dir.join(FILE), &serde_json::to_vec(&batch)?)?;
         Ok(batch)
     }
@@ -89,16 +90,18 @@ impl Batch {
     }
 }
 
-/// It holds three paths and nothing else. Slurm would fall back to `/tmp`, whose `.env` anyone can write, so it changes
+/// It holds three paths, and the hashes of what the user has allowed. Slurm would fall back to `/tmp`, whose `.env` anyone can write, so it changes
 /// folder itself; and `exec` lets Slurm's signals reach the run.
-fn script(panel: &Path, number: u32) -> Result<Vec<u8>> {
+fn script(panel: &Path, number: u32, approvals: &[Approval]) -> Result<Vec<u8>> {
     let word = |path: &Path| shlex::bytes::try_quote(path.as_os_str().as_bytes()).map(|word| word.into_owned());
     let program = std::env::current_exe()?;
     // Linux adds this once an upgrade has put another file in our place.
     let program = program.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*program, Path::new);
     let (here, program) = (word(&std::env::current_dir()?)?, word(program)?);
     let rest = format!(" {number} \"$SLURM_ARRAY_TASK_ID\"\n");
-    Ok([&b"#!/bin/sh\ncd "[..], &here, b" && exec ", &program, b" job ", &word(panel)?, rest.as_bytes()].concat())
+    let approvals = approvals.iter().map(Approval::to_string).collect::<Vec<_>>().join(",");
+    let start = format!("#!/bin/sh\nexport {}={approvals}\ncd ", Approval::VARIABLE);
+    Ok([start.as_bytes(), &here, b" && exec ", &program, b" job ", &word(panel)?, rest.as_bytes()].concat())
 }
 
 #[cfg(test)]

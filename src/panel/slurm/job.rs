@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
@@ -14,9 +14,11 @@ use super::batch::Batch;
 use super::board::Board;
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Busy, Event, Folder, Outcome, Plan, PlannedTask, RunKey, RunState, Standing};
+use crate::model::{Approval, Secrets, Variables};
+use crate::panel::preparing::task_folders;
 use crate::panel::schedule::Overseer;
 use crate::panel::watch::{cap_reached, outage};
-use crate::panel::{Panel, task_folders};
+use crate::panel::{Grants, Panel, Verifiers, secrets};
 use crate::protocol::text::{one_line, printable};
 use crate::workspace::disk;
 
@@ -28,6 +30,7 @@ struct Job {
     plan: Plan,
     key: RunKey,
     task: PlannedTask,
+    secrets: Secrets,
     board: Mutex<Board>,
     /// Holds even if the board cannot be written.
     pause: OnceLock<Stall>,
@@ -37,40 +40,61 @@ struct Job {
 pub async fn work(folder: &Folder, batch: u32, index: usize, interruption: &CancellationToken) -> Result<bool> {
     let key = Batch::read(folder, batch)?.runs.get(index).context("the batch has no such run")?.clone();
     let mut plan = folder.read_plan()?;
+    if !approval(&plan).is_given() {
+        let grants = Grants::of(&plan);
+        grants.ensure_trusted(folder, &plan, &grants)?;
+    }
     let hidden = task_folders(&plan);
     plan.tasks.retain(|task| (task.setting, &task.case_id) == (key.setting, &key.case_id));
     plan.repeats = [key.repeat_id].into();
     let task = plan.tasks.first().with_context(|| format!("the plan has no run {}", key.id()))?.clone();
-    let job = Job { plan, key, task, board: Mutex::new(Board::of(folder)), pause: OnceLock::new() };
-    log(&format!("{} on {}, at {}", job.key.id(), disk::host_name(), jiff::Timestamp::now()));
+    let job =
+        Job { secrets: secrets(&plan), plan, key, task, board: Mutex::new(Board::of(folder)), pause: OnceLock::new() };
+    job.log(&format!("{} on {}, at {}", job.key.id(), disk::host_name(), jiff::Timestamp::now()));
     let outcome = || Outcome::read(folder, &job.plan, job.key.clone(), &job.task);
     job.board().spent()?;
     match (outcome().standing, job.objection()) {
         (Standing::Closed, _) => {}
-        (Standing::NotStarted, Some(stall)) => log(&format!("not started: {}", stall.cause)),
-        _ => job.carry_out(folder, hidden, interruption).await?,
+        (Standing::NotStarted, Some(stall)) => job.log(&format!("not started: {}", stall.cause)),
+        _ => {
+            let done = job.carry_out(folder, hidden, interruption).await;
+            done.map_err(|error| anyhow!("{}", job.secrets.redact(&format!("{error:#}"))))?;
+        }
     }
     Ok(outcome().is_closed())
 }
 
-fn log(line: &str) {
-    writeln!(std::io::stderr(), "{}", printable(line)).ok();
+/// What the submitter has checked, for its jobs.
+pub(super) fn approvals(plan: &Plan) -> Vec<Approval> {
+    let dotenv = Variables::load().map(|variables| variables.approval(Path::new(".env")));
+    dotenv.into_iter().chain([approval(plan)]).collect()
+}
+
+/// It holds while tasks and repeats are added, and options for later jobs change.
+fn approval(plan: &Plan) -> Approval {
+    let mut sbatch = Grants::default();
+    sbatch.add_sbatch(&plan.execution.sbatch);
+    Approval::of(Grants::of(plan).without(&sbatch).texts().chain([plan.created.to_string()]))
 }
 
 impl Job {
+    fn log(&self, line: &str) {
+        writeln!(std::io::stderr(), "{}", printable(&self.secrets.redact(line))).ok();
+    }
+
     async fn carry_out(
         &self,
         folder: &Folder,
         hidden: BTreeSet<PathBuf>,
         interruption: &CancellationToken,
     ) -> Result<()> {
-        let preparing = Panel::prepare_part(folder.clone(), self.plan.clone(), hidden);
+        let preparing = Panel::prepare_part(folder.clone(), self.plan.clone(), hidden, Verifiers::NotTried);
         let Some(mut panel) = interruption.run_until_cancelled(preparing).await.transpose()? else { return Ok(()) };
         panel.open_store()?;
         // A requeued job's earlier self may be alive. It then finishes the run, or falls silent and loses the lock.
         for tries in 0.. {
             match panel.carry_out(self.key.clone(), &self.task, self, interruption).await {
-                Err(busy) if busy.is::<Busy>() && tries == 0 => log(&format!("waiting, because {busy}")),
+                Err(busy) if busy.is::<Busy>() && tries == 0 => self.log(&format!("waiting, because {busy}")),
                 Err(busy) if busy.is::<Busy>() => {}
                 done => return done,
             }
@@ -101,7 +125,7 @@ impl Supervisor for Job {
     fn recorded(&self, event: &Event, state: &RunState) {
         match event {
             Event::Replied { .. } => self.board().note_answer(),
-            Event::StepStarted { step, .. } => return log(&format!("step {step}")),
+            Event::StepStarted { step, .. } => return self.log(&format!("step {step}")),
             // The last attempt may have died between its journal and the board.
             Event::AttemptStarted { .. } | Event::CallFailed { .. } => {}
             _ => return,
@@ -114,7 +138,7 @@ impl Supervisor for Job {
     }
 
     fn warn(&self, warning: &str) {
-        log(&format!("warning: {}", one_line(warning, 2000)));
+        self.log(&format!("warning: {}", one_line(warning, 2000)));
     }
 
     fn hesitation(&self) -> Duration {
@@ -124,7 +148,8 @@ impl Supervisor for Job {
 
 impl Overseer for Job {
     fn pause(&self, stall: &Stall) {
-        let (stall, board) = (self.pause.get_or_init(|| stall.clone().blocking()), self.board());
+        let masked = || Stall { cause: self.secrets.redact(&stall.cause).into_owned(), ..stall.clone() }.blocking();
+        let (stall, board) = (self.pause.get_or_init(masked), self.board());
         if board.paused().is_none()
             && let Err(error) = board.pause(stall)
         {
@@ -133,8 +158,8 @@ impl Overseer for Job {
     }
 
     fn leave(&self, run: &Outcome) {
-        let Standing::Suspended(ending, cause) = &run.standing else { return log("done") };
-        log(&format!("{ending}: {cause}"));
+        let Standing::Suspended(ending, cause) = &run.standing else { return self.log("done") };
+        self.log(&format!("{ending}: {cause}"));
         if run.outage().is_some() {
             let in_a_row = self.board().note_no_answer(&self.key).unwrap_or(0);
             outage(in_a_row, cause).inspect(|stall| self.pause(stall));

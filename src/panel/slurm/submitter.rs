@@ -14,6 +14,7 @@ use super::cluster::{self, Job, State};
 use super::followed::{Followed, Slot};
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Execution, Folder, Outcome, Plan, Standing};
+use crate::model::Approval;
 use crate::panel::schedule::{Finish, Overseer};
 use crate::panel::watch::Watch;
 use crate::protocol::ending::Unscored;
@@ -42,6 +43,7 @@ struct Submitter<'a> {
     is_queue_full: bool,
     false_starts: u32,
     refused: Vec<String>,
+    approvals: Vec<Approval>,
 }
 
 /// Ctrl-C cancels the jobs. Any other signal is taken for a login that ends, and leaves them running.
@@ -85,8 +87,18 @@ impl<'a> Submitter<'a> {
                 _ => drop(runs.insert(place, Followed::new(folder, plan, task, outcome, slot))),
             }
         }
-        let submitter =
-            Self { folder, execution, watch, board, array_limit, runs, is_queue_full: false, false_starts: 0, refused };
+        let submitter = Self {
+            folder,
+            execution,
+            watch,
+            board,
+            array_limit,
+            runs,
+            is_queue_full: false,
+            false_starts: 0,
+            refused,
+            approvals: super::job::approvals(plan),
+        };
         let arrays = submitter.arrays();
         if !arrays.is_empty() {
             submitter.watch.say(&format!("Slurm already has jobs for {}", counted(submitter.slots().count(), "run")));
@@ -148,7 +160,8 @@ impl<'a> Submitter<'a> {
             if due.is_empty() || (!after.is_empty() && due.iter().all(|run| run.has_had_a_job)) {
                 break;
             }
-            let batch = Arc::new(Batch::create(self.folder, due.iter().map(|run| run.outcome.key.clone()).collect())?);
+            let keys = due.iter().map(|run| run.outcome.key.clone()).collect();
+            let batch = Arc::new(Batch::create(self.folder, keys, &self.approvals)?);
             match cluster::submit(&batch, &self.execution.sbatch, self.execution.concurrency, &after).await {
                 Ok(array) => {
                     let (count, at_once) = (counted(due.len(), "run"), self.execution.concurrency);

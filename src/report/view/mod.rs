@@ -1,26 +1,25 @@
 //! The viewer's server. It serves no file: each page is made from the runs that the plan names.
 
+mod access;
 mod site;
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use axum::Router;
-use axum::extract::{Path, Query, Request, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header, uri::Authority};
-use axum::middleware::{self, Next};
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use serde::Deserialize;
 use tokio::net::TcpListener;
 
+pub use self::access::Access;
 use self::site::NotFound;
 pub use self::site::Viewer;
 use super::page::{self, Part};
 use crate::workspace::disk;
-
-const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'self'; \
-                              connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 type Shared = State<Arc<Viewer>>;
 
@@ -30,37 +29,19 @@ struct Beside {
 }
 
 impl Viewer {
-    pub async fn serve(self, listener: TcpListener) -> Result<()> {
-        let router = Router::new()
+    pub async fn serve(self, listener: TcpListener, access: Access) -> Result<()> {
+        let pages = Router::new()
             .route("/", get(overview))
             .route("/run/{*id}", get(run))
             .route("/part/{part}/{step}/{number}/{*id}", get(part))
             .route("/viewer.js", get(async || ([(header::CONTENT_TYPE, "text/javascript")], page::SCRIPT)))
             .fallback(async || failure(&NotFound("There is no such page.".into()).into()))
-            .layer(middleware::from_fn(guard))
             .with_state(Arc::new(self));
+        // The guard takes the token off the path, so it must come before the routes are matched.
+        let guard = middleware::from_fn_with_state(Arc::new(access), access::guard);
+        let router = Router::new().fallback_service(pages).layer(guard);
         Ok(axum::serve(listener, router).await?)
     }
-}
-
-/// Another site can point its own name at 127.0.0.1, and the browser then sends that name.
-/// The port may be any, since a tunnel changes it.
-async fn guard(request: Request, next: Next) -> Response {
-    let host = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_local = |host: Authority| {
-        !host.as_str().contains('@') && ["127.0.0.1", "localhost", "[::1]"].contains(&&*host.host().to_lowercase())
-    };
-    if !host.is_some_and(is_local) {
-        return (StatusCode::FORBIDDEN, "The viewer answers only to localhost and 127.0.0.1.\n").into_response();
-    }
-    let mut response = next.run(request).await;
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        (header::CACHE_CONTROL, "no-cache"),
-    ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
-    response
 }
 
 async fn overview(State(viewer): Shared, headers: HeaderMap) -> Response {

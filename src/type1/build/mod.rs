@@ -27,7 +27,7 @@ use super::caller::{Caller, Line};
 use super::question::Letter;
 use crate::journal::{Folder, Lock, Parent, Plan};
 use crate::model::Fault;
-use crate::panel::{self, Bar, Pace, fork};
+use crate::panel::{self, Bar, Grants, Pace, fork};
 use crate::protocol::cast::{ModelName, Policy};
 use crate::protocol::contract::Action;
 use crate::protocol::text::counted;
@@ -86,7 +86,7 @@ impl Build {
         let mut ledger = Ledger::open(dir, settings)?;
         ledger.max_cost = order.pace.max_cost.or(ledger.max_cost);
         ledger.questions = order.questions.or(ledger.questions);
-        let mut plan = if folder.has_plan() { folder.read_plan()? } else { fork::empty_plan(&original) };
+        let mut plan = if folder.has_plan() { panel::read_trusted(&folder)? } else { fork::empty_plan(&original) };
         fork::admit(&mut plan, &order.continue_with, &original)?;
         plan.repeats = [0].into();
         order.pace.apply(&mut plan.execution);
@@ -128,8 +128,10 @@ impl Build {
 
     /// What there is to draw from, and what was passed over.
     pub fn introduction(&self) -> String {
-        let mut text: String =
-            self.pool.skipped.iter().map(|it| format!("skipped {}: {}\n", it.source, it.cause)).collect();
+        let (plan, mut text) = (&self.replays.plan, self.order.authors.endpoints());
+        text.extend(panel::endpoints(plan).iter().map(|endpoint| format!("Replays call {endpoint}\n")));
+        text.extend(Grants::of_commands_and_sandboxes(plan).lines().map(|grant| format!("Replays allow {grant}\n")));
+        text.extend(self.pool.skipped.iter().map(|it| format!("skipped {}: {}\n", it.source, it.cause)));
         text += &format!("Drawing from {}", counted(self.pool.len(), "control point"));
         if self.pool.reference_runs > 0 {
             text += &format!("; {} with no Controller left out", counted(self.pool.reference_runs, "run"));

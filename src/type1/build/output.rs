@@ -11,6 +11,7 @@ use super::ledger::{Candidate, Draw, Frozen, Ledger};
 use super::pool::Skipped;
 use super::{Build, Order};
 use crate::journal::Standing;
+use crate::panel::output::{Output, ensure_outside_panels, real_path};
 use crate::protocol::cast::{ModelName, Policy, WorkerName};
 use crate::protocol::ending::{Ending, OutOfTurns};
 use crate::protocol::limits::Limits;
@@ -129,8 +130,9 @@ pub fn ensure_free(order: &Order, dir: &Path) -> Result<()> {
     let output = &order.output;
     ensure!(!disk::names_a_folder(output) && output != dir, "--output names a file, such as questions.jsonl");
     if let Some(file) = &order.preferences {
-        let mut own = [output.clone(), manifest_file(output)].into_iter().flat_map(std::path::absolute);
-        let is_own = own.any(|own| std::path::absolute(file).is_ok_and(|file| file == own));
+        let mut own = [output.clone(), manifest_file(output)].into_iter().flat_map(|own| real_path(&own));
+        let real = real_path(file)?;
+        let is_own = own.any(|own| real == own) || real.starts_with(real_path(dir)?);
         ensure!(!disk::names_a_folder(file) && !is_own, "--preferences names a file of its own, such as pairs.jsonl");
     }
     let is_used = |path: &Path| path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
@@ -143,7 +145,10 @@ pub fn ensure_free(order: &Order, dir: &Path) -> Result<()> {
             file.display()
         );
     }
-    Ok(())
+    Output::Questions.ensure_may_replace(output)?;
+    Output::QuestionManifest.ensure_is_free(&manifest_file(output))?;
+    order.preferences.iter().try_for_each(|file| Output::Preferences.ensure_is_free(file))?;
+    ensure_outside_panels(dir)
 }
 
 impl Build {

@@ -1,6 +1,7 @@
 //! The replays of a build, which are the runs of an ordinary panel: a task for each candidate and schedule.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 
 use anyhow::Result;
 use tokio_util::sync::CancellationToken;
@@ -9,7 +10,7 @@ use super::judge::{SCHEDULES, Score, Slot};
 use super::ledger::{Draw, Frozen};
 use crate::episode::Stall;
 use crate::journal::{Folder, Fork, Luck, Outcome, Plan, Standing};
-use crate::panel::{self, Panel, fork};
+use crate::panel::{self, Grants, Panel, Verifiers, fork};
 use crate::protocol::money::Cost;
 use crate::protocol::verdict::Scoring;
 
@@ -62,8 +63,11 @@ impl Replays {
     /// Carries out every replay that has no score. Gives why the panel paused, if it did.
     pub async fn play(&mut self, interruption: &CancellationToken) -> Result<Option<Stall>> {
         panel::ensure_cap_can_hold(&self.plan)?;
-        let preparing = Panel::prepare(self.folder.clone(), self.plan.clone());
+        let preparing = Panel::prepare(self.folder.clone(), self.plan.clone(), Verifiers::NotTried);
         let Some(panel) = interruption.run_until_cancelled(preparing).await.transpose()? else { return Ok(None) };
+        if let Some(warning) = Grants::of(&self.plan).remember(&self.plan) {
+            writeln!(std::io::stderr(), "warning: {warning}").ok();
+        }
         let finish = panel.execute(interruption).await?;
         (self.outcomes, self.jobs_left) = (by_name(finish.outcomes), finish.jobs_left);
         anyhow::ensure!(finish.refused.is_empty(), finish.refused.join("\n"));

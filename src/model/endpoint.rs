@@ -1,0 +1,86 @@
+//! Where a model's calls go, and with which key.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::Url;
+
+use super::dotenv::{FILE, Variable, Variables};
+use super::provider::{self, Provider, Wire};
+use crate::protocol::cast::ModelName;
+use crate::protocol::sampling::Route;
+
+pub struct Endpoint {
+    pub url: Url,
+    pub key: Option<Variable>,
+    pub key_variable: String,
+    /// Of `.env`, if the address is from there.
+    address_line: Option<usize>,
+}
+
+impl Endpoint {
+    pub fn find(name: &ModelName, route: &Route, variables: &Variables) -> Result<Self> {
+        let provider = Provider::named(&name.provider);
+        let (address_variable, key_variable) = variable_names(name, route);
+        let address = match &route.base_url {
+            Some(given) => Some(Variable { value: storable(given)?.to_owned(), line: None }),
+            None => variables.find(&address_variable)?,
+        };
+        let default = provider.base_url.filter(|_| route.base_url_env.is_none());
+        let base = address.as_ref().map(|address| address.value.as_str()).or(default).ok_or_else(|| {
+            let known = provider::KNOWN.map(|provider| provider.name).join(", ");
+            anyhow!("{name}: set {address_variable} to the server's address, or use a known provider ({known})")
+        })?;
+        let address_line = address.as_ref().and_then(|address| address.line);
+        let origin = address_line.map_or(String::new(), |line| format!("{FILE}, line {line}: "));
+        let mut url = parse(base).with_context(|| format!("{origin}{address_variable} {NO_ADDRESS}"))?;
+        let base = url.path().trim_end_matches('/');
+        let path = match provider.wire {
+            Wire::Chat => format!("{}/chat/completions", base.trim_end_matches("/chat/completions")),
+            Wire::Anthropic => format!("{}/v1/messages", base.trim_end_matches("/messages").trim_end_matches("/v1")),
+        };
+        url.set_path(&path);
+        Ok(Self { url, key: variables.find(&key_variable)?, key_variable, address_line })
+    }
+
+    pub fn ensure_chosen(&self, variables: &Variables) -> Result<()> {
+        self.address_line.map_or(Ok(()), |line| variables.ensure_may_send(&self.key_variable, &self.url, line))
+    }
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let source = |line: Option<usize>| line.map_or(String::new(), |_| format!(" (from {FILE})"));
+        write!(f, "{}{}, with ", shown(&self.url), source(self.address_line))?;
+        match &self.key {
+            Some(key) => write!(f, "the key in {}{}", self.key_variable, source(key.line)),
+            None => write!(f, "no key ({} is not set)", self.key_variable),
+        }
+    }
+}
+
+const NO_ADDRESS: &str = "is not an address like http://localhost:8000/v1";
+
+/// Of the address, and of the key.
+pub fn variable_names(name: &ModelName, route: &Route) -> (String, String) {
+    let or_own = |named: &Option<String>, what| named.clone().unwrap_or(provider::variable(&name.provider, what));
+    (or_own(&route.base_url_env, "BASE_URL"), or_own(&route.api_key_env, "API_KEY"))
+}
+
+pub(super) fn parse(address: &str) -> Option<Url> {
+    let url = Url::parse(address).ok().filter(|_| !address.contains(char::is_whitespace))?;
+    ["http", "https"].contains(&url.scheme()).then_some(url)
+}
+
+/// Refuses an address that is not fit to be written in a plan.
+pub fn storable(address: &str) -> Result<&str> {
+    let url = parse(address.trim()).with_context(|| format!("--base-url {NO_ADDRESS}"))?;
+    ensure!(
+        url.password().is_none() && url.username().is_empty() && url.query().is_none(),
+        "--base-url is stored in the plan, so it cannot hold a password or a query; put it in <PROVIDER>_BASE_URL"
+    );
+    Ok(address.trim())
+}
+
+/// Without a login or a query.
+pub fn shown(url: &Url) -> String {
+    url.origin().ascii_serialization() + url.path()
+}
