@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::bufread::MultiGzDecoder;
 use tar::EntryType;
 
-use super::MAX_DEPTH;
 use super::bundle::{Bundle, Content, Item};
+use super::limits::MAX_DEPTH;
 
 const MAX_MEMBERS: usize = 100_000;
 const MAX_EXPANDED_BYTES: u64 = 8 << 30;

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::tarball::Body;
-use super::{Owner, Tally, Tar, disk};
+use super::limits::Tally;
+use super::{Owner, Tar, disk};
 
 #[derive(Clone, Debug)]
 pub(super) enum Content {
@@ -63,7 +63,7 @@ impl Content {
 }
 
 /// Reads from a position of its own, so that threads can share the file.
-struct ReadAt<'a>(&'a File, u64);
+pub(super) struct ReadAt<'a>(pub &'a File, pub u64);
 
 impl Read for ReadAt<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -98,7 +98,10 @@ impl Bundle {
         for entry in walk {
             let entry = entry?;
             let (path, metadata) = (entry.path(), entry.metadata()?);
-            tally.add(metadata.len(), entry.depth()).with_context(|| format!("{} is too large", source.display()))?;
+            let relative = path.strip_prefix(source)?;
+            let counted = tally.add(relative.parent().unwrap_or(relative), entry.file_name(), metadata.len());
+            // These are a task's or a user's files, and no Worker is to be blamed for them.
+            counted.map_err(|cause| anyhow!("{} is too large: {}", source.display(), cause.excess))?;
             if let Some(boundary) = links_within.filter(|_| entry.path_is_symlink()) {
                 let is_inside = path.canonicalize()?.starts_with(boundary);
                 ensure!(is_inside, "{} is a link that leads out of {}", path.display(), boundary.display());
@@ -116,7 +119,7 @@ impl Bundle {
             } else {
                 bail!("{} is not a file, a folder or a link", path.display());
             };
-            self.insert(name.iter().chain(path.strip_prefix(source)?).collect(), item);
+            self.insert(name.iter().chain(relative).collect(), item);
         }
         Ok(())
     }
@@ -194,8 +197,7 @@ impl Bundle {
             Item::Folder => tar.folder(path, 0o755, owner),
             Item::Symlink(target) => tar.link(path, target, owner),
             Item::File { content, is_executable } => {
-                let body = Body { size: content.size(), modified: None, bytes: content.open()? };
-                tar.file(path, file_mode(*is_executable), owner, body)
+                tar.file(path, file_mode(*is_executable), owner, content.size(), content.open()?)
             }
         };
         for (path, item) in &self.0 {
@@ -233,7 +235,7 @@ fn write_item(item: &Item, path: &Path) -> io::Result<()> {
             io::copy(&mut content.open()?, &mut file)?;
             file.set_permissions(Permissions::from_mode(file_mode(*is_executable)))?;
             if *is_executable {
-                disk::close_program(file, path);
+                disk::close_program(file, || File::open(path));
             }
             Ok(())
         }

@@ -1,220 +1,203 @@
 //! Takes snapshots of a folder, reading only the files that changed since the last one.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, Read, Seek};
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
-use rayon::prelude::*;
+use rustix::fs::{CWD, SeekFrom, seek};
+use rustix::io::Errno;
 
-use super::Tally;
-use super::store::{Hash, PackWriter, Store};
-use super::tree::{CHUNK_BYTES, Entry, Node, SnapshotId, put_folder, seal};
+use super::bundle::ReadAt;
+use super::content::{Content, ContentWriter};
+use super::handle::{Access, Handle, Status};
+use super::limits::{Excess, TooLarge};
+use super::scan::{Kind, Listing, Scanned, scan};
+use super::store::{PackWriter, Store};
+use super::tree::{Attributes, Entry, LinkGroup, Node, SnapshotId, Time, put_folder, seal};
+use super::xattrs::{self, Xattrs};
 
 /// A file changed this recently could change again without a new time stamp.
 const CLOCK_GRAIN: Duration = Duration::from_millis(50);
 /// The same, on a file system that keeps whole seconds.
 const COARSE_CLOCK_GRAIN: Duration = Duration::from_secs(2);
 
-const SIDE_BY_SIDE: usize = 6;
-
 /// What must be the same for a file's content to be taken as the same. No program can set the
 /// change time, so a forged modification time fools nothing.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Stamp {
-    inode: u64,
+    identity: (u64, u64),
     size: u64,
-    changed: (i64, i64),
+    changed: Time,
 }
+
+/// What can be learnt of a file only by opening it.
+type Known = HashMap<Stamp, (Content, Xattrs)>;
 
 pub struct Camera {
     store: Arc<Store>,
     root: PathBuf,
-    known: HashMap<Stamp, Vec<Hash>>,
+    known: Known,
 }
 
-struct Scanned {
-    name: OsString,
-    mode: u32,
-    kind: Kind,
-}
-
-enum Kind {
-    File { stamp: Stamp, modified: (i64, u32) },
-    Symlink,
-    Folder(Vec<Scanned>),
-}
-
-/// Modes that were widened so that their owner could read, and are put back on drop.
-#[derive(Default)]
-struct Widened(Vec<(PathBuf, u32)>);
-
-impl Widened {
-    fn ensure(&mut self, path: &Path, mode: u32, needed: u32) -> Result<()> {
-        if mode & needed != needed {
-            fs::set_permissions(path, Permissions::from_mode(mode | needed))?;
-            self.0.push((path.to_owned(), mode));
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Widened {
-    fn drop(&mut self) {
-        for (path, mode) in self.0.iter().rev() {
-            fs::set_permissions(path, Permissions::from_mode(*mode)).ok();
-        }
-    }
-}
-
-struct Exposure<'a> {
+/// One snapshot, while it is being stored.
+struct Capture<'a> {
     pack: PackWriter<'a>,
-    started: Duration,
-    before: HashMap<Stamp, Vec<Hash>>,
-    after: HashMap<Stamp, Vec<Hash>>,
-    widened: Widened,
+    before: Known,
+    after: Known,
+    names: HashMap<(u64, u64), u32>,
+    link_groups: HashMap<(u64, u64), LinkGroup>,
+}
+
+/// A folder that is opened only if a file in it has to be read.
+struct LazyFolder<'a> {
+    parent: Option<&'a LazyFolder<'a>>,
+    path: &'a Path,
+    handle: &'a OnceCell<Option<Handle>>,
 }
 
 impl Camera {
+    /// `root` may be a link to a folder. One that takes the folder's place later is not followed.
     pub fn new(store: Arc<Store>, root: PathBuf) -> Self {
-        Self { store, root, known: HashMap::new() }
+        Self { store, root: root.canonicalize().unwrap_or(root), known: Known::new() }
     }
 
-    /// Sockets, pipes and devices are left out, and hard links become separate files.
+    /// Sockets and devices are left out. An error that the files themselves cause holds a [`TooLarge`].
     pub fn snapshot(&mut self) -> Result<SnapshotId> {
-        let mut exposure = Exposure {
-            pack: self.store.writer()?,
-            started: SystemTime::UNIX_EPOCH.elapsed()?,
-            after: HashMap::with_capacity(self.known.len()),
-            before: std::mem::take(&mut self.known),
-            widened: Widened::default(),
+        self.capture().map_err(TooLarge::explain)
+    }
+
+    fn capture(&mut self) -> Result<SnapshotId> {
+        let started = SystemTime::UNIX_EPOCH.elapsed()?;
+        let pack = self.store.writer()?;
+        let root = Handle::open(CWD, self.root.as_os_str(), Access::ListFolder);
+        let Some(root) = root.with_context(|| format!("cannot read {}", self.root.display()))? else {
+            let is_replaced = self.root.symlink_metadata().is_ok();
+            ensure!(!is_replaced, TooLarge { excess: Excess::NoFolder, path: self.root.clone() });
+            // On the host, a command can delete its own workspace.
+            ensure!(self.root.parent().is_some_and(Path::exists), "{} is gone", self.root.display());
+            return seal(pack, Entry::new_folder());
         };
-        let mode = permission_bits(&fs::metadata(&self.root)?);
+        let (status, path) = (root.status, Path::new(""));
         let survey = Mutex::default();
-        let scanned = scan(&self.root, mode, 1, &survey)?;
-        exposure.widened = survey.into_inner().widened;
-        let node = exposure.folder(&self.root, scanned)?;
-        let snapshot = seal(exposure.pack, mode, node)?;
-        self.known = exposure.after;
+        let listing = scan(&root, path, &survey)?;
+        let mut capture = Capture {
+            pack,
+            after: Known::with_capacity(self.known.len()),
+            before: std::mem::take(&mut self.known),
+            names: survey.into_inner().names,
+            link_groups: HashMap::new(),
+        };
+        let handle = OnceCell::from(Some(root));
+        let (node, xattrs) = capture.folder(&LazyFolder { parent: None, path, handle: &handle }, listing)?;
+        let attributes = Attributes { xattrs, ..Attributes::modified_at(status.modified) };
+        let snapshot = seal(capture.pack, Entry { name: Vec::new(), mode: status.mode, node, attributes })?;
+        self.known = capture.after;
+        self.known.retain(|stamp, _| stamp.is_settled_by(started));
         Ok(snapshot)
     }
 }
 
-fn permission_bits(metadata: &Metadata) -> u32 {
-    metadata.mode() & 0o7777
-}
-
-/// A service or an external agent may still be at work, and remove a file that was listed a moment ago.
-fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
+impl Stamp {
+    fn is_settled_by(&self, time: Duration) -> bool {
+        let changed = Duration::new(self.changed.seconds as u64, self.changed.nanoseconds);
+        let grain = if self.changed.nanoseconds == 0 { COARSE_CLOCK_GRAIN } else { CLOCK_GRAIN };
+        changed.saturating_add(grain) < time
     }
 }
 
-/// What the threads of one scan share.
-#[derive(Default)]
-struct Survey {
-    tally: Tally,
-    widened: Widened,
+impl LazyFolder<'_> {
+    /// `None` if the entry, or a folder above it, is no longer what the scan saw.
+    fn open(&self, name: &OsStr, access: Access) -> io::Result<Option<Handle>> {
+        if let (None, Some(parent), Some(own_name)) = (self.handle.get(), self.parent, self.path.file_name()) {
+            self.handle.set(parent.open(own_name, Access::ListFolder)?).ok();
+        }
+        match self.handle.get() {
+            Some(Some(folder)) => Handle::open(folder, name, access),
+            _ => Ok(None),
+        }
+    }
 }
 
-/// Most of a snapshot's time goes here, so folders are scanned side by side.
-fn scan(folder: &Path, mode: u32, depth: usize, survey: &Mutex<Survey>) -> Result<Vec<Scanned>> {
-    let shared = || survey.lock();
-    shared().widened.ensure(folder, mode, 0o500)?;
-    let listing = fs::read_dir(folder).and_then(|entries| {
-        let described = entries.map(|entry| entry.and_then(|entry| Ok((entry.file_name(), entry.metadata()?))));
-        described.filter_map(|entry| unless_gone(entry).transpose()).collect()
-    });
-    let mut listing: Vec<(OsString, Metadata)> =
-        unless_gone(listing).with_context(|| format!("cannot read {}", folder.display()))?.unwrap_or_default();
-    listing.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let mut entries = Vec::with_capacity(listing.len());
-    let mut counting = shared();
-    for (name, metadata) in listing {
-        counting.tally.add(metadata.len(), depth).context("the workspace is too large for a snapshot")?;
-        let kind = if metadata.is_dir() {
-            Kind::Folder(Vec::new())
-        } else if metadata.is_symlink() {
-            Kind::Symlink
-        } else if metadata.is_file() {
-            let changed = (metadata.ctime(), metadata.ctime_nsec());
-            let stamp = Stamp { inode: metadata.ino(), size: metadata.len(), changed };
-            Kind::File { stamp, modified: (metadata.mtime(), metadata.mtime_nsec() as u32) }
-        } else {
-            continue;
-        };
-        entries.push(Scanned { name, mode: permission_bits(&metadata), kind });
-    }
-    drop(counting);
-    let folders: Vec<_> = entries.iter_mut().filter(|entry| matches!(entry.kind, Kind::Folder(_))).collect();
-    let descend = |entry: &mut Scanned| {
-        scan(&folder.join(&entry.name), entry.mode, depth + 1, survey).map(|found| entry.kind = Kind::Folder(found))
-    };
-    // A few folders are done sooner than they are handed out, and deep recursion needs a plain stack.
-    if folders.len() > SIDE_BY_SIDE && depth <= SIDE_BY_SIDE {
-        folders.into_par_iter().try_for_each(descend)?;
-    } else {
-        folders.into_iter().try_for_each(descend)?;
-    }
-    Ok(entries)
-}
-
-impl Exposure<'_> {
-    fn folder(&mut self, folder: &Path, scanned: Vec<Scanned>) -> Result<Node> {
-        let mut entries = Vec::with_capacity(scanned.len());
-        for Scanned { name, mode, kind } in scanned {
-            let path = || folder.join(&name);
-            let node = match kind {
-                Kind::Folder(children) => Some(self.folder(&path(), children)?),
-                Kind::Symlink => unless_gone(fs::read_link(path()))?
-                    .map(|target| Node::Symlink { target: target.into_os_string().into_vec() }),
-                Kind::File { stamp, modified } => {
-                    let stored = self.file(path, mode, stamp);
+impl Capture<'_> {
+    fn folder(&mut self, folder: &LazyFolder<'_>, listing: Listing) -> Result<(Node, Xattrs)> {
+        let mut entries = Vec::with_capacity(listing.entries.len());
+        for Scanned { name, status, kind } in listing.entries {
+            let path = || folder.path.join(&name);
+            let (node, xattrs) = match kind {
+                Kind::Folder(inner) => {
+                    self.folder(&LazyFolder { parent: Some(folder), path: &path(), handle: &OnceCell::new() }, inner)?
+                }
+                Kind::Symlink(target) => (Node::Symlink { target }, Xattrs::new()),
+                Kind::Fifo => (Node::Fifo, Xattrs::new()),
+                Kind::File => {
+                    let stored = self.file(folder, &name, &status);
                     let stored = stored.with_context(|| format!("cannot store {}", path().display()))?;
-                    stored.map(|(size, chunks)| Node::File { size, modified, chunks })
+                    let Some((content, xattrs)) = stored else { continue };
+                    (Node::File(content), xattrs)
                 }
             };
-            entries.extend(node.map(|node| Entry { name: name.into_vec(), mode, node }));
+            let is_linked = status.links > 1 && self.names.get(&status.identity).is_some_and(|names| *names > 1);
+            let link_group = is_linked
+                .then(|| *self.link_groups.entry(status.identity).or_insert_with(|| LinkGroup::first_named(&path())));
+            let attributes = Attributes { xattrs, link_group, ..Attributes::modified_at(status.modified) };
+            entries.push(Entry { name: name.into_vec(), mode: status.mode, node, attributes });
         }
-        put_folder(&mut self.pack, &entries)
+        Ok((put_folder(&mut self.pack, &entries)?, listing.xattrs))
     }
 
-    /// Its size as it was read, and its chunks.
-    fn file(&mut self, path: impl Fn() -> PathBuf, mode: u32, stamp: Stamp) -> Result<Option<(u64, Vec<Hash>)>> {
-        let (size, chunks) = match self.before.remove(&stamp) {
-            Some(chunks) => (stamp.size, chunks),
+    fn file(&mut self, folder: &LazyFolder<'_>, name: &OsStr, status: &Status) -> Result<Option<(Content, Xattrs)>> {
+        let stamp = Stamp { identity: status.identity, size: status.size, changed: status.changed };
+        let known = match self.before.remove(&stamp).or_else(|| self.after.remove(&stamp)) {
+            Some(known) => known,
             None => {
-                self.widened.ensure(&path(), mode, 0o400)?;
-                let Some(mut file) = unless_gone(File::open(path()))? else { return Ok(None) };
-                let chunks = put_chunks(&mut self.pack, &file, stamp.size)?;
-                (file.stream_position()?, chunks)
+                let Some(handle) = folder.open(name, Access::ReadFile)? else { return Ok(None) };
+                let known = self.read(&handle, &folder.path.join(name))?;
+                if handle.status.identity != status.identity {
+                    return Ok(Some(known));
+                }
+                known
             }
         };
-        let changed = Duration::new(stamp.changed.0 as u64, stamp.changed.1 as u32);
-        let grain = if stamp.changed.1 == 0 { COARSE_CLOCK_GRAIN } else { CLOCK_GRAIN };
-        if changed.saturating_add(grain) < self.started {
-            self.after.insert(stamp, chunks.clone());
+        self.after.insert(stamp, known.clone());
+        Ok(Some(known))
+    }
+
+    fn read(&mut self, handle: &Handle, path: &Path) -> Result<(Content, Xattrs)> {
+        let (file, size) = (&handle.file, handle.status.size);
+        // Space that is reserved and unwritten also looks like a hole, but is allocated.
+        let is_sparse = handle.status.allocated < size && seek(file, SeekFrom::Hole(0)).is_ok_and(|hole| hole < size);
+        let mut writer = ContentWriter::new(&mut self.pack, path, size);
+        let mut offset = 0;
+        while offset < size {
+            let extent = if is_sparse { first_extent(file, offset..size)? } else { offset..size };
+            offset = extent.end;
+            if extent.is_empty() || !writer.add(extent.clone(), ReadAt(file, extent.start))? {
+                break;
+            }
         }
-        Ok(Some((size, chunks)))
+        let mut content = writer.finish()?;
+        content.is_sparse = is_sparse;
+        Ok((content, xattrs::read(file, path)?))
     }
 }
 
-pub(super) fn put_chunks(pack: &mut PackWriter<'_>, source: impl Read, size: u64) -> Result<Vec<Hash>> {
-    let mut source = source.take(size);
-    let mut chunk = Vec::with_capacity(size.min(CHUNK_BYTES) as usize);
-    let mut chunks = Vec::new();
-    while source.by_ref().take(CHUNK_BYTES).read_to_end(&mut chunk)? > 0 {
-        chunks.push(pack.put(&chunk)?);
-        chunk.clear();
+/// The first run of data in this part of the file. It is empty if there is none.
+fn first_extent(file: &File, within: Range<u64>) -> io::Result<Range<u64>> {
+    let find = || {
+        let start = seek(file, SeekFrom::Data(within.start))?;
+        Ok(start..seek(file, SeekFrom::Hole(start))?.min(within.end))
+    };
+    match find() {
+        Err(Errno::NXIO) => Ok(0..0),
+        found => Ok(found?),
     }
-    Ok(chunks)
 }

@@ -19,10 +19,10 @@ pub fn copy(from: &Path, to: &Store, snapshots: &[SnapshotId]) -> Result<()> {
         entries.extend(bring(&from, &mut pack, snapshot.hash())?.map(|root| postcard::from_bytes(&root)).transpose()?);
         while let Some(entry) = entries.pop() {
             match entry.node {
-                Node::File { chunks, .. } => {
-                    chunks.iter().try_for_each(|hash| bring(&from, &mut pack, hash).map(drop))?
+                Node::File(content) => {
+                    content.stored_chunks().try_for_each(|(_, hash)| bring(&from, &mut pack, hash).map(drop))?
                 }
-                Node::Symlink { .. } => {}
+                Node::Symlink { .. } | Node::Fifo => {}
                 Node::Folder { pages } => {
                     for hash in &pages {
                         let Some(page) = bring(&from, &mut pack, hash)? else { continue };

@@ -34,7 +34,7 @@ fn compare(
     visible: &Visible<'_>,
     found: &mut Vec<Change>,
 ) -> Result<()> {
-    let [before, after] = sides.clone().map(|side| side.filter(|entry| !entry.is_folder()));
+    let [before, after] = sides.clone().map(|side| side.filter(Entry::is_blob));
     if !is_same_file(before.as_ref(), after.as_ref()) {
         found.push(Change { path: path.to_owned(), before, after });
     }
@@ -60,11 +60,11 @@ fn compare(
 }
 
 /// As git sees it: by content and the executable bit, not by time.
-fn is_same_file(before: Option<&Entry>, after: Option<&Entry>) -> bool {
+pub(super) fn is_same_file(before: Option<&Entry>, after: Option<&Entry>) -> bool {
     let (Some(before), Some(after)) = (before, after) else { return before == after };
     git_mode(before) == git_mode(after)
         && match (&before.node, &after.node) {
-            (Node::File { chunks: old, .. }, Node::File { chunks: new, .. }) => old == new,
+            (Node::File(old), Node::File(new)) => old.has_bytes_of(new),
             (old, new) => old == new,
         }
 }

@@ -1,5 +1,6 @@
 //! File operations that the standard library leaves half done.
 
+use std::borrow::Cow;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -7,7 +8,11 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::AtFlags;
 use tempfile::NamedTempFile;
+
+use super::handle::{Access, Handle};
+use super::walk::walk;
 
 /// For files that people write: tasks, plans, prices and prompts.
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;
@@ -37,6 +42,11 @@ pub fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
         Ok(bytes)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Any file as text to show, without its byte-order mark.
+pub fn lossy_text(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes))
 }
 
 /// A file's text as a Unix editor would have saved it.
@@ -107,34 +117,32 @@ pub fn open_to_owner(folder: &Path) -> io::Result<()> {
 
 /// Closes a file that was written, so that it can be run at once. A process that another thread is starting holds our
 /// descriptors for a moment, and until it lets go, running the file fails with "Text file busy".
-pub(super) fn close_program(file: File, path: &Path) {
+pub(super) fn close_program(file: File, reopen: impl FnOnce() -> io::Result<File>) {
     // The lock is shared with each copy of the descriptor. Without locks there is no way to wait.
     if file.try_lock().is_ok() {
         drop(file);
-        File::open(path).and_then(|again| again.lock_shared()).ok();
+        reopen().and_then(|again| again.lock_shared()).ok();
     }
 }
 
-/// Removes a file, a link or a whole tree, read-only folders included. A missing path is fine.
+/// Removes a file, a link or a whole tree, of any depth and whatever its modes. A missing path is fine.
 pub fn remove(path: &Path) -> io::Result<()> {
-    let removed = match path.symlink_metadata() {
-        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path),
-        _ => fs::remove_file(path),
-    };
-    match removed {
+    let unless_gone = |removed: io::Result<()>| match removed {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == ErrorKind::PermissionDenied && !path.is_symlink() => {
-            let mut folders = vec![path.to_owned()];
-            while let Some(folder) = folders.pop() {
-                open_to_owner(&folder)?;
-                let entries = fs::read_dir(folder)?.flatten();
-                let subfolders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-                folders.extend(subfolders.map(|entry| entry.path()));
-            }
-            fs::remove_dir_all(path)
-        }
-        other => other,
+        removed => removed,
+    };
+    if !path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
+        return unless_gone(fs::remove_file(path));
     }
+    walk(
+        path,
+        |folder, name| Handle::open(folder, name, Access::ChangeFolder)?.map(Handle::into_descriptor).transpose(),
+        &mut |visit| {
+            let flags = if visit.is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+            unless_gone(rustix::fs::unlinkat(visit.folder, visit.name, flags).map_err(Into::into))
+        },
+    )?;
+    unless_gone(fs::remove_dir(path))
 }
 
 /// Tests fail for odd reasons on a full disk, and such a failure must not become a score.

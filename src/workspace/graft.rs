@@ -6,34 +6,29 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::capture::put_chunks;
+use super::content::ContentWriter;
 use super::store::{PackWriter, Store};
-use super::tree::{Entry, Node, SnapshotId, put_folder, root, seal};
+use super::tree::{Attributes, Entry, Node, SnapshotId, Time, put_folder, root, seal};
 
-/// A file, a link or a whole folder, in a store.
+/// A file, a link, a FIFO or a whole folder, in a store. It needs nothing else of its snapshot, even if it is a hard link.
 #[derive(Clone)]
 pub struct Item(Entry);
 
 impl Item {
     /// No link on the way is followed.
     pub fn at(store: &Store, snapshot: SnapshotId, path: &Path) -> Result<Option<Self>> {
-        let mut entry = root(store, snapshot)?;
-        for name in path {
-            let Some(child) = entry.children(store)?.into_iter().find(|child| child.name() == name) else {
-                return Ok(None);
-            };
-            entry = child;
-        }
-        Ok(Some(Self(entry)))
+        Ok(root(store, snapshot)?.descendant(store, path)?.map(Self))
     }
 
     /// A plain file, which is newer than anything that was built from the one it replaces.
     pub fn file(store: &Store, bytes: &[u8]) -> Result<Self> {
         let (mut pack, size) = (store.writer()?, bytes.len() as u64);
-        let chunks = put_chunks(&mut pack, bytes, size)?;
+        let mut writer = ContentWriter::new(&mut pack, Path::new(""), size);
+        writer.add(0..size, bytes)?;
+        let node = Node::File(writer.finish()?);
         pack.finish()?;
-        let modified = (jiff::Timestamp::now().as_second(), 0);
-        Ok(Self(Entry { name: Vec::new(), mode: 0o644, node: Node::File { size, modified, chunks } }))
+        let attributes = Attributes::modified_at(Time { seconds: jiff::Timestamp::now().as_second(), nanoseconds: 0 });
+        Ok(Self(Entry { name: Vec::new(), mode: 0o644, node, attributes }))
     }
 
     pub fn is_folder(&self) -> bool {
@@ -47,7 +42,7 @@ impl Item {
 
     /// `None` for anything but a file within the limit.
     pub fn bytes(&self, store: &Store, max_bytes: u64) -> Result<Option<Vec<u8>>> {
-        let is_readable = matches!(self.0.node, Node::File { .. }) && self.0.size() <= max_bytes;
+        let is_readable = matches!(self.0.node, Node::File(_)) && self.0.size() <= max_bytes && self.0.can_be_loaded();
         is_readable.then(|| self.0.content(store)).transpose()
     }
 
@@ -60,19 +55,24 @@ impl Item {
     pub fn alone(&self, store: &Store, name: &Path) -> Result<SnapshotId> {
         let mut pack = store.writer()?;
         let node = put_folder(&mut pack, &[Entry { name: name.as_os_str().as_bytes().into(), ..self.0.clone() }])?;
-        seal(pack, 0o755, node)
+        seal(pack, Entry { node, ..Entry::new_folder() })
     }
 }
 
 fn fingerprint(entry: &Entry) -> blake3::Hash {
     match &entry.node {
-        Node::File { chunks, .. } => blake3::hash(&[b"file", chunks.as_flattened()].concat()),
+        Node::File(content) => {
+            let mut hasher = blake3::Hasher::new();
+            content.hash_into(hasher.update(b"file"));
+            hasher.finalize()
+        }
+        Node::Fifo => blake3::hash(b"fifo"),
         Node::Symlink { target } => blake3::hash(&[b"link", target.as_slice()].concat()),
         Node::Folder { .. } => blake3::hash(b"folder"),
     }
 }
 
-/// Each file or link whose content or mode differs, or that only one side has. Nothing is ignored.
+/// Each file, link or FIFO whose content or mode differs, or that only one side has. Nothing is ignored.
 pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     let mut due = vec![(PathBuf::new(), [Some(root(store, before)?), Some(root(store, after)?)])];
@@ -82,7 +82,8 @@ pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> 
             .map(|side| side.as_ref().filter(|entry| !entry.is_folder()).map(|entry| (fingerprint(entry), entry.mode)));
         let mut children: BTreeMap<Vec<u8>, [Option<Entry>; 2]> = BTreeMap::new();
         for (side, entry) in sides.iter().enumerate() {
-            for child in entry.as_ref().map(|entry| entry.children(store)).transpose()?.unwrap_or_default() {
+            let Some(entry) = entry else { continue };
+            for child in entry.children_not_in(sides[1 - side].as_ref(), store)? {
                 let pair = children.entry(child.name.clone()).or_default();
                 pair[side] = Some(child);
             }
@@ -99,7 +100,7 @@ pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> 
 pub fn graft(store: &Store, snapshot: SnapshotId, edits: &[(&Path, Option<&Item>)]) -> Result<SnapshotId> {
     let (top, mut pack) = (root(store, snapshot)?, store.writer()?);
     let node = edit_folder(store, &mut pack, &top, edits)?;
-    seal(pack, top.mode, node)
+    seal(pack, Entry { node, ..top })
 }
 
 fn edit_folder(
@@ -124,7 +125,7 @@ fn edit_folder(
         let mut child = match children.get(&name).filter(|child| child.is_folder()) {
             Some(child) => child.clone(),
             None if edits.iter().all(|(_, item)| item.is_none()) => continue,
-            None => Entry { name: name.clone(), mode: 0o755, node: Node::Folder { pages: Vec::new() } },
+            None => Entry { name: name.clone(), ..Entry::new_folder() },
         };
         child.node = edit_folder(store, pack, &child, &edits)?;
         children.insert(name, child);

@@ -1,51 +1,154 @@
 //! Writes a snapshot out again.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
-use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{self, AtFlags, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT};
+use rustix::io::Errno;
 
+use super::content::{Content, is_zero};
+use super::handle::{Access, Handle, mode};
+use super::limits::MAX_DEPTH;
 use super::store::Store;
-use super::tree::{Entry, Node, SnapshotId, root};
+use super::tree::{Entry, Node, SnapshotId, Time, root};
+use super::walk::OPEN_FOLDER;
+use super::{disk, xattrs};
+
+/// The smallest hole that a common file system keeps.
+const BLOCK_BYTES: usize = 4096;
+
+struct Restorer<'a> {
+    store: &'a Store,
+    target: &'a Path,
+    root: BorrowedFd<'a>,
+    /// Where each file that has several names was written.
+    linked: HashMap<Entry, PathBuf>,
+}
 
 /// Fills `target`, which must be an empty folder.
 pub fn restore(store: &Store, snapshot: SnapshotId, target: &Path) -> Result<()> {
-    fill(store, &root(store, snapshot)?, target)
+    let folder = File::open(target).with_context(|| format!("cannot restore {}", target.display()))?;
+    let mut restorer = Restorer { store, target, root: folder.as_fd(), linked: HashMap::new() };
+    restorer.fill(folder.as_fd(), Path::new(""), &root(store, snapshot)?)
 }
 
-fn fill(store: &Store, folder: &Entry, path: &Path) -> Result<()> {
-    for child in folder.children(store)? {
-        let path = path.join(child.name());
-        create(store, &child, &path).with_context(|| format!("cannot restore {}", path.display()))?;
-        if child.is_folder() {
-            fill(store, &child, &path)?;
+impl Restorer<'_> {
+    fn fill(&mut self, folder: BorrowedFd<'_>, path: &Path, entry: &Entry) -> Result<()> {
+        // A store may come from someone else, and the stack is finite.
+        ensure!(path.iter().count() <= 2 * MAX_DEPTH, "a snapshot is deeper than any that can be taken");
+        for child in entry.children(self.store)? {
+            let (path, target) = (path.join(child.name()), self.target);
+            let cannot_restore = || format!("cannot restore {}", target.join(&path).display());
+            self.create(folder, &path, &child).with_context(cannot_restore)?;
+            if child.is_folder() {
+                let inner =
+                    fs::openat(folder, child.name(), OPEN_FOLDER, Mode::empty()).with_context(cannot_restore)?;
+                self.fill(inner.as_fd(), &path, &child)?;
+            }
         }
+        // Last, since the mode may forbid writing, and each new entry changes the time.
+        set_attributes(folder, entry)
     }
-    // Last, since the mode may forbid writing.
-    Ok(fs::set_permissions(path, Permissions::from_mode(folder.mode))?)
+
+    fn create(&mut self, folder: BorrowedFd<'_>, path: &Path, entry: &Entry) -> Result<()> {
+        let name = entry.name();
+        if let Some(key) = entry.link_key() {
+            if let Some(first) = self.linked.get(&key)
+                && link(self.root, first, folder, name)?
+            {
+                return Ok(());
+            }
+            self.linked.insert(key, path.to_owned());
+        }
+        match &entry.node {
+            Node::Folder { .. } => return Ok(fs::mkdirat(folder, name, Mode::RWXU)?),
+            Node::File(content) => return self.create_file(folder, entry, content),
+            Node::Symlink { target } => fs::symlinkat(target.as_slice(), folder, name)?,
+            Node::Fifo => {
+                create_fifo(folder, name, &self.target.join(path))?;
+                fs::chmodat(folder, name, mode(entry.mode), AtFlags::empty())?;
+            }
+        }
+        if let Some(time) = entry.attributes.modified {
+            fs::utimensat(folder, name, &timestamps(time), AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        Ok(())
+    }
+
+    fn create_file(&self, folder: BorrowedFd<'_>, entry: &Entry, content: &Content) -> Result<()> {
+        let open = |flags| fs::openat(folder, entry.name(), flags | OFlags::CLOEXEC, mode(0o600)).map(File::from);
+        let file = open(OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+        write_content(self.store, content, &file)?;
+        set_attributes(file.as_fd(), entry)?;
+        if entry.mode & 0o111 != 0 {
+            disk::close_program(file, || Ok(open(OFlags::RDONLY)?));
+        }
+        Ok(())
+    }
 }
 
-fn create(store: &Store, entry: &Entry, path: &Path) -> Result<()> {
-    match &entry.node {
-        Node::Folder { .. } => fs::create_dir(path)?,
-        Node::Symlink { target } => symlink(OsStr::from_bytes(target), path)?,
-        Node::File { modified: (seconds, nanoseconds), chunks, .. } => {
-            let mut file = File::create_new(path)?;
-            for chunk in chunks {
-                file.write_all(&store.get(chunk)?)?;
-            }
-            file.set_permissions(Permissions::from_mode(entry.mode))?;
-            if let Ok(time) = jiff::Timestamp::new(*seconds, *nanoseconds as i32).and_then(TryInto::try_into) {
-                file.set_modified(time)?;
-            }
-            if entry.mode & 0o111 != 0 {
-                super::disk::close_program(file, path);
-            }
+fn write_content(store: &Store, content: &Content, file: &File) -> Result<()> {
+    let mut written = 0;
+    let write_zeros = |range: std::ops::Range<u64>| {
+        static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
+        let length_at = |offset: u64| (range.end - offset).min(ZEROS.len() as u64) as usize;
+        range.clone().step_by(ZEROS.len()).try_for_each(|offset| file.write_all_at(&ZEROS[..length_at(offset)], offset))
+    };
+    for (range, hash) in content.stored_chunks() {
+        let bytes = store.get(hash)?;
+        if content.is_sparse {
+            let blocks = (range.start..).step_by(BLOCK_BYTES).zip(bytes.chunks(BLOCK_BYTES));
+            blocks.filter(|(_, block)| !is_zero(block)).try_for_each(|(at, block)| file.write_all_at(block, at))?;
+        } else {
+            write_zeros(written..range.start)?;
+            file.write_all_at(&bytes, range.start)?;
         }
+        written = range.end;
     }
+    Ok(if content.is_sparse { file.set_len(content.size) } else { write_zeros(written..content.size) }?)
+}
+
+fn set_attributes(file: BorrowedFd<'_>, entry: &Entry) -> Result<()> {
+    xattrs::write(file, &entry.attributes.xattrs)?;
+    fs::fchmod(file, mode(entry.mode))?;
+    Ok(entry.attributes.modified.map_or(Ok(()), |time| fs::futimens(file, &timestamps(time)))?)
+}
+
+fn timestamps(modified: Time) -> Timestamps {
+    Timestamps {
+        last_access: Timespec { tv_sec: 0, tv_nsec: UTIME_OMIT },
+        last_modification: Timespec { tv_sec: modified.seconds, tv_nsec: modified.nanoseconds.into() },
+    }
+}
+
+/// False if this file system can give the file no further name. The way to `first` may be long, and closed by a mode.
+fn link(base: BorrowedFd<'_>, first: &Path, folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<bool> {
+    let mut parts = first.iter();
+    let top = parts.next().unwrap_or_default();
+    if !parts.as_path().as_os_str().is_empty() {
+        let inner = Handle::open(base, top, Access::ListFolder)?.ok_or(io::ErrorKind::NotFound)?;
+        return link(inner.as_fd(), parts.as_path(), folder, name);
+    }
+    match fs::linkat(base, top, folder, name, AtFlags::empty()) {
+        Err(Errno::MLINK | Errno::PERM | Errno::NOTSUP) => Ok(false),
+        linked => Ok(linked.map(|()| true)?),
+    }
+}
+
+#[cfg(not(target_vendor = "apple"))]
+fn create_fifo(folder: BorrowedFd<'_>, name: &OsStr, _path: &Path) -> Result<()> {
+    Ok(fs::mkfifoat(folder, name, mode(0o600))?)
+}
+
+/// There `rustix` has no call for it.
+#[cfg(target_vendor = "apple")]
+fn create_fifo(_folder: BorrowedFd<'_>, _name: &OsStr, path: &Path) -> Result<()> {
+    ensure!(std::process::Command::new("mkfifo").arg("--").arg(path).status()?.success(), "mkfifo failed");
     Ok(())
 }

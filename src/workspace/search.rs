@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use regex::Regex;
 
+use super::disk::lossy_text;
 use super::store::Store;
 use super::tree::{Entry, Node, SnapshotId, root};
 use super::visible::Visible;
@@ -42,9 +43,9 @@ pub fn search(
 impl Search<'_> {
     fn visit(&mut self, path: &Path, entry: &Entry, visible: &Visible<'_>) -> Result<()> {
         match entry.node {
-            Node::Symlink { .. } => return Ok(()),
-            Node::File { size, .. } if size > MAX_SEARCHED_BYTES || !path.starts_with(self.scope) => {}
-            Node::File { .. } => self.scan(path, &entry.content(self.store)?),
+            Node::Symlink { .. } | Node::Fifo => return Ok(()),
+            Node::File(_) if entry.size() > MAX_SEARCHED_BYTES || !path.starts_with(self.scope) => {}
+            Node::File(_) => self.scan(path, &entry.content(self.store)?),
             Node::Folder { .. } => {
                 let children = entry.children(self.store)?;
                 let visible = visible.enter(self.store, path, &children)?;
@@ -64,7 +65,7 @@ impl Search<'_> {
         if bytes.contains(&0) {
             return;
         }
-        let text = String::from_utf8_lossy(bytes);
+        let text = lossy_text(bytes);
         let matching = (1..).zip(text.lines()).filter(|(_, line)| self.pattern.is_match(line));
         let hit = |(line_number, line): (usize, &str)| Hit { path: path.into(), line_number, line: line.into() };
         let room = self.max_hits - self.hits.len();
@@ -78,6 +79,7 @@ pub fn texts(store: &Store, snapshot: SnapshotId, max_bytes: u64, visit: &mut dy
     while let Some((path, entry)) = pending.pop() {
         pending.extend(entry.children(store)?.into_iter().rev().map(|child| (path.join(child.name()), child)));
         if (1..=max_bytes).contains(&entry.size())
+            && entry.can_be_loaded()
             && let Ok(text) = String::from_utf8(entry.content(store)?)
         {
             visit(&path, &text);

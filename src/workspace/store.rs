@@ -16,9 +16,10 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-/// Ends every pack, and carries the format's version.
-const MAGIC: &[u8; 8] = b"LAPACK01";
-/// The index's offset, then the magic.
+/// Ends every pack, followed by two digits for the format's version.
+const MAGIC: &str = "LAPACK";
+const VERSION: u32 = 2;
+/// The index's offset, then the magic and the version.
 const TRAILER_BYTES: u64 = 16;
 const BULK_BYTES: u64 = 1 << 20;
 
@@ -29,6 +30,10 @@ struct Span {
     offset: u64,
     length: u32,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("it has format {0}, which is newer than this looparena reads; upgrade looparena")]
+struct NewerFormat(u32);
 
 #[derive(Default)]
 struct Index {
@@ -65,11 +70,15 @@ impl Store {
         for entry in fs::read_dir(&self.dir).with_context(|| format!("cannot read {}", self.dir.display()))? {
             let path = entry?.path();
             let is_pack = path.extension().is_some_and(|extension| extension == "pack");
-            if is_pack
-                && !self.index().packs.contains(path.as_path())
-                && let Ok(spans) = read_index(&path)
-            {
-                self.add_pack(path, spans);
+            if !is_pack || self.index().packs.contains(path.as_path()) {
+                continue;
+            }
+            match read_index(&path) {
+                Ok(spans) => self.add_pack(path, spans),
+                Err(error) if error.is::<NewerFormat>() => {
+                    return Err(error.context(format!("cannot read {}", path.display())));
+                }
+                Err(_) => {}
             }
         }
         Ok(())
@@ -115,7 +124,8 @@ fn read_index(path: &Path) -> Result<Vec<(Hash, Span)>> {
     let trailer_at = file.metadata()?.len().checked_sub(TRAILER_BYTES).context("too short")?;
     let mut trailer = [[0; 8]; 2];
     file.read_exact_at(trailer.as_flattened_mut(), trailer_at)?;
-    ensure!(trailer[1] == *MAGIC, "not a pack of this version");
+    let version: u32 = str::from_utf8(&trailer[1])?.strip_prefix(MAGIC).context("not a pack")?.parse()?;
+    ensure!(version <= VERSION, NewerFormat(version));
     let index_at = u64::from_le_bytes(trailer[0]);
     let mut index = vec![0; trailer_at.checked_sub(index_at).context("bad offset")? as usize];
     file.read_exact_at(&mut index, index_at)?;
@@ -160,7 +170,8 @@ impl PackWriter<'_> {
         let Some(mut file) = self.file else { return Ok(()) };
         let spans = Vec::from_iter(self.spans);
         let index = postcard::to_stdvec(&spans)?;
-        file.write_all(&[&index[..], &self.length.to_le_bytes(), MAGIC].concat())?;
+        let magic = format!("{MAGIC}{VERSION:02}");
+        file.write_all(&[&index[..], &self.length.to_le_bytes(), magic.as_bytes()].concat())?;
         let path = self.store.dir.join(format!("{}.pack", &blake3::hash(&index).to_hex()[..32]));
         super::disk::persist(file.into_inner().map_err(|error| error.into_error())?, &path)?;
         self.store.add_pack(path, spans);

@@ -1,6 +1,10 @@
+mod fidelity;
+mod limits;
+
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
+use std::process::Command;
 use std::sync::Arc;
 
 use super::disk::Scratch;
@@ -29,6 +33,23 @@ impl Studio {
         let path = self.path("work").join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, bytes).unwrap();
+    }
+
+    /// Runs a script in a folder of the studio, and gives its output.
+    #[track_caller]
+    fn shell(&self, folder: &str, script: &str) -> String {
+        let output = Command::new("bash").args(["-ec", script]).current_dir(self.path(folder)).output().unwrap();
+        assert!(output.status.success(), "{script}\n{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    fn restore(&self, snapshot: SnapshotId, folder: &str) {
+        fs::create_dir_all(self.path(folder)).unwrap();
+        restore(&self.store, snapshot, &self.path(folder)).unwrap();
+    }
+
+    fn snapshot_of(&self, folder: &str) -> SnapshotId {
+        Camera::new(self.store.clone(), self.path(folder)).snapshot().unwrap()
     }
 
     fn stored_bytes(&self) -> u64 {
@@ -111,14 +132,6 @@ fn changes_show_new_files_and_skip_ignored_ones_unless_named() {
     };
     assert_eq!(list(""), ["M edited", "D gone/file", "A out", "A sub/.gitignore"]);
     assert_eq!(list("sub/out"), ["A sub/out/x"]);
-}
-
-#[test]
-fn a_workspace_past_the_limits_is_refused_unread() {
-    let mut studio = Studio::new();
-    fs::File::create(studio.path("work/sparse")).unwrap().set_len(MAX_BYTES + 1).unwrap();
-    assert!(format!("{:#}", studio.camera.snapshot().unwrap_err()).contains("more than 32 GiB"));
-    assert_eq!(studio.stored_bytes(), 0);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The shape of a snapshot: a Merkle tree of folders, in the store.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -8,12 +9,12 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
+use super::content::Content;
+use super::format::StoredEntry;
 use super::store::{Hash, PackWriter, Store};
+use super::xattrs::Xattrs;
 
-/// Files are stored in pieces, so that a large one need not fit in memory, nor be stored again
-/// whole when it grows.
-pub(super) const CHUNK_BYTES: u64 = 1 << 20;
-
+/// Equal ids mean equal files. Ids also differ by times alone; `changes` and `differing_paths` look past those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct SnapshotId(blake3::Hash);
 
@@ -37,30 +38,79 @@ impl std::str::FromStr for SnapshotId {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(from = "StoredEntry", into = "StoredEntry")]
 pub(super) struct Entry {
     pub name: Vec<u8>,
     pub mode: u32,
     pub node: Node,
+    pub attributes: Attributes,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) enum Node {
-    /// Build tools go by the time of the last change, so it is kept: seconds and nanoseconds.
-    File {
-        size: u64,
-        modified: (i64, u32),
-        chunks: Vec<Hash>,
-    },
-    Symlink {
-        target: Vec<u8>,
-    },
-    Folder {
-        pages: Vec<Hash>,
-    },
+    File(Content),
+    Symlink { target: Vec<u8> },
+    Folder { pages: Vec<Hash> },
+    Fifo,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Attributes {
+    /// Build tools go by it. With none, an entry has the time at which it is restored.
+    pub modified: Option<Time>,
+    pub xattrs: Xattrs,
+    pub link_group: Option<LinkGroup>,
+    /// Only for a folder of a container, whose time cannot be set without giving its owner.
+    pub owner: Option<Owner>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct Time {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
+/// Entries of one group are hard links to one file, for as long as they differ in nothing but their names. Each holds
+/// the whole file, so any of them can be replaced or dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct LinkGroup(Hash);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub user: u32,
+    pub group: u32,
+}
+
+impl Owner {
+    pub const ROOT: Self = Self { user: 0, group: 0 };
+}
+
+impl std::fmt::Display for Owner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.user, self.group)
+    }
+}
+
+impl LinkGroup {
+    /// By the first of its paths, which unlike an inode is the same after a restore.
+    pub fn first_named(path: &Path) -> Self {
+        Self(*blake3::hash(path.as_os_str().as_bytes()).as_bytes())
+    }
+}
+
+impl Attributes {
+    pub fn modified_at(time: Time) -> Self {
+        Self { modified: Some(time), ..Self::default() }
+    }
 }
 
 impl Entry {
+    /// Empty, and with no name yet.
+    pub fn new_folder() -> Self {
+        Self { name: Vec::new(), mode: 0o755, node: Node::Folder { pages: Vec::new() }, attributes: <_>::default() }
+    }
+
     pub fn name(&self) -> &OsStr {
         OsStr::from_bytes(&self.name)
     }
@@ -69,36 +119,84 @@ impl Entry {
         matches!(self.node, Node::Folder { .. })
     }
 
+    /// Whether git could track it.
+    pub fn is_blob(&self) -> bool {
+        matches!(self.node, Node::File(_) | Node::Symlink { .. })
+    }
+
+    /// What is equal among hard links to one file. `None` if it has one name.
+    pub fn link_key(&self) -> Option<Entry> {
+        let is_linked = self.attributes.link_group.is_some() && !self.is_folder();
+        is_linked.then(|| Self { name: Vec::new(), ..self.clone() })
+    }
+
+    fn pages(&self) -> &[Hash] {
+        if let Node::Folder { pages } = &self.node { pages } else { &[] }
+    }
+
     /// In name order. Anything but a folder has none.
     pub fn children(&self, store: &Store) -> Result<Vec<Entry>> {
-        let Node::Folder { pages } = &self.node else { return Ok(Vec::new()) };
         let mut children = Vec::new();
-        for page in pages {
-            children.extend(postcard::from_bytes::<Vec<Entry>>(&store.get(page)?)?);
+        for page in self.pages() {
+            children.extend(read_page(store, page)?);
         }
-        // A store may come from someone else, and restoring it must stay inside its folder.
-        let is_plain = |child: &Entry| Path::new(child.name()).file_name() == Some(child.name());
-        ensure!(children.iter().all(is_plain), "a snapshot holds a file name that is a path");
         Ok(children)
     }
 
-    /// A file's bytes or a link's target.
+    /// The children on the pages that `other` lacks, which are all that can differ.
+    pub fn children_not_in(&self, other: Option<&Entry>, store: &Store) -> Result<Vec<Entry>> {
+        let shared: HashSet<_> = other.map_or(&[][..], Entry::pages).iter().collect();
+        let mut children = Vec::new();
+        for page in self.pages().iter().filter(|page| !shared.contains(page)) {
+            children.extend(read_page(store, page)?);
+        }
+        Ok(children)
+    }
+
+    /// No link on the way is followed.
+    pub fn descendant(self, store: &Store, path: &Path) -> Result<Option<Entry>> {
+        path.iter().try_fold(Some(self), |entry, name| entry.map_or(Ok(None), |entry| entry.child(store, name)))
+    }
+
+    /// Reads few pages of a large folder.
+    fn child(&self, store: &Store, name: &OsStr) -> Result<Option<Entry>> {
+        let mut pages = self.pages();
+        while let Some(middle) = pages.get(pages.len() / 2) {
+            let mut entries = read_page(store, middle)?;
+            pages = match entries.binary_search_by(|entry| entry.name().cmp(name)) {
+                Ok(found) => return Ok(Some(entries.swap_remove(found))),
+                Err(0) => &pages[..pages.len() / 2],
+                Err(end) if end == entries.len() => &pages[pages.len() / 2 + 1..],
+                Err(_) => break,
+            };
+        }
+        Ok(None)
+    }
+
+    /// A file's bytes or a link's target. It fails for a file with large holes.
     pub fn content(&self, store: &Store) -> Result<Vec<u8>> {
         match &self.node {
-            Node::File { chunks, .. } => {
-                Ok(chunks.iter().map(|chunk| store.get(chunk)).collect::<Result<Vec<_>>>()?.concat())
-            }
+            Node::File(content) => content.load(store),
             Node::Symlink { target } => Ok(target.clone()),
-            Node::Folder { .. } => Ok(Vec::new()),
+            Node::Folder { .. } | Node::Fifo => Ok(Vec::new()),
         }
     }
 
-    pub fn size(&self) -> u64 {
-        match &self.node {
-            Node::File { size, .. } => *size,
-            Node::Symlink { .. } | Node::Folder { .. } => 0,
-        }
+    pub fn can_be_loaded(&self) -> bool {
+        if let Node::File(content) = &self.node { content.can_be_loaded() } else { true }
     }
+
+    pub fn size(&self) -> u64 {
+        if let Node::File(content) = &self.node { content.size } else { 0 }
+    }
+}
+
+fn read_page(store: &Store, page: &Hash) -> Result<Vec<Entry>> {
+    let entries: Vec<Entry> = postcard::from_bytes(&store.get(page)?)?;
+    // A store may come from someone else, and restoring it must stay inside its folder.
+    let is_plain = |entry: &Entry| Path::new(entry.name()).file_name() == Some(entry.name());
+    ensure!(entries.iter().all(is_plain), "a snapshot holds a file name that is a path");
+    Ok(entries)
 }
 
 /// Stores a folder's entries, which are in name order, in pages of about 256. The names decide
@@ -109,8 +207,8 @@ pub(super) fn put_folder(pack: &mut PackWriter<'_>, entries: &[Entry]) -> Result
     Ok(Node::Folder { pages: pages.collect::<Result<_>>()? })
 }
 
-pub(super) fn seal(mut pack: PackWriter<'_>, mode: u32, node: Node) -> Result<SnapshotId> {
-    let hash = pack.put(&postcard::to_stdvec(&Entry { name: Vec::new(), mode, node })?)?;
+pub(super) fn seal(mut pack: PackWriter<'_>, root: Entry) -> Result<SnapshotId> {
+    let hash = pack.put(&postcard::to_stdvec(&root)?)?;
     pack.finish()?;
     Ok(SnapshotId(hash.into()))
 }
@@ -137,5 +235,5 @@ pub fn without(store: &Store, snapshot: SnapshotId, is_omitted: &dyn Fn(&Path) -
     }
     let (top, mut pack) = (root(store, snapshot)?, store.writer()?);
     let node = prune(store, &mut pack, &top, Path::new(""), is_omitted)?;
-    seal(pack, top.mode, node)
+    seal(pack, Entry { node, ..top })
 }

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::diff::{changes, git_mode};
+use super::diff::{changes, git_mode, is_same_file};
 use super::store::Store;
 use super::tree::{Entry, SnapshotId, root};
 use super::visible::is_generated;
@@ -30,7 +30,7 @@ pub fn changed_paths(
             }
             if child.is_folder() {
                 due.push((path, child, new.cloned()));
-            } else if as_blob(store, Some(&child))? != as_blob(store, new)? {
+            } else if !is_same_file(Some(&child).filter(|old| old.is_blob()), new.filter(|new| new.is_blob())) {
                 paths.insert(path);
             }
         }
@@ -54,7 +54,7 @@ pub fn hidden_additions(
             let is_shown = changed.range(path.clone()..).next().is_some_and(|next| next.starts_with(&path));
             match named(&earlier, &child.name) {
                 Some(old) if *old != child => due.push((path, old.clone(), child)),
-                None if !is_shown && !child.is_folder() => hidden.push(path),
+                None if !is_shown && child.is_blob() => hidden.push(path),
                 None if !is_shown && !child.children(store)?.is_empty() => hidden.push(path.join("")),
                 _ => {}
             }
@@ -63,20 +63,18 @@ pub fn hidden_additions(
     Ok(hidden)
 }
 
+/// Whether the file at this path has holes so large that [`blob`] refuses it. Git would fill them in.
+pub fn is_too_sparse(store: &Store, snapshot: SnapshotId, path: &Path) -> Result<bool> {
+    Ok(root(store, snapshot)?.descendant(store, path)?.is_some_and(|entry| !entry.can_be_loaded()))
+}
+
 /// Git's mode for the file or link at this path, and its bytes.
 pub fn blob(store: &Store, snapshot: SnapshotId, path: &Path) -> Result<Option<(&'static str, Vec<u8>)>> {
-    let mut entry = root(store, snapshot)?;
-    for name in path {
-        let Some(child) = named(&entry.children(store)?, name.as_encoded_bytes()).cloned() else { return Ok(None) };
-        entry = child;
-    }
-    as_blob(store, Some(&entry))
+    let Some(entry) = root(store, snapshot)?.descendant(store, path)?.filter(Entry::is_blob) else { return Ok(None) };
+    let bytes = entry.content(store).with_context(|| format!("cannot commit {}", path.display()))?;
+    Ok(Some((git_mode(&entry), bytes)))
 }
 
 fn named<'a>(entries: &'a [Entry], name: &[u8]) -> Option<&'a Entry> {
     entries.get(entries.binary_search_by(|entry| entry.name.as_slice().cmp(name)).ok()?)
-}
-
-fn as_blob(store: &Store, entry: Option<&Entry>) -> Result<Option<(&'static str, Vec<u8>)>> {
-    entry.filter(|entry| !entry.is_folder()).map(|entry| Ok((git_mode(entry), entry.content(store)?))).transpose()
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::disk::lossy_text;
 use super::store::Store;
 use super::tree::Entry;
 
@@ -36,7 +37,7 @@ impl<'a> Visible<'a> {
         let is_rules = |child: &&Entry| child.name == b".gitignore" && child.size() <= MAX_GITIGNORE_BYTES;
         if let Some(file) = children.iter().find(is_rules) {
             let mut builder = GitignoreBuilder::new(Path::new("/").join(folder));
-            for line in String::from_utf8_lossy(&file.content(store)?).lines() {
+            for line in lossy_text(&file.content(store)?).lines() {
                 // Git, too, passes over a pattern that it cannot read.
                 builder.add_line(None, line).ok();
             }

@@ -1,4 +1,6 @@
-//! The three tools that edit a file. A file keeps its line ends.
+//! The three tools that edit a file.
+
+mod text;
 
 use std::path::Path;
 
@@ -8,17 +10,25 @@ use crate::protocol::text::counted;
 use crate::sandbox::{Denied, Place, Sandbox};
 
 pub async fn create(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, Denied> {
-    write(sandbox, &arguments.path()?, arguments.text("file_text")?.to_owned()).await
+    let (path, given) = (arguments.path()?, arguments.text("file_text")?);
+    let old = match sandbox.read(Place::Workspace, &path, MAX_FILE_BYTES).await {
+        Ok(bytes) if !bytes.contains(&0) => bytes,
+        Ok(_) | Err(Denied::Request(_)) => Vec::new(),
+        Err(broken) => return Err(broken),
+    };
+    let new = text::rewrite(&String::from_utf8_lossy(&old), given);
+    // Else a Worker that meant to convert the file would think that it had.
+    let note = if new.contains("\r\n") && !given.contains("\r\n") { " It keeps its CRLF line ends." } else { "" };
+    Ok(write(sandbox, &path, new).await? + note)
 }
 
 pub async fn replace(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, Denied> {
     let (path, old, new) = (arguments.path()?, arguments.text("old_str")?, arguments.text("new_str")?);
-    let text = read(sandbox, &path).await?;
-    let old = if text.contains(old) && !old.starts_with('\n') { old.to_owned() } else { in_style_of(&text, old) };
-    match text.matches(&old).count() {
+    let file = read(sandbox, &path).await?;
+    match text::replace(&file, old, new) {
         _ if old.is_empty() => Err(Denied::Request("`old_str` is empty".into())),
-        1 => write(sandbox, &path, text.replacen(&old, &in_style_of(&text, new), 1)).await,
-        count => {
+        Ok(edited) => write(sandbox, &path, edited).await,
+        Err(count) => {
             Err(about(&path)(Denied::Request(format!("`old_str` must occur exactly once, and occurs {count} times"))))
         }
     }
@@ -26,20 +36,11 @@ pub async fn replace(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result
 
 pub async fn insert(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, Denied> {
     let (path, new) = (arguments.path()?, arguments.text("new_str")?);
-    let text = read(sandbox, &path).await?;
-    let count = text.lines().count() as i64;
+    let file = read(sandbox, &path).await?;
+    let count = text::line_count(&file) as i64;
     let line = arguments.integer("insert_line", -count..=count, count);
-    let lines_before = text.split_inclusive('\n').take(if line < 0 { count + line } else { line } as usize);
-    let (before, after) = text.split_at(lines_before.map(str::len).sum());
-    let opening = if before.is_empty() || before.ends_with('\n') { "" } else { "\n" };
-    let closing = if new.ends_with('\n') { "" } else { "\n" };
-    write(sandbox, &path, [before, &in_style_of(&text, &[opening, new, closing].concat()), after].concat()).await
-}
-
-/// A model sees lines without their ends, and writes `\n`.
-fn in_style_of(file: &str, text: &str) -> String {
-    let is_crlf = file.matches("\r\n").count() * 2 > file.matches('\n').count();
-    if is_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.to_owned() }
+    let lines_before = if line < 0 { count + line } else { line };
+    write(sandbox, &path, text::insert(&file, lines_before as usize, new)).await
 }
 
 async fn read(sandbox: &dyn Sandbox, path: &Path) -> Result<String, Denied> {
@@ -47,8 +48,8 @@ async fn read(sandbox: &dyn Sandbox, path: &Path) -> Result<String, Denied> {
     String::from_utf8(bytes).map_err(|_| about(path)(Denied::Request("it is not UTF-8 text".into())))
 }
 
-async fn write(sandbox: &dyn Sandbox, path: &Path, text: String) -> Result<String, Denied> {
-    let lines = counted(text.lines().count(), "line");
-    sandbox.write(path, text.into_bytes()).await.map_err(about(path))?;
+async fn write(sandbox: &dyn Sandbox, path: &Path, file: String) -> Result<String, Denied> {
+    let lines = counted(text::line_count(&file), "line");
+    sandbox.write(path, file.into_bytes()).await.map_err(about(path))?;
     Ok(format!("Wrote {} ({lines}).", path.display()))
 }

@@ -11,7 +11,7 @@ use super::{MAX_FILE_BYTES, MAX_RESULT_BYTES, clip_line, listing, settle};
 use crate::protocol::text::counted;
 use crate::protocol::tools::ReadTool;
 use crate::sandbox::{Denied, Listed, Place, Sandbox};
-use crate::workspace::disk::blocking;
+use crate::workspace::disk::{self, blocking};
 use crate::workspace::{self, Change, SnapshotId, Store};
 
 const MAX_PAGE_BYTES: usize = 2 * MAX_RESULT_BYTES;
@@ -45,7 +45,7 @@ impl<'a> ReadOnly<'a> {
     async fn read_file(&self, arguments: &Arguments<'_>) -> Result<String, Denied> {
         let path = arguments.path()?;
         let bytes = self.sandbox.read(Place::Workspace, &path, MAX_FILE_BYTES).await.map_err(about(&path))?;
-        let text = String::from_utf8_lossy(&bytes);
+        let text = disk::lossy_text(&bytes);
         let (first, total) = (arguments.integer("start_line", 1..=i64::MAX, 1) as usize, text.lines().count());
         let wanted =
             (1..).zip(text.lines()).skip(first - 1).take(arguments.integer("max_lines", 1..=2000, 2000) as usize);
@@ -112,11 +112,19 @@ impl<'a> ReadOnly<'a> {
             while text.len() < MAX_RESULT_BYTES
                 && let Some(change) = changes.next()
             {
-                text.extend(describe(change, &store)?.lines().map(|line| clip_line(line) + "\n"));
+                text.extend(describe(change, &store)?.lines().map(|line| clip_line(&without_mark(line)) + "\n"));
             }
             let listed = listing(text.lines().map(str::to_owned), "[no changes]");
             Ok(if changes.len() == 0 { listed } else { format!("{listed}\n[{} more changed files]", changes.len()) })
         });
         Ok(described.await?)
+    }
+}
+
+/// In a patch, a file's byte-order mark follows the sign of its first line.
+fn without_mark(line: &str) -> String {
+    match line.split_at_checked(1) {
+        Some((sign, text)) => [sign, text.strip_prefix('\u{feff}').unwrap_or(text)].concat(),
+        None => line.to_owned(),
     }
 }

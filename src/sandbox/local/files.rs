@@ -20,7 +20,9 @@ pub async fn within<T: Send + 'static>(
 ) -> Result<T, Denied> {
     let path = Path::new(".").join(path);
     let done = blocking(move || {
-        anyhow::ensure!(root.exists(), "{} is gone", root.display());
+        // A command can remove or close the folder itself, but only a broken sandbox lacks the one above.
+        let is_gone = root.parent().is_none_or(|above| above.try_exists().is_ok_and(|exists| !exists));
+        anyhow::ensure!(!is_gone, "{} is gone", root.display());
         if root.is_symlink() {
             return Ok(Err(ErrorKind::PermissionDenied.into()));
         }

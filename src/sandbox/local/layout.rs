@@ -41,8 +41,9 @@ impl Layout {
         self.0.join("complete")
     }
 
+    /// On the host, a command can also replace the folders themselves.
     pub fn is_complete(&self) -> bool {
-        self.marker().exists()
+        self.marker().exists() && is_folder(&self.place(Place::Workspace)) && is_folder(&self.outside())
     }
 
     pub fn mark_incomplete(&self) -> Result<()> {
@@ -62,14 +63,20 @@ impl Layout {
         match from.and_then(|state| state.outside.as_ref()) {
             Some(Outside::Folders(snapshot)) => restore(store, *snapshot, &self.outside())?,
             Some(Outside::Image(_)) => anyhow::bail!("the state was saved by Docker, and needs `--sandbox docker`"),
-            None => {
-                for folder in ["home", "tmp", "logs/agent", "logs/artifacts"] {
-                    disk::create_folders(&self.outside().join(folder))?;
-                }
+            None => {}
+        }
+        // A Worker may have left a file, a link or a closed folder under any of these names.
+        disk::open_to_owner(&self.outside())?;
+        for name in ["home", "tmp", "logs", "logs/agent", "logs/artifacts"] {
+            let folder = self.outside().join(name);
+            if is_folder(&folder) {
+                disk::open_to_owner(&folder)?;
+            } else {
+                disk::remove(&folder)?;
+                disk::create_folders(&folder)?;
             }
         }
         // Whatever a Worker left under this name, a link included, is gone before a grader comes.
-        disk::open_to_owner(&self.outside().join("logs"))?;
         disk::remove(&self.place(Place::Verifier))?;
         disk::create_folders(&self.place(Place::Verifier))?;
         for (name, text) in bwrap::ACCOUNT_FILES {
@@ -83,6 +90,12 @@ impl Layout {
     pub fn empty(&self, place: Place) -> Result<()> {
         let folder = self.place(place);
         anyhow::ensure!(!folder.is_symlink(), "{} was replaced by a link", folder.display());
+        disk::open_to_owner(&folder)?;
         fs::read_dir(folder)?.try_for_each(|entry| Ok(disk::remove(&entry?.path())?))
     }
+}
+
+/// A link to one is not.
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
 }

@@ -1,0 +1,109 @@
+//! The first half of taking a snapshot: lists a tree and holds it to the limits, reading no file.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use rustix::fs::{FileType, readlinkat};
+use rustix::io::Errno;
+
+use super::handle::{self, Access, Handle, Status};
+use super::limits::{MAX_ENTRIES, Tally};
+use super::xattrs::{self, Xattrs};
+
+const SIDE_BY_SIDE: usize = 6;
+
+pub(super) struct Scanned {
+    pub name: OsString,
+    pub status: Status,
+    pub kind: Kind,
+}
+
+pub(super) enum Kind {
+    File,
+    Fifo,
+    Symlink(Vec<u8>),
+    Folder(Listing),
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    pub entries: Vec<Scanned>,
+    pub xattrs: Xattrs,
+}
+
+/// What the threads of one scan share.
+#[derive(Default)]
+pub(super) struct Survey {
+    tally: Tally,
+    /// How many names in the tree each file has, if it has several anywhere.
+    pub names: HashMap<(u64, u64), u32>,
+}
+
+impl Survey {
+    fn count(&mut self, folder: &Path, entry: &Scanned) -> Result<()> {
+        let mut bytes = entry.status.size.min(entry.status.allocated);
+        if entry.status.links > 1 && entry.status.kind != FileType::Directory {
+            let names = self.names.entry(entry.status.identity).or_default();
+            *names += 1;
+            bytes = if *names == 1 { bytes } else { 0 };
+        }
+        Ok(self.tally.add(folder, &entry.name, bytes)?)
+    }
+}
+
+/// Most of a snapshot's time goes here, so folders are scanned side by side.
+pub(super) fn scan(folder: &Handle, path: &Path, survey: &Mutex<Survey>) -> Result<Listing> {
+    let cannot_read = || format!("cannot read {}", Path::new(".").join(path).display());
+    let mut entries = list(folder).with_context(cannot_read)?;
+    entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    // A name that is made anew during the listing may be listed twice.
+    entries.dedup_by(|a, b| a.name == b.name);
+    let mut counting = survey.lock();
+    entries.iter().try_for_each(|entry| counting.count(path, entry))?;
+    drop(counting);
+    let folders: Vec<_> = entries.iter_mut().filter(|entry| matches!(entry.kind, Kind::Folder(_))).collect();
+    let descend = |entry: &mut Scanned| {
+        let path = path.join(&entry.name);
+        let child = Handle::open(folder, &entry.name, Access::ListFolder);
+        if let Some(child) = child.with_context(|| format!("cannot read {}", path.display()))? {
+            entry.kind = Kind::Folder(scan(&child, &path, survey)?);
+        }
+        anyhow::Ok(())
+    };
+    // A few folders are done sooner than they are handed out, and deep recursion needs a plain stack.
+    if folders.len() > SIDE_BY_SIDE && path.iter().count() < SIDE_BY_SIDE {
+        folders.into_par_iter().try_for_each(descend)?;
+    } else {
+        folders.into_iter().try_for_each(descend)?;
+    }
+    Ok(Listing { entries, xattrs: xattrs::read(folder, path)? })
+}
+
+/// A service may remove or replace an entry at any moment, and it is then left out.
+fn list(folder: &Handle) -> Result<Vec<Scanned>> {
+    let mut entries = Vec::new();
+    for entry in handle::names(folder.as_fd())? {
+        let (name, _) = entry?;
+        let Some(status) = Status::at(folder, &name)? else { continue };
+        let kind = match status.kind {
+            FileType::RegularFile => Kind::File,
+            FileType::Directory => Kind::Folder(Listing::default()),
+            FileType::Fifo => Kind::Fifo,
+            FileType::Symlink => match readlinkat(folder, &name, Vec::new()) {
+                Err(Errno::NOENT | Errno::INVAL | Errno::ACCESS) => continue,
+                target => Kind::Symlink(target?.into_bytes()),
+            },
+            _ => continue,
+        };
+        entries.push(Scanned { name, status, kind });
+        if entries.len() as u64 > MAX_ENTRIES {
+            break;
+        }
+    }
+    Ok(entries)
+}
