@@ -47,15 +47,16 @@ fn a_workspace_that_is_too_large_or_too_deep() {
     grow(&lab, "t/environment/huge", 33);
     capped(&lab, "run t --worker nop --sandbox host").exits(1).says("t/environment is too large").says("32 GiB");
 
-    for (command, limit) in [("truncate -s 33G huge", "32 GiB"), ("mkdir -p $(printf 'd/%.0s' $(seq 300))", "200")] {
+    for (folder, named) in [(".", "d/d/d/d/d/d/d/d"), ("$TMPDIR", "tmp/d/d/d/d/d/d/d")] {
+        let command = format!("cd {folder}; mkdir -p $(printf 'd/%.0s' $(seq 250))");
         let lab = Lab::with(&Server::start(move |request| match request.turn() {
             0 => call("run_command", json!({"command": command})),
             _ => say("Goal complete."),
         }));
-        capped(&lab, "run t --worker mock/worker -k 1 --sandbox host --max-attempts 1")
-            .exits(1)
-            .says("too large")
-            .says(limit);
+        capped(&lab, "run t --worker mock/worker -k 1 -o out --sandbox host").ok();
+        assert_eq!((lab.ending().as_str(), &lab.runs("out")[0]["success"]), ("workspace_too_large", &json!(false)));
+        let ended = json!(lab.events("out", "ended")).to_string();
+        assert!(ended.contains(&format!("more than 200 deep; the path to remove is {named}")), "{ended}");
     }
 }
 

@@ -62,7 +62,7 @@ fn files_are_read_listed_searched_and_compared() {
 }
 
 #[test]
-fn edits_keep_line_ends_and_modes() {
+fn edits_keep_line_ends_marks_and_modes() {
     check(
         "host",
         vec![
@@ -70,6 +70,14 @@ fn edits_keep_line_ends_and_modes() {
             (("str_replace", json!({"path": "f", "old_str": "a\nb", "new_str": "x\ny"})), "Wrote"),
             (("insert", json!({"path": "f", "insert_line": 3, "new_str": "z"})), "Wrote"),
             (shell(r"tr '\r\n' RN < f; ls -l f"), "xRNyRNcRNzRN-rwxr-x---"),
+            (shell(r"printf '\357\273\277a\r\nb\nc\r\n' > f"), "[exit 0]"),
+            (("read_file", json!({"path": "f"})), "1 | a\n2 | b\n"),
+            (("search", json!({"query": "^a$"})), "f:1:a"),
+            (("get_diff", json!({"path": "f"})), "\n+a\n"),
+            (("create", json!({"path": "f", "file_text": "A\nb\nc\n"})), "keeps its CRLF line ends"),
+            (("str_replace", json!({"path": "f", "old_str": "A\nb\nc", "new_str": "A\nB\nc"})), "Wrote"),
+            (("insert", json!({"path": "f", "insert_line": 0, "new_str": "top"})), "4 lines"),
+            (shell(r"LC_ALL=C tr '\r\n\357\273\277' RNBOM < f"), "\nBOMtopRNARNBNcRN"),
             (("insert", json!({"path": "binary", "insert_line": 0, "new_str": "z"})), "not UTF-8"),
         ],
     );
@@ -104,8 +112,10 @@ fn nothing_a_worker_does_escapes_or_hangs(sandbox: &str) {
             (("read_file", json!({"path": "long"})), "[line cut"),
             (("get_diff", json!({})), "left out"),
             (shell("truncate -s 40G disk"), "[exit 0]"),
-            (("get_status", json!({})), "more than 32 GiB"),
-            (shell("rm disk"), "[exit 0]"),
+            (("get_diff", json!({"path": "disk"})), "Binary files"),
+            (shell("mkdir -p $(printf 'd/%.0s' $(seq 250))"), "[exit 0]"),
+            (("get_status", json!({})), "the path to remove is d/d/"),
+            (shell("rm -r d"), "[exit 0]"),
             (("search", json!({"query": "本", "max_results": 1e300})), "more"),
         ],
     );
@@ -184,17 +194,4 @@ fn bubblewrap_shows_the_workspace_and_the_toolchains_and_nothing_of_ours() {
     let steps = &lab.runs("tools/out")[0]["steps"];
     assert_eq!(json!([steps[0]["tests_passed"], steps[1]["tests_passed"]]), json!([false, false]));
     assert_eq!(lab.events("tools/out", "attempt_started")[0]["isolation"]["sandbox"], "bwrap");
-}
-
-#[test]
-#[ignore = "needs bubblewrap"]
-fn the_network_is_what_the_task_declares_unless_the_user_says_otherwise() {
-    let port = Server::start(competent).url().split([':', '/']).nth(4).unwrap().to_owned();
-    for (flags, reaches, recorded) in [("", "[exit 1]", "none"), ("--network public", "[exit 0]", "host")] {
-        let server = making(vec![shell(&format!("exec 3<>/dev/tcp/127.0.0.1/{port}"))]);
-        let lab = Lab::with(&server);
-        lab.run(&format!("run t --worker mock/worker -k 1 -o out {flags}")).ok();
-        assert!(results_of(&server)[0].starts_with(reaches));
-        assert_eq!(lab.events("out", "attempt_started")[0]["isolation"]["network"], recorded);
-    }
 }

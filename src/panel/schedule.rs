@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
@@ -11,6 +11,7 @@ use super::{Panel, fork, material, seconds, slurm};
 use crate::episode::{Run, Stall, Supervisor};
 use crate::journal::{Execution, Executor, Journal, Outcome, PlannedTask, RunKey, RunState, Standing};
 use crate::protocol::ending::Unscored;
+use crate::workspace::usage::{LargeFile, Usage};
 use crate::workspace::{Store, disk};
 
 /// An attempt waits this many times as long as a call's first retry.
@@ -121,8 +122,25 @@ impl Panel {
 
     fn brake_if_full(&self, watch: &dyn Overseer) {
         if let Err(full) = disk::ensure_room(self.folder.path()) {
-            watch.pause(&Stall::from(full));
+            let culprit = self.largest_run().map(|run| format!("; {run}")).unwrap_or_default();
+            watch.pause(&Stall::from(anyhow!("{full}{culprit}")));
         }
+    }
+
+    /// Names the run that takes the most of the disk, and its largest files.
+    fn largest_run(&self) -> Option<String> {
+        const FILES_NAMED: usize = 3;
+        let dirs = self.plan.runs().into_iter().map(|(key, _)| self.folder.run(&key));
+        let measured = dirs.map(|dir| (Usage::of(std::slice::from_ref(&dir)), dir));
+        let (usage, dir) = measured.max_by_key(|(usage, _)| usage.bytes).filter(|(usage, _)| usage.bytes >= 1 << 20)?;
+        let describe = |file: &LargeFile| {
+            let path = file.path.strip_prefix(&dir).unwrap_or(&file.path);
+            format!("{} ({} MiB)", path.display(), file.bytes >> 20)
+        };
+        let large = usage.largest.iter().filter(|file| file.bytes >= 1 << 20);
+        let files: Vec<_> = large.take(FILES_NAMED).map(describe).collect();
+        let files = if files.is_empty() { "many small files".into() } else { files.join(", ") };
+        Some(format!("the run in {} takes the most, {} MiB, with {files}", dir.display(), usage.bytes >> 20))
     }
 }
 

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub(super) const GUEST_LIMITS_VARIABLE: &str = "LOOPARENA_GUEST_LIMITS";
 
 const DEFAULT_STORAGE_MB: u64 = 20 << 10;
+/// A disk with no room for this is full through no fault of the sandbox.
+const LEAST_STORAGE_MB: u64 = 8;
 
 /// The task's own. Where it gives none, the sandbox has a default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,9 +24,11 @@ impl ResourceLimits {
         self.memory_mb.unwrap_or(if is_benchmark { machine_mb / 2 } else { machine_mb / 10 * 9 })
     }
 
-    /// How much a sandbox may add to a disk that has `free_mb` left when it starts.
+    /// How much a sandbox may add to a disk that has `free_mb` left when it starts. A snapshot and a grader's copy
+    /// may each take as much again.
     pub fn storage_mb_or_default(&self, free_mb: u64, is_benchmark: bool) -> u64 {
-        self.storage_mb.unwrap_or(if is_benchmark { DEFAULT_STORAGE_MB.min(free_mb / 2) } else { free_mb / 10 * 9 })
+        let default = if is_benchmark { DEFAULT_STORAGE_MB.min(free_mb / 4) } else { free_mb / 2 };
+        self.storage_mb.unwrap_or(default.max(LEAST_STORAGE_MB))
     }
 }
 

@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use rustix::fs::{self, FileType, Mode};
 
@@ -19,8 +20,6 @@ pub struct Usage {
     pub bytes: u64,
     /// The largest first.
     pub largest: Vec<LargeFile>,
-    /// False if the folders changed so that some of them were missed.
-    pub is_complete: bool,
     seen: HashSet<(u64, u64)>,
 }
 
@@ -30,20 +29,28 @@ pub struct LargeFile {
 }
 
 impl Usage {
-    /// It changes nothing, and so passes over folders that cannot be read.
     pub fn of(folders: &[PathBuf]) -> Self {
-        let mut usage = Self { is_complete: true, ..Self::default() };
+        Self::changed_since(folders, SystemTime::UNIX_EPOCH)
+    }
+
+    /// It may count too little: it passes over a folder that cannot be read, and stops where one is moved.
+    pub fn changed_since(folders: &[PathBuf], time: SystemTime) -> Self {
+        let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let since = (since.as_secs() as i64, since.subsec_nanos());
+        let mut usage = Self::default();
         for folder in folders {
-            let walked = walk(folder, open_if_readable, &mut |visit| usage.add(&visit));
-            usage.is_complete &= walked.is_ok();
+            walk(folder, open_if_readable, &mut |visit| usage.add(&visit, since)).ok();
         }
         usage
     }
 
-    fn add(&mut self, visit: &Visit<'_>) -> io::Result<()> {
+    fn add(&mut self, visit: &Visit<'_>, since: (i64, u32)) -> io::Result<()> {
         let Some(status) = Status::at(visit.folder, visit.name)? else { return Ok(()) };
         let bytes = status.allocated;
-        if bytes == 0 || !self.seen.insert(status.identity) {
+        if bytes == 0
+            || (status.changed.seconds, status.changed.nanoseconds) < since
+            || !self.seen.insert(status.identity)
+        {
             return Ok(());
         }
         self.bytes = self.bytes.saturating_add(bytes);

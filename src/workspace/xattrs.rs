@@ -5,7 +5,7 @@ use std::os::fd::AsFd;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use rustix::fs::{XattrFlags, fgetxattr, flistxattr, fsetxattr};
+use rustix::fs::{XattrFlags, fgetxattr, flistxattr, flistxattr_query, fsetxattr};
 use rustix::io::Errno;
 
 use super::limits::{Excess, MAX_XATTR_BYTES, TooLarge};
@@ -23,7 +23,7 @@ pub(super) fn is_kept(name: &[u8]) -> bool {
 pub(super) fn read(file: impl AsFd, path: &Path) -> Result<Xattrs> {
     let mut xattrs = Xattrs::new();
     let too_large = || TooLarge { excess: Excess::Xattrs, path: Path::new(".").join(path) };
-    if matches!(flistxattr(&file, &mut [0_u8; 0][..]), Ok(0) | Err(Errno::NOTSUP)) {
+    if matches!(flistxattr_query(&file), Ok(0) | Err(Errno::NOTSUP)) {
         return Ok(xattrs);
     }
     let mut names = vec![0_u8; BUFFER_BYTES];

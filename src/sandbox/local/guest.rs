@@ -5,7 +5,10 @@
 //! that it started and exits.
 
 mod events;
+mod limits;
+mod memory;
 pub(super) mod processes;
+mod storage;
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -17,16 +20,20 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 
 use self::events::{Events, Tap};
+use self::limits::Limits;
+use self::processes::Subtree;
 use super::reaper::Reaper;
 use crate::sandbox::command::READ_AND_RUN;
 use crate::sandbox::output::Ends;
 use crate::sandbox::resources::GUEST_LIMITS_VARIABLE;
-use crate::sandbox::{Command, Exit, Output};
+use crate::sandbox::{Command, Exceeded, Exit, Output};
 
 pub const GUEST_ARGUMENT: &str = "__guest";
 
 /// How long output may still arrive after the shell has exited.
 const DRAIN: Duration = Duration::from_millis(200);
+/// The status of a shell that SIGKILL ended.
+const KILLED: Exit = Exit::Code(137);
 
 struct Guest {
     /// By its full path, which lets it be spawned without a fork.
@@ -34,12 +41,16 @@ struct Guest {
     prelude: String,
     reaper: Reaper,
     events: Events,
+    limits: Limits,
+    /// Until the harness is told.
+    exceeded: Option<Exceeded>,
 }
 
 pub fn serve() -> Result<()> {
     let reaper = Reaper::take_charge()?;
     let bash = which::which("bash").context("cannot find bash")?;
-    let mut guest = Guest { bash, prelude: String::new(), reaper, events: Events::new()? };
+    let (events, limits) = (Events::new()?, Limits::from_environment()?);
+    let mut guest = Guest { bash, prelude: String::new(), reaper, events, limits, exceeded: None };
     let served = guest.serve();
     guest.reaper.end_all();
     served
@@ -65,13 +76,14 @@ impl Guest {
     /// The harness sends one line and then waits, so none is ever left in the buffer, where `poll` would miss it.
     fn next_request(&mut self) -> Result<Option<String>> {
         loop {
-            let ready = self.events.wait(None, None)?;
-            if ready.has_request {
+            let has_services = Reaper::has_living_children();
+            if self.events.wait(None, self.limits.next_check().filter(|_| has_services))?.has_request {
+                if !has_services {
+                    self.limits.resume();
+                }
                 return Ok(io::stdin().lines().next().and_then(Result::ok));
             }
-            if ready.has_signal {
-                Reaper::has_living_children();
-            }
+            self.enforce_limits(None);
         }
     }
 
@@ -95,22 +107,24 @@ impl Guest {
         let shell = Pid::from_child(&shell);
         let mut tap = Tap { pipe: Some(output), ends: Ends::new(command.max_output_bytes) };
         let exit = self.wait(shell, &mut tap, Instant::now() + command.timeout).inspect_err(|_| Reaper::kill(shell))?;
-        self.drain(&mut tap)?;
+        // A quick command can pass the limit between two checks.
+        self.enforce_storage(Some(shell));
+        self.drain(&mut tap, shell)?;
         if command.keeps_leftovers && exit != Exit::TimedOut {
             self.reaper.spare_leftovers(shell, &command.script);
         } else {
             self.reaper.end_leftovers(shell);
-            self.drain(&mut tap)?;
+            self.drain(&mut tap, shell)?;
         }
         if let Some(pipe) = tap.pipe {
             self.events.discard(pipe);
         }
-        Ok(Output { exit, text: tap.ends.text(), exceeded: None, services: self.reaper.services() })
+        Ok(Output { exit, text: tap.ends.text(), exceeded: self.exceeded.take(), services: self.reaper.services() })
     }
 
     fn wait(&mut self, shell: Pid, tap: &mut Tap, deadline: Instant) -> Result<Exit> {
         loop {
-            let ready = self.events.wait(Some(tap), Some(deadline))?;
+            let ready = self.events.wait(Some(tap), Some(self.next_check_before(deadline)))?;
             // It sends nothing while it waits for an answer, so this is the end of its pipe.
             ensure!(!ready.has_request, "the harness has gone");
             let is_late = Instant::now() >= deadline;
@@ -121,15 +135,53 @@ impl Guest {
                 Reaper::kill(shell);
                 return Ok(Exit::TimedOut);
             }
+            if self.enforce_limits(Some(shell)) {
+                return Ok(KILLED);
+            }
         }
     }
 
     /// For a moment only, since a leftover process may hold the pipe open for ever.
-    fn drain(&mut self, tap: &mut Tap) -> Result<()> {
+    fn drain(&mut self, tap: &mut Tap, shell: Pid) -> Result<()> {
         let deadline = Instant::now() + DRAIN;
         while tap.pipe.is_some() && Instant::now() < deadline {
-            ensure!(!self.events.wait(Some(tap), Some(deadline))?.has_request, "the harness has gone");
+            let ready = self.events.wait(Some(tap), Some(self.next_check_before(deadline)))?;
+            ensure!(!ready.has_request, "the harness has gone");
+            self.enforce_limits(Some(shell));
         }
         Ok(())
     }
+
+    fn next_check_before(&self, deadline: Instant) -> Instant {
+        self.limits.next_check().map_or(deadline, |check| check.min(deadline))
+    }
+
+    /// Makes the checks that are due. True if they ended the command of this shell.
+    fn enforce_limits(&mut self, shell: Option<Pid>) -> bool {
+        let now = Instant::now();
+        if let Some(memory) = self.limits.memory.as_mut().filter(|memory| memory.next_check <= now)
+            && let Some(largest) = memory.check()
+        {
+            self.exceeded = Some(memory.exceeded());
+            return end(&self.reaper, &[largest], shell);
+        }
+        self.limits.storage.as_ref().is_some_and(|storage| storage.next_check <= now) && self.enforce_storage(shell)
+    }
+
+    fn enforce_storage(&mut self, shell: Option<Pid>) -> bool {
+        let Some(storage) = &mut self.limits.storage else { return false };
+        let Some(overrun) = storage.check() else { return false };
+        self.exceeded = Some(storage.exceeded());
+        let is_ended = end(&self.reaper, &overrun.writers, shell);
+        storage.cut_back(overrun);
+        is_ended
+    }
+}
+
+/// Ends the services among the culprits, and the running command unless they alone are to blame. True if it did that.
+fn end(reaper: &Reaper, culprits: &[Subtree], shell: Option<Pid>) -> bool {
+    let services: Vec<_> = culprits.iter().filter(|culprit| shell.is_none() || reaper.is_service(culprit)).collect();
+    let guilty_shell = shell.filter(|_| services.is_empty() || services.len() < culprits.len());
+    services.into_iter().for_each(Reaper::end_service);
+    guilty_shell.inspect(|shell| reaper.end_leftovers(*shell)).is_some()
 }

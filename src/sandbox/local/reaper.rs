@@ -20,6 +20,8 @@ use crate::sandbox::command::READ_AND_RUN;
 const MAX_PROCESSES: u64 = 8192;
 /// Large, in case a program takes the limit at its word.
 const FIRST_TAG: u64 = 1 << 30;
+/// How long processes may take to die.
+const SWEEP_TIME: Duration = Duration::from_secs(5);
 
 type Tag = Option<u64>;
 
@@ -98,6 +100,29 @@ impl Reaper {
         }
     }
 
+    pub fn is_service(&self, subtree: &Subtree) -> bool {
+        self.spared.contains_key(&tag_of(subtree.root))
+    }
+
+    /// Ends these processes, and with them all else that their command left, which might start them again.
+    pub fn end_service(subtree: &Subtree) {
+        let tag = tag_of(subtree.root);
+        let deadline = Instant::now() + SWEEP_TIME;
+        while Instant::now() < deadline {
+            let mut doomed = processes::subtrees();
+            doomed.retain(|subtree| tag_of(subtree.root) == tag);
+            if doomed.is_empty() {
+                return;
+            }
+            for subtree in doomed {
+                subtree.members.into_iter().for_each(Self::kill);
+                // Only this one, since a running command's status is still to be read.
+                process::waitpid(Some(subtree.root), WaitOptions::NOHANG).ok();
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
     /// Ends all that the last command started.
     pub fn end_leftovers(&self, shell: Pid) {
         process::kill_process_group(shell, Signal::KILL).ok();
@@ -130,14 +155,14 @@ impl Reaper {
     }
 
     fn sweep(&self) {
-        let deadline = Instant::now() + Duration::from_secs(5);
+        let deadline = Instant::now() + SWEEP_TIME;
         while Self::has_living_children() && Instant::now() < deadline {
             if process::getpid().is_init() && self.spared.is_empty() {
                 // Group 1 means every process of the namespace at once, which no fork outruns.
                 process::kill_process_group(Pid::INIT, Signal::KILL).ok();
             } else {
                 let mut doomed = processes::subtrees();
-                doomed.retain(|subtree| !self.spared.contains_key(&tag_of(subtree.root)));
+                doomed.retain(|subtree| !self.is_service(subtree));
                 if doomed.is_empty() {
                     return;
                 }

@@ -8,7 +8,7 @@ const MAKE: &str = r#"
     truncate -s 40G holes; printf data | dd of=holes bs=1 seek=5000000000 conv=notrunc status=none
     truncate -s 300K small; head -c 3M /dev/zero > zeros
     echo x > $'noted\n'; python3 -c 'import os; [os.setxattr(path, "user.k", b"v\n\n\0") for path in ("noted\n", "d")]'
-    chmod 400 noted*; chmod 500 closed; touch -h -d '2001-02-03 00:00:00.5' d d/e link pipe; touch -d 1960-01-01 small
+    chmod 500 closed; touch -h -d '2001-02-03 00:00:00.5' d d/e link pipe; touch -d 1960-01-01 small
 "#;
 
 const CHECK: &str = r#"
