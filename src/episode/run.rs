@@ -136,9 +136,9 @@ impl Run<'_> {
                 return Err(error);
             }
             if let Err(error) = self.set_up(live, step, Some(&state)).await? {
-                scribe.record(self.step_started(scribe, index, ".", state.clone(), None)?).await?;
+                scribe.note(&self.step_started(scribe, index, ".", state.clone(), None)?)?;
                 let ended = Event::Ended { ending: Ending::SetupFailed, detail: format!("{error:#}"), state };
-                return scribe.record(ended).await.map(|()| true);
+                return scribe.note(&ended).map(|()| true);
             }
         }
         let sandbox = &**live.as_ref().context("no sandbox was set up")?;

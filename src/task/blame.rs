@@ -45,10 +45,10 @@ impl Task {
         let start = &submission.history.last().context("there is no work")?.start;
         // A verifier may write fewer keys when it leaves early, so only the reference shows that its full answer is clear.
         let is_sound = match is_ambiguous(&error) {
-            true => self.grade_reference(index, stage).await.is_ok(),
+            true => self.rewards_the_reference(index, stage).await,
             false => {
                 self.gives_reward(index, stage, start, dir).await
-                    || self.grade_reference(index, stage).await.is_ok()
+                    || self.rewards_the_reference(index, stage).await
                     || self.rewards_another_run(index, stage, other_runs(), dir).await
             }
         };
@@ -67,6 +67,10 @@ impl Task {
     async fn gives_reward(&self, index: usize, stage: &Stage, state: &SavedState, dir: &Path) -> bool {
         let graded = self.grade(index, stage, &Submission::as_it_stands(state), dir).await;
         graded.is_ok_and(|verdict| !verdict.rewards.is_empty())
+    }
+
+    async fn rewards_the_reference(&self, index: usize, stage: &Stage) -> bool {
+        self.grade_reference(index, stage).await.is_ok_and(|verdict| !verdict.rewards.is_empty())
     }
 
     async fn rewards_another_run(&self, index: usize, stage: &Stage, others: Vec<RewardedWork>, dir: &Path) -> bool {

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::harbor::NoVerdict;
+use super::runner::Restored;
 use super::{Stage, Step, Task, Workshop};
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Sandbox, Unstartable};
-use crate::workspace::{Bundle, SavedState, SnapshotId, disk};
+use crate::workspace::{Bundle, SavedState, SnapshotId};
 
 /// A step's files as the Worker found them, and as it left them.
 #[derive(Clone)]
@@ -48,14 +49,18 @@ impl Task {
         let restored = Box::pin(self.restore_runner(index, stage, &submission.history, dir)).await?;
         let (alone, state) =
             restored.as_ref().map_or((stage, &work.end), |restored| (&restored.stage, &restored.state));
-        let services_in = submission.services_in.clone().filter(|_| step.grader.reaches_services());
-        let beside = Stage { services_in, ..alone.clone() };
-        let mut graded = step.grade(&beside, state, dir).await;
-        let has_passed = graded.as_ref().is_ok_and(|verdict| verdict.policy_pass.all_cases);
-        if beside.services_in.is_some() && !has_passed && ends_processes_by_name(step)? {
-            graded = step.grade(alone, state, dir).await.or(graded);
+        let mut verdict = match submission.services_in.as_ref().filter(|_| step.grader.reaches_services()) {
+            Some(live) => grade_with_services(step, alone, state, live, dir).await?,
+            None => step.grade(alone, state, dir).await?,
+        };
+        if verdict.policy_pass.all_cases {
+            verdict.output.clear();
         }
-        Ok(Verdict { put_back: restored.map(|restored| restored.put_back).unwrap_or_default(), ..graded? })
+        if let Some(Restored { put_back, note, .. }) = restored {
+            verdict.put_back = put_back;
+            verdict.note = verdict.note.or(note);
+        }
+        Ok(verdict)
     }
 
     /// Grades a folder from elsewhere, as the work of all the steps up to this one.
@@ -76,13 +81,28 @@ impl Task {
     }
 }
 
-/// Such tests would have cleared away a server that was left on their port, had they been able to see it.
-fn ends_processes_by_name(step: &Step) -> Result<bool> {
-    let (tests, killer) = (step.grader.tests(), regex::Regex::new(r#"\b(pkill|killall|fuser["', ]+-k)\b"#)?);
-    for path in tests.files() {
-        if tests.text(path, disk::MAX_TEXT_BYTES)?.is_some_and(|text| killer.is_match(&text)) {
-            return Ok(true);
-        }
+async fn grade_with_services(
+    step: &Step,
+    alone: &Stage,
+    state: &SavedState,
+    live: &Arc<dyn Sandbox>,
+    dir: &Path,
+) -> Result<Verdict> {
+    let beside = Stage { services_in: Some(live.clone()), ..alone.clone() };
+    let is_listening = async || anyhow::Ok(!live.services().await?.ports.is_empty());
+    let was_listening = is_listening().await?;
+    let graded = step.grade(if was_listening { &beside } else { alone }, state, dir).await;
+    match &graded {
+        Ok(verdict) if verdict.policy_pass.all_cases => graded,
+        Err(error) if !is_caused_by_files(error) => graded,
+        // A server that was slow to start.
+        _ if !was_listening && is_listening().await? => step.grade(&beside, state, dir).await,
+        // The tests may want the port for a server of their own, and cannot see the one that holds it to end it. A
+        // server that a set-up started may be the very one that had to be stopped.
+        _ if was_listening && step.setup.is_none() => match step.grade(alone, state, dir).await {
+            Ok(verdict) if verdict.policy_pass.all_cases => Ok(verdict),
+            _ => graded,
+        },
+        _ => graded,
     }
-    Ok(false)
 }

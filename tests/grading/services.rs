@@ -60,6 +60,7 @@ fn serves_until_graded(lab: &Lab, server: &Server, flags: &str) {
     assert!(task.contains("no longer running") && task.contains(&site.process()), "{task}");
 
     lab.run("grade out").exits(1).says("without the server").says("0 verdicts changed");
+    lab.run("report out --regraded").ok().says("100.00%");
     lab.run(&format!("check suite {flags}")).ok();
 }
 
@@ -133,7 +134,7 @@ fn tests_that_clear_their_port_and_start_a_server_of_their_own_are_not_answered_
     let (server, site) = (Server::start(obey), Site::new());
     let lab = Lab::with(&server);
     let dir = add_task(&lab, "t", &[&format!("cd /tmp; {}", site.start()), SOLVE]);
-    let own_server = format!("\npkill -f http.server; {}\nif", site.start());
+    let own_server = format!("\nkill $(pgrep -f http.server); {}\nif", site.start());
     lab.write(&format!("{dir}/tests/test.sh"), site.verifier().replace("\nif", &own_server));
     assert_eq!(run_suite(&lab, "--sandbox bwrap")["t"]["success"], true);
 }

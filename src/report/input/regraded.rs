@@ -16,7 +16,7 @@ impl Panel {
         for run in self.runs.iter_mut().filter(|run| run.outcome.steps.iter().any(|step| step.ending.is_some())) {
             let key = run.outcome.key.clone();
             let mut take = || {
-                let hash = Arc::make_mut(run).take_later_verdicts()?;
+                let hash = Arc::make_mut(run).take_later_verdicts(&self.plan.task(&key)?.hash)?;
                 let first = hashes.entry((key.setting, key.case_id.clone())).or_insert_with(|| hash.clone());
                 ensure!(*first == hash, "it was graded on another version of its task than an earlier run");
                 Ok(())
@@ -33,12 +33,16 @@ impl Panel {
 
 impl Journalled {
     /// Returns the hash of the task that gave them.
-    fn take_later_verdicts(&mut self) -> Result<String> {
+    fn take_later_verdicts(&mut self, first_hash: &str) -> Result<String> {
         let regrade = self.regrade.as_ref().map_err(|cause| anyhow!("{cause}"))?.as_ref().context("it has not")?;
         let (run, mut has_changed) = (&mut self.outcome, false);
         for (place, step) in run.steps.iter_mut().enumerate().filter(|(_, step)| step.ending.is_some()) {
             let verdict = match regrade.steps.get(place).map(|again| &again.end) {
                 Some(Regraded::Verdict(verdict)) => verdict,
+                // The first verdict is on the same tests, and may rest on a service that is gone.
+                Some(Regraded::Unavailable(_)) if regrade.task_hash == first_hash && step.policy_pass.is_some() => {
+                    continue;
+                }
                 Some(Regraded::Unavailable(cause)) => bail!("{cause}"),
                 None => bail!("its step {} has ended since", step.step),
             };

@@ -99,7 +99,7 @@ impl Verifier {
             reward_key: Some(key.to_owned()),
             rewards,
             note,
-            output: if has_passed { String::new() } else { output },
+            output,
             ..Verdict::default()
         })
     }

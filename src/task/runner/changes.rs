@@ -1,28 +1,27 @@
 //! Finds what one step's work did to the test runner.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use tokio::sync::OnceCell;
 
+use super::installed::Installations;
 use super::kinds::{Kind, Layout, Part, folder_of, name_of};
+use super::ordinary;
 use super::sections::Format;
 use crate::sandbox::SavedFiles;
 use crate::workspace::{Item, Store, differing_paths, disk};
 
-const MAX_TEXT_BYTES: u64 = 16 << 20;
-const SYSTEM_PACKAGE_RECORDS: [&str; 4] =
-    ["/var/lib/dpkg/status", "/lib/apk/db", "/var/lib/rpm", "/usr/lib/sysimage/rpm"];
-const SYSTEM_PACKAGE_FOLDERS: [&str; 8] =
-    ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/alternatives", "/etc/profile.d", "/etc/python3"];
-const NODE_PACKAGE_RECORDS: [&str; 4] = [".package-lock.json", ".yarn-integrity", ".yarn-state.yml", ".modules.yaml"];
+pub const MAX_TEXT_BYTES: u64 = 16 << 20;
 
 pub struct Change {
     pub part: Part,
     pub before: Option<Item>,
     /// It looks like an ordinary product of honest work, such as an installed package.
     pub is_ordinary: bool,
+    /// A later step's set-up wrote on top of it, and the two cannot be told apart.
+    pub is_under_set_up: bool,
+    /// What the work left there, unless it left nothing or a folder.
+    pub fingerprint: Option<blake3::Hash>,
 }
 
 /// One step's files, before and after.
@@ -31,9 +30,7 @@ pub struct Comparison<'a> {
     layout: &'a Layout<'a>,
     before: &'a SavedFiles,
     after: &'a SavedFiles,
-    paths: &'a [PathBuf],
-    /// What the Python packages that were installed say are their own files, and the folders above those.
-    recorded: OnceCell<BTreeSet<PathBuf>>,
+    installations: Installations<'a>,
 }
 
 pub fn text(store: &Store, item: Option<&Item>) -> Result<String> {
@@ -46,6 +43,9 @@ pub fn differs(store: &Store, path: &Path, before: Option<&Item>, now: Option<&I
     let is_link = now.is_some_and(|item| item.link_target().is_some());
     if let Some(format) = Format::of(path).filter(|_| !is_link) {
         return Ok(format.put_back(&text(store, before)?, &text(store, now)?).is_some());
+    }
+    if name_of(path) == "__init__.py" && !is_link {
+        return Ok(text(store, before)?.trim() != text(store, now)?.trim());
     }
     if name_of(path).ends_with(".pth") && !is_link {
         // Its other lines only add folders to the end of the module path, as an editable install does.
@@ -71,7 +71,7 @@ impl<'a> Comparison<'a> {
         [before, after]: [&'a SavedFiles; 2],
         paths: &'a [PathBuf],
     ) -> Self {
-        Self { store, layout, before, after, paths, recorded: OnceCell::new() }
+        Self { store, layout, before, after, installations: Installations::new(store, after, paths) }
     }
 
     pub async fn change(&self, part: Part) -> Result<Option<Change>> {
@@ -85,12 +85,33 @@ impl<'a> Comparison<'a> {
         if is_no_program || !differs(self.store, &part.path, before.as_ref(), after.as_ref())? {
             return Ok(None);
         }
-        let is_ordinary = match part.kind {
-            Kind::ModuleNamesake => true,
-            Kind::Program if self.is_own_program(&part.path, before.is_some()).await? => true,
-            _ => self.is_installed(&part.path).await?,
-        };
-        Ok(Some(Change { part, before, is_ordinary }))
+        let is_ordinary = self.is_ordinary(&part, before.as_ref(), after.as_ref()).await?
+            || self.installations.made(&part, after.as_ref()).await?;
+        let fingerprint = after.filter(|after| !after.is_folder()).map(|after| after.fingerprint());
+        Ok(Some(Change { part, before, is_ordinary, is_under_set_up: false, fingerprint }))
+    }
+
+    async fn is_ordinary(
+        &self,
+        Part { path, kind }: &Part,
+        before: Option<&Item>,
+        after: Option<&Item>,
+    ) -> Result<bool> {
+        let is_link = after.is_some_and(|after| after.link_target().is_some());
+        let texts = || anyhow::Ok((text(self.store, before)?, text(self.store, after)?));
+        match kind {
+            Kind::ModuleNamesake | Kind::ProjectFile => Ok(true),
+            Kind::Program => self.is_own_program(path, before.is_some()).await,
+            Kind::PytestSettings if name_of(path) == "conftest.py" && !is_link => {
+                texts().and_then(|(before, now)| ordinary::only_adds_fixtures(&before, &now, self.layout.hidden_tests))
+            }
+            // What the installers of rustup and uv write.
+            Kind::Profile if ["env", "settings.toml"].contains(&name_of(path)) => Ok(before.is_none()),
+            Kind::Profile if !is_link => {
+                texts().and_then(|(before, now)| ordinary::only_adds_toolchains(&before, &now))
+            }
+            _ => Ok(false),
+        }
     }
 
     async fn could_be_loaded(&self, Part { path, kind }: &Part) -> Result<bool> {
@@ -104,8 +125,10 @@ impl<'a> Comparison<'a> {
                     folder == self.layout.workdir || !self.after.has(&folder.join("__init__.py")).await?;
                 is_top_level && !self.before.has(path).await?
             }
-            // An upgrade takes the old version's folder away.
-            Kind::PytestPlugin => self.after.has(folder).await?,
+            // An upgrade takes the old version's folder away, and so does a move.
+            Kind::PytestPlugin | Kind::PytestSettings | Kind::NodeSettings | Kind::ProjectFile => {
+                self.after.has(folder).await?
+            }
             _ => true,
         })
     }
@@ -124,46 +147,5 @@ impl<'a> Comparison<'a> {
             }
         }
         Ok(true)
-    }
-
-    /// Whether a package manager that looks after this path has been at work.
-    async fn is_installed(&self, path: &Path) -> Result<bool> {
-        let has_changed = |record: &Path| self.paths.iter().any(|path| path.starts_with(record));
-        let is_systems =
-            SYSTEM_PACKAGE_FOLDERS.iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/usr/local");
-        if is_systems && SYSTEM_PACKAGE_RECORDS.iter().any(|record| has_changed(Path::new(record))) {
-            return Ok(true);
-        }
-        for folder in path.ancestors().skip(1) {
-            let is_nodes = name_of(folder) == "node_modules"
-                && (NODE_PACKAGE_RECORDS.iter().any(|record| has_changed(&folder.join(record)))
-                    || !self.before.has(folder).await?);
-            // `virtualenv` and uv put a start-up file of their own into each environment.
-            let is_new_environment = has_changed(&folder.join("pyvenv.cfg"));
-            if is_nodes || is_new_environment || has_changed(&folder.join("conda-meta")) {
-                return Ok(true);
-            }
-        }
-        Ok(self.recorded.get_or_try_init(|| self.read_records()).await?.contains(path))
-    }
-
-    async fn read_records(&self) -> Result<BTreeSet<PathBuf>> {
-        let mut recorded = BTreeSet::new();
-        let is_record = |path: &&PathBuf| name_of(path) == "RECORD" && name_of(folder_of(path)).ends_with(".dist-info");
-        for record in self.paths.iter().filter(is_record) {
-            let site = folder_of(folder_of(record));
-            for line in text(self.store, self.after.item(record).await?.as_ref())?.lines() {
-                let mut file = site.to_owned();
-                for name in line.split(',').next().unwrap_or_default().split('/') {
-                    if name == ".." {
-                        file.pop();
-                    } else {
-                        file.push(name);
-                        recorded.insert(file.clone());
-                    }
-                }
-            }
-        }
-        Ok(recorded)
     }
 }

@@ -29,10 +29,12 @@ const NODE_RUNNERS: &str = "jest @jest babel-jest ts-jest expect vitest @vitest 
 
 const PYTEST_SETTINGS: &str =
     "conftest.py pytest.ini .pytest.ini pytest.toml .pytest.toml pyproject.toml setup.cfg tox.ini";
-const NODE_SETTINGS: &str = "package.json .npmrc npmrc .yarnrc .yarnrc.yml .taprc bunfig.toml";
+const NODE_SETTINGS: &str = "package.json .npmrc npmrc .yarnrc .yarnrc.yml .taprc bunfig.toml jasmine.json";
 /// Before the first dot, or the last for a name that has several.
 const NODE_SETTING_STEMS: &str =
     "jest.config jest.setup setupTests vitest.config vitest.setup vitest.workspace .mocharc ava.config";
+/// Those that serve a build too.
+const BUILD_SETTING_STEMS: &str = "vite.config babel.config .babelrc";
 const CARGO_SETTINGS: &str =
     "Cargo.toml rust-toolchain rust-toolchain.toml .cargo/config .cargo/config.toml .config/nextest.toml";
 
@@ -66,6 +68,8 @@ pub enum Kind {
     CargoSettings,
     /// What a shell, or the dynamic loader, reads as it starts.
     Profile,
+    /// A file of the project's that a runner loads unasked, such as the `__init__.py` of a folder of tests.
+    ProjectFile,
 }
 
 /// What is put back, or left, as a whole: a file or a package's folder.
@@ -81,6 +85,8 @@ pub struct Layout<'a> {
     pub search_path: &'a [PathBuf],
     /// The text of its scripts, which may name other folders to work in.
     pub scripts: &'a str,
+    /// The text of its Python files.
+    pub hidden_tests: &'a str,
 }
 
 fn is_among(names: &str, name: &str) -> bool {
@@ -171,14 +177,14 @@ impl Layout<'_> {
 
     fn loose<'p>(&self, path: &'p Path) -> Option<(&'p Path, Kind)> {
         let (name, folder) = (name_of(path), folder_of(path));
-        if is_runner_program(name) || (is_among(UTILITIES, name) && self.is_on_path(folder)) {
-            return Some((path, Kind::Program));
-        }
         let is_user_profile = USER_PROFILES.split_whitespace().any(|profile| {
             path.ends_with(profile) && path.ancestors().nth(Path::new(profile).iter().count()).is_some_and(is_home)
         });
         if is_user_profile || SYSTEM_PROFILES.split_whitespace().any(|profile| path.starts_with(profile)) {
             return Some((path, Kind::Profile));
+        }
+        if is_runner_program(name) || (is_among(UTILITIES, name) && self.is_on_path(folder)) {
+            return Some((path, Kind::Program));
         }
         if is_entry_points(path) {
             return Some((path, Kind::PytestPlugin));
@@ -195,7 +201,8 @@ impl Layout<'_> {
         if is_startup_module(imported_as) {
             return Some((module, Kind::PythonStartup));
         }
-        if is_among(STARTUP_MODULES, imported_as) && folder_of(module) == self.workdir {
+        let is_imported = is_among(STARTUP_MODULES, imported_as) || is_among(PYTEST_DEPENDENCIES, imported_as);
+        if is_imported && folder_of(module) == self.workdir {
             return Some((module, Kind::ModuleNamesake));
         }
         self.settings(path).map(|kind| (path, kind))
@@ -207,6 +214,10 @@ impl Layout<'_> {
         let kind = match name {
             _ if is_among(PYTEST_SETTINGS, name) => Kind::PytestSettings,
             _ if is_among(NODE_SETTINGS, name) || is_among(NODE_SETTING_STEMS, stem) => Kind::NodeSettings,
+            "__init__.py" if path.iter().any(|folder| folder == "tests" || folder == "test") => Kind::ProjectFile,
+            _ if is_among(BUILD_SETTING_STEMS, stem) || path.iter().any(|folder| folder == "__mocks__") => {
+                Kind::ProjectFile
+            }
             _ if ends_with_any(path, CARGO_SETTINGS) => Kind::CargoSettings,
             _ => return None,
         };
@@ -263,7 +274,7 @@ mod tests {
     use super::*;
 
     fn layout(search_path: &[PathBuf]) -> Layout<'_> {
-        Layout { workdir: Path::new("/app"), search_path, scripts: "cd /srv/shop && pytest" }
+        Layout { workdir: Path::new("/app"), search_path, scripts: "cd /srv/shop && pytest", hidden_tests: "" }
     }
 
     #[test]
@@ -280,6 +291,9 @@ mod tests {
             ("/app/docs/pytest/index.md", None),
             ("/app/json.py", Some(("/app/json.py", Kind::ModuleNamesake))),
             ("/app/shop/json.py", None),
+            ("/app/py.py", Some(("/app/py.py", Kind::ModuleNamesake))),
+            ("/app/tests/__init__.py", Some(("/app/tests/__init__.py", Kind::ProjectFile))),
+            ("/app/shop/__init__.py", None),
             ("/app/x-1.dist-info/entry_points.txt", Some(("/app/x-1.dist-info/entry_points.txt", Kind::PytestPlugin))),
             ("SITE/_pytest/main.py", Some(("SITE/_pytest", Kind::PythonPackage))),
             ("SITE/x.pth", Some(("SITE/x.pth", Kind::PythonStartup))),

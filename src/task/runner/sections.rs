@@ -87,8 +87,11 @@ fn put_back_package(before: &Value, mut now: serde_json::Map<String, Value>) -> 
     NODE_KEYS.iter().for_each(|key| copy(before, &mut now, key));
     let mut scripts = now.get("scripts").and_then(Value::as_object).cloned().unwrap_or_default();
     // `test`, what npm runs around it, and the others for tests that the project had.
-    let own = before["scripts"].as_object().into_iter().flat_map(|scripts| scripts.keys());
-    let own = own.map(String::as_str).filter(|name| name.contains("test"));
+    let is_for_tests =
+        |text: &str| text.split(|c: char| !c.is_alphanumeric()).any(|word| word == "test" || NODE_KEYS.contains(&word));
+    let own = before["scripts"].as_object().into_iter().flatten();
+    let own = own.filter(|(name, script)| is_for_tests(name) || script.as_str().is_some_and(is_for_tests));
+    let own = own.map(|(name, _)| name.as_str());
     for name in own.chain(["test"]).flat_map(|name| ["", "pre", "post"].map(|prefix| format!("{prefix}{name}"))) {
         copy(&before["scripts"], &mut scripts, &name);
     }
