@@ -70,10 +70,10 @@ def many_runs(binary: Path, scratch: Path) -> None:
 
 
 @contextlib.contextmanager
-def serving(command: list[str], port_pattern: str) -> Iterator[str]:
+def serving(command: list[str], address_pattern: str) -> Iterator[str]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
-            found = (re.search(port_pattern, line.decode()) for line in process.stdout or [])
+            found = (re.search(address_pattern, line.decode()) for line in process.stdout or [])
             yield f"http://127.0.0.1:{next(filter(None, found))[1]}"
         finally:
             process.terminate()
@@ -95,7 +95,7 @@ def long_run(binary: Path, scratch: Path) -> None:
     flags = ["--headless", "--no-sandbox", "--window-size=1280,900", "--no-proxy-server"]
     wanted = {"alwaysMatch": {"goog:chromeOptions": {"args": flags}}}
     view = [str(binary), "view", str(folder / "out"), "--port", "0"]
-    viewing = serving(view, r":(\d+)/")
+    viewing = serving(view, r":(\d+/[^/\s]+)/")
     driving = serving(["chromedriver", "--port=0"], r"successfully on port (\d+)")
     with viewing as viewer, driving as driver:
         opened = webdriver(f"{driver}/session", {"capabilities": wanted})

@@ -128,8 +128,8 @@ fn what_is_not_supported_is_refused_by_name() {
     for (file, text, name) in [
         ("task.toml", "[environment]\ngpus = 1", "GPUs"),
         ("task.toml", "[environment]\nos = \"Windows\"\nenv = { A = \"${A}\" }", "Windows"),
-        ("task.toml", "[environment]\nnetwork_mode = \"allowlist\"", "allow-list"),
-        ("task.toml", "[verifier]\nnetwork_mode = \"allowlist\"", "allow-list"),
+        ("task.toml", "[verifier]\nallowed_hosts = [\"example.org\"]", "needs `network_mode = \"allowlist\"`"),
+        ("task.toml", "multi_step_reward_strategy = \"best\"", "not a reward strategy"),
         ("task.toml", "[verifier.environment]\ngpus = 2", "GPUs"),
         ("task.toml", "[[environment.mcp_servers]]\nname = \"files\"", "MCP servers"),
         ("task.toml", "[environment]\nmemory = \"2G\"\nmemory_mb = 512", "`memory` is 2048 MB"),

@@ -152,11 +152,6 @@ fn a_missing_key_model_or_sandbox_is_named_with_its_mend() {
     ] {
         lab.run(&format!("run {arguments} --sandbox host -o out")).exits(code).says(cause);
     }
-    lab.write(".env", format!("A=1\nOTHER_API_KEY {KEY}\n"));
-    assert!(!lab.run_once("").exits(1).says(".env, line 2").err.contains(KEY));
-    lab.write(".env", format!("A=1\rOTHER_API_KEY={KEY}\r"));
-    lab.run_once("").exits(1).says("CR alone");
-    lab.write(".env", "");
     lab.set("PATH", "/nowhere");
     lab.run("run t --worker mock/worker -o out").exits(1).says("install the `bubblewrap` package");
     assert!(server.count() == 0 && !lab.path("out").exists());

@@ -125,7 +125,7 @@ async fn prepare(folder: &Folder, plan: &Plan, brief: &Brief, name: &str) -> Res
         setting: None,
         slice_of: None,
         upstream: Vec::new(),
-        spec: Spec { workdir: workdir.into(), network: Network::Public, ..Spec::default() },
+        spec: Spec { workdir: workdir.into(), network: Network::Public, is_benchmark: false, ..Spec::default() },
         needs_python: false,
         host_obstacle: None,
         start: <_>::default(),

@@ -65,13 +65,12 @@ impl Worker for Seat {
                 let refusals = services::note_refusals(scribe, tools.sandbox())?;
                 result.extend(refusals.iter().map(|refusal| format!("\n[{refusal}]")));
             }
-            let result = scribe.rules.secrets.redact(&result).into();
             let notice = match chosen {
                 Move::CutOff => Some(scribe.prompts().notice(Notice::CutOff)?),
                 Move::Blank => Some(scribe.prompts().notice(Notice::Blank)?),
                 _ => None,
             };
-            let (results, millis) = (vec![result; reply.calls.len()], started.millis());
+            let (results, millis) = (vec![result.into(); reply.calls.len()], started.millis());
             scribe.record(Event::Settled { role: Role::Worker, results, notice, millis }).await?;
             if is_resumed {
                 return Ok(());

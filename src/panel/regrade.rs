@@ -33,6 +33,7 @@ struct Bench<'a> {
     task_hash: String,
     stage: Stage,
     workshop: &'a Workshop,
+    secrets: &'a Secrets,
     with_control_points: bool,
 }
 
@@ -40,6 +41,7 @@ struct Bench<'a> {
 pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&RunKey)) -> Result<Regrading> {
     let plan = folder.read_plan()?;
     let (staging, workshop) = (staging(&plan.conditions, folder, &Secrets::default())?, Workshop::new()?);
+    let secrets = super::secrets(&plan);
     let (store, mut regrading) = (Store::open(&folder.snapshots())?, Regrading::default());
     let started: Vec<_> = plan.runs().into_iter().filter(|(key, _)| folder.journal(key).exists()).collect();
     for planned in &plan.tasks {
@@ -57,7 +59,8 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
         if task_hash != planned.hash {
             regrading.changed_tasks.insert(planned.case_id.clone());
         }
-        let bench = Bench { folder, task, task_hash, stage, workshop: &workshop, with_control_points };
+        let bench =
+            Bench { folder, task, task_hash, stage, workshop: &workshop, secrets: &secrets, with_control_points };
         let each = stream::iter(keys).map(|key| bench.run(key, done));
         for run in each.buffered(plan.execution.concurrency.max(1)).try_collect::<Vec<_>>().await? {
             regrading.runs += run.runs;
@@ -110,7 +113,8 @@ impl Bench<'_> {
             steps.push(step);
         }
         if !steps.is_empty() {
-            Regrade { format: Regrade::FORMAT, task_hash: self.task_hash.clone(), steps }.write(&dir)?;
+            let regrade = Regrade { format: Regrade::FORMAT, task_hash: self.task_hash.clone(), steps };
+            self.secrets.masked(&regrade, &["task_hash"])?.write(&dir)?;
             found.runs = 1;
             done(key);
         }
@@ -161,9 +165,8 @@ impl Bench<'_> {
             _ if !has_passed && had_ports && self.task.steps[place].grader.reaches_services() => {
                 Regraded::Unavailable(SERVICE_GONE.into())
             }
-            // No keys are loaded here, so they could not be blanked out of the output.
             Ok(verdict) => Regraded::Verdict(Verdict { output: String::new(), ..verdict }),
-            Err(error) => Regraded::Unavailable(format!("{error:#}")),
+            Err(error) => Regraded::Unavailable(self.secrets.redact(&format!("{error:#}")).into_owned()),
         }
     }
 }

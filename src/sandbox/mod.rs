@@ -50,6 +50,8 @@ pub struct Spec {
     /// Only for [`Network::Allowlist`].
     pub allowed_hosts: Vec<HostPattern>,
     pub limits: ResourceLimits,
+    /// Else it is a drive, which has the machine to itself, and so larger default limits.
+    pub is_benchmark: bool,
     pub env: Variables,
     pub mounts: Vec<Mount>,
     /// An `acp:` Worker's program and logins. They are not on `PATH`, and no grader has them.
@@ -66,6 +68,7 @@ impl Default for Spec {
             network: Network::None,
             allowed_hosts: Vec::new(),
             limits: ResourceLimits::default(),
+            is_benchmark: true,
             env: Variables::new(),
             mounts: Vec::new(),
             agent_mounts: Vec::new(),

@@ -20,8 +20,6 @@ pub struct RunView<'a> {
     pub brief: Journalled,
     /// Some process is at work on it.
     pub is_running: bool,
-    /// Some process is at work on its panel.
-    pub is_panel_running: bool,
     pub scoring: Scoring,
     /// The error is why no diff can be shown.
     pub store: Result<&'a Store, &'a str>,

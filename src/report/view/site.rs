@@ -114,8 +114,7 @@ impl Viewer {
         let timeline = Timeline::read(&self.folder, plan, key.clone())?;
         let brief = Journalled::with_regrade(&self.folder, Outcome::of(&timeline.state, plan, key, task));
         let store = self.store.as_deref().map_err(String::as_str);
-        let is_panel_running = Lock::is_held(self.folder.path());
-        Ok(RunView { timeline, task, brief, is_running, is_panel_running, scoring: self.scoring, store })
+        Ok(RunView { timeline, task, brief, is_running, scoring: self.scoring, store })
     }
 }
 

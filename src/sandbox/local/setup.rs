@@ -89,7 +89,7 @@ impl Setup {
         } else {
             folders.push(self.layout.outside().display().to_string());
         }
-        let limits = GuestLimits { limits: self.spec.limits, folders, is_benchmark: true };
+        let limits = GuestLimits { limits: self.spec.limits, folders, is_benchmark: self.spec.is_benchmark };
         Ok([(GUEST_LIMITS_VARIABLE.into(), serde_json::to_string(&limits)?)].into())
     }
 
