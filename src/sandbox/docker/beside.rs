@@ -1,16 +1,24 @@
 //! What a container needs to share another's network namespace and nothing else.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bollard::models::{Mount, MountType};
 
+use super::helper::Helper;
 use super::start::Setup;
 use super::transfer;
 use crate::workspace::{Bundle, Owner};
 
 const NETWORK_FILES: [&str; 3] = ["hosts", "hostname", "resolv.conf"];
 const VOLUME_PATH: &str = "/dev/.looparena-network";
+
+/// The container whose network namespace another joins.
+pub struct Neighbour {
+    pub container: String,
+    pub helper: Option<Arc<Helper>>,
+}
 
 impl Setup<'_> {
     /// The engine would mount the neighbour's own files, through which each could write to the other. These are
@@ -23,7 +31,7 @@ impl Setup<'_> {
             files.add_bytes(name, content.unwrap_or_default(), false);
         }
         let volume = Mount { typ: Some(MountType::VOLUME), target: Some(VOLUME_PATH.into()), ..<_>::default() };
-        let home = self.home.part("network-files");
+        let home = self.home.unique_part("network-files");
         let holder = self.daemon.create_idle(&home, self.launcher, &self.image.id, vec![volume]).await?;
         transfer::upload(api, &holder, VOLUME_PATH, move |tar| files.append_to(tar, Path::new(""), Owner::ROOT))
             .await?;

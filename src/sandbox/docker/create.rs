@@ -6,6 +6,7 @@ use anyhow::Result;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType};
 use bollard::query_parameters::CreateContainerOptions;
 
+use super::beside::Neighbour;
 use super::daemon::Daemon;
 use super::home::Home;
 use super::leftovers::{DIR_LABEL, STORE_LABEL};
@@ -23,8 +24,9 @@ pub fn warden_command() -> Vec<String> {
     ["bash", "--norc", "-p", "-c", warden::SCRIPT].map(Into::into).into()
 }
 
-pub fn settings_hash(command: &[String], host_config: &HostConfig) -> Result<String> {
-    Ok(blake3::hash(&serde_json::to_vec(&(command, host_config))?).to_hex()[..32].to_owned())
+pub fn settings_hash(config: &ContainerCreateBody) -> Result<String> {
+    let settings = serde_json::to_vec(&(&config.entrypoint, &config.host_config))?;
+    Ok(blake3::hash(&settings).to_hex()[..32].to_owned())
 }
 
 impl Daemon {
@@ -33,21 +35,17 @@ impl Daemon {
         &self,
         home: &Home,
         launcher: &Launcher,
-        image: &str,
-        mut command: Vec<String>,
-        host_config: HostConfig,
+        mut config: ContainerCreateBody,
     ) -> Result<String> {
         self.claim(home)?;
         let labels = [
             (DIR_LABEL.into(), home.dir().display().to_string()),
             (STORE_LABEL.into(), launcher.store.dir().canonicalize()?.display().to_string()),
-            (SETTINGS_LABEL.into(), settings_hash(&command, &host_config)?),
+            (SETTINGS_LABEL.into(), settings_hash(&config)?),
         ];
         let no_log = HostConfigLogConfig { typ: Some("none".into()), config: Some(HashMap::new()) };
+        let host_config = config.host_config.take().unwrap_or_default();
         let config = ContainerCreateBody {
-            image: Some(image.into()),
-            cmd: Some(command.split_off(1)),
-            entrypoint: Some(command),
             user: Some(ROOT.into()),
             working_dir: Some("/".into()),
             attach_stdin: Some(true),
@@ -56,7 +54,7 @@ impl Daemon {
             healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..<_>::default() }),
             labels: Some(labels.into()),
             host_config: Some(HostConfig { init: Some(false), log_config: Some(no_log), ..host_config }),
-            ..<_>::default()
+            ..config
         };
         let options = CreateContainerOptions { name: Some(home.container()), ..<_>::default() };
         let api = self.api.clone();
@@ -73,12 +71,28 @@ impl Daemon {
         mounts: Vec<Mount>,
     ) -> Result<String> {
         let host_config = HostConfig { network_mode: Some("none".into()), mounts: Some(mounts), ..<_>::default() };
-        self.create(home, launcher, image, vec!["false".into()], host_config).await
+        let config = ContainerCreateBody {
+            image: Some(image.into()),
+            entrypoint: Some(vec!["false".into()]),
+            host_config: Some(host_config),
+            ..<_>::default()
+        };
+        self.create(home, launcher, config).await
     }
 }
 
 impl Setup<'_> {
-    pub(super) async fn host_config(&self) -> Result<HostConfig> {
+    /// All but the image.
+    pub(super) async fn config(&self) -> Result<ContainerCreateBody> {
+        let host_config = Some(self.host_config().await?);
+        Ok(ContainerCreateBody { entrypoint: Some(warden_command()), host_config, ..<_>::default() })
+    }
+
+    pub(super) fn memory_mb(&self) -> u64 {
+        self.spec.limits.memory_mb_or_default(self.daemon.memory_mb, true)
+    }
+
+    async fn host_config(&self) -> Result<HostConfig> {
         let binds = self.spec.all_mounts().map(|mount| Mount {
             typ: Some(MountType::BIND),
             source: Some(mount.path.display().to_string()),
@@ -86,17 +100,17 @@ impl Setup<'_> {
             read_only: Some(!mount.is_writable),
             ..<_>::default()
         });
-        let mut mounts: Vec<_> = binds.collect();
+        let mut mounts: Vec<_> = binds.chain(self.daemon.binary.iter().map(|binary| binary.mount())).collect();
         let network = match (&self.neighbour, self.spec.network) {
-            (Some(neighbour), _) => {
-                mounts.extend(self.own_network_files(neighbour).await?);
-                format!("container:{neighbour}")
+            (Some(Neighbour { container, .. }), _) => {
+                mounts.extend(self.own_network_files(container).await?);
+                format!("container:{container}")
             }
-            (None, Network::None | Network::Allowlist) => "none".into(),
-            (None, Network::Public) => "bridge".into(),
             (None, Network::Host) => "host".into(),
+            (None, Network::Public) if self.daemon.binary.is_err() => "bridge".into(),
+            (None, Network::None | Network::Allowlist | Network::Public) => "none".into(),
         };
-        let memory = self.spec.limits.memory_mb.map(|megabytes| (megabytes.min(1 << 40) << 20) as i64);
+        let memory = Some((self.memory_mb().min(1 << 40) << 20) as i64);
         Ok(HostConfig {
             network_mode: Some(network),
             // The engine refuses more CPUs than it has.

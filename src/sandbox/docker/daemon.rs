@@ -12,6 +12,8 @@ use bollard::errors::Error;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, RwLock};
 
+use super::endpoint::Endpoint;
+use super::helper::Binary;
 use super::image::Found;
 use crate::sandbox::Image;
 
@@ -24,6 +26,11 @@ pub(super) static CONNECTED: OnceCell<Arc<Daemon>> = OnceCell::const_new();
 pub struct Daemon {
     pub(super) api: Docker,
     pub(super) cpus: f64,
+    pub(super) memory_mb: u64,
+    /// Or why the helper cannot run in this engine's containers.
+    pub(super) binary: Result<Arc<Binary>, String>,
+    /// Held while the helper is copied to the engine.
+    pub(super) installing: tokio::sync::Mutex<()>,
     /// A name keeps the meaning that it first had, even if it is tagged anew in the night.
     pub(super) images: Mutex<HashMap<Image, Arc<Found>>>,
     /// Held during a pull or a build, so that the repeats of a task make its image once.
@@ -64,17 +71,26 @@ impl Daemon {
     }
 
     async fn greet() -> Result<Arc<Self>> {
+        let Endpoint { address, source } = Endpoint::find()?;
         let greet = async {
-            let api = Docker::connect_with_defaults()?.with_timeout(GREETING_TIMEOUT).negotiate_version().await?;
+            let api = Docker::connect_with_host(&address)?.with_timeout(GREETING_TIMEOUT).negotiate_version().await?;
             Ok::<_, Error>((api.info().await?, api))
         };
-        let (info, api) = greet
-            .await
-            .context("cannot reach Docker; start it, join the `docker` group, or set DOCKER_HOST to its socket")?;
+        let (info, api) = greet.await.with_context(|| {
+            format!(
+                "cannot reach Docker; start it, join the `docker` group, or set DOCKER_HOST to its socket (tried \
+                 {address}, from {source})"
+            )
+        })?;
         ensure!(info.os_type.as_deref() == Some("linux"), "this Docker engine does not run Linux containers");
         Ok(Arc::new(Self {
             api: api.with_timeout(REQUEST_TIMEOUT),
             cpus: info.ncpu.map_or(f64::INFINITY, |count| count as f64),
+            memory_mb: info.mem_total.and_then(|bytes| u64::try_from(bytes >> 20).ok()).unwrap_or(u64::MAX),
+            binary: Binary::find(&info.architecture.unwrap_or_default())
+                .map(Arc::new)
+                .map_err(|why| format!("{why:#}")),
+            installing: tokio::sync::Mutex::default(),
             images: Mutex::default(),
             obtaining: tokio::sync::Mutex::default(),
             tried: Mutex::default(),

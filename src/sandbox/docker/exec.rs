@@ -14,7 +14,10 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
+use super::limits::SHOW_MEMORY_EVENTS;
+use super::network::WayOut;
 use super::processes::{Member, Tag};
+use super::records::HOSTS_FILE;
 use super::warden::{Warden, blames_files};
 use super::{Docker, Unfinished};
 use crate::sandbox::command::READ_AND_RUN;
@@ -62,10 +65,8 @@ impl Docker {
         user: &str,
         script: &str,
         arguments: &[&str],
-        env: &Variables,
+        variables: &Variables,
     ) -> Result<Result<Started, Refused>> {
-        let mut variables = self.variables.clone();
-        variables.extend(env.clone());
         let words = ["bash", "--norc", "-p", "-c", script, "bash"];
         let config = ExecConfig {
             attach_stdin: Some(true),
@@ -109,7 +110,7 @@ impl Docker {
             self.thaw(&mut turn).await?;
         }
         if let Some(abandoned) = turn.command {
-            self.processes.end(|tag| tag == abandoned).await?;
+            self.processes.end(|member| member.tag == abandoned).await?;
             turn.command = None;
         }
         Ok(turn)
@@ -119,10 +120,12 @@ impl Docker {
         let mut turn = self.take_turn().await?;
         self.outdate_copies();
         self.processes.begin(tag);
+        self.limits.begin(Some(tag));
         turn.command = Some(tag);
         let supervisor = format!("{}; {SUPERVISE}", tag.claim());
         let mut ends = Ends::new(command.max_output_bytes);
-        let (exit, members) = match self.launch(user, &supervisor, &[&self.enter_and_run()], &command.env).await? {
+        let variables = self.variables_with(&command.env).await?;
+        let (exit, mut members) = match self.launch(user, &supervisor, &[&self.enter_and_run()], &variables).await? {
             Ok(started) => self.follow(started, command, tag, &mut ends).await?,
             Err(refused) => {
                 ends.push(refused.as_bytes());
@@ -130,8 +133,25 @@ impl Docker {
             }
         };
         turn.command = None;
-        self.warden.ask(&self.ensure_workdir()).await?;
-        Ok(Output { exit, text: ends.text(), exceeded: None, services: self.services_among(&members).await? })
+        let memory_events = self.warden.read(&format!("{}; {SHOW_MEMORY_EVENTS}", self.ensure_workdir())).await?;
+        self.way_out.as_ref().map_or(Ok(()), WayOut::ensure_open)?;
+        let exceeded = self.limits.finish(&memory_events).await?;
+        if exceeded.is_some() {
+            members = self.processes.list().await?;
+        }
+        if members.iter().all(|member| member.tag == Tag::HARNESS || (member.tag == tag && member.parent == 0)) {
+            self.limits.rest();
+        }
+        Ok(Output { exit, text: ends.text(), exceeded, services: self.services_among(&members).await? })
+    }
+
+    async fn variables_with(&self, env: &Variables) -> Result<Variables> {
+        let mut variables = self.variables.clone();
+        variables.extend(env.clone());
+        if let Some(way_out) = &self.way_out {
+            way_out.add_variables(&mut variables, &self.warden.read(&format!("show {HOSTS_FILE}")).await?);
+        }
+        Ok(variables)
     }
 
     /// Gives how the command ended, and the processes that are left.
@@ -169,7 +189,7 @@ impl Docker {
             }
         }
         if exit == Exit::TimedOut || has_leftovers(&members) {
-            members = self.processes.end(|other| other == tag).await?;
+            members = self.processes.end(|member| member.tag == tag).await?;
         }
         input.write_all(b"\n").await.ok();
         timeout(LAST_DRAIN, drain(&mut frames, ends)).await.ok();
@@ -180,7 +200,7 @@ impl Docker {
     pub(super) async fn call(&self, user: &str, script: &str, arguments: &[&str], input: &[u8]) -> Result<Answer> {
         const MAX_OUTPUT_BYTES: usize = 1 << 30;
         let _turn = self.take_turn().await?;
-        let mut started = match self.launch(user, script, arguments, &Variables::new()).await? {
+        let mut started = match self.launch(user, script, arguments, &self.variables).await? {
             Ok(started) => started,
             Err(refused) => return Ok(Answer { code: NOT_RUN, output: refused.into(), errors: String::new() }),
         };
@@ -212,10 +232,12 @@ impl Docker {
     pub(super) async fn start_process(&self, script: &str, env: &Variables) -> Result<Process> {
         let _turn = self.take_turn().await?;
         self.outdate_copies();
-        let tag = self.processes.new_tag();
+        let tag = self.processes.new_agent_tag();
         self.processes.begin(tag);
+        self.limits.begin(None);
         let announce = format!(r#"{}; echo $$; exec bash --norc -c "$1""#, tag.claim());
-        let launched = self.launch(&self.user, &announce, &[&self.enter_and_run()], env).await?;
+        let launched =
+            self.launch(&self.user, &announce, &[&self.enter_and_run()], &self.variables_with(env).await?).await?;
         let Started { mut input, mut frames, .. } =
             launched.map_err(|refused| anyhow!("cannot start a process: {refused}"))?;
         let first = timeout(HELPER_TIMEOUT, frames.try_next()).await??.map(|frame| frame.to_string());

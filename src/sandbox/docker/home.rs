@@ -32,8 +32,8 @@ impl Home {
     }
 
     /// For a further container that serves this one, and is cleared with it.
-    pub fn part(&self, name: &str) -> Self {
-        Self(self.0.join(name))
+    pub fn unique_part(&self, kind: &str) -> Self {
+        Self(self.0.join(format!("{kind}-{:016x}", fastrand::u64(..))))
     }
 
     pub fn inherited_changes(&self) -> PathBuf {

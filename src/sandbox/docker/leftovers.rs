@@ -7,10 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error;
-use bollard::models::{ContainerConfig, ContainerSummaryStateEnum};
+use bollard::models::ContainerSummaryStateEnum;
 use bollard::query_parameters::{
-    CommitContainerOptions, ListContainersOptions, ListImagesOptions, RemoveContainerOptions, RemoveImageOptions,
-    StopContainerOptions,
+    ListContainersOptions, ListImagesOptions, RemoveContainerOptions, RemoveImageOptions, StopContainerOptions,
 };
 use futures_util::future::join_all;
 
@@ -24,7 +23,7 @@ pub const DIR_LABEL: &str = "looparena.dir";
 /// The snapshot store of its panel, without which a saved state is of no use.
 pub const STORE_LABEL: &str = "looparena.store";
 
-const SAVED: &str = "looparena-saved";
+pub const SAVED: &str = "looparena-saved";
 
 fn is_conflict(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 409, .. })
@@ -99,34 +98,7 @@ impl Daemon {
         Ok(self.api.stop_container(container, Some(StopContainerOptions { t: Some(0), signal: None })).await?)
     }
 
-    async fn commit(&self, container: &str, repository: &str, tag: String) -> Result<String> {
-        let options = CommitContainerOptions {
-            container: Some(container.into()),
-            repo: Some(repository.into()),
-            tag: Some(tag),
-            pause: true,
-            ..<_>::default()
-        };
-        let api = self.api.clone();
-        let committed =
-            self.commits.send(async move { api.commit_container(options, ContainerConfig::default()).await }).await?;
-        Ok(committed.context("cannot save the container as an image")?.id)
-    }
-
-    /// The image has a tag only so that `docker image prune` leaves it alone.
-    pub(super) async fn save(&self, container: &str) -> Result<String> {
-        self.commit(container, SAVED, format!("{:032x}", fastrand::u128(..))).await
-    }
-
-    /// Replaces the container with an image that [`super::Setup::adopt`] finds.
-    pub(super) async fn shelve(&self, container: &str, home: &Home) -> Result<()> {
-        self.stop(container).await?;
-        self.write_records(container, home, self.hosts_of(container).await?).await?;
-        self.commit(container, SUSPENDED, home.key()).await?;
-        self.remove_container(container).await
-    }
-
-    async fn remove_container(&self, container: &str) -> Result<()> {
+    pub(super) async fn remove_container(&self, container: &str) -> Result<()> {
         let remove =
             || self.api.remove_container(container, Some(RemoveContainerOptions { force: true, v: true, link: false }));
         // The engine may be removing it already, and its name is not free until that is done.
@@ -225,6 +197,7 @@ impl Daemon {
                 false => cleaned.images_kept += 1,
             }
         }
+        self.remove_old_helpers().await?;
         Ok(cleaned)
     }
 }

@@ -1,21 +1,28 @@
-//! The sandbox whose files and processes are a Docker container's. It puts no program of ours in
-//! the image, which may be for another C library or processor, and asks of it only bash.
+//! The sandbox whose files and processes are a Docker container's. It asks of the image only bash, and puts no
+//! program of ours in it: the helper is mounted, where the engine can run it.
 
 mod beside;
 mod build;
+mod commit;
 mod create;
 mod daemon;
+mod endpoint;
 mod exec;
 mod files;
+mod helper;
 mod home;
 mod image;
 mod leftovers;
+mod limits;
+mod multiplex;
+mod network;
 mod prepare;
 mod processes;
 mod records;
 mod replace;
 mod saved;
 mod services;
+mod sparse;
 mod start;
 mod transfer;
 mod warden;
@@ -26,15 +33,24 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use tokio::task::JoinSet;
 
+use self::beside::Neighbour;
+use self::daemon::CONNECTED;
 pub use self::daemon::Daemon;
 use self::files::Access;
+use self::helper::Helper;
+pub use self::helper::protocol::HELPER_ARGUMENT;
+pub use self::helper::serve as serve_as_helper;
 use self::home::Home;
+use self::limits::Limits;
+use self::network::WayOut;
 use self::processes::{Processes, Tag};
 pub use self::saved::SavedImage;
 pub use self::start::Setup;
 use self::warden::Warden;
 use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
+use crate::net::Refusal;
 use crate::protocol::services::Services;
 use crate::workspace::{Bundle, Outside, Owner, Patch, SavedState, SnapshotId, Tar};
 
@@ -47,7 +63,11 @@ pub struct Docker {
     launcher: Launcher,
     home: Home,
     warden: Arc<Warden>,
+    helper: Option<Arc<Helper>>,
     processes: Arc<Processes>,
+    limits: Arc<Limits>,
+    _watcher: JoinSet<()>,
+    way_out: Option<WayOut>,
     purpose: Purpose,
     workdir: String,
     user: String,
@@ -75,7 +95,8 @@ struct Copies {
 }
 
 pub fn check(spec: &Spec) -> Result<()> {
-    spec.ensure_clear_of(&RESERVED, "Docker")
+    spec.ensure_clear_of(&RESERVED, "Docker")?;
+    CONNECTED.get().map_or(Ok(()), |daemon| network::check(daemon, spec))
 }
 
 /// Relative to the root. The workspace has no fixed path.
@@ -104,24 +125,15 @@ impl Docker {
         Ok(self.processes.list().await?.iter().all(|member| member.tag == Tag::HARNESS))
     }
 
-    /// Unlike the engine's pause, this leaves the warden running, so a crash of the harness still stops the container.
-    async fn freeze(&self, turn: &mut Unfinished) -> Result<()> {
-        turn.is_frozen = true;
-        self.warden.ask("kill -STOP -1").await.map(drop)
-    }
-
-    async fn thaw(&self, turn: &mut Unfinished) -> Result<()> {
-        self.warden.ask("kill -CONT -1").await?;
-        turn.is_frozen = false;
-        Ok(())
-    }
-
-    async fn commit(&self) -> Result<String> {
-        self.daemon.write_records(&self.id, &self.home, self.daemon.hosts_of(&self.id).await?).await?;
-        self.daemon.save(&self.id).await
-    }
-
     async fn capture(&self) -> Result<SnapshotId> {
+        if let Some(helper) = &self.helper {
+            match helper.snapshot(&self.workdir, self.launcher.store.clone()).await {
+                // A damaged image or a lack of memory may stop the helper, and not the engine.
+                Err(error) if !commit::is_unsavable(&error) => {}
+                snapshot => return snapshot,
+            }
+        }
+        self.daemon.ensure_no_large_holes(&self.id, self.limits.asked).await?;
         self.download(&format!("{}/.", self.workdir)).await?.context("the workspace is gone")
     }
 
@@ -140,7 +152,7 @@ impl Sandbox for Docker {
     }
 
     async fn exec(&self, command: &Command) -> Result<Output> {
-        self.run(command.user.as_ref().unwrap_or(&self.user), command, self.processes.new_tag()).await
+        self.run(command.user.as_ref().unwrap_or(&self.user), command, self.processes.new_command_tag()).await
     }
 
     async fn spawn(&self, script: &str, env: &Variables) -> Result<Process> {
@@ -152,10 +164,14 @@ impl Sandbox for Docker {
         self.services_among(&self.processes.list().await?).await
     }
 
+    fn take_refusals(&self) -> Vec<Refusal> {
+        self.way_out.as_ref().map(|way_out| way_out.proxy.take_refusals()).unwrap_or_default()
+    }
+
     async fn start_beside(&self, spec: &Spec, dir: &Path, from: &SavedState) -> Result<Box<dyn Sandbox>> {
         self.launcher.clear(dir).await?;
         let mut setup = Setup::new(&self.daemon, &self.launcher, spec, dir).await?;
-        setup.neighbour = Some(self.id.clone());
+        setup.neighbour = Some(Neighbour { container: self.id.clone(), helper: self.helper.clone() });
         Ok(Box::new(setup.create(Some(from)).await.context("cannot start the sandbox")?))
     }
 
@@ -210,10 +226,7 @@ impl Sandbox for Docker {
         if let Some(image) = self.copies.lock().image.clone() {
             return Ok(Outside::Image(image));
         }
-        self.freeze(&mut turn).await?;
-        let image = self.commit().await;
-        self.thaw(&mut turn).await?;
-        let image = image?;
+        let image = self.commit(&mut turn).await?;
         self.copies.lock().image = is_quiet.then(|| image.clone());
         Ok(Outside::Image(image))
     }
@@ -229,7 +242,7 @@ impl Sandbox for Docker {
         self.outdate_copies();
         let (store, folder, owner) = (self.launcher.store.clone(), folder.strip_prefix("/")?.to_owned(), self.owner);
         let fill = move |tar: &mut Tar| Patch::between(store, None, snapshot)?.append_to(tar, &folder, owner);
-        transfer::upload(&self.daemon.api, &self.id, "/", fill).await
+        self.upload_with_holes("/", fill).await
     }
 
     async fn suspend(&self) -> Result<()> {

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::commit::try_helper;
+use super::helper::protocol::Request;
 use super::records::{HOSTS_FILE, merged_hosts};
 use super::warden::{BadFiles, blames_files};
 use super::{Docker, ROOT, replace, transfer};
+use crate::net::Forward;
 use crate::protocol::text::one_line;
 use crate::sandbox::{Command, Place};
 use crate::workspace::{Owner, Patch, SnapshotId, disk};
@@ -44,11 +47,11 @@ impl Docker {
         Ok(())
     }
 
-    pub(super) async fn write_hosts(&self, saved: Option<&[u8]>) -> Result<()> {
+    pub(super) async fn write_hosts(&self, saved: Option<&[u8]>, forwards: &[Forward]) -> Result<()> {
         let given = self.warden.read(&format!("show /proc/sys/kernel/hostname {HOSTS_FILE}")).await?;
         let (host_name, given) = given.split_once('\n').unwrap_or_default();
         let saved = saved.map(|bytes| String::from_utf8_lossy(bytes).replace('\0', ""));
-        let merged = Command::quote(merged_hosts(saved.as_deref(), given, host_name));
+        let merged = Command::quote(merged_hosts(saved.as_deref(), given, host_name, forwards));
         self.warden.ask(&format!("printf %s {merged} >{HOSTS_FILE}")).await.map(drop)
     }
 
@@ -70,7 +73,8 @@ impl Docker {
 
     /// Takes away what [`replace::unlink`] left. A link that stays still leads nowhere.
     pub(super) async fn remove_links(&self, paths: &[PathBuf]) -> Result<()> {
-        if paths.is_empty() {
+        let request = Request::Remove { paths: paths.iter().map(Into::into).collect() };
+        if paths.is_empty() || try_helper(self.helper.as_deref(), &request).await? {
             return Ok(());
         }
         let names: Vec<u8> = paths.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"].concat()).collect();
@@ -94,10 +98,7 @@ impl Docker {
         let removals: Vec<_> = patch.removals().map(|path| Path::new(&self.workdir).join(path)).collect();
         self.remove(&removals).await?;
         let request = format!("chmod {:05o} -- {}/.", patch.root_mode(), Command::quote(&self.workdir));
-        transfer::upload(&self.daemon.api, &self.id, &self.workdir, move |tar| {
-            patch.append_to(tar, Path::new(""), owner)
-        })
-        .await?;
+        self.upload_with_holes(&self.workdir, move |tar| patch.append_to(tar, Path::new(""), owner)).await?;
         self.warden.ask(&request).await.map(drop)
     }
 

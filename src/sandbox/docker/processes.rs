@@ -35,9 +35,13 @@ impl Tag {
         (bytes >> 10).checked_sub(FIRST_LIMIT).filter(|&number| number < MAX_TAGS).map(Self)
     }
 
-    /// Whether it is a command's or an agent's.
+    /// Whether it is a command's, which is even, or an agent's, which is odd.
     pub fn is_work(self) -> bool {
         self != Self::HARNESS && self != Self::ENTRY_POINT
+    }
+
+    pub fn is_command(self) -> bool {
+        self.is_work() && self.0.is_multiple_of(2)
     }
 }
 
@@ -46,6 +50,8 @@ pub struct Member {
     pub pid: u32,
     /// 0 for a process that the engine started, and 1 for one whose parent has exited.
     pub parent: u32,
+    /// How many of its ancestors are listed.
+    pub depth: usize,
     group: u32,
     session: u32,
     started: u64,
@@ -67,6 +73,7 @@ impl Member {
         let member = Self {
             pid: small(0)?,
             parent: small(2)?,
+            depth: 0,
             group: small(3)?,
             session: small(4)?,
             started: number(20)?,
@@ -103,12 +110,15 @@ impl State {
     fn attribute(&mut self, members: &mut [Member]) {
         members.sort_by_key(|member| (member.started, member.pid));
         let mut by_pid = HashMap::new();
+        let mut depths = HashMap::new();
         let mut by_session = HashMap::new();
         for member in members.iter_mut() {
             let remembered = self.known.get(&(member.pid, member.started));
             let inherited = remembered.or(by_pid.get(&member.parent)).or(by_session.get(&member.session));
             let otherwise = if member.parent == 0 { Tag::HARNESS } else { self.latest };
             member.tag = member.own_tag.or(inherited.copied()).unwrap_or(otherwise);
+            member.depth = depths.get(&member.parent).map_or(0, |depth| depth + 1);
+            depths.insert(member.pid, member.depth);
             by_pid.insert(member.pid, member.tag);
             by_session.insert(member.session, member.tag);
         }
@@ -121,10 +131,14 @@ impl Processes {
         Self { warden, state: Mutex::default() }
     }
 
-    pub fn new_tag(&self) -> Tag {
+    pub fn new_command_tag(&self) -> Tag {
         let mut state = self.state.lock();
         state.issued += 1;
-        Tag(Tag::ENTRY_POINT.0 + state.issued)
+        Tag(2 * state.issued)
+    }
+
+    pub fn new_agent_tag(&self) -> Tag {
+        Tag(self.new_command_tag().0 + 1)
     }
 
     /// Processes that nothing else accounts for are this one's from now on.
@@ -147,12 +161,11 @@ impl Processes {
         Ok(members)
     }
 
-    /// Kills the processes with these tags, and gives the rest.
-    pub async fn end(&self, is_doomed: impl Fn(Tag) -> bool) -> Result<Vec<Member>> {
+    /// Kills these processes, and gives the rest.
+    pub async fn end(&self, is_doomed: impl Fn(&Member) -> bool) -> Result<Vec<Member>> {
         let deadline = Instant::now() + ENDING_TIME;
         loop {
-            let (doomed, spared): (Vec<_>, Vec<_>) =
-                self.list().await?.into_iter().partition(|member| is_doomed(member.tag));
+            let (doomed, spared): (Vec<_>, Vec<_>) = self.list().await?.into_iter().partition(&is_doomed);
             if doomed.is_empty() || Instant::now() >= deadline {
                 return Ok(spared);
             }

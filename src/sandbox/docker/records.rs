@@ -9,12 +9,14 @@ use anyhow::Result;
 use super::daemon::Daemon;
 use super::home::Home;
 use super::transfer;
+use crate::net::Forward;
 use crate::workspace::{Bundle, Owner, disk};
 
 pub const FOLDER: &str = "/.looparena";
 const CHANGES: &str = "changes";
 const HOSTS: &str = "hosts";
 pub const HOSTS_FILE: &str = "/etc/hosts";
+const FORWARD_MARK: &str = "\t# --allow-host";
 
 /// An image that an earlier release saved has neither.
 #[derive(Default)]
@@ -85,19 +87,20 @@ pub fn is_ours(path: &Path) -> bool {
     path.starts_with("/dev") || path.to_string_lossy().starts_with(FOLDER)
 }
 
-/// The saved lines, or else the engine's, with one that gives this container's own name an address.
-pub fn merged_hosts(saved: Option<&str>, given: &str, host_name: &str) -> String {
-    let names_a_container = |line: &str| match line.split_once('\t') {
-        Some((_, name)) => name.len() == 12 && name.bytes().all(|byte| byte.is_ascii_hexdigit()),
-        None => false,
+/// The saved lines, or else the engine's, with those that give this container's name and each forwarded one an address.
+pub fn merged_hosts(saved: Option<&str>, given: &str, host_name: &str, forwards: &[Forward]) -> String {
+    let is_generated = |line: &str| {
+        let name = line.split_once('\t').unwrap_or_default().1;
+        line.ends_with(FORWARD_MARK) || (name.len() == 12 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
     };
     let names_this_one = |line: &&str| line.split_whitespace().skip(1).any(|name| name == host_name);
-    let mut lines: Vec<_> = saved.unwrap_or(given).lines().filter(|line| !names_a_container(line)).collect();
+    let mut lines: Vec<_> = saved.unwrap_or(given).lines().filter(|line| !is_generated(line)).collect();
     let loopback = format!("127.0.1.1\t{host_name}");
     if !lines.iter().any(names_this_one) {
         lines.push(given.lines().find(names_this_one).unwrap_or(&loopback));
     }
-    lines.join("\n") + "\n"
+    let forwarded = |forward: &Forward| Some(format!("{}\t{}{FORWARD_MARK}\n", forward.address.ip(), forward.name()?));
+    lines.join("\n") + "\n" + &String::from_iter(forwards.iter().filter_map(forwarded).collect::<BTreeSet<_>>())
 }
 
 #[cfg(test)]
@@ -107,7 +110,7 @@ mod tests {
     #[test]
     fn saved_hosts_keep_the_workers_lines_and_lose_the_old_containers_name() {
         let saved = "127.0.0.1\tlocalhost\n127.0.1.1\t0123456789ab\n127.0.0.1 shop.test";
-        let merged = |given| merged_hosts(Some(saved), given, "ba9876543210");
+        let merged = |given| merged_hosts(Some(saved), given, "ba9876543210", &[]);
         let kept = "127.0.0.1\tlocalhost\n127.0.0.1 shop.test\n";
         assert_eq!(merged("::1\tlocalhost\n"), format!("{kept}127.0.1.1\tba9876543210\n"));
         assert_eq!(merged("172.17.0.2\tba9876543210\n"), format!("{kept}172.17.0.2\tba9876543210\n"));

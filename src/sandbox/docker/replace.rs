@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use tar::{EntryType, Header};
 
 use super::transfer;
 use crate::sandbox::Replacement;
@@ -71,15 +70,7 @@ pub async fn unlink(api: &bollard::Docker, container: &str, paths: &[PathBuf]) -
     if paths.is_empty() {
         return Ok(());
     }
-    let mut archive = tar::Builder::new(Vec::new());
-    for path in paths {
-        let mut header = Header::new_gnu();
-        header.set_entry_type(EntryType::Symlink);
-        header.set_mode(0o777);
-        header.set_size(0);
-        archive.append_link(&mut header, path.strip_prefix("/")?, NOWHERE)?;
-    }
-    transfer::upload_bytes(api, container, "/", archive.into_inner()?).await
+    transfer::upload_links(api, container, "/", paths, Path::new(NOWHERE)).await
 }
 
 /// Nothing lies below what is not a folder, and such a thing gives way only where a folder is needed.

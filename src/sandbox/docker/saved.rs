@@ -39,7 +39,7 @@ impl SavedImage {
         let task_image = setup.image.id.clone();
         let image = image.unwrap_or(&task_image);
         daemon.ensure_saved(image).await?;
-        let home = setup.home.part(&format!("image-{:016x}", fastrand::u64(..)));
+        let home = setup.home.unique_part("image");
         let search_path = spec.env.get("PATH").or(setup.image.search_path.as_ref());
         Ok(Self {
             daemon: daemon.clone(),
@@ -78,7 +78,7 @@ impl SavedImage {
 
     /// For an image without records. It reads every file of both images.
     async fn compare_whole(&self) -> Result<BTreeSet<PathBuf>> {
-        let home = self.home.part(&format!("task-{:016x}", fastrand::u64(..)));
+        let home = self.home.unique_part("image");
         let original = self.daemon.create_idle(&home, &self.launcher, &self.task_image, Vec::new()).await?;
         let before = self.digests(&original).await?;
         let after = self.digests(&self.container).await?;

@@ -1,10 +1,12 @@
 //! What commands have left running in a container, and the ports on which it listens.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 
 use super::Docker;
+use super::helper::protocol::{Request, SocketHolders};
+use super::network::NEIGHBOUR_PORTS;
 use super::processes::Member;
 use crate::protocol::services::Services;
 use crate::protocol::text::head;
@@ -47,13 +49,29 @@ impl Docker {
             return Ok(Services::default());
         }
         let orphans = leftovers.iter().filter(|member| member.parent == 1);
-        let commands = orphans.map(|member| head(&member.arguments, Services::MAX_COMMAND_BYTES).to_owned());
-        let is_theirs =
-            |socket: &&Socket| self.first_sockets.as_ref().is_some_and(|first| !first.contains(&socket.inode));
+        let commands: BTreeSet<_> = orphans.map(|member| command_line(member).to_owned()).collect();
         let sockets = self.listening_sockets().await?;
+        let holders: SocketHolders = match &self.helper {
+            Some(helper) if !sockets.is_empty() => helper.ask(&Request::SocketHolders).await.unwrap_or_default(),
+            _ => SocketHolders::new(),
+        };
+        let is_theirs = |socket: &&Socket| match holders.get(&socket.inode) {
+            Some(pids) => leftovers.iter().any(|member| pids.contains(&member.pid)),
+            // Not every process can be looked into, and a relay is in another container.
+            None if NEIGHBOUR_PORTS.contains(&socket.port) => false,
+            None => self.first_sockets.as_ref().is_some_and(|first| !first.contains(&socket.inode)),
+        };
         Ok(Services {
-            commands: commands.take(Services::MAX_COMMANDS).collect(),
+            commands: commands.into_iter().take(Services::MAX_COMMANDS).collect(),
             ports: sockets.iter().filter(is_theirs).map(|socket| socket.port).collect(),
         })
+    }
+}
+
+/// A subshell has the arguments of the shell that we started, which would mean nothing to a Worker.
+fn command_line(member: &Member) -> &str {
+    match member.arguments.starts_with("bash --norc -c cd ") {
+        true => "bash",
+        false => head(&member.arguments, Services::MAX_COMMAND_BYTES),
     }
 }

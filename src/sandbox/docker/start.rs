@@ -5,11 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use bollard::models::ContainerCreateBody;
+use tokio::task::JoinSet;
 
-use super::create::{SETTINGS_LABEL, settings_hash, warden_command};
+use super::beside::Neighbour;
+use super::commit::try_helper;
+use super::create::{SETTINGS_LABEL, settings_hash};
 use super::daemon::{Daemon, if_found};
+use super::helper::protocol::Request;
+use super::helper::{Helper, READY};
 use super::home::Home;
 use super::image::Found;
+use super::limits::Limits;
 use super::processes::{Processes, Tag};
 use super::records::Records;
 use super::warden::{BadFiles, Warden};
@@ -27,16 +34,17 @@ pub struct Setup<'a> {
     pub(super) spec: &'a Spec,
     pub(super) image: Arc<Found>,
     pub(super) home: Home,
-    /// The container whose network namespace this one joins.
-    pub(super) neighbour: Option<String>,
+    pub(super) neighbour: Option<Neighbour>,
 }
 
 /// A container that has yet to start.
+#[derive(Default)]
 struct Stopped {
     id: String,
     hosts: Option<Vec<u8>>,
     /// Links that stand for removed files.
     removed: Vec<PathBuf>,
+    replaced: Vec<PathBuf>,
 }
 
 /// Only for a container that was to start on files that someone has worked on.
@@ -72,6 +80,7 @@ impl<'a> Setup<'a> {
         let replacements = &self.spec.container.replacements;
         let mut stopped = self.new_container(image).await?;
         stopped.removed = replace::apply(&self.daemon.api, &stopped.id, &self.launcher.store, replacements).await?;
+        stopped.replaced = replacements.iter().map(|replacement| replacement.path.clone()).collect();
         let sandbox = self.open(stopped).await?;
         if replacements.is_empty() && self.image.entrypoint.is_empty() {
             sandbox.copies.lock().image = Some(image.clone());
@@ -84,6 +93,7 @@ impl<'a> Setup<'a> {
         }
         sandbox.ensure_enterable().await?;
         sandbox.renew_logs().await?;
+        sandbox.limits.start_counting().await?;
         self.home.mark_complete()?;
         Ok(sandbox)
     }
@@ -97,17 +107,18 @@ impl<'a> Setup<'a> {
         let Some(stopped) = self.left_container().await? else { return Ok(None) };
         let sandbox = self.open(stopped).await.map_err(blame_files)?;
         sandbox.ensure_enterable().await.map_err(blame_files)?;
+        sandbox.limits.start_counting().await?;
         Ok(Some(sandbox))
     }
 
     async fn left_container(&self) -> Result<Option<Stopped>> {
         let left = if_found(self.daemon.api.inspect_container(&self.home.container(), None).await)?;
         if let Some((id, config)) = left.and_then(|left| left.id.zip(left.config)) {
-            let wanted = settings_hash(&warden_command(), &self.host_config().await?)?;
+            let wanted = settings_hash(&self.config().await?)?;
             if config.labels.unwrap_or_default().get(SETTINGS_LABEL) == Some(&wanted) {
                 self.daemon.stop(&id).await?;
                 let hosts = self.daemon.hosts_of(&id).await?;
-                return Ok(Some(Stopped { id, hosts, removed: Vec::new() }));
+                return Ok(Some(Stopped { id, hosts, ..Stopped::default() }));
             }
             self.daemon.shelve(&id, &self.home).await?;
         }
@@ -125,14 +136,14 @@ impl<'a> Setup<'a> {
     }
 
     async fn new_container(&self, image: &str) -> Result<Stopped> {
-        let host_config = self.host_config().await?;
-        let id = self.daemon.create(&self.home, self.launcher, image, warden_command(), host_config).await?;
+        let config = ContainerCreateBody { image: Some(image.into()), ..self.config().await? };
+        let id = self.daemon.create(&self.home, self.launcher, config).await?;
         let records = match image == self.image.id {
             true => Records::of_task_image(),
             false => Records::read(&self.daemon.api, &id).await?,
         };
         records.keep_changes(&self.home)?;
-        Ok(Stopped { id, hosts: records.hosts, removed: Vec::new() })
+        Ok(Stopped { id, hosts: records.hosts, ..Stopped::default() })
     }
 
     pub(super) fn workdir(&self) -> String {
@@ -146,11 +157,38 @@ impl<'a> Setup<'a> {
         variables
     }
 
+    /// The volume is shared, so what is copied to it appears in the running container.
+    async fn helper_for(&self, container: &str, warden: &Warden) -> Result<Option<Arc<Helper>>> {
+        let Ok(binary) = &self.daemon.binary else { return Ok(None) };
+        let is_there = async || warden.ask(&format!("[[ -e {READY} ]]")).await;
+        if !is_there().await? {
+            let _turn = self.daemon.installing.lock().await;
+            if !is_there().await? {
+                let home = self.home.unique_part("helper");
+                let installed = binary.install(self.daemon, self.launcher, &home, &self.image.id).await;
+                installed.context("cannot copy looparena's helper to the engine")?;
+            }
+        }
+        Ok(Some(Arc::new(Helper::new(&self.daemon.api, container, binary.clone()))))
+    }
+
     async fn open(&self, stopped: Stopped) -> Result<Docker> {
         let or_root = |user: &str| if user.is_empty() { ROOT.to_owned() } else { user.to_owned() };
         let warden = Arc::new(Warden::start(&self.daemon.api, &stopped.id).await?);
+        let helper = self.helper_for(&stopped.id, &warden).await?;
+        let processes = Arc::new(Processes::new(warden.clone()));
+        let api = &self.daemon.api;
+        let limits =
+            Limits::new(api, &stopped.id, helper.clone(), processes.clone(), self.spec.limits, self.memory_mb());
+        let limits = Arc::new(limits);
+        let mut watcher = JoinSet::new();
+        watcher.spawn(limits.clone().watch());
         let mut sandbox = Docker {
-            processes: Arc::new(Processes::new(warden.clone())),
+            way_out: self.open_way_out(&stopped.id).await?,
+            helper,
+            processes,
+            limits,
+            _watcher: watcher,
             warden,
             id: stopped.id,
             daemon: self.daemon.clone(),
@@ -166,7 +204,10 @@ impl<'a> Setup<'a> {
             copies: <_>::default(),
         };
         sandbox.remove_links(&stopped.removed).await?;
-        sandbox.write_hosts(stopped.hosts.as_deref()).await?;
+        let except = stopped.replaced.into_iter().map(Into::into).collect();
+        try_helper(sandbox.helper.as_deref(), &Request::PutBack { except }).await?;
+        let forwards = self.policy()?.map(|policy| policy.forwards()).unwrap_or_default();
+        sandbox.write_hosts(stopped.hosts.as_deref(), &forwards).await?;
         sandbox.owner = sandbox.identify().await?;
         let has_workdir = sandbox.warden.ask(&sandbox.ensure_workdir()).await?;
         ensure!(has_workdir, BadFiles(format!("cannot make the workspace at {}", sandbox.workdir)));

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::{BufReader, BufWriter, Read, Write};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bollard::errors::Error;
 use bollard::query_parameters::{ContainerArchiveInfoOptions, DownloadFromContainerOptions, UploadToContainerOptions};
 use futures_util::{StreamExt, TryStreamExt};
+use tar::{EntryType, Header};
 use tokio::io::DuplexStream;
 use tokio::task::JoinHandle;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
@@ -20,17 +22,25 @@ const MAX_SMALL_FILE_BYTES: u64 = 64 << 20;
 const NO_SUCH_PATH: [&str; 4] = ["not a directory", "too many links", "too many levels", "file name too long"];
 
 pub type Archive = ReaderStream<DuplexStream>;
+type Writer = BufWriter<SyncIoBridge<DuplexStream>>;
 
-/// The archive that `fill` writes, and the outcome of writing it.
-pub fn stream(fill: impl FnOnce(&mut Tar) -> Result<()> + Send + 'static) -> (Archive, JoinHandle<Result<()>>) {
+/// What `write` writes, and the outcome of writing it.
+fn stream_raw<T: Send + 'static>(
+    write: impl FnOnce(Writer) -> Result<T> + Send + 'static,
+) -> (Archive, JoinHandle<Result<T>>) {
     let (reader, writer) = tokio::io::duplex(BUFFER_BYTES);
     let writer = BufWriter::with_capacity(BUFFER_BYTES, SyncIoBridge::new(writer));
-    let written = tokio::task::spawn_blocking(move || {
-        let mut tar = Tar::new(writer);
-        fill(&mut tar)?;
-        Ok(tar.finish()?.flush()?)
-    });
-    (ReaderStream::with_capacity(reader, BUFFER_BYTES), written)
+    (ReaderStream::with_capacity(reader, BUFFER_BYTES), tokio::task::spawn_blocking(move || write(writer)))
+}
+
+pub fn write_tar(writer: impl Write + 'static, fill: impl FnOnce(&mut Tar) -> Result<()>) -> Result<()> {
+    let mut tar = Tar::new(writer);
+    fill(&mut tar)?;
+    Ok(tar.finish()?.flush()?)
+}
+
+pub fn stream(fill: impl FnOnce(&mut Tar) -> Result<()> + Send + 'static) -> (Archive, JoinHandle<Result<()>>) {
+    stream_raw(|writer| write_tar(writer, fill))
 }
 
 /// Each entry replaces what is in its way, except that two folders merge.
@@ -40,17 +50,40 @@ pub async fn upload(
     folder: &str,
     fill: impl FnOnce(&mut Tar) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    let (body, written) = stream(fill);
+    upload_raw(api, container, folder, |writer| write_tar(writer, fill)).await
+}
+
+pub async fn upload_raw<T: Send + 'static>(
+    api: &bollard::Docker,
+    container: &str,
+    folder: &str,
+    write: impl FnOnce(Writer) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (body, written) = stream_raw(write);
     let options = UploadToContainerOptions { path: folder.into(), ..<_>::default() };
     let uploaded = api.upload_to_container(container, Some(options), bollard::body_try_stream(body)).await;
     uploaded.with_context(|| format!("cannot copy files to {folder} in the container"))?;
     written.await?
 }
 
-pub async fn upload_bytes(api: &bollard::Docker, container: &str, folder: &str, archive: Vec<u8>) -> Result<()> {
-    let options = UploadToContainerOptions { path: folder.into(), ..<_>::default() };
-    let uploaded = api.upload_to_container(container, Some(options), bollard::body_full(archive.into())).await;
-    uploaded.with_context(|| format!("cannot copy files to {folder} in the container"))
+/// Symbolic links to `target`, by their paths in `folder`.
+pub async fn upload_links(
+    api: &bollard::Docker,
+    container: &str,
+    folder: &str,
+    paths: &[PathBuf],
+    target: &Path,
+) -> Result<()> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for path in paths {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(EntryType::Symlink);
+        header.set_mode(0o777);
+        header.set_size(0);
+        archive.append_link(&mut header, path.strip_prefix(folder)?, target)?;
+    }
+    let archive = archive.into_inner()?;
+    upload_raw(api, container, folder, move |mut writer| Ok(writer.write_all(&archive).and(writer.flush())?)).await
 }
 
 fn is_absent(error: &Error) -> bool {

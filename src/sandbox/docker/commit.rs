@@ -1,0 +1,137 @@
+//! Saves a container as an image, with what the engine alone would lose.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use bollard::models::{ContainerConfig, ContainerInspectResponse};
+use bollard::query_parameters::CommitContainerOptions;
+
+use super::create::warden_command;
+use super::daemon::Daemon;
+use super::helper::Helper;
+use super::helper::protocol::{Fault, Request};
+use super::home::{Home, SUSPENDED};
+use super::leftovers::SAVED;
+use super::limits::size_by_engine;
+use super::processes::Tag;
+use super::warden::Warden;
+use super::{Docker, Unfinished};
+use crate::sandbox::{ResourceLimits, Unstartable};
+use crate::workspace::TooLarge;
+
+/// A file's time comes from a coarser clock than the engine's.
+const CLOCK_GRAIN: Duration = Duration::from_millis(50);
+
+/// The files themselves keep the container from being saved, which is the Worker's failure.
+pub fn unsavable(cause: String, path: &Path) -> anyhow::Error {
+    anyhow::Error::new(Unstartable).context(format!("{cause}; the path to remove is {}", path.display()))
+}
+
+pub fn is_unsavable(error: &anyhow::Error) -> bool {
+    error.is::<TooLarge>() || error.is::<Unstartable>()
+}
+
+fn creation_time(container: &ContainerInspectResponse) -> Result<SystemTime> {
+    let created: jiff::Timestamp = container.created.as_deref().unwrap_or_default().parse()?;
+    Ok(SystemTime::UNIX_EPOCH + Duration::from_millis(created.as_millisecond().try_into()?) - CLOCK_GRAIN)
+}
+
+impl Daemon {
+    /// For when the engine is to copy files with no help, and so would write each hole out as zeros.
+    pub(super) async fn ensure_no_large_holes(&self, container: &str, limits: ResourceLimits) -> Result<()> {
+        let default_mb = ResourceLimits::default().storage_mb_or_default(u64::MAX, true);
+        let limit_mb = limits.storage_mb.unwrap_or(0).max(default_mb);
+        let size_mb = size_by_engine(&self.api, container).await? >> 20;
+        if size_mb <= limit_mb {
+            return Ok(());
+        }
+        let cause = format!(
+            "the container's files come to {size_mb} MB with their holes, which only looparena's helper can leave out"
+        );
+        Err(unsavable(cause, Path::new("the largest sparse file")))
+    }
+
+    /// Nothing may run in the container meanwhile.
+    async fn commit(&self, container: &str, repository: &str, tag: String) -> Result<String> {
+        let options = CommitContainerOptions {
+            container: Some(container.into()),
+            repo: Some(repository.into()),
+            tag: Some(tag),
+            pause: true,
+            ..<_>::default()
+        };
+        let api = self.api.clone();
+        let committed =
+            self.commits.send(async move { api.commit_container(options, ContainerConfig::default()).await }).await?;
+        Ok(committed.context("cannot save the container as an image")?.id)
+    }
+
+    /// Replaces the container with an image that [`super::Setup::adopt`] finds.
+    pub(super) async fn shelve(&self, container: &str, home: &Home) -> Result<()> {
+        let inspected = self.api.inspect_container(container, None).await?;
+        let hosts = self.hosts_of(container).await?;
+        let is_running = inspected.state.as_ref().and_then(|state| state.running) == Some(true);
+        let command = inspected.config.as_ref().and_then(|config| config.entrypoint.as_ref());
+        // The helper runs only in a running container. One whose files keep it from starting is saved as it is.
+        let _warden = match !is_running && self.binary.is_ok() && command == Some(&warden_command()) {
+            true => Warden::start(&self.api, container).await.ok(),
+            false => None,
+        };
+        let request = Request::SetAside { since: creation_time(&inspected)?, ends_processes: true };
+        let helper = self.binary.clone().ok().map(|binary| Helper::new(&self.api, container, binary));
+        if !try_helper(helper.as_ref(), &request).await? {
+            // Fails if it is not running, which is as good.
+            self.api.pause_container(container).await.ok();
+            self.ensure_no_large_holes(container, ResourceLimits::default()).await?;
+        }
+        self.write_records(container, home, hosts).await?;
+        self.commit(container, SUSPENDED, home.key()).await?;
+        self.remove_container(container).await
+    }
+}
+
+/// False if the helper does not run, so that the engine must do what it can.
+pub async fn try_helper(helper: Option<&Helper>, request: &Request) -> Result<bool> {
+    let Some(helper) = helper else { return Ok(false) };
+    match helper.ask::<()>(request).await {
+        Err(error) if is_unsavable(&error) || error.is::<Fault>() => Err(error),
+        done => Ok(done.is_ok()),
+    }
+}
+
+impl Docker {
+    /// The image has a tag only so that `docker image prune` leaves it alone.
+    pub(super) async fn commit(&self, turn: &mut Unfinished) -> Result<String> {
+        let _no_measuring = self.limits.meter.lock().await;
+        let commit = async {
+            self.freeze(turn).await?;
+            let since = creation_time(&self.daemon.api.inspect_container(&self.id, None).await?)?;
+            if !try_helper(self.helper.as_deref(), &Request::SetAside { since, ends_processes: false }).await? {
+                self.daemon.ensure_no_large_holes(&self.id, self.limits.asked).await?;
+            }
+            self.daemon.write_records(&self.id, &self.home, self.daemon.hosts_of(&self.id).await?).await?;
+            self.daemon.commit(&self.id, SAVED, format!("{:032x}", fastrand::u128(..))).await
+        };
+        let image = commit.await;
+        self.thaw(turn).await?;
+        image
+    }
+
+    /// Unlike the engine's pause, this leaves the helper running, and the warden, which stops the container if the
+    /// harness dies.
+    async fn freeze(&self, turn: &mut Unfinished) -> Result<()> {
+        let members = self.processes.list().await?;
+        let ours = members.iter().filter(|member| member.tag == Tag::HARNESS);
+        let ours: String = ours.map(|member| format!(" {}", member.pid)).collect();
+        turn.is_frozen = true;
+        self.warden.ask(&format!("kill -STOP -1; kill -CONT{ours}")).await.map(drop)
+    }
+
+    pub(super) async fn thaw(&self, turn: &mut Unfinished) -> Result<()> {
+        try_helper(self.helper.as_deref(), &Request::PutBack { except: Vec::new() }).await?;
+        self.warden.ask("kill -CONT -1").await?;
+        turn.is_frozen = false;
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! What this binary does when a container runs it as the helper.
+
+mod archive;
+mod aside;
+mod descriptors;
+mod files;
+mod holes;
+mod relay;
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::protocol::{Disk, Fault, Request, Role};
+use crate::workspace::disk;
+
+pub fn serve() -> Result<()> {
+    // Keeps commands from tracing it or opening its pipes through /proc.
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    let mut arguments = std::env::args().skip(2);
+    match arguments.next().context("expected a role")?.parse()? {
+        Role::Serve => answer_requests(),
+        Role::Relay => relay::serve(arguments.map(|address| address.parse()).collect::<Result<_, _>>()?),
+        Role::Archive => match archive::write(Path::new(&arguments.next().context("expected a folder")?)) {
+            Ok(()) => Ok(()),
+            Err(fault) => Ok(io::stderr().write_all(&serde_json::to_vec(&fault)?)?),
+        },
+    }
+}
+
+fn answer_requests() -> Result<()> {
+    let mut length = [0; 4];
+    while io::stdin().read_exact(&mut length).is_ok() {
+        let mut request = vec![0; u32::from_be_bytes(length) as usize];
+        io::stdin().read_exact(&mut request)?;
+        let answer = answer(postcard::from_bytes(&request)?)?;
+        io::stdout().write_all(&[&(answer.len() as u32).to_be_bytes()[..], &answer].concat())?;
+        io::stdout().flush()?;
+    }
+    Ok(())
+}
+
+fn answer(request: Request) -> postcard::Result<Vec<u8>> {
+    fn encode(answer: Result<impl Serialize, Fault>) -> postcard::Result<Vec<u8>> {
+        postcard::to_stdvec(&answer)
+    }
+    match request {
+        Request::Disk => encode(disk_now()),
+        Request::Usage { since } => encode(Ok(files::usage(since))),
+        Request::SocketHolders => encode(Ok(descriptors::socket_holders())),
+        Request::HasConnection { port } => encode(Ok(descriptors::has_connection(port))),
+        Request::Remove { paths } => encode(remove(&paths)),
+        Request::SetAside { since, ends_processes } => encode(aside::set_aside(since, ends_processes)),
+        Request::PutBack { except } => encode(aside::put_back(&except)),
+        Request::Expand { files } => encode(aside::expand(&files)),
+    }
+}
+
+fn disk_now() -> Result<Disk, Fault> {
+    let disk = rustix::fs::statvfs("/").map_err(io::Error::from)?;
+    Ok(Disk { free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize), now: SystemTime::now() })
+}
+
+fn remove(paths: &[OsString]) -> Result<(), Fault> {
+    Ok(paths.iter().try_for_each(|path| disk::remove(Path::new(path)))?)
+}

@@ -1,0 +1,92 @@
+//! What the harness asks of the helper in a container, and what it answers.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+pub const HELPER_ARGUMENT: &str = "__docker-helper";
+pub const MAX_MESSAGE_BYTES: u32 = 256 << 20;
+
+/// The argument after [`HELPER_ARGUMENT`].
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Role {
+    /// Answers each [`Request`].
+    Serve,
+    /// Writes the folder that follows as a tar stream, or a [`Fault`] on standard error.
+    Archive,
+    /// Listens on the addresses that follow, and passes the connections on.
+    Relay,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Disk,
+    /// Of the files that changed since then.
+    Usage {
+        since: SystemTime,
+    },
+    /// The processes that hold each socket, by its inode.
+    SocketHolders,
+    /// Whether a process here has made a TCP connection from this port.
+    HasConnection {
+        port: u16,
+    },
+    Remove {
+        paths: Vec<OsString>,
+    },
+    /// Notes what a commit would lose of the files that changed since then, and empties those with holes.
+    SetAside {
+        since: SystemTime,
+        ends_processes: bool,
+    },
+    /// Undoes that, here or in a container made from the commit, but for these paths.
+    PutBack {
+        except: Vec<OsString>,
+    },
+    /// Each of these files holds a map of extents and their data, and is to have this size.
+    Expand {
+        files: Vec<(OsString, u64)>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Disk {
+    pub free_bytes: u64,
+    /// By the engine's clock.
+    pub now: SystemTime,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Usage {
+    /// Holes do not count. A file that is deleted but still open does.
+    pub bytes: u64,
+    /// By inode.
+    pub open_files: HashMap<u64, OpenFile>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct OpenFile {
+    pub bytes: u64,
+    pub writers: Vec<u32>,
+}
+
+pub type SocketHolders = HashMap<u64, Vec<u32>>;
+
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Fault {
+    #[error("a path is longer than Docker can save")]
+    LongPath(OsString),
+    #[error("a sparse file is too large to search for its data, on a file system that does not say where that is")]
+    UnmappedHoles(OsString),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Self {
+        Self::Other(error.to_string())
+    }
+}

@@ -1,0 +1,238 @@
+//! Holds a container to its limit on disk, and notices when the kernel has enforced the one on memory.
+//!
+//! Few storage drivers have quotas, so the disk is measured. That means a walk over every file, which is needed only
+//! once the engine's disk has lost enough free space for this container to be over its limit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use bollard::query_parameters::InspectContainerOptions;
+use parking_lot::Mutex;
+
+use super::helper::Helper;
+use super::helper::protocol::{Disk, Request, Usage};
+use super::processes::{Member, Processes, Tag};
+use crate::sandbox::{Exceeded, ResourceLimits};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Where the engine must measure, since the helper does not run.
+const SLOW_INTERVAL: Duration = Duration::from_secs(3);
+/// What a container that is over its limit may still add, so that it can clean up.
+const SLACK_BYTES: u64 = 1 << 20;
+/// Shell text that shows the kernel's count of the processes that it killed, under either version of cgroups.
+pub const SHOW_MEMORY_EVENTS: &str = "show /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control";
+
+pub struct Limits {
+    api: bollard::Docker,
+    container: String,
+    helper: Option<Arc<Helper>>,
+    processes: Arc<Processes>,
+    pub asked: ResourceLimits,
+    memory_mb: u64,
+    /// `None` until the container is ready. Held to keep a check from running.
+    pub meter: tokio::sync::Mutex<Option<Meter>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    running: Option<Tag>,
+    /// No process is left that could write.
+    is_idle: bool,
+    memory_kills: u64,
+    unreported: Option<Exceeded>,
+}
+
+pub struct Meter {
+    limit_mb: u64,
+    since: SystemTime,
+    /// What the engine's own measure was at the start.
+    baseline: u64,
+    free_bytes: u64,
+    /// The most that can have been added since `used` was measured.
+    lost_bytes: u64,
+    used: u64,
+    open_files: HashMap<u64, u64>,
+    next_measure: Instant,
+}
+
+impl Meter {
+    fn threshold(&self) -> u64 {
+        let limit = self.limit_mb.saturating_mul(1 << 20);
+        if self.used > limit { self.used + SLACK_BYTES } else { limit }
+    }
+
+    /// Takes in a measure. If that is over the threshold, gives the processes that write to the files that grew most.
+    fn record(&mut self, usage: Usage) -> Option<Vec<u32>> {
+        let is_over = usage.bytes > self.threshold();
+        let growth = usage.bytes.saturating_sub(self.used);
+        let mut writers = Vec::new();
+        for (inode, file) in &usage.open_files {
+            let own_growth = file.bytes.saturating_sub(self.open_files.get(inode).copied().unwrap_or(0));
+            writers.extend(file.writers.iter().filter(|_| own_growth >= growth / 4));
+        }
+        self.open_files = usage.open_files.iter().map(|(inode, file)| (*inode, file.bytes)).collect();
+        self.used = usage.bytes;
+        self.lost_bytes = 0;
+        is_over.then_some(writers)
+    }
+}
+
+/// Of a container's own files, with holes counted as data.
+pub async fn size_by_engine(api: &bollard::Docker, container: &str) -> Result<u64> {
+    let inspected = api.inspect_container(container, Some(InspectContainerOptions { size: true })).await?;
+    Ok(inspected.size_rw.unwrap_or(0).try_into().unwrap_or(0))
+}
+
+impl Limits {
+    pub fn new(
+        api: &bollard::Docker,
+        container: &str,
+        helper: Option<Arc<Helper>>,
+        processes: Arc<Processes>,
+        asked: ResourceLimits,
+        memory_mb: u64,
+    ) -> Self {
+        let (api, container) = (api.clone(), container.to_owned());
+        let state = Mutex::new(State { is_idle: true, ..State::default() });
+        Self { api, container, helper, processes, asked, memory_mb, meter: None.into(), state }
+    }
+
+    async fn disk(&self) -> Option<Disk> {
+        self.helper.as_ref()?.ask(&Request::Disk).await.ok()
+    }
+
+    /// What is in the container by now does not count.
+    pub async fn start_counting(&self) -> Result<()> {
+        let disk = self.disk().await;
+        let baseline = if disk.is_some() { 0 } else { size_by_engine(&self.api, &self.container).await? };
+        let Disk { free_bytes, now } = disk.unwrap_or(Disk { free_bytes: u64::MAX, now: SystemTime::now() });
+        *self.meter.lock().await = Some(Meter {
+            limit_mb: self.asked.storage_mb_or_default(free_bytes >> 20, true),
+            since: now,
+            baseline,
+            free_bytes,
+            lost_bytes: 0,
+            used: 0,
+            open_files: HashMap::new(),
+            next_measure: Instant::now(),
+        });
+        Ok(())
+    }
+
+    /// Something may write from now on. `command` is ended for files that no other process accounts for.
+    pub fn begin(&self, command: Option<Tag>) {
+        let mut state = self.state.lock();
+        state.running = command;
+        state.is_idle = false;
+    }
+
+    /// After a command, gives the limit that was passed since the last one. `memory_events` is the kernel's count.
+    pub async fn finish(&self, memory_events: &str) -> Result<Option<Exceeded>> {
+        self.check(self.helper.is_some()).await?;
+        let kills = memory_events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
+        let mut state = self.state.lock();
+        state.running = None;
+        let kills = kills.unwrap_or(state.memory_kills);
+        let is_new_kill = kills > std::mem::replace(&mut state.memory_kills, kills);
+        Ok(state.unreported.take().or(is_new_kill.then_some(Exceeded::Memory { limit_mb: self.memory_mb })))
+    }
+
+    pub fn rest(&self) {
+        self.state.lock().is_idle = true;
+    }
+
+    pub async fn watch(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if !self.state.lock().is_idle && self.check(false).await.is_err() {
+                // The container may have stopped, which its next command reports.
+                tokio::time::sleep(SLOW_INTERVAL).await;
+            }
+        }
+    }
+
+    async fn check(&self, is_urgent: bool) -> Result<()> {
+        let mut meter = self.meter.lock().await;
+        let Some(meter) = meter.as_mut() else { return Ok(()) };
+        let disk = self.disk().await;
+        if let Some(Disk { free_bytes, .. }) = disk {
+            meter.lost_bytes += meter.free_bytes.saturating_sub(free_bytes);
+            meter.free_bytes = free_bytes;
+            if meter.used + meter.lost_bytes <= meter.threshold() {
+                return Ok(());
+            }
+        }
+        if !is_urgent && Instant::now() < meter.next_measure {
+            return Ok(());
+        }
+        let started = Instant::now();
+        let usage = self.measure(meter).await?;
+        let pause = if disk.is_some() { started.elapsed() } else { SLOW_INTERVAL + 2 * started.elapsed() };
+        meter.next_measure = Instant::now() + pause;
+        let Some(writers) = meter.record(usage) else { return Ok(()) };
+        self.state.lock().unreported = Some(Exceeded::Storage { limit_mb: meter.limit_mb });
+        self.end_writers(&writers).await?;
+        // What they wrote until they were ended is no reason to end anything else.
+        let usage = self.measure(meter).await?;
+        meter.record(usage);
+        Ok(())
+    }
+
+    async fn measure(&self, meter: &Meter) -> Result<Usage> {
+        if let Some(helper) = &self.helper
+            && let Ok(usage) = helper.ask(&Request::Usage { since: meter.since }).await
+        {
+            return Ok(usage);
+        }
+        let bytes = size_by_engine(&self.api, &self.container).await?.saturating_sub(meter.baseline);
+        Ok(Usage { bytes, ..Usage::default() })
+    }
+
+    /// A command goes with all that it started. Of an agent or the entry point, only the writer goes.
+    async fn end_writers(&self, pids: &[u32]) -> Result<()> {
+        let members = self.processes.list().await?;
+        let writers: Vec<_> = members.iter().filter(|member| pids.contains(&member.pid)).collect();
+        let running = self.state.lock().running;
+        let is_doomed = |member: &Member| match running {
+            _ if !writers.is_empty() => {
+                let shares_command = writers.iter().any(|writer| writer.tag == member.tag) && member.tag.is_command();
+                shares_command || (pids.contains(&member.pid) && member.tag != Tag::HARNESS)
+            }
+            Some(command) => member.tag == command,
+            None => member.tag.is_command() || (member.tag.is_work() && member.depth > 1),
+        };
+        self.processes.end(is_doomed).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::helper::protocol::OpenFile;
+    use super::*;
+
+    #[test]
+    fn only_growth_past_the_limit_counts_and_is_laid_on_the_file_that_grew() {
+        let mut meter = Meter {
+            limit_mb: 10,
+            since: SystemTime::UNIX_EPOCH,
+            baseline: 0,
+            free_bytes: 0,
+            lost_bytes: 0,
+            used: 0,
+            open_files: HashMap::new(),
+            next_measure: Instant::now(),
+        };
+        let mut record = |megabytes: [u64; 2]| {
+            let file = |pid: u32| (pid.into(), OpenFile { bytes: megabytes[pid as usize] << 20, writers: vec![pid] });
+            meter.record(Usage { bytes: megabytes.iter().sum::<u64>() << 20, open_files: [0, 1].map(file).into() })
+        };
+        assert_eq!(record([9, 0]), None);
+        assert_eq!(record([9, 4]), Some(vec![1]));
+        assert_eq!(record([9, 4]), None);
+        assert_eq!(record([0, 4]), None);
+        assert_eq!(record([7, 4]), Some(vec![0]));
+    }
+}
