@@ -112,6 +112,7 @@ impl Command {
 pub fn main() -> ExitCode {
     let result = match std::env::args_os().nth(1) {
         Some(argument) if argument == sandbox::GUEST_ARGUMENT => sandbox::serve_as_guest().map(|()| Status::Done),
+        Some(argument) if argument == sandbox::HELPER_ARGUMENT => sandbox::serve_as_helper().map(|()| Status::Done),
         _ => execute(Cli::parse().command),
     };
     let status = result.unwrap_or_else(|error| {

@@ -22,7 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use command::Command;
 pub use container::{Container, Image, Pin, Replacement};
-pub use docker::Daemon;
+pub use docker::{Daemon, HELPER_ARGUMENT, serve_as_helper};
 pub use launcher::{Engine, Launcher, Surroundings};
 pub use local::bwrap::SEARCH_PATH;
 pub use local::{entry::serve as serve_as_guest, guest::GUEST_ARGUMENT};
