@@ -1,4 +1,4 @@
-//! The Docker sandbox, against the real engine.
+//! The Docker sandbox, against the real engine: its images, its containers, and what they leave behind.
 
 #![allow(clippy::unwrap_used)]
 
@@ -19,12 +19,6 @@ use sha2::{Digest, Sha256};
 use support::*;
 
 const NOBODY: u32 = 65_534;
-
-fn dock_with(server: &Server) -> Dock {
-    let dock = Dock::of(Lab::with(server));
-    dock.edit("t/task.toml", "[environment]\n", &format!("[environment]\ndocker_image = \"{BASE_IMAGE}\"\n"));
-    dock
-}
 
 /// Installs a program outside the workspace, and needs it once the flag is down. Until then it never answers.
 fn installing() -> (Server, Arc<AtomicBool>) {
@@ -267,5 +261,34 @@ fn a_missing_engine_is_named_with_its_mend() {
     lab.set("DOCKER_HOST", &format!("unix://{}", lab.path("absent.sock").display()));
     for command in ["run t --worker nop", "check t", "clean"] {
         lab.run(command).exits(1).says("cannot reach Docker; start it");
+    }
+}
+
+#[test]
+fn the_engine_is_the_one_that_the_docker_command_would_use() {
+    let mut lab = Lab::new();
+    let socket = |name: &str| format!("unix://{}", lab.path(&format!("{name}.sock")).display());
+    let hosts = [("current", socket("current")), ("named", socket("named")), ("far", "ssh://me@far.invalid".into())];
+    let direct = socket("direct");
+    for (name, host) in hosts {
+        let context = json!({"Name": name, "Endpoints": {"docker": {"Host": host}}});
+        lab.write(
+            &format!("config/contexts/meta/{}/meta.json", hex::encode(Sha256::digest(name))),
+            context.to_string(),
+        );
+    }
+    lab.write("config/config.json", "\u{feff}{\"currentContext\": \"current\"}\r\n");
+    lab.set("DOCKER_CONFIG", lab.path("config").to_str().unwrap());
+    let settings = [
+        ("DOCKER_CONTEXT", "", "current.sock, from the Docker context `current`"),
+        ("DOCKER_CONTEXT", "named", "named.sock"),
+        ("DOCKER_CONTEXT", "absent", "there is no Docker context `absent`"),
+        ("DOCKER_CONTEXT", "far", "ssh://far.invalid, which the Docker context `far` names: only unix://"),
+        ("DOCKER_HOST", &direct, "direct.sock, from DOCKER_HOST"),
+    ];
+    lab.set("DOCKER_HOST", "");
+    for (name, value, said) in settings {
+        lab.set(name, value);
+        lab.run("clean").exits(1).says(said);
     }
 }

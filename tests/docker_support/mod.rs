@@ -132,3 +132,26 @@ impl Drop for Tag {
         Command::new("docker").arg("rmi").args(&self.0).output().unwrap();
     }
 }
+
+/// A test script whose reward is 1 if every line succeeds. It prints the first that does not.
+pub fn checks(lines: &[&str]) -> String {
+    let reward = "/logs/verifier/reward.txt";
+    let checked: String =
+        lines.iter().map(|line| format!("{{ {line}; }} || {{ echo failed: $LINENO; exit; }}\n")).collect();
+    format!("#!/bin/bash\necho 0 >{reward}\n{checked}echo 1 >{reward}\n")
+}
+
+/// The same as [`commanding`], for commands that are made at run time.
+pub fn commanding_each(commands: Vec<String>) -> Server {
+    Server::start(move |request| match commands.get(request.turn()) {
+        Some(command) => call("run_command", json!({"command": command})),
+        None => say("Goal complete."),
+    })
+}
+
+/// Its task `t` runs in the base image.
+pub fn dock_with(server: &Server) -> Dock {
+    let dock = Dock::of(Lab::with(server));
+    dock.edit("t/task.toml", "[environment]\n", &format!("[environment]\ndocker_image = \"{BASE_IMAGE}\"\n"));
+    dock
+}
