@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used)]
 
+mod drive_support;
 mod support;
 
 use support::*;
@@ -90,4 +91,17 @@ fn services_on_the_host() {
 #[ignore = "needs bubblewrap"]
 fn services_in_bubblewrap() {
     a_timeout_spares_earlier_services_and_the_end_spares_none("bwrap", &format!("602.{}", std::process::id()));
+}
+
+#[test]
+fn an_ignored_sparse_file_and_a_fifo_keep_no_work_off_a_drives_branch() {
+    let server = drive_support::commanding(&[
+        "mkdir target; truncate -s 40G target/disk.img; mkfifo pipe; echo right > answer.txt",
+    ]);
+    let lab = drive_support::simple(&server);
+    drive_support::drive(&lab, drive_support::CHECK).ok();
+    assert_eq!(
+        drive_support::shell(&lab, &format!("git diff --name-only main {}", drive_support::BRANCH)),
+        "answer.txt"
+    );
 }
