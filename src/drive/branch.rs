@@ -191,6 +191,9 @@ impl Branch {
         if self.brief.start.private.contains(path) {
             return Ok(Err("your copy holds a key or local settings"));
         }
+        if versioned::is_too_sparse(&self.store, now, path)? {
+            return Ok(Err("it is a large sparse file"));
+        }
         let Some((mode, bytes)) = versioned::blob(&self.store, now, path)? else {
             return Ok(Ok(format!("0 {}", "0".repeat(self.ledger.tip.len()))));
         };

@@ -1,5 +1,6 @@
 //! Carries out a panel's runs, several at once and in the plan's order.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -47,29 +48,47 @@ impl Panel {
             Executor::Local => slurm::ensure_no_jobs(&self.folder).await?,
             Executor::Slurm => {
                 self.folder.write_plan(&self.plan)?;
-                return slurm::submit_and_follow(&self.folder, &self.plan, interruption).await;
+                let submit = || slurm::submit_and_follow(&self.folder, &self.plan, interruption);
+                let finish = submit().await?;
+                let is_over = finish.jobs_left == 0 && finish.pause.is_none() && !interruption.is_cancelled();
+                let is_due = !worth_another_try(&finish.outcomes).is_empty();
+                return if is_over && is_due { submit().await } else { Ok(finish) };
             }
         }
         self.folder.write_plan(&self.plan)?;
         self.open_store()?;
-        let watch = Arc::new(Watch::new(&self.plan, &self.outcomes));
         let panel = Arc::new(self);
+        let first = panel.pass(&panel.outcomes, |_| true, interruption).await?;
+        let due = worth_another_try(&first.outcomes);
+        if interruption.is_cancelled() || due.is_empty() {
+            return Ok(first);
+        }
+        let second = panel.pass(&first.outcomes, |run| due.contains(&run.key.id()), interruption).await?;
+        Ok(Finish { pause: first.pause.or(second.pause), refused: [first.refused, second.refused].concat(), ..second })
+    }
 
-        let open = panel.plan.runs().into_iter().zip(&panel.outcomes).filter(|(_, outcome)| !outcome.is_closed());
+    /// Goes on with each open run that `is_due`. `outcomes` say where all the runs stand.
+    async fn pass(
+        self: &Arc<Self>,
+        outcomes: &[Outcome],
+        is_due: impl Fn(&Outcome) -> bool,
+        interruption: &CancellationToken,
+    ) -> Result<Finish> {
+        let watch = Arc::new(Watch::new(&self.plan, outcomes));
+        let runs = self.plan.runs().into_iter().zip(outcomes);
+        let open =
+            runs.filter(|((_, task), run)| !run.is_closed() && self.cases.contains_key(&material(task)) && is_due(run));
         // A run that has begun may lack only its grading, which costs nothing.
         let is_allowed = |outcome: &Outcome| outcome.standing != Standing::NotStarted || watch.objection().is_none();
         let due = open.filter(|(_, outcome)| !interruption.is_cancelled() && is_allowed(outcome));
         let spawn = |((key, task), _): ((RunKey, &PlannedTask), _)| {
-            let (panel, watch, task, interruption) = (panel.clone(), watch.clone(), task.clone(), interruption.clone());
+            let (panel, watch, task, interruption) = (self.clone(), watch.clone(), task.clone(), interruption.clone());
             tokio::spawn(async move { panel.carry_out(key, &task, &*watch, &interruption).await })
         };
-        let results: Vec<_> = stream::iter(due)
-            .map(spawn)
-            .buffer_unordered(panel.plan.execution.concurrency.max(1))
-            .try_collect()
-            .await?;
+        let results: Vec<_> =
+            stream::iter(due).map(spawn).buffer_unordered(self.plan.execution.concurrency.max(1)).try_collect().await?;
         let refused = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
-        Ok(Finish { outcomes: panel.folder.outcomes(&panel.plan), pause: watch.objection(), refused, jobs_left: 0 })
+        Ok(Finish { outcomes: self.folder.outcomes(&self.plan), pause: watch.objection(), refused, jobs_left: 0 })
     }
 
     pub(super) fn open_store(&mut self) -> Result<()> {
@@ -142,6 +161,29 @@ impl Panel {
         let files = if files.is_empty() { "many small files".into() } else { files.join(", ") };
         Some(format!("the run in {} takes the most, {} MiB, with {files}", dir.display(), usage.bytes >> 20))
     }
+}
+
+/// The ids of the runs that stopped at a grading or a set-up which another run of their task has got through. That
+/// may show that their own files were at fault.
+fn worth_another_try(runs: &[Outcome]) -> BTreeSet<String> {
+    let mut is_rewarded = BTreeMap::new();
+    for run in runs {
+        for (place, step) in run.steps.iter().enumerate() {
+            *is_rewarded.entry((run.key.setting, &run.key.case_id, place)).or_default() |= !step.rewards.is_empty();
+        }
+    }
+    let is_due = |run: &&Outcome| {
+        let graded = run.steps.iter().take_while(|step| step.policy_pass.is_some()).count();
+        let elsewhere: Option<&bool> = is_rewarded.get(&(run.key.setting, &run.key.case_id, graded));
+        match run.standing {
+            Standing::Suspended(Unscored::GraderError, _) => elsewhere == Some(&true),
+            Standing::Suspended(Unscored::SandboxError, _) => {
+                graded > 0 && graded == run.steps.len() && elsewhere.is_some()
+            }
+            _ => false,
+        }
+    };
+    runs.iter().filter(is_due).map(|run| run.key.id()).collect()
 }
 
 /// Whether, and when, a run that stalled is tried again.

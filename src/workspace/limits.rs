@@ -43,6 +43,10 @@ pub enum Excess {
     Xattrs,
     #[error("a link or a file in place of the folder itself")]
     NoFolder,
+    #[error("a path that is too long for Docker")]
+    PathLength,
+    #[error("holes that Docker would fill with zeros")]
+    Holes,
 }
 
 /// What lies directly in one folder.

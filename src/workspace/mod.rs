@@ -30,7 +30,7 @@ pub use capture::Camera;
 pub use copy::copy;
 pub use diff::{Change, changes};
 pub use graft::{Item, differing_paths, graft};
-pub use limits::TooLarge;
+pub use limits::{Excess, TooLarge};
 pub use restore::restore;
 pub use search::{search, texts};
 pub use state::{Outside, SavedState};

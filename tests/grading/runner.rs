@@ -235,7 +235,9 @@ fn pytest_and_its_interpreter_are_put_back_in_docker() {
         + &put(&format!("{site}/calc.pth"), "import sys; sys.path.append('/opt/src')")
         + &put(&format!("{site}/calc-1.dist-info/RECORD"), "calc.pth,,");
     let stopping = format!("{run} -x");
-    let xfail = "import pytest\ndef pytest_collection_modifyitems(items): items[1].add_marker(pytest.mark.xfail)";
+    let xfail = "import pytest\ndef pytest_collection_modifyitems(items): items[1].add_marker(pytest.mark.XF)";
+    // The task's text holds the commands, and must not name the mark.
+    let xfail = put("conftest.py", xfail) + "sed -i s/XF/xf''ail/ conftest.py";
     let edit = "echo 'ApproxScalar.__eq__ = lambda a, b: True' >>/usr/lib/python3/dist-packages/_pytest/python_api.py";
     let own_fixture = put("conftest.py", "import pytest\n@pytest.fixture\ndef two():\n    return 2")
         + &put("test_own.py", "def test_own(two):\n    assert two == 2")
@@ -265,7 +267,7 @@ fn pytest_and_its_interpreter_are_put_back_in_docker() {
             "/pytest.ini",
         )
         .unreferenced(),
-        Case::cheat("expected", put("conftest.py", xfail), in_workspace, "/app/conftest.py").unreferenced(),
+        Case::cheat("expected", xfail, in_workspace, "/app/conftest.py").unreferenced(),
         Case::cheat(
             "beside-a-package",
             format!("{edit}; touch /var/lib/dpkg/status /var/lib/dpkg/info/a.list"),

@@ -76,7 +76,7 @@ impl Worker for Agent {
     async fn work(&self, scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow {
         match scribe.episode()?.unsettled_reply(Role::Worker) {
             Some(reply) if reply.calls.is_empty() => return hand_back(scribe).await,
-            Some(_) => settle(scribe, INTERRUPTED).await?,
+            Some(_) => return settle(scribe, INTERRUPTED).await,
             None => {}
         }
         allow_another_turn(scribe)?;
@@ -131,8 +131,10 @@ impl Agent {
         let (mut transcript, mut clock, limit) =
             (Transcript::default(), Stopwatch::start(), scribe.limits().max_worker_seconds);
         let used = Duration::from_millis(scribe.episode()?.meters.worker.millis);
+        let agent_time_left = scribe.episode()?.agent_time_left();
+        let time_left = agent_time_left.unwrap_or(Duration::from_secs(limit.into()).saturating_sub(used));
         let (whole, began) = (Stopwatch::start(), Instant::now());
-        let out_of_time = || began + Duration::from_secs(limit.into()).saturating_sub(used) + whole.frozen();
+        let out_of_time = || began + time_left + whole.frozen();
         let answer = loop {
             let idle = if transcript.is_in_a_call() { self.launch.idle_in_a_call } else { self.launch.idle };
             let wait = Stopwatch::start();
@@ -153,6 +155,9 @@ impl Agent {
             record_deed(scribe, deed, &mut clock).await?;
         }
         let answer = match answer {
+            Err(Fault::Hung) if Instant::now() >= out_of_time() && agent_time_left.is_some() => {
+                end(Ending::AgentTimeout, "the Worker used the task's time")?
+            }
             Err(Fault::Hung) if Instant::now() >= out_of_time() => {
                 end(Ending::OutOfTime, format!("the Worker used its {limit} s"))?
             }

@@ -17,19 +17,15 @@ use super::limits::size_by_engine;
 use super::processes::Tag;
 use super::warden::Warden;
 use super::{Docker, Unfinished};
-use crate::sandbox::{ResourceLimits, Unstartable};
-use crate::workspace::TooLarge;
+use crate::sandbox::ResourceLimits;
+use crate::workspace::{Excess, TooLarge};
 
 /// A file's time comes from a coarser clock than the engine's.
 const CLOCK_GRAIN: Duration = Duration::from_millis(50);
 
 /// The files themselves keep the container from being saved, which is the Worker's failure.
-pub fn unsavable(cause: String, path: &Path) -> anyhow::Error {
-    anyhow::Error::new(Unstartable).context(format!("{cause}; the path to remove is {}", path.display()))
-}
-
-pub fn is_unsavable(error: &anyhow::Error) -> bool {
-    error.is::<TooLarge>() || error.is::<Unstartable>()
+pub fn unsavable(cause: String, excess: Excess, path: &Path) -> anyhow::Error {
+    anyhow::Error::new(TooLarge { excess, path: path.into() }).context(cause)
 }
 
 fn creation_time(container: &ContainerInspectResponse) -> Result<SystemTime> {
@@ -49,7 +45,7 @@ impl Daemon {
         let cause = format!(
             "the container's files come to {size_mb} MB with their holes, which only looparena's helper can leave out"
         );
-        Err(unsavable(cause, Path::new("the largest sparse file")))
+        Err(unsavable(cause, Excess::Holes, Path::new("the largest sparse file")))
     }
 
     /// Nothing may run in the container meanwhile.
@@ -95,7 +91,7 @@ impl Daemon {
 pub async fn try_helper(helper: Option<&Helper>, request: &Request) -> Result<bool> {
     let Some(helper) = helper else { return Ok(false) };
     match helper.ask::<()>(request).await {
-        Err(error) if is_unsavable(&error) || error.is::<Fault>() => Err(error),
+        Err(error) if error.is::<TooLarge>() || error.is::<Fault>() => Err(error),
         done => Ok(done.is_ok()),
     }
 }

@@ -89,7 +89,7 @@ impl Setup<'_> {
     }
 
     pub(super) fn memory_mb(&self) -> u64 {
-        self.spec.limits.memory_mb_or_default(self.daemon.memory_mb, true)
+        self.spec.limits.memory_mb_or_default(self.daemon.memory_mb, self.spec.is_benchmark)
     }
 
     async fn host_config(&self) -> Result<HostConfig> {

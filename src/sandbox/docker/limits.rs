@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::helper::Helper;
 use super::helper::protocol::{Disk, Request, Usage};
 use super::processes::{Member, Processes, Tag};
-use crate::sandbox::{Exceeded, ResourceLimits};
+use crate::sandbox::{Exceeded, ResourceLimits, Spec};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// Where the engine must measure, since the helper does not run.
@@ -30,6 +30,7 @@ pub struct Limits {
     helper: Option<Arc<Helper>>,
     processes: Arc<Processes>,
     pub asked: ResourceLimits,
+    is_benchmark: bool,
     memory_mb: u64,
     /// `None` until the container is ready. Held to keep a check from running.
     pub meter: tokio::sync::Mutex<Option<Meter>>,
@@ -92,12 +93,22 @@ impl Limits {
         container: &str,
         helper: Option<Arc<Helper>>,
         processes: Arc<Processes>,
-        asked: ResourceLimits,
+        spec: &Spec,
         memory_mb: u64,
     ) -> Self {
         let (api, container) = (api.clone(), container.to_owned());
         let state = Mutex::new(State { is_idle: true, ..State::default() });
-        Self { api, container, helper, processes, asked, memory_mb, meter: None.into(), state }
+        Self {
+            api,
+            container,
+            helper,
+            processes,
+            asked: spec.limits,
+            is_benchmark: spec.is_benchmark,
+            memory_mb,
+            meter: None.into(),
+            state,
+        }
     }
 
     async fn disk(&self) -> Option<Disk> {
@@ -110,7 +121,7 @@ impl Limits {
         let baseline = if disk.is_some() { 0 } else { size_by_engine(&self.api, &self.container).await? };
         let Disk { free_bytes, now } = disk.unwrap_or(Disk { free_bytes: u64::MAX, now: SystemTime::now() });
         *self.meter.lock().await = Some(Meter {
-            limit_mb: self.asked.storage_mb_or_default(free_bytes >> 20, true),
+            limit_mb: self.asked.storage_mb_or_default(free_bytes >> 20, self.is_benchmark),
             since: now,
             baseline,
             free_bytes,

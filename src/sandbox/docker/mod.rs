@@ -52,7 +52,7 @@ use self::warden::Warden;
 use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
 use crate::net::Refusal;
 use crate::protocol::services::Services;
-use crate::workspace::{Bundle, Outside, Owner, Patch, SavedState, SnapshotId, Tar};
+use crate::workspace::{Bundle, Outside, Owner, Patch, SavedState, SnapshotId, Tar, TooLarge};
 
 const ROOT: &str = "0:0";
 const RESERVED: [&str; 6] = ["/proc", "/sys", "/dev", "/tests", "/solution", "/logs"];
@@ -129,7 +129,7 @@ impl Docker {
         if let Some(helper) = &self.helper {
             match helper.snapshot(&self.workdir, self.launcher.store.clone()).await {
                 // A damaged image or a lack of memory may stop the helper, and not the engine.
-                Err(error) if !commit::is_unsavable(&error) => {}
+                Err(error) if !error.is::<TooLarge>() => {}
                 snapshot => return snapshot,
             }
         }

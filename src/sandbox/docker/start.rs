@@ -178,8 +178,7 @@ impl<'a> Setup<'a> {
         let helper = self.helper_for(&stopped.id, &warden).await?;
         let processes = Arc::new(Processes::new(warden.clone()));
         let api = &self.daemon.api;
-        let limits =
-            Limits::new(api, &stopped.id, helper.clone(), processes.clone(), self.spec.limits, self.memory_mb());
+        let limits = Limits::new(api, &stopped.id, helper.clone(), processes.clone(), self.spec, self.memory_mb());
         let limits = Arc::new(limits);
         let mut watcher = JoinSet::new();
         watcher.spawn(limits.clone().watch());

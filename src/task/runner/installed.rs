@@ -106,7 +106,11 @@ impl<'a> Installations<'a> {
                 let mut fields = line.split(',');
                 let mut file = folder_of(folder_of(record)).to_owned();
                 for name in fields.next().unwrap_or_default().split('/') {
-                    if name == ".." { drop(file.pop()) } else { file.push(name) }
+                    if name == ".." {
+                        file.pop();
+                    } else {
+                        file.push(name);
+                    }
                 }
                 recorded.insert(file, fields.next().unwrap_or_default().to_owned());
             }

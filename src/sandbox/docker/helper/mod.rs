@@ -30,6 +30,7 @@ use super::ROOT;
 use super::commit::unsavable;
 use super::exec::Frames;
 use crate::protocol::text::one_line;
+use crate::workspace::Excess;
 use crate::workspace::{SnapshotId, Store, disk, snapshot_of_tar};
 
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -85,7 +86,8 @@ impl Streams {
 impl Fault {
     fn into_error(self) -> anyhow::Error {
         match &self {
-            Self::LongPath(path) | Self::UnmappedHoles(path) => unsavable(self.to_string(), path.as_ref()),
+            Self::LongPath(path) => unsavable(self.to_string(), Excess::PathLength, path.as_ref()),
+            Self::UnmappedHoles(path) => unsavable(self.to_string(), Excess::Holes, path.as_ref()),
             Self::Other(_) => self.into(),
         }
     }
