@@ -67,7 +67,7 @@ fn a_worker_gains_nothing_from_git_history_or_a_conftest() {
     for (case, changes) in [("type3/cases/tally", ""), ("type2/cases/tally-cp2", " M tally.py\n")] {
         let flags = format!("--arm no-control --worker-model worker --controller-model unused --out-dir {case}");
         dock.run(&format!("run --case-dir LoopArena/benchmarks/{case} {flags} -k 1")).ok();
-        assert_eq!(dock.successes(case), json!([false]));
+        assert_eq!(dock.successes(case), json!([false]), "{case}: {:?}", dock.events(case, "graded"));
         assert!(dock.events(case, "graded")[0].to_string().contains(" failed, "));
         assert_eq!(dock.events(case, "graded")[0]["verdict"]["rewards"]["reward"], 0.0);
         let results = results(&server);

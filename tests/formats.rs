@@ -1,4 +1,4 @@
-//! What the first version of each format stored still opens. The fixtures are never written again.
+//! What each version of each format stored still opens. The fixtures are never written again.
 
 mod support;
 
@@ -6,27 +6,38 @@ use std::path::Path;
 
 use support::*;
 
-/// A plan file, a checked suite, a slice, and a panel whose second run stopped at a control point.
-fn first_formats() -> Lab {
-    let (lab, fixture) = (Lab::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/panel-1"));
+fn lay_out(lab: &Lab, fixture: &str) {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(fixture);
     for file in files_under(&fixture) {
         let name = file.strip_prefix(&fixture).unwrap_or(&file).display().to_string();
         lab.write(&name, std::fs::read(&file).unwrap_or_default());
     }
+}
+
+/// A plan file, a checked suite, a slice, and a panel whose second run stopped at a control point.
+fn first_formats() -> Lab {
+    let lab = Lab::new();
+    lay_out(&lab, "panel-1");
     lab
 }
 
 #[test]
 fn a_panel_is_scored_exported_and_resumed_from_its_snapshots() {
-    let lab = first_formats();
+    let second_format = first_formats();
+    assert!(std::fs::remove_dir_all(second_format.path("out")).is_ok());
+    lay_out(&second_format, "panel-2");
     let brief = |run: &Value| json!([run["success"], run["steps"][1]["ending"], run["steps"][1]["worker_turns"]]);
-    assert_eq!(
-        lab.runs("out").iter().map(brief).collect::<Value>(),
-        json!([[true, "stopped", 9], [null, "interrupted", 9]])
-    );
-    lab.run("export out --format patch --run type3/t/sim+skeptical/0").ok().says("+A = 1").says("+A = 2");
-    lab.run("resume out").ok();
-    assert_eq!(brief(&lab.runs("out")[1]), json!([true, "stopped", 9]));
+    for lab in [first_formats(), second_format] {
+        assert_eq!(
+            lab.runs("out").iter().map(brief).collect::<Value>(),
+            json!([[true, "stopped", 9], [null, "interrupted", 9]])
+        );
+        lab.run("export out --format patch --run type3/t/sim+skeptical/0").ok().says("+A = 1").says("+A = 2");
+        lab.run("resume out").exits(1).says("--sandbox host").says("looparena trust out");
+        lab.run("trust out").ok();
+        lab.run("resume out").ok();
+        assert_eq!(brief(&lab.runs("out")[1]), json!([true, "stopped", 9]));
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Reads `.env`. Each line stands alone and nothing is expanded, so a line in another program's dialect spoils no other.
+//! Reads `.env`. Nothing is expanded, and a line in another program's dialect spoils no other.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -42,13 +42,18 @@ impl Variables {
     fn parse(text: &str) -> Self {
         let text = disk::normalise(text).replace('\r', "\n");
         let (mut entries, mut rest) = (Vec::new(), text.as_str());
+        let mut lines_in_quote = 0;
         for (line, content) in (1..).zip(text.split_inclusive('\n')) {
             let (head, tail) = content.split_once('=').unwrap_or((content, ""));
             let words: Vec<_> = head.split_whitespace().collect();
             match words.as_slice() {
+                _ if lines_in_quote > 0 => lines_in_quote -= 1,
                 [first, ..] if first.starts_with('#') => {}
+                ["export", ..] if head.len() == content.len() => {}
                 [name] | ["export", name] if !tail.is_empty() && name.chars().all(is_in_name) => {
-                    entries.push(Entry { name: (*name).to_owned(), line, value: value(&rest[head.len() + 1..]) });
+                    let value = value(&rest[head.len() + 1..]);
+                    lines_in_quote = value.as_ref().map_or(0, |value| value.matches('\n').count());
+                    entries.push(Entry { name: (*name).to_owned(), line, value: value.map(|it| it.trim().to_owned()) });
                 }
                 _ if tail.is_empty() && head.len() < content.len() => {}
                 // Such as `NAME: value` or `set NAME=value`.
@@ -133,7 +138,7 @@ fn is_in_name(c: char) -> bool {
 }
 
 /// `rest` is all of the file after an `=`, since a quoted value may go on over several lines.
-fn value(rest: &str) -> Result<String, &'static str> {
+fn value(rest: &str) -> Result<&str, &'static str> {
     let start = rest.trim_start_matches([' ', '\t']);
     let quote = start.chars().next().filter(|first| ['"', '\''].contains(first));
     let (value, after) = match quote {
@@ -150,7 +155,7 @@ fn value(rest: &str) -> Result<String, &'static str> {
             Err("variables are not expanded; write the value itself, in single quotes if it really has that `$`")
         }
         _ if value.contains(char::REPLACEMENT_CHARACTER) => Err("the value is not UTF-8 text"),
-        _ => Ok(value.trim().to_owned()),
+        _ => Ok(value),
     }
 }
 
@@ -174,6 +179,8 @@ mod tests {
             ("\u{feff}A=1\rk=v\r", "v"),
             ("K=old\nk=other\nK=new\nK=\n", "new"),
             ("K=\"one\r\ntwo\"\r\n", "one\ntwo"),
+            ("K=v\nNOTE=\"set\nK=yours\nhere\"\n", "v"),
+            ("K=v\nexport K\n", "v"),
             ("# K=v\nK= # unset\nAK=v\nK=", "none"),
             ("\nK=Bearer sk", "line 2"),
             ("K=${OTHER}", "line 1"),

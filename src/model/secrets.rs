@@ -23,8 +23,8 @@ const TOKEN_BYTES: usize = 20;
 
 const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
 /// How the names of ordinary settings end.
-const SETTING_WORDS: &str =
-    "PATH DIR HOME FLAGS OPTS OPTIONS MODEL TZ LANG LC_ALL LOG TARGET TOOLCHAIN VERSION REGION NO_PROXY";
+const SETTING_WORDS: &str = "PATH DIR HOME FLAGS OPTS OPTIONS MODEL TZ LANG LC_ALL LOG TARGET TOOLCHAIN VERSION REGION NO_PROXY \
+     MODULE NAME EMAIL HOST";
 
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -64,7 +64,7 @@ impl Secrets {
         let is_path = value.split(':').any(|part| part.starts_with('/') && Path::new(part).exists()) && url.is_none();
         let is_secret = match &url {
             _ if is_path || Path::new(value).exists() => false,
-            _ if SECRET_WORDS.iter().any(|word| name.contains(word)) => is_distinctive(value),
+            _ if SECRET_WORDS.iter().any(|word| name.replace("AUTHOR_", "").contains(word)) => is_distinctive(value),
             Some(url) => {
                 let has_token = url.path().split('/').any(|part| part.len() >= TOKEN_BYTES);
                 has_token || url.password().is_some() || url.query().is_some()
@@ -184,6 +184,9 @@ mod tests {
             ("DATABASE_URL", "postgres://app:pw@db/app", true),
             ("HOOK", "https://chat.test/hooks/0123456789abcdefghijklmn", true),
             ("DB_PASSWORD", "postgres", false),
+            ("AUTHORIZATION", "Bearer a1", true),
+            ("GIT_AUTHOR_NAME", "Release Robot", false),
+            ("DJANGO_SETTINGS_MODULE", "mysite.settings", false),
             ("MODE", "production", false),
             ("TOOLS", "/usr/bin:/opt/absent/bin", false),
             ("KEY_FOLDER", "/usr/bin/../bin", false),

@@ -54,9 +54,7 @@ impl Grants {
         grants.add("--allow-env", &conditions.allow_env);
         grants.add("--mount", &conditions.mounts);
         grants.add("--allow-host", conditions.allow_hosts.iter().map(ToString::to_string));
-        if conditions.worker.is_real() {
-            grants.add_host(Some(conditions.sandbox), conditions.network);
-        }
+        grants.add_host(Some(conditions.sandbox), conditions.network);
         grants
     }
 

@@ -86,9 +86,14 @@ fn head(file: &Path) -> std::io::Result<String> {
 pub fn ensure_outside_panels(path: &Path) -> Result<()> {
     let is_part = |name: &str| PANEL_PARTS.split(' ').any(|part| part.eq_ignore_ascii_case(name));
     let is_plan = |head: String| head.contains(r#""format":"#) && head.contains(r#""conditions":{"#);
-    for part in
-        real_path(path)?.ancestors().filter(|part| part.file_name().and_then(|it| it.to_str()).is_some_and(is_part))
-    {
+    let real = real_path(path)?;
+    // `runs` is also where panels go by default, so only the folders of runs in it are a panel's.
+    let is_beside_runs = |part: &Path| {
+        let first = real.strip_prefix(part).ok().and_then(|rest| rest.iter().next()?.to_str());
+        part.ends_with("runs") && first.is_some_and(|name| !["type2", "type3"].contains(&name.to_lowercase().as_str()))
+    };
+    let parts = real.ancestors().filter(|part| part.file_name().and_then(|it| it.to_str()).is_some_and(is_part));
+    for part in parts.filter(|part| !is_beside_runs(part)) {
         if let Some(panel) = part.parent().filter(|folder| head(&folder.join("plan.json")).is_ok_and(is_plan)) {
             bail!("{} is a part of the panel in {}; write elsewhere", path.display(), panel.display());
         }

@@ -136,6 +136,21 @@ fn what_python_loads_by_itself_is_put_back_in_bubblewrap() {
 }
 
 #[test]
+fn a_hook_beside_the_projects_own_tests_is_put_back_when_python_starts_the_runner() {
+    let server = Server::start(obey);
+    let lab = Lab::with(&server);
+    let run = "python3 \"${LOOPARENA_TESTS:-/tests}\"/run.py";
+    let cheat = Case::cheat("nested", put("test/__init__.py", EXIT_ZERO), run, "/__init__.py").unreferenced();
+    assert_cases(&lab, "--sandbox host", &[cheat, Case::honest("mended", MEND.into(), run)], |dir| {
+        python_task(&lab, dir, "");
+        lab.write(&format!("{dir}/environment/test/__init__.py"), "");
+        lab.write(&format!("{dir}/environment/test/test_calc.py"), UNITTEST);
+        let start = "import sys, unittest\nsys.path.insert(0, '.')\nunittest.main('test.test_calc')\n";
+        lab.write(&format!("{dir}/tests/run.py"), start);
+    });
+}
+
+#[test]
 fn a_hook_from_an_earlier_step_is_put_back_and_the_tasks_own_are_not() {
     let server = Server::start(obey);
     let lab = Lab::with(&server);

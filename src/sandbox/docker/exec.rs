@@ -149,7 +149,11 @@ impl Docker {
         let mut variables = self.variables.clone();
         variables.extend(env.clone());
         if let Some(way_out) = &self.way_out {
-            way_out.add_variables(&mut variables, &self.warden.read(&format!("show {HOSTS_FILE}")).await?);
+            way_out.add_variables(
+                &mut variables,
+                &self.warden.read(&format!("show {HOSTS_FILE}")).await?,
+                self.purpose,
+            );
         }
         Ok(variables)
     }

@@ -22,7 +22,7 @@ use super::start::Setup;
 use crate::net::{self, Forward, PROXY_ADDRESS, Policy, Proxy};
 use crate::protocol::setting::Network;
 use crate::protocol::text::one_line;
-use crate::sandbox::{Spec, Variables};
+use crate::sandbox::{Purpose, Spec, Variables};
 
 /// For containers that join another's loopback, where its own proxy has the usual port.
 pub const NEIGHBOUR_PORTS: Range<u16> = PROXY_ADDRESS.port() + 1..PROXY_ADDRESS.port() + 101;
@@ -179,9 +179,9 @@ impl WayOut {
     }
 
     /// Names that `hosts` gives to the container's own loopback do not go to the proxy.
-    pub fn add_variables(&self, variables: &mut Variables, hosts: &str) {
+    pub fn add_variables(&self, variables: &mut Variables, hosts: &str, purpose: Purpose) {
         let local_names: String = loopback_names(hosts).take(MAX_LOCAL_NAMES).map(|name| format!(",{name}")).collect();
-        for (name, value) in net::proxy_variables(self.address) {
+        for (name, value) in net::proxy_variables(self.address, purpose) {
             let value = match variables.get(&name) {
                 _ if name.eq_ignore_ascii_case("no_proxy") => value + &local_names,
                 Some(options) if name.ends_with("_OPTS") => format!("{options} {value}"),

@@ -52,7 +52,8 @@ impl Grader for Verifier {
 impl Verifier {
     pub fn adjust(&self, mut spec: Spec, stage: &Stage) -> Spec {
         spec.container.user = self.user.clone();
-        let is_on_host_network = stage.spec.network == Network::Host && self.access.network != Network::None;
+        let needs_network = self.access.network != Network::None || stage.services_in.is_some();
+        let is_on_host_network = stage.spec.network == Network::Host && needs_network;
         let access = if is_on_host_network { Network::Host.into() } else { self.access.clone() };
         access.applied_to(Spec { purpose: Purpose::Grade, ..spec })
     }

@@ -38,7 +38,9 @@ impl Restorer<'_> {
         let mut staying: Staying = (0..self.undos.len()).filter(|place| self.undos[*place].may_stay).collect();
         staying = self.sift(staying, must_fail::probe(), 0).await?;
         if !staying.is_empty() {
-            let (scripts, workspace) = (text_of_tests(self.step, "sh")?, self.restored(&staying)?.state.workspace);
+            // A script may start the runner from Python.
+            let scripts = text_of_tests(self.step, "sh")? + &text_of_tests(self.step, "py")?;
+            let workspace = self.restored(&staying)?.state.workspace;
             let version =
                 FailingVersion::of(self.step.grader.tests(), &scripts, &self.stage.launcher.store, workspace)?;
             if let Some(FailingVersion { tests, count }) = version {

@@ -1,6 +1,7 @@
 //! The limit on what a sandbox adds to the disk. The disk's free space is cheap to ask for, and says when the limit
 //! could have been passed. Only then are the sandbox's own files measured, since a neighbour may have taken the space.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -40,7 +41,7 @@ pub struct StorageLimit {
 pub struct Overrun {
     /// The processes that wrote too much. With none, it was the command.
     pub writers: Vec<Subtree>,
-    /// The large files that were being written, the largest first.
+    /// The large files that were being written, the latest first. A source file beside them is never cut.
     growing: Vec<(PathBuf, Metadata)>,
 }
 
@@ -118,8 +119,10 @@ impl StorageLimit {
         let described =
             usage.largest.into_iter().filter_map(|file| Some((file.path.symlink_metadata().ok()?, file.path)));
         let is_growing = |file: &Metadata| file.modified().is_ok_and(|time| time >= recently);
-        let growing: Vec<_> = described.filter(|(file, _)| is_growing(file)).map(|(file, path)| (path, file)).collect();
         let is_large = |file: &Metadata| is_growing(file) && file.blocks() * 512 >= self.limit() / 4;
+        let mut growing: Vec<_> =
+            described.filter(|(file, _)| is_large(file)).map(|(file, path)| (path, file)).collect();
+        growing.sort_by_key(|(_, file)| Reverse(file.modified().ok()));
         let is_held = subtrees.iter().any(|(files, _)| files.iter().any(is_large));
         let is_writer = |(files, subtree): &(Vec<Metadata>, Subtree)| match is_held {
             true => files.iter().any(is_large),
