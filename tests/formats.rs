@@ -58,6 +58,7 @@ fn a_newer_format_is_refused_by_name() {
         ("cut/slice.toml", "format = ", "check cut"),
     ] {
         let lab = first_formats();
+        lab.run("trust out").ok();
         lab.edit(file, &format!("{format}1"), &format!("{format}3"));
         lab.run(arguments).exits(1).says(file).says("newer than this looparena");
     }
