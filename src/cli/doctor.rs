@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::doctor_model::{self, ModelArgs};
 use super::status::{Status, print, say, until_interrupted};
 use crate::net::PROXY_ADDRESS;
 use crate::protocol::setting::{Network, SandboxKind};
@@ -18,7 +19,8 @@ const DEFAULT_IMAGE: &str = "debian:stable-slim";
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  looparena doctor --sandbox bwrap\n  looparena doctor --sandbox docker --image python:3.12-slim"
+    after_help = "Examples:\n  looparena doctor --sandbox bwrap\n  looparena doctor --sandbox docker --image python:3.12-slim\n  \
+                  looparena doctor --model openai/gpt-5.4-mini --set reasoning_effort=low"
 )]
 pub struct Args {
     /// Test only this sandbox, and fail if it is missing
@@ -27,10 +29,15 @@ pub struct Args {
     /// The image to test Docker with [default with --sandbox docker: debian:stable-slim]
     #[arg(long)]
     image: Option<String>,
+    #[command(flatten)]
+    model: ModelArgs,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    until_interrupted(examine(args)).await
+    match args.model.models.is_empty() {
+        true => until_interrupted(examine(args)).await,
+        false => until_interrupted(doctor_model::examine(args.model)).await,
+    }
 }
 
 async fn examine(args: Args) -> Result<Status> {

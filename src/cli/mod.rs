@@ -7,6 +7,7 @@ mod clean;
 mod completions;
 mod demo;
 mod doctor;
+mod doctor_model;
 mod drive;
 mod export;
 mod fork;
@@ -72,7 +73,7 @@ enum Command {
     Trust(trust::Args),
     /// Get and lay out what the authors' benchmark needs
     Assets(assets::Args),
-    /// Test the sandboxes and tools of this machine
+    /// Test this machine's sandboxes, or a model with its key and settings
     Doctor(doctor::Args),
     /// Remove the containers and images that ended processes left with Docker
     Clean(clean::Args),

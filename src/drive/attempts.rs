@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::brief::Period;
 use super::foreman::Foreman;
 use crate::episode::{Run, Stall};
 use crate::journal::{Execution, Journal};
 use crate::panel::Retries;
 use crate::protocol::ending::Unscored;
+use crate::protocol::period::Period;
 
 /// So that a server which says "now" is not asked without a pause.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);

@@ -2,17 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::Result;
-use jiff::SignedDuration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_with::SerializeDisplay;
 
 use crate::journal::{Folder, Plan};
 use crate::panel::Grants;
+use crate::protocol::period::Period;
 use crate::workspace::json;
 
 const FILE: &str = "drive.json";
@@ -81,41 +78,6 @@ pub fn read_json<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<T> 
 
 pub fn write_json(folder: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
     json::write(&folder.path().join(name), value)
-}
-
-/// A length of time, written as `10h`, `1h 30m` or a number of seconds.
-#[derive(Clone, Copy, Debug, SerializeDisplay, Deserialize)]
-#[serde(try_from = "toml::Value")]
-pub struct Period(pub Duration);
-
-impl Period {
-    pub const LONGEST: Duration = Duration::from_secs(30 * 86_400);
-}
-
-impl FromStr for Period {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let text = text.trim().to_lowercase();
-        let parsed = text.parse::<SignedDuration>().or_else(|_| format!("{text}s").parse());
-        let period = parsed.ok().and_then(|period| Duration::try_from(period).ok());
-        let period = period.filter(|period| (Duration::from_secs(1)..=Self::LONGEST).contains(period));
-        period.map(Self).ok_or_else(|| "expected a time from 1s to 720h, such as 45s, 90m or 10h".into())
-    }
-}
-
-impl TryFrom<toml::Value> for Period {
-    type Error = String;
-
-    fn try_from(value: toml::Value) -> Result<Self, String> {
-        value.as_str().map_or_else(|| value.to_string().parse(), str::parse)
-    }
-}
-
-impl std::fmt::Display for Period {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:#}", SignedDuration::from_secs(self.0.as_secs() as i64))
-    }
 }
 
 #[cfg(test)]

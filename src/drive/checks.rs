@@ -7,7 +7,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::brief::{Brief, Period};
+use super::brief::Brief;
+use crate::protocol::period::Period;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Purpose, Sandbox};
 use crate::task::{Grader, Stage};

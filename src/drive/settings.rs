@@ -8,11 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_with::{OneOrMany, serde_as};
 
-use super::brief::{Brief, Period};
+use super::brief::Brief;
 use crate::net::OpenHost;
 use crate::panel::{Options, Pace};
 use crate::protocol::cast::{Policy, ReporterName, WorkerName};
 use crate::protocol::limits::Limits;
+use crate::protocol::period::Period;
 use crate::protocol::setting::{AnyCase, Network, SandboxChoice};
 use crate::workspace::disk;
 

@@ -163,7 +163,7 @@ impl Program {
         ensure!(status.success() || cut_off, "it failed ({status}): {}", last_words(&errors, 600));
         let thought = Thought::Reasoning(tail(&errors, KEPT_ERROR_BYTES).to_owned());
         let reasoning = (!is_blank(&errors)).then(|| Reasoning { origin: "standard error".into(), thought });
-        Ok(Reply { text, calls: Vec::new(), reasoning, cut_off })
+        Ok(Reply { text, reasoning, cut_off, ..Reply::default() })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::protocol::message::{Conversation, Entry, Reply, Role};
 use crate::protocol::prompts::Notice;
 use crate::protocol::report::Report;
 use crate::protocol::tools::ROUND_REPORT;
-use crate::protocol::turn::Move;
+use crate::protocol::turn::{self, Move, UNPARSED_CALL};
 use crate::sandbox::Stopwatch;
 
 pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOnly<'_>) -> Flow {
@@ -34,11 +34,12 @@ pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOn
             Move::Call { name, arguments } => (tools.call(name, arguments).await?, None),
             Move::CutOff => (None, Some(Notice::CutOff)),
             Move::Blank | Move::Text => (None, Some(Notice::ReportMissing)),
-            Move::SeveralCalls | Move::MalformedCall(_) => (None, None),
+            Move::UnparsedCall | Move::MalformedCall(_) => (None, None),
         };
-        let result = result.unwrap_or_else(|| chosen.refusal()).into();
+        let result = result.unwrap_or_else(|| chosen.refusal());
         let notice = notice.map(|notice| scribe.prompts().notice(notice)).transpose()?;
-        let (results, millis) = (vec![result; reply.calls.len()], started.millis());
+        let notice = notice.or(matches!(chosen, Move::UnparsedCall).then(|| UNPARSED_CALL.into()));
+        let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
         scribe.record(Event::Settled { role: Role::Reporter, results, notice, millis }).await?;
     }
 }

@@ -57,7 +57,7 @@ impl<'a> Scribe<'a> {
         let (key, episode) = (self.state().key.as_ref().context("the run is not open")?, self.episode()?);
         let own = (self.rules.conditions.seed, &key.case_id);
         let (seed, case_id) = self.state().luck.as_ref().map_or(own, |luck| (luck.seed, &luck.case_id));
-        let number = episode.meters[role].inherited_calls + episode.meters[role].calls.len();
+        let number = episode.meters[role].replies();
         Ok(Seeds::new(seed, case_id, key.repeat_id, &episode.step).for_call(role, number as u32))
     }
 

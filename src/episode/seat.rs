@@ -2,25 +2,30 @@
 
 use std::sync::Arc;
 
+use anyhow::Context;
+
 use super::scribe::Scribe;
 use super::{Break, Flow, Stall, end};
 use crate::journal::{Call, Event};
 use crate::model::{Answer, Fault, Model, Observer, Request};
 use crate::protocol::compaction::{Cut, Window};
 use crate::protocol::ending::{Ending, Unscored};
-use crate::protocol::message::{Conversation, Entry, Reply, Role};
+use crate::protocol::message::{Conversation, Reply, Role, Thought};
 use crate::protocol::money::Usage;
 use crate::protocol::prompts::PromptError;
-use crate::protocol::text::is_blank;
+use crate::protocol::repeats::{self, Folding};
+use crate::protocol::sampling::Sampling;
 use crate::protocol::tools;
 
-/// Each refusal takes at least 15% off the window that is assumed.
-const MAX_OVERFLOWS: u32 = 20;
+/// Each refusal takes at least 15% off the window that is assumed, or mends the history in a way that the last did not.
+const MAX_REFUSALS: u32 = 24;
 
 #[derive(Clone)]
 pub struct Seat {
     pub role: Role,
     pub model: Arc<dyn Model>,
+    pub sampling: Sampling,
+    pub output_cap: u32,
     /// In tokens, where the user or a price table gives it.
     pub window: Option<u32>,
     /// The roles that this same model plays, this one included.
@@ -33,55 +38,120 @@ pub struct View<F> {
     pub under: F,
 }
 
+fn unscored(cause: impl std::fmt::Display) -> Stall {
+    Stall::new(Unscored::ProviderError, cause)
+}
+
+fn rejected(cause: impl std::fmt::Display) -> Stall {
+    Stall { is_rejection: true, ..unscored(cause) }
+}
+
 impl Seat {
     pub(super) async fn ask(
         &self,
         scribe: &mut Scribe<'_>,
         view: View<impl Fn(Cut) -> Result<Conversation, PromptError>>,
     ) -> Flow<Arc<Reply>> {
-        let (role, sampling) = (self.role, &scribe.rules.conditions.sampling[self.role]);
+        let (role, cut) = (self.role, scribe.episode()?.cuts[self.role]);
+        let mut limit = None;
+        match self.ask_until_it_fits(scribe, &view, &mut limit).await {
+            // The model could have taken the request, so the run waits for a higher limit with its context whole.
+            Err(Break::Ended(Ending::ContextOverflow, _)) if self.imposed_window(scribe).is_some() => {
+                scribe.note(&Event::Compacted { role, cut })?;
+                let limit = limit.map(|cause| format!(": {cause}")).unwrap_or_default();
+                Err(Break::Stalled(rejected(format!(
+                    "no request of the {role} fits the account's or a proxy's limit{limit}"
+                ))))
+            }
+            asked => asked,
+        }
+    }
+
+    /// `limit` gets the words of a server that imposes one.
+    async fn ask_until_it_fits(
+        &self,
+        scribe: &mut Scribe<'_>,
+        view: &View<impl Fn(Cut) -> Result<Conversation, PromptError>>,
+        limit: &mut Option<String>,
+    ) -> Flow<Arc<Reply>> {
+        let role = self.role;
         let seed = Some(scribe.seed(role)?);
-        for overflows in 0..MAX_OVERFLOWS {
+        let run = scribe.state().key.as_ref().context("the run is not open")?.id();
+        let cache_key = blake3::hash(format!("{run}\0{role}").as_bytes()).to_hex();
+        for refusals in 0..MAX_REFUSALS {
             let window = self.window(scribe);
-            let output_cap = window.output_cap(sampling.output_cap(role));
-            let limit = window.byte_limit(role, output_cap).saturating_sub(tools::size_for(role));
+            let output_cap = window.output_cap(self.output_cap);
+            let room = window.byte_limit(role, output_cap).saturating_sub(tools::size_for(role));
             // Until the server has counted some tokens, it is the better judge of what fits.
-            let is_guess = overflows == 0 && window.bytes_per_token.is_none();
-            let conversation = self.fit(scribe, &view, limit, is_guess)?;
+            let is_guess = refusals == 0 && window.bytes_per_token.is_none();
+            let conversation = self.fit(scribe, view, room, is_guess)?;
+            let (conversation, stale_turns) = self.mended(scribe, conversation)?;
             let request = Request {
                 role,
                 conversation: &conversation,
                 tools: tools::offered_to(role),
-                sampling,
+                sampling: &self.sampling,
                 output_cap,
                 seed,
                 is_one_off: false,
+                cache_key: Some(&cache_key[..32]),
+                stale_turns,
+                has_answered_before: scribe
+                    .state()
+                    .episodes
+                    .iter()
+                    .any(|episode| !episode.meters[role].calls.is_empty()),
             };
-            let unscored = |cause| Stall::new(Unscored::ProviderError, cause);
-            let stall = match self.model.complete(request, &mut Witness { scribe, role }).await {
+            let remedy = match self.model.complete(request, &mut Witness { scribe, role }).await {
                 Ok(answer) => return self.record(scribe, answer, request.size()).await,
-                Err(Fault::Overflow { window: stated, .. }) => {
-                    let window = window.after_overflow(stated, request.size(), output_cap);
-                    scribe.record(Event::Overflowed { role, window }).await?;
-                    continue;
+                Err(Fault::Overflow { window: stated, is_imposed, cause }) => {
+                    if is_imposed {
+                        let warning = "an account's or a proxy's limit makes requests shorter than the model could take, \
+                                       so these scores are for a smaller window";
+                        scribe.supervisor.warn(warning);
+                        *limit = Some(cause);
+                    }
+                    Event::Overflowed {
+                        role,
+                        window: window.after_overflow(stated, request.size(), output_cap),
+                        is_imposed,
+                    }
                 }
-                Err(Fault::Blocked { cause, reopens_in }) => Stall { reopens_in, ..unscored(cause).blocking() },
-                Err(Fault::Unavailable(cause)) => unscored(cause),
-                Err(Fault::Rejected(cause)) => Stall { is_rejection: true, ..unscored(cause) },
+                Err(Fault::StaleReasoning(_)) if stale_turns < conversation.turns().count() => {
+                    Event::ReasoningDropped { role }
+                }
+                Err(Fault::RepeatedCalls(cause)) => match self.next_folding(scribe)? {
+                    Some(folding) => Event::RepeatsFolded { role, folding },
+                    None => return Err(Break::Stalled(rejected(cause))),
+                },
+                Err(Fault::Rejected(cause) | Fault::StaleReasoning(cause)) => {
+                    return Err(Break::Stalled(rejected(cause)));
+                }
+                Err(Fault::Blocked { cause, reopens_in }) => {
+                    return Err(Break::Stalled(Stall { reopens_in, ..unscored(cause).blocking() }));
+                }
+                Err(Fault::Unavailable(cause)) => return Err(Break::Stalled(unscored(cause))),
                 Err(fault @ Fault::Withheld) => {
-                    scribe.supervisor.objection().unwrap_or_else(|| unscored(fault.to_string()))
+                    return Err(Break::Stalled(scribe.supervisor.objection().unwrap_or_else(|| unscored(fault))));
                 }
             };
-            return Err(Break::Stalled(stall));
+            scribe.record(remedy).await?;
         }
         end(Ending::ContextOverflow, format!("the server refused each request of the {role} as too long"))
+    }
+
+    fn imposed_window(&self, scribe: &Scribe<'_>) -> Option<u32> {
+        self.roles.iter().filter_map(|role| scribe.state().imposed_windows[*role]).min()
     }
 
     fn window(&self, scribe: &Scribe<'_>) -> Window {
         let windows = &scribe.state().windows;
         let learned = self.roles.iter().filter_map(|role| windows[*role].tokens);
         let measured = [&self.role].into_iter().chain(&self.roles).find_map(|role| windows[*role].bytes_per_token);
-        Window { tokens: learned.chain(self.window).min(), bytes_per_token: measured }
+        Window {
+            tokens: learned.chain(self.window).chain(self.imposed_window(scribe)).min(),
+            bytes_per_token: measured,
+        }
     }
 
     fn fit(
@@ -98,6 +168,11 @@ impl Seat {
         }
         match cut.tighten(role, view.units, limit, |cut| (view.under)(cut).map_or(usize::MAX, |cut| cut.size())) {
             Some(cut) => {
+                // Claude's thinking is bound to all that came before it, which the cut changes.
+                let mut thoughts = conversation.turns().filter_map(|turn| turn.reply.reasoning.as_ref());
+                if thoughts.any(|reasoning| matches!(reasoning.thought, Thought::Blocks(_))) {
+                    scribe.note(&Event::ReasoningDropped { role })?;
+                }
                 scribe.note(&Event::Compacted { role, cut })?;
                 Ok((view.under)(cut)?)
             }
@@ -109,25 +184,35 @@ impl Seat {
         }
     }
 
+    /// The conversation as the server takes it, and how many of its turns have reasoning that is no longer valid.
+    fn mended(&self, scribe: &Scribe<'_>, mut conversation: Conversation) -> Flow<(Conversation, usize)> {
+        let episode = scribe.episode()?;
+        let since = |then: usize| episode.meters[self.role].replies().saturating_sub(then);
+        if let Some((then, folding)) = episode.folded_at[self.role] {
+            conversation.entries = repeats::fold(conversation.entries, folding, since(then));
+        }
+        let stale = |then| conversation.turns().count().saturating_sub(since(then));
+        let stale_turns = episode.reasoning_dropped_at[self.role].map_or(0, stale);
+        Ok((conversation, stale_turns))
+    }
+
+    /// `None` once all that can be folded is.
+    fn next_folding(&self, scribe: &Scribe<'_>) -> Flow<Option<Folding>> {
+        let episode = scribe.episode()?;
+        Ok(match episode.folded_at[self.role] {
+            None => Some(Folding::InARow),
+            Some((then, folding)) if then < episode.meters[self.role].replies() => Some(folding),
+            Some((_, Folding::InARow)) => Some(Folding::Anywhere),
+            Some((_, Folding::Anywhere)) => None,
+        })
+    }
+
     async fn record(&self, scribe: &mut Scribe<'_>, answer: Answer, request_bytes: usize) -> Flow<Arc<Reply>> {
         let Answer { mut reply, usage, millis, sent, version } = answer;
-        make_ids_unique(&mut reply, scribe.episode()?.entries(self.role));
+        reply.make_call_ids_unique(scribe.episode()?.entries(self.role));
         let (reply, call) = (Arc::new(reply), Call { usage, millis, request_bytes, sent, version });
         scribe.record(Event::Replied { role: self.role, reply: reply.clone(), call }).await?;
         Ok(reply)
-    }
-}
-
-/// Some servers leave ids out or repeat them, and then refuse the history that results.
-fn make_ids_unique(reply: &mut Reply, earlier: &[Entry]) {
-    for position in 0..reply.calls.len() {
-        let id = &reply.calls[position].id;
-        let before = earlier.iter().filter_map(Entry::as_turn).flat_map(|turn| &turn.reply.calls);
-        if is_blank(id) || id.len() > 256 || before.chain(&reply.calls[..position]).any(|call| call.id == *id) {
-            // Nine letters and digits, which is the only form that Mistral's templates take.
-            let unique = blake3::hash(format!("{}/{position}", earlier.len()).as_bytes());
-            reply.calls[position].id = unique.to_hex()[..9].to_owned();
-        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::protocol::message::{Conversation, Entry, Role};
 use crate::protocol::prompts::{Notice, PromptError, Prompts};
 use crate::protocol::text::Text;
 use crate::protocol::tools::WriteTool;
-use crate::protocol::turn::{INTERRUPTED, Move, TIME_IS_UP};
+use crate::protocol::turn::{self, INTERRUPTED, Move, TIME_IS_UP, UNPARSED_CALL};
 use crate::sandbox::Stopwatch;
 use crate::task::Step;
 
@@ -68,9 +68,10 @@ impl Worker for Seat {
             let notice = match chosen {
                 Move::CutOff => Some(scribe.prompts().notice(Notice::CutOff)?),
                 Move::Blank => Some(scribe.prompts().notice(Notice::Blank)?),
+                Move::UnparsedCall => Some(UNPARSED_CALL.into()),
                 _ => None,
             };
-            let (results, millis) = (vec![result.into(); reply.calls.len()], started.millis());
+            let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
             scribe.record(Event::Settled { role: Role::Worker, results, notice, millis }).await?;
             if is_resumed {
                 return Ok(());
@@ -105,7 +106,7 @@ pub(super) fn check_agent_time(episode: &Episode) -> Flow {
 fn blank_replies(episode: &Episode) -> usize {
     let segment = episode.worker.entries.iter().rev().take_while(|entry| !matches!(entry, Entry::Prompt(_)));
     let whole = segment.filter_map(Entry::as_turn).filter(|turn| !turn.reply.cut_off);
-    whole.take_while(|turn| turn.reply.calls.is_empty()).count()
+    whole.take_while(|turn| matches!(Move::of(&turn.reply), Move::Blank)).count()
 }
 
 pub struct Oracle(pub Step);

@@ -14,6 +14,7 @@ use crate::protocol::contract::Contract;
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::{Reply, Role};
 use crate::protocol::money::Usage;
+use crate::protocol::repeats::Folding;
 use crate::protocol::services::Services;
 use crate::protocol::setting::Isolation;
 use crate::protocol::text::Text;
@@ -129,6 +130,18 @@ pub enum Event {
     Overflowed {
         role: Role,
         window: u32,
+        /// The limit is an account's or a proxy's, and is assumed only for this attempt.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_imposed: bool,
+    },
+    /// The signed or encrypted reasoning of the role's replies so far is not sent again.
+    ReasoningDropped {
+        role: Role,
+    },
+    /// From now on, the calls that the role has repeated so far are sent only once.
+    RepeatsFolded {
+        role: Role,
+        folding: Folding,
     },
     /// A call failed. `usage` is what it may have been billed for all the same.
     CallFailed {

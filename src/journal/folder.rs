@@ -44,7 +44,11 @@ impl Folder {
 
     pub fn read_plan(&self) -> Result<Plan> {
         ensure!(self.has_plan(), "{} is not a panel's folder: it has no plan.json", self.0.display());
-        json::read_versioned(&self.plan_file(), Plan::FORMAT)
+        let mut plan: Plan = json::read_versioned(&self.plan_file(), Plan::FORMAT)?;
+        if plan.format == 1 {
+            plan.add_defaults_of_format_1();
+        }
+        Ok(plan)
     }
 
     /// In the newest format. The caller holds the folder's lock.

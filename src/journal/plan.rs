@@ -12,8 +12,9 @@ use crate::protocol::cast::{ModelName, Policy, WorkerName};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
 use crate::protocol::money::{Price, Prices};
+use crate::protocol::period::Wait;
 use crate::protocol::prompts::Templates;
-use crate::protocol::sampling::{Route, Sampling};
+use crate::protocol::sampling::{Api, ModelDefaults, Route, Sampling};
 use crate::protocol::setting::{Network, SandboxChoice, Setting, Source};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -34,6 +35,8 @@ pub struct Plan {
     pub repeats: BTreeSet<u32>,
     pub execution: Execution,
     pub prices: Prices,
+    #[serde(default)]
+    pub defaults: PerRole<BTreeMap<ModelName, ModelDefaults>>,
     pub prompts: Templates,
 }
 
@@ -109,6 +112,8 @@ pub struct Execution {
     pub retry_delay_seconds: f64,
     pub request_timeout_seconds: f64,
     pub idle_timeout_seconds: f64,
+    /// For an outage to end, or a quota to reset.
+    pub max_wait: Wait,
     pub routes: PerRole<Route>,
     /// Whether a container's own state is saved at each control point.
     pub forkable: bool,
@@ -144,6 +149,7 @@ impl Default for Execution {
             retry_delay_seconds: 0.5,
             request_timeout_seconds: 900.0,
             idle_timeout_seconds: 450.0,
+            max_wait: Wait(std::time::Duration::from_secs(6 * 3600)),
             routes: PerRole::default(),
             forkable: false,
             programs_dir: None,
@@ -223,6 +229,15 @@ impl Plan {
             models.extend(named.into_iter().map(|name| (role, name)));
         }
         models
+    }
+
+    /// Format 1 knew no Responses API, and one output cap for every model.
+    pub(super) fn add_defaults_of_format_1(&mut self) {
+        for (role, name) in Vec::from_iter(self.models().into_iter().map(|(role, name)| (role, name.clone()))) {
+            let api = if name.provider == "anthropic" { Api::Messages } else { Api::Chat };
+            let max_tokens = self.conditions.sampling[role].output_cap(role);
+            self.defaults[role].insert(name, ModelDefaults { api, max_tokens });
+        }
     }
 
     pub fn price(&self, role: Role, policy: &Policy) -> Option<&Price> {

@@ -19,6 +19,7 @@ use crate::protocol::limits::Limits;
 use crate::protocol::message::{Conversation, Entry, PerRole, Reply, Role, Turn};
 use crate::protocol::money::Usage;
 use crate::protocol::packet::Packet;
+use crate::protocol::repeats::Folding;
 use crate::protocol::report::Report;
 use crate::protocol::setting::Isolation;
 use crate::protocol::text::Text;
@@ -33,6 +34,8 @@ pub struct RunState {
     pub isolation: Option<Isolation>,
     pub episodes: Vec<Episode>,
     pub windows: PerRole<Window>,
+    /// In tokens, what an account or a proxy has let through in this attempt.
+    pub imposed_windows: PerRole<Option<u32>>,
     pub versions: PerRole<BTreeSet<String>>,
     /// Why the last attempt ended, if it said.
     pub suspension: Option<(Unscored, String)>,
@@ -66,6 +69,10 @@ pub struct Episode {
     pub worker: Conversation,
     pub cycles: Vec<Cycle>,
     pub cuts: PerRole<Cut>,
+    /// How many replies each role had made when its reasoning was last dropped.
+    pub reasoning_dropped_at: PerRole<Option<usize>>,
+    /// The same, for the last folding of its repeated calls.
+    pub folded_at: PerRole<Option<(usize, Folding)>>,
     pub meters: PerRole<Meter>,
     /// The role whose last reply still lacks its results.
     pub unsettled: Option<Role>,
@@ -116,6 +123,13 @@ pub struct End {
     pub state: SavedState,
 }
 
+impl Meter {
+    /// With those that a fork inherited.
+    pub fn replies(&self) -> usize {
+        self.inherited_calls + self.calls.len()
+    }
+}
+
 impl RunState {
     /// Refuses an event that cannot follow the ones before it.
     pub fn apply(&mut self, event: &Event) -> Result<()> {
@@ -129,6 +143,7 @@ impl RunState {
                 self.attempts += 1;
                 self.isolation = Some(isolation.clone());
                 self.suspension = None;
+                self.imposed_windows = PerRole::default();
                 if let Some(episode) = self.episodes.last_mut().filter(|episode| episode.verdict.is_none()) {
                     episode.services.interrupt();
                 }
@@ -143,7 +158,8 @@ impl RunState {
                     ..Episode::open(step.clone(), task.clone(), worker, state.clone())
                 });
             }
-            Event::Overflowed { role, window } => self.windows[*role].tokens = Some(*window),
+            Event::Overflowed { role, window, is_imposed: false } => self.windows[*role].tokens = Some(*window),
+            Event::Overflowed { role, window, is_imposed: true } => self.imposed_windows[*role] = Some(*window),
             Event::Suspended { ending, cause, is_rejection } => {
                 (self.suspension, self.was_rejected) = (Some((*ending, cause.clone())), *is_rejection);
             }
@@ -195,6 +211,8 @@ impl Episode {
             worker,
             cycles: Vec::new(),
             cuts: PerRole::default(),
+            reasoning_dropped_at: PerRole::default(),
+            folded_at: PerRole::default(),
             meters: PerRole::default(),
             unsettled: None,
             end: None,
@@ -260,6 +278,12 @@ impl Episode {
                 self.unsettled = None;
             }
             (Event::Compacted { role, cut }, _) => self.cuts[*role] = *cut,
+            (Event::ReasoningDropped { role }, _) => {
+                self.reasoning_dropped_at[*role] = Some(self.meters[*role].replies())
+            }
+            (Event::RepeatsFolded { role, folding }, _) => {
+                self.folded_at[*role] = Some((self.meters[*role].replies(), *folding));
+            }
             (Event::CallFailed { role, usage, .. }, _) => self.meters[*role].failed_calls.extend(usage),
             (Event::Ended { ending, detail, state }, phase) if phase != Phase::Ended => {
                 self.end = Some(End { ending: *ending, detail: detail.clone(), state: state.clone() });

@@ -4,21 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::Url;
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 
 use super::dotenv::Variables;
 use super::endpoint::{Endpoint, shown};
-use super::limiter::Limiter;
-use super::provider::{Provider, Wire};
-use super::remote::{Patience, Remote};
+use super::quirks::Quirks;
+use super::remote::{Remote, Server};
 use super::secrets::Secrets;
-use super::{Model, sim};
+use super::wire::{Wire, sensitive};
+use super::{Model, Patience, headers, sim};
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Role};
-use crate::protocol::sampling::Route;
-
-const ANTHROPIC_VERSION: &str = "2023-06-01";
+use crate::protocol::sampling::{Route, Sampling};
 
 /// The models that a command will call.
 #[derive(Default)]
@@ -29,7 +27,12 @@ pub struct Catalog {
 
 impl Catalog {
     /// Fails, with the cause and the mend, for a model that could not be called.
-    pub fn open(cast: &[(Role, &ModelName)], routes: &PerRole<Route>, patience: Patience) -> Result<Self> {
+    pub fn open(
+        cast: &[(Role, &ModelName)],
+        routes: &PerRole<Route>,
+        sampling: &PerRole<Sampling>,
+        patience: Patience,
+    ) -> Result<Self> {
         let (simulated, real): (Vec<_>, Vec<_>) = cast.iter().partition(|(_, name)| name.is_simulated());
         simulated.into_iter().try_for_each(|(role, name)| sim::model(name, role, <_>::default()).map(drop))?;
         let mut catalog = Self::default();
@@ -37,37 +40,45 @@ impl Catalog {
             return Ok(catalog);
         }
         let variables = Variables::load()?;
-        catalog.secrets = Self::secrets_of(cast, routes);
-        // A redirect could carry the key to another host.
-        let client = reqwest::Client::builder()
-            .user_agent(concat!("looparena/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(std::time::Duration::from_secs(30))
-            .build()?;
-        let mut limiters = BTreeMap::<(Url, Option<String>), Arc<Limiter>>::new();
+        catalog.secrets = Self::secrets_of(cast, routes, sampling);
+        let (direct, proxied) = (client().no_proxy().build()?, client().build()?);
+        let mut servers = BTreeMap::<(Url, Option<String>), Arc<Server>>::new();
+        let mut recipients = BTreeMap::new();
         for (role, name) in real {
-            let provider = Provider::named(&name.provider);
             let endpoint = Endpoint::find(name, &routes[role], &variables)?;
-            endpoint.ensure_chosen(&variables)?;
-            let Endpoint { url, key, key_variable, .. } = endpoint;
-            let key = key.map(|key| key.value);
-            let is_optional = !provider.needs_key && routes[role].api_key_env.is_none();
+            endpoint.ensure_chosen(&endpoint.key_variable, &variables)?;
+            for (header, variable) in sampling[role].secret_headers() {
+                endpoint.ensure_chosen(variable, &variables)?;
+                ensure!(
+                    *recipients.entry(variable).or_insert(endpoint.url.origin()) == endpoint.url.origin(),
+                    "{variable} would be sent to several servers; set it for one role, as in `--set worker.header.{header}=env:{variable}`"
+                );
+            }
+            let own_headers = headers::resolve(&sampling[role], &variables)?;
+            let Endpoint { provider, api, url, key, key_variable, .. } = endpoint;
+            let key = key.map(|key| key.value).filter(|_| !headers::has_key(&own_headers));
+            let is_optional =
+                headers::has_key(&own_headers) || (!provider.needs_key && routes[role].api_key_env.is_none());
             ensure!(
                 key.is_some() || is_optional,
                 "{name} needs a key: set {key_variable}, in the environment or in .env"
             );
-            let headers = headers(provider.wire, key.as_deref())
+            sensitive(key.as_deref().unwrap_or_default())
                 .with_context(|| format!("the key for {name} has a character that no key has"))?;
+            let proxy = proxy_for(&url);
             let remote = Remote {
                 name: name.clone(),
                 provider,
-                client: client.clone(),
-                limiter: limiters.entry((url.clone(), key)).or_default().clone(),
-                url,
-                headers,
+                api,
+                client: if is_loopback(&url) { direct.clone() } else { proxied.clone() },
+                server: servers.entry((url.clone(), key.clone())).or_default().clone(),
+                base_url: url,
+                proxy,
+                key,
+                own_headers,
                 patience,
                 secrets: catalog.secrets.clone(),
-                quirks: <_>::default(),
+                quirks: Quirks::with_blank_reasoning((provider.name == "deepseek").then_some("")).into(),
             };
             catalog.remotes[role].insert(name.clone(), Arc::new(remote));
         }
@@ -86,18 +97,25 @@ impl Catalog {
             .collect()
     }
 
-    pub fn secrets_of(cast: &[(Role, &ModelName)], routes: &PerRole<Route>) -> Secrets {
+    pub fn secrets_of(cast: &[(Role, &ModelName)], routes: &PerRole<Route>, sampling: &PerRole<Sampling>) -> Secrets {
         let mut secrets = Secrets::default();
         for (_, endpoint) in known_endpoints(cast, routes) {
             endpoint.key.iter().for_each(|key| secrets.add(&key.value));
             secrets.add_login(&endpoint.url);
+        }
+        let variables = Variables::load().ok();
+        for (_, variable) in sampling.values().flat_map(Sampling::secret_headers) {
+            let Some(value) = variables.as_ref().and_then(|variables| variables.get(variable)) else { continue };
+            secrets.add(&value);
+            // As in `Bearer TOKEN`.
+            value.split_once(' ').iter().for_each(|(_, token)| secrets.add(token));
         }
         secrets
     }
 
     /// Without a password or a query.
     pub fn address(&self, role: Role, name: &ModelName) -> Option<String> {
-        self.remotes[role].get(name).map(|remote| shown(&remote.url))
+        self.remotes[role].get(name).map(|remote| shown(&Wire(remote.api).url(&remote.base_url, remote.provider)))
     }
 
     /// Only a simulated Worker is given the `solution`.
@@ -116,21 +134,23 @@ fn known_endpoints<'a>(cast: &[(Role, &'a ModelName)], routes: &PerRole<Route>) 
     real.filter_map(|(role, name)| Some((*name, Endpoint::find(name, &routes[*role], &variables).ok()?))).collect()
 }
 
-fn headers(wire: Wire, key: Option<&str>) -> Result<HeaderMap> {
-    let secret = |text: &str| {
-        let mut value = HeaderValue::from_str(text)?;
-        value.set_sensitive(true);
-        anyhow::Ok(value)
-    };
-    let mut headers = HeaderMap::new();
-    headers.insert("content-type", HeaderValue::from_static("application/json"));
-    if wire == Wire::Anthropic {
-        headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
-    }
-    match (wire, key) {
-        (Wire::Chat, Some(key)) => headers.insert(AUTHORIZATION, secret(&format!("Bearer {key}"))?),
-        (Wire::Anthropic, Some(key)) => headers.insert("x-api-key", secret(key)?),
-        (_, None) => None,
-    };
-    Ok(headers)
+fn client() -> reqwest::ClientBuilder {
+    // A redirect could carry the key to another host.
+    reqwest::Client::builder()
+        .user_agent(concat!("looparena/", env!("CARGO_PKG_VERSION")))
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(std::time::Duration::from_secs(30))
+}
+
+/// A proxy on another machine could not reach it, and should not see its prompts.
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_own = |address: std::net::IpAddr| address.is_loopback() || address.is_unspecified();
+    host.parse().map_or(host == "localhost" || host.ends_with(".localhost"), is_own)
+}
+
+/// The address of the proxy that the environment names for this one, without its login.
+fn proxy_for(url: &Url) -> Option<String> {
+    let proxy = Matcher::from_env().intercept(&url.as_str().parse().ok().filter(|_| !is_loopback(url))?)?;
+    Some(proxy.uri().to_string())
 }

@@ -4,11 +4,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 
 use super::dotenv::{FILE, Variable, Variables};
-use super::provider::{self, Provider, Wire};
+use super::provider::{self, Provider};
 use crate::protocol::cast::ModelName;
-use crate::protocol::sampling::Route;
+use crate::protocol::sampling::{Api, Route};
 
 pub struct Endpoint {
+    /// The one that the address belongs to, which a bare model name does not say.
+    pub provider: Provider,
+    /// Where the user names none.
+    pub api: Api,
     pub url: Url,
     pub key: Option<Variable>,
     pub key_variable: String,
@@ -31,18 +35,16 @@ impl Endpoint {
         })?;
         let address_line = address.as_ref().and_then(|address| address.line);
         let origin = address_line.map_or(String::new(), |line| format!("{FILE}, line {line}: "));
-        let mut url = parse(base).with_context(|| format!("{origin}{address_variable} {NO_ADDRESS}"))?;
-        let base = url.path().trim_end_matches('/');
-        let path = match provider.wire {
-            Wire::Chat => format!("{}/chat/completions", base.trim_end_matches("/chat/completions")),
-            Wire::Anthropic => format!("{}/v1/messages", base.trim_end_matches("/messages").trim_end_matches("/v1")),
-        };
-        url.set_path(&path);
-        Ok(Self { url, key: variables.find(&key_variable)?, key_variable, address_line })
+        let url = parse(base).with_context(|| format!("{origin}{address_variable} {NO_ADDRESS}"))?;
+        let host = Provider::at(&url);
+        let api = if host.is_some_and(|host| host.name == "openai") { Api::Responses } else { provider.api };
+        let provider = Provider { needs_key: provider.needs_key, ..host.unwrap_or(provider) };
+        Ok(Self { provider, api, url, key: variables.find(&key_variable)?, key_variable, address_line })
     }
 
-    pub fn ensure_chosen(&self, variables: &Variables) -> Result<()> {
-        self.address_line.map_or(Ok(()), |line| variables.ensure_may_send(&self.key_variable, &self.url, line))
+    /// Refuses to send this variable's secret to an address that the user did not choose.
+    pub fn ensure_chosen(&self, secret_variable: &str, variables: &Variables) -> Result<()> {
+        self.address_line.map_or(Ok(()), |line| variables.ensure_may_send(secret_variable, &self.url, line))
     }
 }
 

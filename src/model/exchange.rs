@@ -13,9 +13,9 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::draft::Draft;
 use super::failure::{Failure, parse_wait};
-use super::provider::{Provider, Wire};
-use super::remote::Patience;
-use super::{anthropic, chat};
+use super::provider::Provider;
+use super::retry::Patience;
+use super::wire::Wire;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
 const MAX_ERROR_BYTES: usize = 1 << 20;
@@ -36,8 +36,11 @@ pub enum Piece {
 
 pub struct Exchange {
     pub provider: Provider,
+    pub wire: Wire,
     pub patience: Patience,
     pub draft: Draft,
+    /// The server was reached, whatever it said.
+    pub has_response: bool,
 }
 
 impl Exchange {
@@ -50,16 +53,25 @@ impl Exchange {
 
     async fn receive(&mut self, request: RequestBuilder) -> Result<(), Failure> {
         let mut response = timeout(self.patience.idle, request.send()).await.map_err(|_| self.silence())??;
+        self.has_response = true;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
-        let (wait, status) = (header("retry-after").and_then(parse_wait), response.status());
-        let is_json = header("content-type").is_some_and(|kind| kind.contains("json"));
-        if status.is_success() && !is_json {
+        let exact_wait = header("retry-after-ms").and_then(parse_wait).map(|wait| wait / 1000);
+        let wait = exact_wait.or(header("retry-after").and_then(parse_wait));
+        let status = response.status();
+        // Gateways mislabel both kinds of body, so its first character decides.
+        let mut body = Vec::new();
+        while status.is_success() && body.trim_ascii().is_empty() && body.len() < MAX_ERROR_BYTES {
+            match timeout(self.patience.idle, response.chunk()).await.map_err(|_| self.silence())?? {
+                Some(chunk) => body.extend(chunk),
+                None => break,
+            }
+        }
+        if status.is_success() && !matches!(body.trim_ascii().first(), Some(b'{' | b'[')) {
             let mut tail = Vec::new();
-            self.follow(response, &mut tail).await?;
+            self.follow(body.into(), response, &mut tail).await?;
             return self.error_in(&String::from_utf8_lossy(&tail)).map_or(Ok(()), Err);
         }
         let limit = if status.is_success() { MAX_RESPONSE_BYTES } else { MAX_ERROR_BYTES };
-        let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await?.filter(|_| body.len() < limit) {
             body.extend(chunk);
         }
@@ -68,24 +80,32 @@ impl Exchange {
             return Err(Failure::of_body(self.provider.name, status.as_u16(), &body, wait));
         }
         self.draft.is_done = true;
-        self.absorb(&body).map(drop)
+        self.absorb(&body)?;
+        // JSON that is no reply is an error in some server's own form.
+        match self.draft.has_begun {
+            true => Ok(()),
+            false => {
+                Err(Failure::of_body(self.provider.name, 200, &format!("the response holds no reply: {body}"), wait))
+            }
+        }
     }
 
-    /// An error that came as no event: a plain body, or the `error:` line of some llama.cpp builds.
+    /// The `error:` line of some llama.cpp builds, which is no event.
     fn error_in(&self, tail: &str) -> Option<Failure> {
         let line = tail.lines().find_map(|line| line.strip_prefix("error:")).filter(|_| self.draft.finish.is_none());
-        let body = line.or((!self.draft.has_begun && tail.trim_start().starts_with('{')).then_some(tail))?;
-        Some(Failure::of_body(self.provider.name, 200, body, None))
+        Some(Failure::of_body(self.provider.name, 200, line?, None))
     }
 
     /// Leaves the end of the raw stream in `tail`.
-    async fn follow(&mut self, mut response: Response, tail: &mut Vec<u8>) -> Result<(), Failure> {
+    async fn follow(&mut self, first: Bytes, mut response: Response, tail: &mut Vec<u8>) -> Result<(), Failure> {
         let mut decoder = SseDecoder::with_limit(NonZeroUsize::MIN.saturating_add(MAX_RESPONSE_BYTES));
         let (mut last_progress, mut received) = (Instant::now(), 0);
+        let mut first = Some(first);
         while !self.draft.is_done {
             let is_whole = self.draft.finish.is_some();
             let idle = if is_whole { self.patience.idle.min(USAGE_WAIT) } else { self.patience.idle };
-            let (mut chunk, is_last) = match timeout_at(last_progress + idle, response.chunk()).await {
+            let next = async { if first.is_some() { Ok(first.take()) } else { response.chunk().await } };
+            let (mut chunk, is_last) = match timeout_at(last_progress + idle, next).await {
                 Ok(Ok(Some(chunk))) => (chunk, false),
                 // The last event may lack its blank line.
                 Ok(Ok(None)) => (Bytes::from_static(b"\n\n"), true),
@@ -106,8 +126,6 @@ impl Exchange {
                 if message.event == "error" {
                     return Err(Failure::of_body(self.provider.name, 200, &message.data, None));
                 }
-                // An event that we cannot read is billed all the same.
-                self.draft.is_billed |= !message.data.contains("\"error\"");
                 if self.absorb(&whole_characters(&message.data))? {
                     last_progress = Instant::now();
                 }
@@ -122,12 +140,8 @@ impl Exchange {
 
     /// Says whether the event brought the reply any further.
     fn absorb(&mut self, data: &str) -> Result<bool, Failure> {
-        let piece = match self.provider.wire {
-            _ if data.trim().is_empty() => Piece::Nothing,
-            _ if data.trim_start().starts_with("[{") => Piece::Error,
-            Wire::Chat => chat::absorb(&mut self.draft, data)?,
-            Wire::Anthropic => anthropic::absorb(&mut self.draft, data)?,
-        };
+        // An event that we cannot read is billed all the same.
+        let piece = self.wire.absorb(&mut self.draft, data).inspect_err(|_| self.draft.has_begun = true)?;
         match piece {
             Piece::Progress => Ok(true),
             Piece::Nothing => Ok(false),

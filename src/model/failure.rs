@@ -25,8 +25,43 @@ const OVERFLOW: &[&str] = &[
     "range of input length should be",
     "input tokens exceed the configured limit",
     "maximum number of tokens allowed",
-    "request_too_large",
+    "maximum prompt length",
+    "reduce the length of the messages",
+    "input is too long",
+    "exceeded model token limit",
+    "context window exceeds limit",
+    "context window exceeded",
+    "context length exceeded",
+    "prompt token count of",
+    "greater than the context length",
+    "`max_new_tokens` must be <=",
+    "`inputs` must have less than",
+    "maximum allowed input length",
+    "configured context size",
+    "exceeded max context length",
 ];
+
+/// The server could not read a call that its own model wrote.
+const UNPARSED_CALL: &[&str] = &[
+    "tool_use_failed",
+    "error parsing tool call",
+    "failed to parse tool call",
+    "failed to call a function",
+    "malformed_function_call",
+];
+
+const STALE_REASONING: &[&str] = &[
+    "invalid_encrypted_content",
+    "encrypted content could not be",
+    "items are not persisted",
+    "without its required following item",
+];
+
+const NEEDS_RESPONSES: &[&str] = &["only supported in v1/responses", "not supported in the v1/chat/completions"];
+
+/// By which the body of a 403 blames the key.
+const KEY_WORDS: &[&str] =
+    &["api key", "api_key", "api-key", "apikey", "credential", "access token", "authenticat", "unauthorized"];
 
 const NO_MONEY: &[&str] = &[
     "insufficient_quota",
@@ -50,7 +85,15 @@ const MODERATION: &[&str] = &["moderation", "flagged", "data_inspection_failed"]
 pub enum Kind {
     /// With the window, if the server names it.
     Overflow(Option<u32>),
+    /// Too large for the account or for a proxy, with the limit in tokens if it is named.
+    OverLimit(Option<u32>),
+    UnparsedCall,
+    StaleReasoning,
+    RepeatedCalls,
+    NeedsResponses,
     BadKey,
+    /// The provider knows the key, and does not let it do this.
+    Forbidden,
     NoQuota,
     NoSuchModel,
     RateLimited,
@@ -79,47 +122,72 @@ impl Failure {
     /// Reads an error body, which may have come with status 200 or in the middle of a stream.
     pub fn of_body(provider: &str, status: u16, body: &str, retry_after: Option<Duration>) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
-        let outer = json.get(0).unwrap_or(&json);
+        // Gemini's is in a list, and that of a failed response inside it.
+        let outer = json.get(0).or(json.get("response")).unwrap_or(&json);
         let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
         let said = [error, &error["message"], &error["metadata"]["raw"], &error["detail"]];
         let said: Vec<_> = said.into_iter().filter_map(Value::as_str).collect();
         let said = if said.is_empty() { body.trim().to_owned() } else { said.join(": ") };
         let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
-        let effective = if status == 200 { inner_status(code, error["type"].as_str()) } else { status };
+        let names = [&error["code"], &error["type"]].map(Value::as_str);
+        let effective = if status == 200 { inner_status(code, names) } else { status };
         let wait = retry_after.or_else(|| stated_wait(body));
-        let kind = match classify(provider, effective, code, &body.to_lowercase()) {
+        // Neither the echo of a request nor of what the model wrote says anything of the fault.
+        let mut telling = if json.get("response").is_some() { error.clone() } else { json.clone() };
+        telling.pointer_mut("/error/failed_generation").map(Value::take);
+        let words = if json.is_null() { body.to_lowercase() } else { telling.to_string().to_lowercase() };
+        let kind = match classify(provider, effective, code, &words) {
+            // A page, and not an API's error.
+            Kind::Forbidden | Kind::BadKey if status == 403 && body.trim_start().starts_with('<') => Kind::Rejected,
+            Kind::Forbidden if json.is_null() => Kind::Rejected,
             Kind::RateLimited | Kind::Transient if wait > Some(LONGEST_WAIT) => Kind::NoQuota,
             kind => kind,
         };
         let param = error["param"].as_str().map(str::to_owned);
         let lead = if status == 200 { "an error in an HTTP 200".to_owned() } else { format!("HTTP {status}") };
+        let lead = if status == 403 && json.is_null() { lead + ", from a firewall or a proxy" } else { lead };
         Self { kind, message: format!("{lead}: {said}"), param, wait }
     }
 }
 
-fn inner_status(code: Option<u64>, kind: Option<&str>) -> u16 {
-    match (code, kind) {
-        (Some(code @ 400..600), _) => code as u16,
-        (_, Some("invalid_request_error")) => 400,
-        (_, Some("permission_error")) => 403,
-        (_, Some("rate_limit_error" | "rate_limit_exceeded")) => 429,
-        _ => 500,
+/// `names` are the error's `code` and `type`, where they are words.
+fn inner_status(code: Option<u64>, names: [Option<&str>; 2]) -> u16 {
+    let by_name = |name| match name {
+        "invalid_request_error" | "invalid_prompt" => Some(400),
+        name if name.ends_with("_policy") || name.ends_with("_policy_violation") => Some(400),
+        "permission_error" => Some(403),
+        "rate_limit_error" | "rate_limit_exceeded" => Some(429),
+        _ => None,
+    };
+    match code {
+        Some(code @ 400..600) => code as u16,
+        _ => names.into_iter().flatten().find_map(by_name).unwrap_or(500),
     }
 }
 
 fn classify(provider: &str, status: u16, code: Option<u64>, body: &str) -> Kind {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
     match (provider, status, code) {
+        _ if says(UNPARSED_CALL) => Kind::UnparsedCall,
+        _ if says(&["repetitive tool calls"]) => Kind::RepeatedCalls,
+        _ if says(STALE_REASONING) => Kind::StaleReasoning,
+        (_, 400, _) if says(&["thinking"]) && says(&["signature", "block_binding", "prefix"]) => Kind::StaleReasoning,
+        _ if says(NEEDS_RESPONSES) => Kind::NeedsResponses,
+        (_, 413 | 429, _) if says(&["request too large"]) => Kind::OverLimit(stated_limit(body)),
         (_, 413, _) if says(&["rate_limit", "per minute"]) => Kind::RateLimited,
-        _ if says(OVERFLOW) || status == 413 => Kind::Overflow(stated_window(body)),
+        _ if says(OVERFLOW) => Kind::Overflow(stated_window(body)),
+        _ if says(&["request_too_large"]) || status == 413 => Kind::OverLimit(None),
+        _ if says(&["too many tokens, please wait", "throttlingexception"]) => Kind::RateLimited,
         // DashScope uses OpenAI's words for an empty account to mean too many tokens in a minute.
+        (_, 429, _) if says(&["allocated quota exceeded"]) && !says(&["free allocated"]) => Kind::RateLimited,
         ("dashscope", 429, _) if says(&["insufficient_quota"]) => Kind::RateLimited,
         ("zai", _, Some(1113 | 1308..=1311 | 1313..=1321)) => Kind::NoQuota,
         ("zai", _, Some(1211)) => Kind::NoSuchModel,
         _ if says(NO_MONEY) || status == 402 => Kind::NoQuota,
         (_, 400 | 403, _) if says(MODERATION) => Kind::Rejected,
-        _ if says(BAD_KEY) || matches!(status, 401 | 403) => Kind::BadKey,
+        _ if says(BAD_KEY) || status == 401 || (status == 403 && says(KEY_WORDS)) => Kind::BadKey,
         _ if says(&["model_not_found", "not a valid model", "model not exist"]) => Kind::NoSuchModel,
+        (_, 403, _) => Kind::Forbidden,
         (_, 300..400 | 404 | 405, _) => Kind::NoSuchModel,
         (_, 429 | 529, _) => Kind::RateLimited,
         (_, 408 | 409 | 425 | 499.., _) => Kind::Transient,
@@ -134,9 +202,15 @@ fn capture<'a>(pattern: &Option<Regex>, text: &'a str) -> Option<&'a str> {
 
 fn stated_window(body: &str) -> Option<u32> {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        let leads = r#"(?:context|model) length (?:is|of)(?: only)?|configured limit of|tokens allowed|context size|"n_ctx":|tokens >|should be \[1,"#;
+        let leads = r#"(?:context|model|prompt|input) length (?:is|of)(?: only)?|token limit:|exceeds the limit of|must be <=|context size is|configured limit of|tokens allowed|context size|"n_ctx":|tokens >|should be \[1,"#;
         Regex::new(&format!(r"(?:{leads}) ?\(?(\d{{3,9}})")).ok()
     });
+    capture(&PATTERN, body)?.parse().ok()
+}
+
+/// The tokens that an account may use in a minute.
+fn stated_limit(body: &str) -> Option<u32> {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"limit:? (\d{3,9}), requested").ok());
     capture(&PATTERN, body)?.parse().ok()
 }
 
@@ -185,6 +259,44 @@ mod tests {
             ("openrouter", 200, code("401"), BadKey),
             ("anthropic", 200, r#"{"error":{"type":"overloaded_error"}}"#.into(), Transient),
             ("vllm", 404, r#"{"object":"error","message":"no such model"}"#.into(), NoSuchModel),
+            ("x", 400, message("This model's maximum prompt length is 131072 but it has 9"), Overflow(Some(131072))),
+            ("x", 400, message("Please reduce the length of the messages or completion."), Overflow(None)),
+            ("x", 400, message("Input is too long for requested model."), Overflow(None)),
+            ("x", 400, message("Your request exceeded model token limit: 262144"), Overflow(Some(262144))),
+            ("x", 400, message("invalid params, context window exceeds limit"), Overflow(None)),
+            ("x", 400, message("prompt token count of 90000 exceeds the limit of 64000"), Overflow(Some(64000))),
+            ("x", 400, message("The number of tokens to keep is greater than the context length"), Overflow(None)),
+            ("x", 422, message("`inputs` tokens + `max_new_tokens` must be <= 4096"), Overflow(Some(4096))),
+            ("openai", 429, message("Request too large for m: Limit 30000, Requested 41000."), OverLimit(Some(30000))),
+            ("groq", 413, message("Request too large, per minute: Limit 6000, Requested 9000"), OverLimit(Some(6000))),
+            ("openai", 429, message("Rate limit reached: Limit 30000, Used 29000, Requested 4100."), RateLimited),
+            ("x", 413, "<html>Request Entity Too Large</html>".into(), OverLimit(None)),
+            ("x", 400, message("Too many tokens, please wait before trying again."), RateLimited),
+            (
+                "openai",
+                429,
+                r#"{"error":{"code":"insufficient_quota","message":"Allocated quota exceeded"}}"#.into(),
+                RateLimited,
+            ),
+            ("x", 403, "<html>Blocked. Unauthorized traffic</html>".into(), Rejected),
+            ("x", 403, message("This API key is disabled"), BadKey),
+            ("x", 403, message("Country, region, or territory not supported"), Forbidden),
+            ("x", 400, r#"{"error":{"message":"m","failed_generation":"prompt is too long"}}"#.into(), Rejected),
+            (
+                "openai",
+                200,
+                r#"{"response":{"instructions":"usage limit","error":{"code":"server_error"}}}"#.into(),
+                Transient,
+            ),
+            ("openai", 200, r#"{"response":{"error":{"code":"bio_policy","message":"m"}}}"#.into(), Rejected),
+            (
+                "openai",
+                200,
+                r#"{"type":"error","code":"context_length_exceeded","message":"m"}"#.into(),
+                Overflow(None),
+            ),
+            ("openai", 404, message("Item with id 'rs_1' not found. Items are not persisted when"), StaleReasoning),
+            ("openai", 404, message("This model is only supported in v1/responses"), NeedsResponses),
             ("x", 502, "<html>Bad Gateway</html>".into(), Transient),
         ] {
             assert_eq!(Failure::of_body(provider, status, &body, None).kind, kind, "{provider} {body}");

@@ -2,33 +2,30 @@
 
 use serde_json::{Map, Value};
 
+use super::Request;
 use super::draft::Draft;
 use super::failure::Failure;
 use super::quirks::Quirks;
-use super::{Request, anthropic, chat};
+use super::wire::{Replay, Wire};
 use crate::protocol::message::{Conversation, Entry, Role, Turn};
+use crate::protocol::sampling::{Api, Sampling};
 
-/// Reads each line as an event of both wire formats. Whatever reply results can be sent back as valid JSON.
+const WIRES: [Wire; 3] = [Wire(Api::Chat), Wire(Api::Responses), Wire(Api::Messages)];
+
+/// Reads each line as an event of every wire format. Whatever reply results can be sent back as valid JSON.
 pub fn feed_stream(text: &str) {
     let sent = Map::from_iter([("max_tokens".into(), 8192.into())]);
-    Quirks::default().learn(&Failure::of_body("zai", 400, text, None), &sent, &Map::new());
-    for absorb in [chat::absorb, anthropic::absorb] {
+    let (mut quirks, sampling) = (Quirks::default(), Sampling::default());
+    quirks.learn(&Failure::of_body("zai", 400, text, None), &sent, &sampling);
+    for wire in WIRES {
         let mut draft = Draft::default();
-        text.lines().for_each(|line| drop(absorb(&mut draft, line)));
+        text.lines().for_each(|line| drop(wire.absorb(&mut draft, line)));
         let reply = draft.into_reply("origin".into(), Some(8192));
         let turn = Turn { results: reply.calls.iter().map(|_| "result".into()).collect(), reply: reply.into() };
         let conversation = &Conversation { system: "system".into(), entries: vec![Entry::Turn(turn)] };
-        let request = Request {
-            role: Role::Worker,
-            conversation,
-            tools: &[],
-            sampling: &<_>::default(),
-            output_cap: 1,
-            seed: None,
-            is_one_off: false,
-        };
-        for body in [chat::body, anthropic::body] {
-            let body = body(&sent, request, Some("origin"));
+        let request = Request::one_off(Role::Worker, conversation, &sampling);
+        for wire in WIRES {
+            let body = wire.body(&sent, request, Replay { origin: "origin", quirks: &quirks, stale_turns: 0 });
             assert!(body.is_ok_and(|body| serde_json::from_slice::<Value>(&body).is_ok()));
         }
     }

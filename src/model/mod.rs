@@ -3,6 +3,7 @@
 mod anthropic;
 mod catalog;
 mod chat;
+mod defaults;
 mod dotenv;
 mod draft;
 mod endpoint;
@@ -10,14 +11,20 @@ mod exchange;
 mod failure;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
+pub mod headers;
 mod limiter;
+mod outage;
 pub mod prices;
 mod provider;
 mod quirks;
 mod remote;
+mod responses;
+mod retry;
 mod secrets;
 pub mod sim;
 mod trust;
+mod usage;
+mod wire;
 
 use std::time::Duration;
 
@@ -25,15 +32,16 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 pub use self::catalog::Catalog;
+pub use self::defaults::{defaults, listed_name};
 pub use self::dotenv::Variables;
 pub use self::endpoint::{shown, storable, variable_names};
-pub use self::remote::Patience;
+pub use self::retry::Patience;
 pub use self::secrets::Secrets;
 pub use self::trust::{Approval, Provenance, state_folder};
 use crate::protocol::message::{Conversation, Reply, Role};
 use crate::protocol::money::Usage;
 use crate::protocol::sampling::Sampling;
-use crate::protocol::tools::ToolSpec;
+use crate::protocol::tools::{self, ToolSpec};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -45,6 +53,12 @@ pub struct Request<'a> {
     pub seed: Option<u32>,
     /// No later request will begin with this one, so writing it to a cache would only cost more.
     pub is_one_off: bool,
+    /// The same for all the requests that may share a provider's cache.
+    pub cache_key: Option<&'a str>,
+    /// The signed reasoning of this many turns, from the first, is no longer valid.
+    pub stale_turns: usize,
+    /// An earlier process had an answer from this model, so its address is right.
+    pub has_answered_before: bool,
 }
 
 #[derive(Debug)]
@@ -61,7 +75,18 @@ pub struct Answer {
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{cause}")]
-    Overflow { cause: String, window: Option<u32> },
+    Overflow {
+        cause: String,
+        window: Option<u32>,
+        /// The limit is an account's or a proxy's, and not the model's.
+        is_imposed: bool,
+    },
+    /// The server does not accept signed or encrypted reasoning that was sent back.
+    #[error("{0}")]
+    StaleReasoning(String),
+    /// The server refuses a history in which one call is made again and again.
+    #[error("{0}")]
+    RepeatedCalls(String),
     /// No call to this model can work until a person acts, or until `reopens_in` has passed.
     #[error("{cause}")]
     Blocked { cause: String, reopens_in: Option<Duration> },
@@ -92,9 +117,32 @@ pub trait Model: Send + Sync {
     async fn complete(&self, request: Request<'_>, observer: &mut dyn Observer) -> Result<Answer, Fault>;
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// One with no tools, and no past.
+    pub fn one_off(role: Role, conversation: &'a Conversation, sampling: &'a Sampling) -> Self {
+        Self {
+            role,
+            conversation,
+            tools: &[],
+            sampling,
+            output_cap: sampling.output_cap(role),
+            seed: None,
+            is_one_off: true,
+            cache_key: None,
+            stale_turns: 0,
+            has_answered_before: false,
+        }
+    }
+
+    /// For its body. A size that recurs lets the allocator reuse the last request's pages.
+    fn buffer(&self) -> Vec<u8> {
+        Vec::with_capacity((self.size() * 5 / 4).next_power_of_two())
+    }
+
     /// Bytes of content, from which tokens are estimated.
     pub fn size(&self) -> usize {
-        self.conversation.size() + if self.tools.is_empty() { 0 } else { crate::protocol::tools::size_for(self.role) }
+        let has_roles_tools = self.tools.len() == tools::offered_to(self.role).len();
+        self.conversation.size()
+            + if has_roles_tools && !self.tools.is_empty() { tools::size_for(self.role) } else { 0 }
     }
 }

@@ -17,6 +17,27 @@ struct Table {
     models: BTreeMap<String, Price>,
 }
 
+/// What the built-in table says of a model, beside its price.
+#[derive(Default)]
+pub struct Facts {
+    pub max_output_tokens: Option<u32>,
+    /// With no effort set.
+    pub reasons_unasked: bool,
+    pub always_reasons: bool,
+}
+
+pub fn facts(_listed_name: &ModelName) -> Result<Facts> {
+    Ok(Facts::default())
+}
+
+/// The user's price under either name, or else the built-in one.
+pub fn find(name: &ModelName, listed_name: &ModelName, file: Option<&Path>) -> Result<Option<Price>> {
+    let names = [name.clone(), listed_name.clone()];
+    let mut given = file.map(|file| from_file(&names, file)).transpose()?.unwrap_or_default();
+    let given = given.remove(name).or_else(|| given.remove(listed_name));
+    Ok(given.or(built_in(&names[1..])?.remove(listed_name)))
+}
+
 /// The prices of those `models` that have one.
 pub fn built_in(models: &[ModelName]) -> Result<Prices> {
     from_table(include_str!("prices.toml"), models)

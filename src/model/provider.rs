@@ -1,15 +1,14 @@
 //! What is known of each provider before the first call.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wire {
-    Chat,
-    Anthropic,
-}
+use reqwest::Url;
+
+use crate::protocol::sampling::Api;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Provider {
     pub name: &'static str,
-    pub wire: Wire,
+    /// At any address but OpenAI's own.
+    pub api: Api,
     pub base_url: Option<&'static str>,
     pub needs_key: bool,
     pub cap_field: &'static str,
@@ -18,7 +17,7 @@ pub struct Provider {
 }
 
 const COMPATIBLE: Provider =
-    Provider { name: "", wire: Wire::Chat, base_url: None, needs_key: false, cap_field: "max_tokens", lacks: &[] };
+    Provider { name: "", api: Api::Chat, base_url: None, needs_key: false, cap_field: "max_tokens", lacks: &[] };
 
 const fn hosted(name: &'static str, base_url: &'static str) -> Provider {
     Provider { name, base_url: Some(base_url), needs_key: true, ..COMPATIBLE }
@@ -30,7 +29,7 @@ const fn local(name: &'static str, base_url: &'static str) -> Provider {
 
 pub const KNOWN: [Provider; 10] = [
     Provider { cap_field: "max_completion_tokens", ..hosted("openai", "https://api.openai.com/v1") },
-    Provider { wire: Wire::Anthropic, ..hosted("anthropic", "https://api.anthropic.com") },
+    Provider { api: Api::Messages, ..hosted("anthropic", "https://api.anthropic.com") },
     hosted("dashscope", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1"),
     hosted("deepseek", "https://api.deepseek.com"),
     Provider { lacks: &["parallel_tool_calls"], ..hosted("zai", "https://api.z.ai/api/paas/v4") },
@@ -48,6 +47,21 @@ impl Provider {
     /// Any other name is a server that speaks Chat Completions.
     pub fn named(name: &str) -> Self {
         KNOWN.into_iter().find(|provider| provider.name == name).unwrap_or(COMPATIBLE)
+    }
+
+    /// The hosted provider whose server this is, in any of its regions.
+    pub fn at(url: &Url) -> Option<Self> {
+        let name = match url.domain()?.trim_end_matches('.') {
+            host if host == "api.openai.com" || host.ends_with(".api.openai.com") => "openai",
+            host if host.ends_with(".aliyuncs.com") && (host.contains("dashscope") || host.contains(".maas.")) => {
+                "dashscope"
+            }
+            host => {
+                let is_own = |provider: &Self| provider.base_url.and_then(|url| url.split('/').nth(2)) == Some(host);
+                return KNOWN.into_iter().find(is_own);
+            }
+        };
+        Some(Self::named(name))
     }
 }
 

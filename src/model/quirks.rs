@@ -1,27 +1,32 @@
-//! What one model turned out to refuse, so that it is asked only once.
+//! What one model turned out to refuse or to demand, so that it is asked only once.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
 use super::failure::Failure;
+use crate::protocol::sampling::Sampling;
 
-pub const CAP_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
+const CHAT_CAP_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 
 /// Fields that a call can do without, each with a word by which servers blame it.
-const OPTIONAL: [(&str, &str); 11] = [
+const OPTIONAL: [(&str, &str); 12] = [
     ("temperature", "temperature"),
     ("top_p", "top_p"),
     ("seed", "seed"),
     ("parallel_tool_calls", "parallel_tool_calls"),
     ("stream_options", "stream_options"),
     ("stream_options", "include_usage"),
-    ("reasoning_effort", "reasoning_effort"),
-    ("output_config", "output_config"),
-    ("output_config", "effort"),
     ("thinking", "adaptive"),
     ("cache_control", "cache_control"),
+    ("prompt_cache_key", "prompt_cache_key"),
+    ("include", "'include'"),
+    ("include", "encrypted content is not supported"),
+    ("include", "reasoning.encrypted_content"),
 ];
+
+/// The words by which servers blame the effort, in any wire format.
+const EFFORT: [&str; 4] = ["effort", "output_config", "'reasoning'", "`reasoning`"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quirks {
@@ -30,9 +35,26 @@ pub struct Quirks {
     largest_cap: Option<u32>,
     needs_no_effort: bool,
     pub refuses_reasoning: bool,
+    /// The `reasoning_content` of a reply that had none, for a server that wants the field on each.
+    pub blank_reasoning: Option<&'static str>,
+    /// It refuses a user's message straight after a tool's.
+    pub needs_reply_after_results: bool,
+}
+
+/// What comes of a refusal.
+pub enum Lesson {
+    /// What will be different from now on.
+    Changed(String),
+    /// It is about something that the user set, which is never dropped. This says what would work.
+    CannotHonour(String),
+    Nothing,
 }
 
 impl Quirks {
+    pub fn with_blank_reasoning(blank_reasoning: Option<&'static str>) -> Self {
+        Self { blank_reasoning, ..Self::default() }
+    }
+
     /// The fields to send: ours as the model takes them, then the user's. A null removes a field.
     pub fn apply(&self, mut fields: Map<String, Value>, extra: &Map<String, Value>) -> Map<String, Value> {
         fields.retain(|name, _| !self.dropped.contains(name.as_str()));
@@ -48,42 +70,83 @@ impl Quirks {
         fields
     }
 
-    /// Learns from a refusal of `sent`, and says what will change. The user's `extra` fields never do.
-    pub fn learn(
-        &mut self,
-        refusal: &Failure,
-        sent: &Map<String, Value>,
-        extra: &Map<String, Value>,
-    ) -> Option<String> {
+    /// Learns from a refusal of `sent`.
+    pub fn learn(&mut self, refusal: &Failure, sent: &Map<String, Value>, sampling: &Sampling) -> Lesson {
         let message = refusal.message.to_lowercase();
-        let is_ours = |field: &str| sent.contains_key(field) && !extra.contains_key(field);
-        let blames = |word: &str| refusal.param.as_deref() == Some(word) || message.contains(word);
-        if message.contains("reasoning_effort to 'none'") && !sent.get("reasoning_effort").is_some_and(|e| e == "none")
-        {
+        let is_ours = |field: &str| sent.contains_key(field) && !sampling.extra.contains_key(field);
+        let blames =
+            |word: &str| refusal.param.as_deref() == Some(word.trim_matches(['\'', '`'])) || message.contains(word);
+        if let Some(remedy) = users_setting(&message, &blames, sampling) {
+            return Lesson::CannotHonour(remedy);
+        }
+        if message.contains("reasoning_effort to 'none'") && !self.needs_no_effort {
             self.needs_no_effort = true;
-            return Some("takes tools only with reasoning_effort \"none\", which is sent from now on".into());
+            let change = "takes tools only with reasoning_effort \"none\", which is sent from now on; \
+                          with `--set api=responses` it can reason";
+            return Lesson::Changed(change.into());
         }
         if let Some((field, cap)) = cap_of(sent).filter(|(field, _)| is_ours(field) && blames(field)) {
-            let numbers = message.split(|c: char| !c.is_ascii_digit()).skip(1).filter_map(|word| word.parse().ok());
-            if let Some(largest) = numbers.filter(|number| (1000..cap).contains(number)).max() {
-                self.largest_cap = Some(largest);
-                return Some(format!("allows only {largest} output tokens, which is the cap from now on"));
-            }
-            let other = *self.cap_field.get_or_insert(CAP_FIELDS[usize::from(field == CAP_FIELDS[0])]);
-            return (other != field).then(|| format!("refuses `{field}`, so `{other}` is sent from now on"));
+            return self.learn_of_cap(&message, field, cap, sampling);
         }
         if let Some((field, _)) = OPTIONAL.into_iter().find(|(field, word)| is_ours(field) && blames(word)) {
             self.dropped.insert(field);
-            return Some(format!("refuses `{field}`, which is left out from now on"));
+            return Lesson::Changed(format!("refuses `{field}`, which is left out from now on"));
         }
-        let is_demand = ["passed back", "missing", "required"].iter().any(|word| message.contains(word));
-        let is_unknown =
-            ["reasoning_content", "reasoning_details", "'reasoning'", ".reasoning"].into_iter().any(blames);
-        self.refuses_reasoning |= is_unknown && !is_demand;
-        (is_unknown && !is_demand).then(|| "refuses its own reasoning, which is left out from now on".into())
+        if message.contains("role 'user' after role 'tool'") {
+            self.needs_reply_after_results = true;
+            return Lesson::Changed(
+                "refuses a user's message after a tool's, so a short reply is put between them".into(),
+            );
+        }
+        if !["reasoning_content", "reasoning_details", "'reasoning'", ".reasoning"].into_iter().any(blames) {
+            return Lesson::Nothing;
+        }
+        if ["passed back", "missing", "required"].iter().any(|word| message.contains(word)) {
+            // Some take an empty one for none.
+            self.blank_reasoning = Some(if self.blank_reasoning.is_none() { "" } else { " " });
+            return Lesson::Changed("wants `reasoning_content` with each reply, which is sent from now on".into());
+        }
+        self.refuses_reasoning = true;
+        Lesson::Changed("refuses its own reasoning, which is left out from now on".into())
+    }
+
+    fn learn_of_cap(&mut self, message: &str, field: &str, cap: u32, sampling: &Sampling) -> Lesson {
+        let numbers = message.split(|c: char| !c.is_ascii_digit()).skip(1).filter_map(|word| word.parse().ok());
+        if let Some(largest) = numbers.filter(|number| (1000..cap).contains(number)).max() {
+            if sampling.max_tokens.is_some() {
+                return Lesson::CannotHonour(format!("set max_tokens to {largest} or less"));
+            }
+            self.largest_cap = Some(largest);
+            return Lesson::Changed(format!("allows only {largest} output tokens, which is the cap from now on"));
+        }
+        let Some(place) = CHAT_CAP_FIELDS.iter().position(|known| *known == field) else { return Lesson::Nothing };
+        match *self.cap_field.get_or_insert(CHAT_CAP_FIELDS[1 - place]) {
+            other if other == field => Lesson::Nothing,
+            other => Lesson::Changed(format!("refuses `{field}`, so `{other}` is sent from now on")),
+        }
     }
 }
 
+/// What to change, if the refusal is about a setting of the user's.
+fn users_setting(message: &str, blames: &dyn Fn(&str) -> bool, sampling: &Sampling) -> Option<String> {
+    let numbers = [("temperature", sampling.temperature), ("top_p", sampling.top_p)];
+    let numbers = numbers.into_iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name);
+    let extra = sampling.extra.iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name.as_str());
+    let is_named = |name: &str| blames(&format!("'{name}'")) || blames(&format!("`{name}`"));
+    if let Some(name) = numbers.filter(|name| blames(name)).chain(extra.filter(|name| is_named(name))).next() {
+        return Some(format!("it cannot take the {name} that was set; change it, or leave it out"));
+    }
+    let is_about_history = message.contains("messages") || message.contains("input[");
+    let effort = sampling.reasoning_effort.as_ref().filter(|_| EFFORT.into_iter().any(blames) && !is_about_history)?;
+    Some(match message.contains("/responses") || message.contains("function tools") {
+        true => format!("it cannot use tools at reasoning_effort={effort} in this API; `--set api=responses` can"),
+        false => {
+            format!("it cannot take reasoning_effort={effort}; check the value of reasoning_effort, or leave it out")
+        }
+    })
+}
+
 pub fn cap_of(fields: &Map<String, Value>) -> Option<(&'static str, u32)> {
-    CAP_FIELDS.into_iter().find_map(|name| Some((name, fields.get(name)?.as_u64()?.try_into().ok()?)))
+    let mut names = CHAT_CAP_FIELDS.into_iter().chain(["max_output_tokens"]);
+    names.find_map(|name| Some((name, fields.get(name)?.as_u64()?.try_into().ok()?)))
 }

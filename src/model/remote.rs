@@ -2,11 +2,9 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use backon::{BackoffBuilder, ExponentialBuilder};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use reqwest::Url;
 use reqwest::header::HeaderMap;
 use serde_json::{Map, Value};
@@ -15,36 +13,41 @@ use super::draft::Draft;
 use super::exchange::Exchange;
 use super::failure::{Failure, Kind};
 use super::limiter::Limiter;
-use super::provider::{Provider, Wire};
-use super::quirks::{Quirks, cap_of};
+use super::outage::Health;
+use super::provider::Provider;
+use super::quirks::{Lesson, Quirks, cap_of};
+use super::retry::{Patience, Retry};
 use super::secrets::Secrets;
-use super::{Answer, Fault, Model, Observer, Request, anthropic, chat};
+use super::wire::{Replay, Wire};
+use super::{Answer, Fault, Model, Observer, Request};
 use crate::protocol::cast::ModelName;
-use crate::protocol::money::Usage;
+use crate::protocol::message::Reply;
+use crate::protocol::money::{ServiceTier, Usage};
+use crate::protocol::sampling::Api;
 use crate::protocol::text::one_line;
 use crate::sandbox::Stopwatch;
 
-const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const MAX_ADAPTATIONS: u32 = 10;
-/// A rate limit always passes, so it is given this many times the retries of other faults.
-const RATE_LIMIT_PATIENCE: u32 = 3;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Patience {
-    pub retries: u32,
-    pub first_delay: Duration,
-    /// For one try.
-    pub deadline: Duration,
-    pub idle: Duration,
+/// What the models at one address, under one key, share.
+#[derive(Default)]
+pub struct Server {
+    pub limiter: Limiter,
+    pub health: Health,
 }
 
 pub struct Remote {
     pub name: ModelName,
     pub provider: Provider,
+    /// For a request that names none.
+    pub api: Api,
     pub client: reqwest::Client,
-    pub url: Url,
-    pub headers: HeaderMap,
-    pub limiter: Arc<Limiter>,
+    pub base_url: Url,
+    /// The user's, if the calls go through one.
+    pub proxy: Option<String>,
+    pub key: Option<String>,
+    pub own_headers: HeaderMap,
+    pub server: Arc<Server>,
     pub patience: Patience,
     pub secrets: Secrets,
     pub quirks: Mutex<Quirks>,
@@ -53,21 +56,24 @@ pub struct Remote {
 #[async_trait]
 impl Model for Remote {
     async fn complete(&self, request: Request<'_>, observer: &mut dyn Observer) -> Result<Answer, Fault> {
-        let backoff = ExponentialBuilder::new().with_jitter().without_max_times();
-        let mut delays = backoff.with_min_delay(self.patience.first_delay).with_max_delay(LONGEST_BACKOFF).build();
-        let (mut strikes, mut adaptations, mut is_signature_stale) = (0, 0, false);
+        let wire = Wire(request.sampling.api.unwrap_or(self.api));
+        let mut retry = Retry::new(self.patience, &self.server.health);
+        let mut adaptations = 0;
+        if request.has_answered_before {
+            self.server.health.note_response();
+        }
         loop {
-            let permit = self.limiter.admit().await;
+            let permit = self.server.limiter.admit().await;
             if !observer.may_start() {
                 return Err(Fault::Withheld);
             }
-            let quirks = self.quirks().clone();
-            let sent = quirks.apply(self.fields(request), &request.sampling.extra);
-            let replays_reasoning = !quirks.refuses_reasoning && !is_signature_stale;
-            let (failure, wasted) = match self.try_once(request, &sent, replays_reasoning).await {
+            let quirks = self.quirks.lock().clone();
+            let sent = quirks.apply(wire.fields(&self.name, self.provider, request), &request.sampling.extra);
+            let (failure, wasted) = match self.try_once(wire, request, &sent, &quirks).await {
                 Ok(answer) => {
                     permit.answered();
-                    self.warn_of_doubts(request, &answer.usage, observer);
+                    self.server.health.note_answer();
+                    self.warn_of_doubts(request, &answer, observer);
                     return Ok(answer);
                 }
                 Err(failed) => failed,
@@ -80,107 +86,117 @@ impl Model for Remote {
             }
             let cause = format!("{}: {}", self.name, one_line(&self.secrets.redact_error(&failure.message), 500));
             observer.failed(&cause, wasted);
-            let blocked = |mend: &str| Fault::Blocked { cause: format!("{cause} ({mend})"), reopens_in: wait };
+            let blocked = |remedy: &str| Fault::Blocked { cause: format!("{cause} ({remedy})"), reopens_in: wait };
             match kind {
-                Kind::Overflow(window) => return Err(Fault::Overflow { cause, window }),
+                Kind::Overflow(window) => return Err(Fault::Overflow { cause, window, is_imposed: false }),
+                Kind::OverLimit(window) => return Err(Fault::Overflow { cause, window, is_imposed: true }),
+                Kind::StaleReasoning => return Err(Fault::StaleReasoning(cause)),
+                Kind::RepeatedCalls => return Err(Fault::RepeatedCalls(cause)),
                 Kind::BadKey => return Err(blocked("the key was refused; check it")),
-                Kind::NoQuota => return Err(blocked("the quota is used up; add credit, or wait for it to reset")),
-                Kind::NoSuchModel => return Err(blocked("check the model's name and the base URL")),
-                Kind::Rejected if is_about_value(&failure, request.sampling.reasoning_effort.as_deref()) => {
-                    return Err(blocked("check the value of reasoning_effort"));
+                Kind::Forbidden => return Err(blocked("check what the account may use, and from where")),
+                Kind::NoSuchModel if wire.0 == Api::Chat => {
+                    return Err(blocked("check the model's name and the base URL"));
                 }
-                Kind::Rejected if adaptations == MAX_ADAPTATIONS => return Err(Fault::Rejected(cause)),
-                // Thinking is signed with what came before it, which compaction may have changed.
-                Kind::Rejected if replays_reasoning && is_about_signed_thinking(&failure) => is_signature_stale = true,
-                Kind::Rejected => {
-                    let change = self.quirks().learn(&failure, &sent, &request.sampling.extra);
-                    let change = change.filter(|_| *self.quirks() != quirks).ok_or(Fault::Rejected(cause))?;
-                    observer.warn(&format!("{} {change}", self.name));
+                Kind::NoSuchModel => {
+                    return Err(blocked(&format!("check the model's name, the base URL and `--set api={}`", wire.0)));
+                }
+                Kind::NeedsResponses => return Err(blocked("use the Responses API, with `--set api=responses`")),
+                Kind::Rejected | Kind::UnparsedCall => {
+                    let mut learned = self.quirks.lock();
+                    match learned.learn(&failure, &sent, request.sampling) {
+                        Lesson::CannotHonour(remedy) => return Err(blocked(&remedy)),
+                        Lesson::Changed(change) if *learned != quirks && adaptations < MAX_ADAPTATIONS => {
+                            observer.warn(&format!("{} {change}", self.name));
+                        }
+                        // Another call has learned it meanwhile.
+                        _ if *learned != quirks && adaptations < MAX_ADAPTATIONS => {}
+                        _ => return Err(Fault::Rejected(cause)),
+                    }
                     adaptations += 1;
                 }
-                Kind::RateLimited | Kind::Transient => {
-                    strikes += if kind == Kind::Transient { RATE_LIMIT_PATIENCE } else { 1 };
-                    if strikes > self.patience.retries.saturating_mul(RATE_LIMIT_PATIENCE) {
-                        return Err(Fault::Unavailable(cause));
-                    }
-                    let delay = wait.max(delays.next()).unwrap_or_default();
-                    if wait.is_some() || delay >= Duration::from_secs(4) {
-                        observer.warn(&format!("waiting {} s to retry {cause}", delay.as_secs_f64().ceil()));
-                    }
-                    tokio::time::sleep(delay).await;
+                Kind::RateLimited | Kind::Transient | Kind::NoQuota => {
+                    let Some(pause) = retry.pause_after(&failure, wasted.is_some()) else {
+                        return Err(match kind {
+                            Kind::NoQuota => blocked("the quota is used up; add credit, or wait for it to reset"),
+                            _ => Fault::Unavailable(cause),
+                        });
+                    };
+                    pause.notice.iter().for_each(|notice| observer.warn(&format!("{notice} {cause}")));
+                    tokio::time::sleep(pause.length).await;
                 }
             }
         }
     }
 }
 
-fn is_about_signed_thinking(failure: &Failure) -> bool {
-    failure.message.contains("signature") && failure.message.contains("thinking")
-}
-
-/// A model that has no such setting can do without it, but a mistyped effort must not become the default.
-fn is_about_value(failure: &Failure, effort: Option<&str>) -> bool {
-    let message = failure.message.to_lowercase();
-    let names = |effort: &str| message.contains(&format!("'{effort}'")) || message.contains("one of");
-    (message.contains("effort") || failure.param.as_deref() == Some("reasoning_effort"))
-        && !message.contains("reasoning_effort to 'none'")
-        && effort.is_some_and(names)
-}
-
 impl Remote {
-    fn quirks(&self) -> MutexGuard<'_, Quirks> {
-        self.quirks.lock()
-    }
-
-    fn fields(&self, request: Request<'_>) -> Map<String, Value> {
-        let fields = match self.provider.wire {
-            Wire::Chat => chat::fields(&self.name, self.provider, request),
-            Wire::Anthropic => anthropic::fields(&self.name, request),
-        };
-        let offered = fields.into_iter().filter(|(name, _)| !self.provider.lacks.contains(name));
-        offered.map(|(name, value)| (name.to_owned(), value)).collect()
-    }
-
     /// A failure comes with what it may have been billed for.
     async fn try_once(
         &self,
+        wire: Wire,
         request: Request<'_>,
         sent: &Map<String, Value>,
-        replays_reasoning: bool,
+        quirks: &Quirks,
     ) -> Result<Answer, (Failure, Option<Usage>)> {
+        let refuse = |error: &dyn std::fmt::Display, usage| (Failure::new(Kind::Rejected, error.to_string()), usage);
         let origin = self.name.to_string();
-        let replayed = replays_reasoning.then_some(origin.as_str());
-        let body = match self.provider.wire {
-            Wire::Chat => chat::body(sent, request, replayed),
-            Wire::Anthropic => anthropic::body(sent, request, replayed),
-        };
-        let body = body.map_err(|error| (Failure::new(Kind::Rejected, error.to_string()), None))?;
-        let started = Stopwatch::start();
+        let replay = Replay { origin: &origin, quirks, stale_turns: request.stale_turns };
+        let body = wire.body(sent, request, replay).map_err(|error| refuse(&error, None))?;
+        let headers = wire.headers(self.key.as_deref(), &self.own_headers).map_err(|error| refuse(&error, None))?;
+        let post = self.client.post(wire.url(&self.base_url, self.provider)).headers(headers).body(body);
+
+        let (started, began_at) = (Stopwatch::start(), jiff::Timestamp::now());
         let draft = Draft { takes_filtered: request.is_one_off, ..Draft::default() };
-        let mut exchange = Exchange { provider: self.provider, patience: self.patience, draft };
-        let result = exchange.run(self.client.post(self.url.clone()).headers(self.headers.clone()).body(body)).await;
-        let Draft { usage, has_begun, is_billed, .. } = exchange.draft;
-        let version = exchange.draft.version.take().map(|version| one_line(&self.secrets.redact(&version), 200));
-        let reply = exchange.draft.into_reply(origin, cap_of(sent).map(|(_, cap)| cap));
+        let mut exchange =
+            Exchange { provider: self.provider, wire, patience: self.patience, draft, has_response: false };
+        let result = exchange.run(post).await;
+        let Exchange { mut draft, has_response, .. } = exchange;
+        if has_response {
+            self.server.health.note_response();
+        }
+        let is_billed = draft.has_begun || draft.usage.is_some();
+        let version = draft.version.take().map(|version| one_line(&self.secrets.redact(&version), 200));
+        let (counted, service_tier) = (draft.usage, ServiceTier::named(draft.service_tier.as_deref()));
+        let mut reply = draft.into_reply(origin.clone(), cap_of(sent).map(|(_, cap)| cap));
         let usage =
-            usage.filter(|usage| usage.input > 0).unwrap_or_else(|| Usage::estimate(request.size(), reply.size()));
-        result.map_err(|failure| (failure, (has_begun || is_billed).then_some(usage)))?;
+            counted.filter(|usage| usage.input > 0).unwrap_or_else(|| Usage::estimate(request.size(), reply.size()));
+        let usage = Usage { service_tier, began_at: Some(began_at), ..usage };
+        match result {
+            Ok(()) => {}
+            // A free retry would favour the models behind such servers.
+            Err(failure) if failure.kind == Kind::UnparsedCall && !request.tools.is_empty() => {
+                reply = Reply { has_unparsed_call: true, ..Reply::default() };
+            }
+            Err(mut failure) => {
+                if let Some(proxy) = self.proxy.as_ref().filter(|_| !has_response) {
+                    failure.message += &format!(" (through the proxy {proxy})");
+                }
+                return Err((failure, is_billed.then_some(usage)));
+            }
+        }
         // A server may echo a key, which must reach neither a tool nor a file of answers.
-        let masked = self.secrets.masked(&reply, &[]).map(Cow::into_owned);
-        let reply = masked.map_err(|error| (Failure::new(Kind::Rejected, error.to_string()), Some(usage)))?;
+        let reply =
+            self.secrets.masked(&reply, &[]).map(Cow::into_owned).map_err(|error| refuse(&error, Some(usage)))?;
         Ok(Answer { reply, usage, millis: started.millis(), sent: sent.clone(), version })
     }
 
-    fn warn_of_doubts(&self, request: Request<'_>, usage: &Usage, observer: &mut dyn Observer) {
+    fn warn_of_doubts(&self, request: Request<'_>, Answer { reply, usage, .. }: &Answer, observer: &mut dyn Observer) {
         // No tokenizer packs ordinary text and code this tightly.
         const IMPOSSIBLE_BYTES_PER_TOKEN: u64 = 10;
-        if usage.estimated {
+        if usage.estimated && !reply.has_unparsed_call {
             observer.warn(&format!("{} reports no usage, so its tokens and cost are estimated", self.name));
         } else if usage.input < request.size() as u64 / IMPOSSIBLE_BYTES_PER_TOKEN {
             observer.warn(&format!(
                 "{} counts far fewer prompt tokens than it was sent: the server may be truncating the prompt; \
                  raise its context size, and give it with `--set context_window=N`",
                 self.name
+            ));
+        }
+        if reply.cut_off && !request.tools.is_empty() {
+            let role = request.role.to_string().to_lowercase();
+            observer.warn(&format!(
+                "the output cap of {} tokens cut a reply of {}; `--set {role}.max_tokens=N` raises it",
+                request.output_cap, self.name
             ));
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
 use crate::journal::{Conditions, Folder, Plan, PlannedTask};
-use crate::model::prices;
+use crate::model::{self, prices};
 
 pub fn ensure_same(before: &Conditions, now: &Conditions, folder: &Folder) -> Result<()> {
     let mut found = Vec::new();
@@ -58,16 +58,24 @@ pub fn add_task(plan: &mut Plan, task: PlannedTask) -> Result<()> {
     Ok(())
 }
 
-/// Prices that the plan has are frozen. A model that had none may get one.
+/// Gives each model its price and its defaults. Those that the plan has are frozen. A model that had no price may get one.
 pub fn add_prices(plan: &mut Plan, file: Option<&Path>) -> Result<()> {
-    let models: Vec<_> = plan.models().into_iter().map(|(_, model)| model.clone()).collect();
-    let given = file.map(|file| prices::from_file(&models, file)).transpose()?.unwrap_or_default();
-    for (model, price) in given {
-        let frozen = plan.prices.entry(model.clone()).or_insert(price.clone());
-        ensure!(*frozen == price, "the price of {model} differs from the one frozen in the plan: {}", json!(frozen));
-    }
-    for (model, price) in prices::built_in(&models)? {
-        plan.prices.entry(model).or_insert(price);
+    let models: Vec<_> = plan.models().into_iter().map(|(role, model)| (role, model.clone())).collect();
+    for (role, model) in models {
+        let route = &plan.execution.routes[role];
+        let listed_name = model::listed_name(&model, route);
+        let names = [model.clone(), listed_name.clone()];
+        let is_given =
+            file.map(|file| prices::from_file(&names, file)).transpose()?.is_some_and(|given| !given.is_empty());
+        if let Some(price) = prices::find(&model, &listed_name, file)? {
+            let frozen = plan.prices.entry(model.clone()).or_insert(price.clone());
+            let is_kept = *frozen == price || !is_given;
+            ensure!(is_kept, "the price of {model} differs from the one frozen in the plan: {}", json!(frozen));
+        }
+        if !plan.defaults[role].contains_key(&model) {
+            let defaults = model::defaults(role, &model, route, &plan.conditions.sampling[role])?;
+            plan.defaults[role].insert(model, defaults);
+        }
     }
     Ok(())
 }

@@ -52,7 +52,10 @@ impl Panel {
         let said = |role: &Role| plan.conditions.sampling[*role].context_window;
         let listed = plan.prices.get(name).and_then(|price| price.context_window);
         let window = said(&role).or_else(|| roles.iter().find_map(said)).or(listed);
-        Ok(Seat { role, model: self.catalog.model(role, name, solution)?, window, roles })
+        let (mut sampling, defaults) = (plan.conditions.sampling[role].clone(), plan.defaults[role].get(name));
+        sampling.api = defaults.map(|defaults| defaults.api).or(sampling.api);
+        let output_cap = defaults.map_or(sampling.output_cap(role), |defaults| defaults.max_tokens);
+        Ok(Seat { role, model: self.catalog.model(role, name, solution)?, sampling, output_cap, window, roles })
     }
 }
 

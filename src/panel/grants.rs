@@ -13,9 +13,9 @@ use super::options::Options;
 use crate::journal::{Conditions, Folder, Plan, Record};
 use crate::model::{Approval, Catalog};
 use crate::protocol::cast::Policy;
-use crate::protocol::message::Role;
+use crate::protocol::message::{PerRole, Role};
 use crate::protocol::prompts;
-use crate::protocol::sampling::Route;
+use crate::protocol::sampling::{Route, Sampling};
 use crate::protocol::setting::{Network, SandboxChoice};
 use crate::protocol::text::{one_line, shell_word};
 
@@ -32,6 +32,7 @@ impl Grants {
             grants.add(&format!("the {role}'s base_url_env"), base_url_env);
             grants.add(&format!("the {role}'s --api-key-env"), api_key_env);
         }
+        grants.add_secret_headers(&plan.conditions.sampling);
         grants
     }
 
@@ -77,6 +78,14 @@ impl Grants {
 
     pub fn add(&mut self, flag: &str, values: impl IntoIterator<Item = impl AsRef<OsStr>>) {
         self.0.extend(values.into_iter().map(|value| format!("{flag} {}", shell_word(value))));
+    }
+
+    pub fn add_secret_headers(&mut self, sampling: &PerRole<Sampling>) {
+        for role in Role::ALL {
+            let headers =
+                sampling[role].secret_headers().map(|(name, variable)| format!("header.{name}=env:{variable}"));
+            self.add(&format!("the {role}'s --set"), headers);
+        }
     }
 
     pub fn add_sbatch(&mut self, words: &[String]) {

@@ -8,7 +8,7 @@ use crate::protocol::cast::Policy;
 
 /// Those that this process can know, for a command that calls no model.
 pub fn secrets(plan: &Plan) -> Secrets {
-    let mut secrets = Catalog::secrets_of(&plan.models(), &plan.execution.routes);
+    let mut secrets = Catalog::secrets_of(&plan.models(), &plan.execution.routes, &plan.conditions.sampling);
     add_secrets(plan, &mut secrets);
     secrets
 }

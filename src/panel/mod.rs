@@ -136,7 +136,8 @@ pub fn staging(conditions: &Conditions, folder: &Folder, secrets: &Secrets) -> R
 }
 
 fn open_catalog(plan: &Plan) -> Result<Catalog> {
-    let mut catalog = Catalog::open(&plan.models(), &plan.execution.routes, patience(&plan.execution))?;
+    let mut catalog =
+        Catalog::open(&plan.models(), &plan.execution.routes, &plan.conditions.sampling, patience(&plan.execution))?;
     if !plan.conditions.agent_env.is_empty() {
         Variables::load()?.ensure_may_go_together(&plan.conditions.agent_env)?;
     }
@@ -151,6 +152,7 @@ pub fn patience(execution: &Execution) -> Patience {
         first_delay: seconds(execution.retry_delay_seconds),
         deadline: seconds(execution.request_timeout_seconds),
         idle: seconds(execution.idle_timeout_seconds),
+        max_wait: execution.max_wait.0,
     }
 }
 

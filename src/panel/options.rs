@@ -10,10 +10,12 @@ use serde_with::serde_as;
 
 use super::slurm::sbatch_words;
 use crate::journal::{Execution, Executor};
+use crate::model::headers;
 use crate::net::OpenHost;
 use crate::protocol::cast::{Policy, ReporterName, WorkerName};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
+use crate::protocol::period::Wait;
 use crate::protocol::sampling::Sampling;
 use crate::protocol::setting::{AnyCase, Network, SandboxChoice, Setting};
 
@@ -126,7 +128,7 @@ pub struct Options {
     #[arg(long, value_name = "N", help_heading = "Limits of an episode")]
     pub max_reporter_seconds: Option<NonZeroU32>,
 
-    /// Set temperature, top_p, max_tokens, reasoning_effort, context_window or extra.FIELD, for one role or all
+    /// Set reasoning_effort, temperature, top_p, max_tokens, context_window, api, header.NAME or extra.FIELD, for one role or all
     #[arg(long, value_name = "[ROLE.]KEY=VALUE", help_heading = "Models")]
     pub set: Vec<String>,
     #[arg(skip)]
@@ -196,6 +198,9 @@ pub struct Pace {
     /// For a stream that brings nothing new [default: 450]
     #[arg(long, value_name = "SECONDS")]
     pub idle_timeout: Option<f64>,
+    /// For an outage to end or a quota to reset, in seconds or as in 90m; 0 never waits [default: 6h]
+    #[arg(long, value_name = "TIME")]
+    pub max_wait: Option<Wait>,
     /// Also save a container's own state at each control point, for `fork` and `type1 build`
     #[arg(long)]
     pub forkable: bool,
@@ -268,12 +273,14 @@ impl Options {
             set(&mut sampling, assignment).with_context(|| format!("--set {assignment}"))?;
         }
         for role in Role::ALL {
-            let Sampling { temperature, top_p, max_tokens, context_window, extra, .. } = &sampling[role];
+            let Sampling { temperature, top_p, max_tokens, context_window, extra, header, .. } = &sampling[role];
+            header.iter().try_for_each(|(name, value)| headers::check(name, value))?;
             let is_sound = [temperature, top_p].into_iter().flatten().all(|number| (0.0..=10.0).contains(number));
             ensure!(is_sound, "the {role}'s temperature and top_p must be numbers from 0 to 10");
             ensure!(![max_tokens, context_window].contains(&&Some(0)), "the {role}'s token counts must be above 0");
-            if let Some(field) =
-                ["model", "messages", "system", "tools"].iter().find(|field| extra.contains_key(**field))
+            if let Some(field) = ["model", "messages", "system", "tools", "input", "instructions"]
+                .iter()
+                .find(|field| extra.contains_key(**field))
             {
                 bail!("the {role}'s extra fields cannot replace `{field}`");
             }
@@ -290,6 +297,8 @@ fn set(sampling: &mut PerRole<Sampling>, assignment: &str) -> Result<()> {
     for role in Role::ALL.into_iter().filter(|each| role.is_none_or(|role| role == *each)) {
         if let Some(field) = key.strip_prefix("extra.") {
             sampling[role].extra.insert(field.into(), value.clone());
+        } else if let Some(name) = key.strip_prefix("header.") {
+            sampling[role].header.insert(name.to_ascii_lowercase(), text.into());
         } else {
             let mut fields = serde_json::to_value(&sampling[role])?;
             fields[key] = value.clone();
@@ -330,6 +339,7 @@ impl Pace {
         }
         execution.concurrency = self.concurrency.map_or(execution.concurrency, |count| count.get() as usize);
         execution.max_cost = self.max_cost.or(execution.max_cost);
+        execution.max_wait = self.max_wait.unwrap_or(execution.max_wait);
         execution.forkable |= self.forkable;
         execution.max_attempts = self.max_attempts.map_or(execution.max_attempts, u32::from);
         execution.max_retries = self.max_retries.unwrap_or(execution.max_retries);

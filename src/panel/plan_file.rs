@@ -8,6 +8,7 @@ use super::authors_plan::from_authors;
 use super::options::Options;
 use super::{Grants, draft};
 use crate::model::{Approval, Provenance, Variables, variable_names};
+use crate::protocol::message::Role;
 use crate::protocol::sampling::Route;
 use crate::protocol::text::shell_word;
 use crate::workspace::disk;
@@ -82,6 +83,7 @@ fn route_grants(options: &Options) -> Grants {
     grants.add("--controller-base-url", &options.controller_base_url);
     grants.add("controller_base_url_env", &options.controller_base_url_env);
     grants.add("--controller-api-key-env", &options.controller_api_key_env);
+    grants.add_secret_headers(&options.sampling().unwrap_or_default());
     grants
 }
 
@@ -90,15 +92,19 @@ fn route_grants(options: &Options) -> Grants {
 fn redirects_a_key(options: &Options, flags: &Options) -> Result<bool> {
     let (plan, variables) = (draft(options)?, Variables::load()?);
     let mut real = plan.models().into_iter().filter(|(_, model)| !model.is_simulated());
-    Ok(real.any(|(role, model)| {
-        let route = &plan.execution.routes[role];
-        let (address, key) = variable_names(model, route);
-        let is_named = [&flags.base_url, &flags.controller_base_url].contains(&&route.base_url);
-        let own_address = variable_names(model, &Route::default()).0;
-        let address = if route.base_url.is_some() { own_address } else { address };
-        let is_paired = address.split('_').next() == key.split('_').next();
-        variables.get(&key).is_some() && !(is_paired && (route.base_url.is_none() || is_named))
-    }))
+    let named = flags.sampling()?;
+    let reads_a_secret =
+        |role: &Role| !plan.conditions.sampling[*role].secret_headers().eq(named[*role].secret_headers());
+    Ok(Role::ALL.iter().any(reads_a_secret)
+        || real.any(|(role, model)| {
+            let route = &plan.execution.routes[role];
+            let (address, key) = variable_names(model, route);
+            let is_named = [&flags.base_url, &flags.controller_base_url].contains(&&route.base_url);
+            let own_address = variable_names(model, &Route::default()).0;
+            let address = if route.base_url.is_some() { own_address } else { address };
+            let is_paired = address.split('_').next() == key.split('_').next();
+            variables.get(&key).is_some() && !(is_paired && (route.base_url.is_none() || is_named))
+        }))
 }
 
 fn from_toml(text: &str, folder: &Path) -> Result<Options> {

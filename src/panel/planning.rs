@@ -131,6 +131,7 @@ fn empty_plan(conditions: Conditions, prompts: Templates) -> Plan {
         repeats: <_>::default(),
         execution: Execution::default(),
         prices: <_>::default(),
+        defaults: <_>::default(),
         prompts,
     }
 }

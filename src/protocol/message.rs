@@ -1,5 +1,6 @@
 //! Conversations, in a form that belongs to no provider.
 
+use std::borrow::Cow;
 use std::ops::{Deref, Index, IndexMut};
 use std::sync::{Arc, OnceLock};
 
@@ -8,6 +9,9 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
 use super::text::{Text, is_blank};
+
+/// The longest name or id of a call that every server takes back.
+const MAX_NAME_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -74,6 +78,9 @@ pub struct Reply {
     /// The output cap ended the response.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub cut_off: bool,
+    /// The model tried to call a tool, and the server could not read the call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unparsed_call: bool,
 }
 
 impl Reply {
@@ -81,11 +88,32 @@ impl Reply {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// Its text, less the reasoning that some servers leave at the start.
+    /// Its text, less the reasoning that some servers leave at the start. Some chat templates open the tag themselves.
     pub fn speech(&self) -> &str {
-        match self.text.trim_start().strip_prefix("<think>") {
-            Some(rest) => rest.split_once("</think>").map_or("", |(_, speech)| speech.trim_start()),
+        let is_opened = self.text.trim_start().starts_with("<think>");
+        match self.text.split_once("</think>") {
+            Some((_, speech)) if is_opened => speech.trim_start(),
+            // An answer may be about the tags themselves.
+            Some((before, _)) if before.contains("<think>") || before.ends_with(['`', '"', '\'']) => &self.text,
+            Some((_, speech)) => speech.trim_start(),
+            None if is_opened => "",
             None => &self.text,
+        }
+    }
+
+    /// Some servers leave ids out or repeat them, and then refuse the history that results.
+    pub fn make_call_ids_unique(&mut self, earlier: &[Entry]) {
+        for position in 0..self.calls.len() {
+            let id = &self.calls[position].id;
+            let before = earlier.iter().filter_map(Entry::as_turn).flat_map(|turn| &turn.reply.calls);
+            if is_blank(id)
+                || id.len() > MAX_NAME_BYTES
+                || before.chain(&self.calls[..position]).any(|call| call.id == *id)
+            {
+                // Nine letters and digits, which is the only form that Mistral's templates take.
+                let unique = blake3::hash(format!("{}/{position}", earlier.len()).as_bytes());
+                self.calls[position].id = unique.to_hex()[..9].to_owned();
+            }
         }
     }
 
@@ -95,8 +123,8 @@ impl Reply {
     }
 
     /// Its reasoning, if the model named `origin` wrote it.
-    pub fn thought_of(&self, origin: Option<&str>) -> Option<&Thought> {
-        let reasoning = self.reasoning.as_ref().filter(|reasoning| Some(reasoning.origin.as_str()) == origin);
+    pub fn thought_of(&self, origin: &str) -> Option<&Thought> {
+        let reasoning = self.reasoning.as_ref().filter(|reasoning| reasoning.origin == origin);
         reasoning.map(|reasoning| &reasoning.thought)
     }
 
@@ -137,6 +165,15 @@ impl ToolCall {
         telling.iter().find_map(|name| arguments.get(*name)?.as_str()).unwrap_or_default().to_owned()
     }
 
+    /// Strict servers refuse a whole history for one name that the model made up.
+    pub fn replayable_name(&self) -> Cow<'_, str> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        if self.name.len() <= MAX_NAME_BYTES && self.name.chars().all(is_allowed) {
+            return Cow::Borrowed(&self.name);
+        }
+        self.name.chars().take(MAX_NAME_BYTES).map(|c| if is_allowed(c) { c } else { '_' }).collect()
+    }
+
     /// Servers refuse a whole history for one call whose arguments are not a JSON object.
     pub fn replayable_arguments(&self) -> &str {
         if self.malformed {
@@ -165,9 +202,11 @@ pub enum Thought {
     Reasoning(String),
     ReasoningDetails(Vec<Value>),
     Blocks(Vec<ThinkingBlock>),
+    /// The Responses API's reasoning items, and the start and `phase` of each of its messages.
+    Items(Vec<ThinkingBlock>),
 }
 
-/// An Anthropic thinking block, and where it stood among the reply's text and calls.
+/// A block or an item of reasoning, and where it stood among the reply's text and calls.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ThinkingBlock {
     pub text_before: usize,
@@ -185,6 +224,8 @@ impl Reasoning {
             Thought::ReasoningContent(text) | Thought::Reasoning(text) => text.len(),
             Thought::ReasoningDetails(details) => details.iter().map(strings).sum(),
             Thought::Blocks(blocks) => blocks.iter().map(|placed| strings(&placed.block)).sum(),
+            // Encrypted reasoning is much longer than the tokens that it stands for, and older turns' may not be read.
+            Thought::Items(items) => items.iter().map(|placed| strings(&placed.block) / 4).sum(),
         }
     }
 }

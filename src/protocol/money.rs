@@ -15,11 +15,46 @@ pub struct Usage {
     pub input: u64,
     pub cached: u64,
     pub cache_write: u64,
+    /// The part of `cache_write` with the longer of a provider's two lifetimes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub long_cache_write: u64,
     pub output: u64,
     pub reasoning: u64,
     /// The server gave no counts, so these come from the size of the text.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub estimated: bool,
+    /// As the response names it. This and the rest are of one call, and are not summed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub service_tier: ServiceTier,
+    /// What the provider says that it charges, in billionths of a dollar.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stated_nano_usd: Option<u64>,
+    /// Some prices go by the hour of the day.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began_at: Option<jiff::Timestamp>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServiceTier {
+    #[default]
+    Standard,
+    Flex,
+    Priority,
+}
+
+impl ServiceTier {
+    pub fn named(name: Option<&str>) -> Self {
+        match name {
+            Some("flex") => Self::Flex,
+            Some("priority" | "fast") => Self::Priority,
+            _ => Self::Standard,
+        }
+    }
 }
 
 impl Usage {
@@ -35,6 +70,7 @@ impl AddAssign for Usage {
         self.input = self.input.saturating_add(other.input);
         self.cached = self.cached.saturating_add(other.cached);
         self.cache_write = self.cache_write.saturating_add(other.cache_write);
+        self.long_cache_write = self.long_cache_write.saturating_add(other.long_cache_write);
         self.output = self.output.saturating_add(other.output);
         self.reasoning = self.reasoning.saturating_add(other.reasoning);
         self.estimated = self.estimated || other.estimated;

@@ -1,15 +1,42 @@
 //! What each role asks of its model, where, and with which seeds.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::cast::ModelName;
 use super::message::Role;
+use super::setting::AnyCase;
+
+/// A wire format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Api {
+    /// Chat Completions
+    Chat,
+    /// OpenAI's Responses
+    Responses,
+    /// Anthropic's Messages
+    Messages,
+}
+
+/// What one model in one role was first asked with, and is from then on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelDefaults {
+    pub api: Api,
+    pub max_tokens: u32,
+}
 
 /// A user's choices for one role. What is unset follows the protocol.
+#[serde_with::serde_as]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Sampling {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde_as(deserialize_as = "Option<AnyCase>")]
+    pub api: Option<Api>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub temperature: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -24,11 +51,28 @@ pub struct Sampling {
     /// Fields for the request body, sent as they are.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub extra: Map<String, Value>,
+    /// Headers for the request. A value is text, or `env:` and the variable that holds a secret.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub header: BTreeMap<String, String>,
 }
 
 impl Sampling {
     pub fn output_cap(&self, role: Role) -> u32 {
         self.max_tokens.unwrap_or(if role == Role::Controller { 20_480 } else { 8_192 })
+    }
+
+    /// The effort, if it asks for any reasoning.
+    pub fn effort(&self) -> Option<&str> {
+        self.reasoning_effort.as_deref().filter(|effort| *effort != "none")
+    }
+
+    pub fn variable_of_header(value: &str) -> Option<&str> {
+        value.strip_prefix("env:")
+    }
+
+    /// Each header that holds a secret, with its variable.
+    pub fn secret_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.header.iter().filter_map(|(name, value)| Some((name.as_str(), Self::variable_of_header(value)?)))
     }
 
     pub fn temperature_for(&self, role: Role, model: &ModelName) -> Option<f64> {

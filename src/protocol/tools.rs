@@ -59,7 +59,11 @@ pub fn size_for(role: Role) -> usize {
 }
 
 fn tool(name: &'static str, description: &'static str, required: &[&str], properties: Value) -> ToolSpec {
-    let parameters = json!({"type": "object", "properties": properties, "required": required});
+    let mut parameters = json!({"type": "object", "properties": properties});
+    // Groq refuses an empty list.
+    if !required.is_empty() {
+        parameters["required"] = json!(required);
+    }
     ToolSpec { name, description, parameters }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::message::{Reply, ToolCall};
-use super::text::is_blank;
+use super::text::{Text, is_blank};
 
 /// Not offered, but models trained on the authors' harness hand back with it.
 const FINAL_REPORT: &str = "final_report";
@@ -15,6 +15,12 @@ pub const COMPLETION_SIGNAL: &str = "Goal complete.";
 pub const INTERRUPTED: &str = "error: this call was interrupted when the harness stopped. It may have run in full, in part \
     or not at all. Repeat it if that is safe, or check first.";
 
+const NOT_RUN: &str = "error: not run";
+
+/// What a role is told after [`Move::UnparsedCall`].
+pub const UNPARSED_CALL: &str = "Your last response seemed to hold a tool call, but it could not be read, so nothing was run. \
+    Make the call again, as a tool call with valid JSON arguments, and not as text.";
+
 /// The result of a call that came after the task's time for its agent.
 pub const TIME_IS_UP: &str = "error: not run, because the task's time is up";
 
@@ -23,8 +29,10 @@ pub enum Move<'a> {
     CutOff,
     Blank,
     Text,
-    SeveralCalls,
+    /// It tried to call a tool, and the server could not read the call or left it in the text.
+    UnparsedCall,
     MalformedCall(serde_json::Error),
+    /// The first, if there are several.
     Call {
         name: &'a str,
         arguments: Map<String, Value>,
@@ -35,13 +43,13 @@ impl<'a> Move<'a> {
     pub fn of(reply: &'a Reply) -> Self {
         match reply.calls.as_slice() {
             _ if reply.cut_off => Self::CutOff,
+            [] if reply.has_unparsed_call || holds_a_call(reply.speech()) => Self::UnparsedCall,
             [] if is_blank(reply.speech()) => Self::Blank,
             [] => Self::Text,
-            [call] => match call.parsed_arguments() {
+            [call, ..] => match call.parsed_arguments() {
                 Ok(arguments) => Self::Call { name: &call.name, arguments },
                 Err(error) => Self::MalformedCall(error),
             },
-            _ => Self::SeveralCalls,
         }
     }
 
@@ -53,14 +61,43 @@ impl<'a> Move<'a> {
     pub fn refusal(&self) -> String {
         match self {
             Self::CutOff => "error: not run, because the output limit cut the response".into(),
-            Self::SeveralCalls => "error: not run; make exactly one tool call in a response".into(),
             Self::MalformedCall(error) => {
                 format!("error: not run, because the arguments are not a JSON object: {error}")
             }
             Self::Call { name, .. } => format!("error: you have no tool named {name:?}"),
-            Self::Blank | Self::Text => String::new(),
+            Self::Blank | Self::Text | Self::UnparsedCall => String::new(),
         }
     }
+}
+
+/// Whether the text ends in a call in some model's own markup. One that is only quoted stands in a code block, or has
+/// words after it.
+fn holds_a_call(text: &str) -> bool {
+    const OPENINGS: [&str; 9] = [
+        "<tool_call>",
+        "<function=",
+        "<function_calls>",
+        "<invoke name=",
+        "<minimax:tool_call>",
+        "<|tool_call",
+        "<｜tool▁call",
+        "<｜DSML｜",
+        "[TOOL_CALLS]",
+    ];
+    let Some(start) = OPENINGS.iter().filter_map(|opening| text.rfind(opening)).max() else { return false };
+    let is_quoted = text[..start].matches('`').count() % 2 == 1;
+    !is_quoted && text.trim_end().ends_with(['>', '}', ']'])
+}
+
+/// One for each call of a reply. Only the first call is ever run.
+pub fn results(first: String, calls: usize) -> Vec<Text> {
+    let others = std::iter::repeat_with(|| format!("{NOT_RUN}; make exactly one tool call in a response").into());
+    std::iter::once(first.into()).chain(others).take(calls).collect()
+}
+
+/// Whether the call that has this result ran to its end.
+pub fn has_run(result: &str) -> bool {
+    result != INTERRUPTED && !result.starts_with(NOT_RUN)
 }
 
 /// What the Worker said as it handed back.

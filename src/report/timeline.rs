@@ -150,6 +150,14 @@ fn note(logs: &mut Vec<Vec<Log>>, record: &Record, state: &RunState) {
             log.incidents.extend(refusals.iter().map(|refusal| format!("In the sandbox, {refusal}.")));
         }
         Event::Compacted { role, .. } => log.incidents.push(format!("The {role}'s context was compacted.")),
+        Event::ReasoningDropped { role } => {
+            log.incidents
+                .push(format!("The {role}'s earlier reasoning is no longer valid, and is not sent from here on."));
+        }
+        Event::RepeatsFolded { role, .. } => {
+            log.incidents
+                .push(format!("The server refused the {role}'s repeated calls, so it is sent only the last of them."));
+        }
         Event::CallFailed { role, cause, .. } => log.incidents.push(format!("A call of the {role} failed: {cause}")),
         Event::Suspended { ending, cause, .. } => {
             log.incidents.push(format!("The run was suspended ({ending}): {cause}"))
@@ -169,6 +177,10 @@ pub fn reasoning(reply: &Reply) -> Option<String> {
     let text: String = match &reply.reasoning.as_ref()?.thought {
         Thought::ReasoningContent(text) | Thought::Reasoning(text) => text.clone(),
         Thought::ReasoningDetails(parts) => parts.iter().filter_map(words).collect(),
+        Thought::Items(items) => {
+            let lists = items.iter().flat_map(|placed| ["summary", "content"].map(|key| placed.block[key].as_array()));
+            lists.flatten().flatten().filter_map(words).collect()
+        }
         Thought::Blocks(blocks) => blocks.iter().filter_map(|placed| words(&placed.block)).collect(),
     };
     Some(text).filter(|text| !text.is_empty())

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::question::{self, Message};
 use super::receipts::{self, Receipt, Receipts};
-use crate::model::{Catalog, Fault, Observer, Patience, Request, prices};
+use crate::model::{Catalog, Fault, Observer, Patience, Request, listed_name, prices};
 use crate::panel::Bar;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Reply, Role};
@@ -63,7 +63,12 @@ impl Line {
             bail!("--max-cost cannot hold, because {model} has no price; give it one with --prices");
         }
         let cast: Vec<_> = self.models.iter().map(|model| (ROLE, model)).collect();
-        Catalog::open(&cast, &PerRole::from_fn(|_| self.route.clone()), self.patience)
+        Catalog::open(
+            &cast,
+            &PerRole::from_fn(|_| self.route.clone()),
+            &PerRole::from_fn(|_| self.sampling.clone()),
+            self.patience,
+        )
     }
 
     /// A line for each address and key.
@@ -74,10 +79,11 @@ impl Line {
     }
 
     pub fn prices_of(&self, models: &[ModelName]) -> Result<Prices> {
-        let mut prices = prices::built_in(models)?;
-        prices
-            .extend(self.prices.as_ref().map(|file| prices::from_file(models, file)).transpose()?.unwrap_or_default());
-        Ok(prices)
+        let price = |model: &ModelName| {
+            let found = prices::find(model, &listed_name(model, &self.route), self.prices.as_deref());
+            Some(found.transpose()?.map(|price| (model.clone(), price)))
+        };
+        models.iter().filter_map(price).collect()
     }
 }
 
@@ -125,9 +131,7 @@ impl Caller {
             return Ok(Err(Fault::Blocked { cause, reopens_in: None }));
         }
         let (conversation, sampling) = (&question::conversation(call.messages), &self.sampling);
-        let output_cap = sampling.output_cap(ROLE);
-        let request =
-            Request { role: ROLE, conversation, tools: &[], sampling, output_cap, seed: call.seed, is_one_off: true };
+        let request = Request { seed: call.seed, ..Request::one_off(ROLE, conversation, sampling) };
         let mut witness = Witness { caller: self, call, hash, cap, progress, written: Ok(()) };
         let answer = self.catalog.model(ROLE, call.model, <_>::default())?.complete(request, &mut witness).await;
         match &answer {

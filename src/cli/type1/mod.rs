@@ -78,7 +78,7 @@ pub struct ModelFlags {
     /// The output cap
     #[arg(long, value_name = "N", default_value = "20480")]
     max_tokens: NonZeroU32,
-    /// Set temperature, top_p, reasoning_effort or extra.FIELD; can be repeated
+    /// Set temperature, top_p, reasoning_effort, api, header.NAME or extra.FIELD; can be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// The provider's address, in place of <PROVIDER>_BASE_URL
@@ -140,8 +140,13 @@ async fn run(args: RunArgs) -> Result<Status> {
         return Err(Usage(format!("--timeout must be above 0 and at most {} seconds", Execution::MAX_SECONDS)).into());
     }
     let deadline = Duration::from_secs_f64(args.timeout);
-    let patience =
-        Patience { retries: args.max_retries, first_delay: Duration::from_millis(500), deadline, idle: deadline };
+    let patience = Patience {
+        retries: args.max_retries,
+        first_delay: Duration::from_millis(500),
+        deadline,
+        idle: deadline,
+        max_wait: Duration::ZERO,
+    };
     let terms = Terms {
         line: args.model_flags.line(args.models, patience)?,
         limit: args.limit.map(|limit| limit.get() as usize),

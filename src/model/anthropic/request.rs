@@ -1,10 +1,13 @@
 //! What is sent to the Messages API.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::model::Request;
+use crate::model::wire::Replay;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Entry, Reply, Role, Thought};
 use crate::protocol::text::{head, is_blank};
@@ -51,7 +54,7 @@ enum Block<'a> {
     },
     ToolUse {
         id: &'a str,
-        name: &'a str,
+        name: Cow<'a, str>,
         input: &'a RawValue,
     },
     ToolResult {
@@ -81,7 +84,7 @@ fn mark(block: Option<&mut Block<'_>>) {
 
 /// Those that are null are left out.
 pub fn fields(name: &ModelName, request: Request<'_>) -> Vec<(&'static str, Value)> {
-    let effort = request.sampling.reasoning_effort.as_deref().filter(|effort| *effort != "none");
+    let effort = request.sampling.effort();
     let one_call = json!({"type": "auto", "disable_parallel_tool_use": true});
     vec![
         ("model", json!(name.model)),
@@ -95,18 +98,20 @@ pub fn fields(name: &ModelName, request: Request<'_>) -> Vec<(&'static str, Valu
     ]
 }
 
-/// Only thinking that `origin` wrote is sent back.
-pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&str>) -> serde_json::Result<Vec<u8>> {
+pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_>) -> serde_json::Result<Vec<u8>> {
     let mut messages: Vec<Message<'_>> = Vec::new();
     let mut say = |role, blocks: Vec<_>| match messages.last_mut() {
         _ if blocks.is_empty() => {}
         Some(last) if last.role == role => last.content.extend(blocks),
         _ => messages.push(Message { role, content: blocks }),
     };
+    let mut turns = 0..;
     for (position, entry) in request.conversation.entries.iter().enumerate() {
         let mut blocks: Vec<_> = entry.user_parts().iter().filter_map(|part| text(part)).collect();
         if let Entry::Turn(turn) = entry {
-            say(Speaker::Assistant, assistant(&turn.reply, origin)?);
+            let keeps_thinking = turns.next().is_some_and(|place| replay.keeps_reasoning_of(place));
+            let thought = turn.reply.thought_of(replay.origin).filter(|_| keeps_thinking);
+            say(Speaker::Assistant, assistant(&turn.reply, thought)?);
             let results = turn.escaped_interactions();
             blocks.extend(results.map(|(call, content)| Block::ToolResult {
                 tool_use_id: &call.id,
@@ -129,8 +134,8 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&s
 }
 
 /// Thinking blocks must return unchanged, and where they stood.
-fn assistant<'a>(reply: &'a Reply, origin: Option<&str>) -> serde_json::Result<Vec<Block<'a>>> {
-    let thinking = match reply.thought_of(origin) {
+fn assistant<'a>(reply: &'a Reply, thought: Option<&'a Thought>) -> serde_json::Result<Vec<Block<'a>>> {
+    let thinking = match thought {
         Some(Thought::Blocks(blocks)) => blocks.as_slice(),
         _ => &[],
     };
@@ -143,7 +148,7 @@ fn assistant<'a>(reply: &'a Reply, origin: Option<&str>) -> serde_json::Result<V
         blocks.extend(text(part));
         while let Some((_, call)) = calls.next_if(|(number, _)| *number < calls_before) {
             let input = serde_json::from_str(call.replayable_arguments())?;
-            blocks.push(Block::ToolUse { id: &call.id, name: &call.name, input });
+            blocks.push(Block::ToolUse { id: &call.id, name: call.replayable_name(), input });
         }
         blocks.extend(block.map(Block::Thinking));
     }

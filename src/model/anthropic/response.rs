@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use crate::model::draft::{Draft, DraftCall};
 use crate::model::exchange::Piece;
 use crate::model::failure::Failure;
+use crate::model::usage::{Count, Lifetimes};
 use crate::protocol::message::{ThinkingBlock, Thought};
 
 #[derive(Deserialize)]
@@ -73,12 +74,23 @@ enum Delta {
     Other,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct WireUsage {
-    input_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    cache_read_input_tokens: Option<u64>,
-    cache_creation_input_tokens: Option<u64>,
+    input_tokens: Count,
+    output_tokens: Count,
+    cache_read_input_tokens: Count,
+    cache_creation_input_tokens: Count,
+    /// Only the first event has it.
+    cache_creation: Option<Lifetimes>,
+    output_tokens_details: Option<OutputDetails>,
+    service_tier: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OutputDetails {
+    thinking_tokens: Count,
 }
 
 pub fn absorb(draft: &mut Draft, data: &str) -> Result<Piece, Failure> {
@@ -110,11 +122,15 @@ fn add_message(draft: &mut Draft, message: Message) -> Result<(), Failure> {
         // Counts are running totals, and the cache's are additions to the input, not parts of it.
         let usage = draft.usage.get_or_insert_default();
         let fresh = usage.input.saturating_sub(usage.cached).saturating_sub(usage.cache_write);
-        usage.cached = usage.cached.max(wire.cache_read_input_tokens.unwrap_or(0));
-        usage.cache_write = usage.cache_write.max(wire.cache_creation_input_tokens.unwrap_or(0));
+        usage.cached = usage.cached.max(wire.cache_read_input_tokens.0.unwrap_or(0));
+        usage.cache_write = usage.cache_write.max(wire.cache_creation_input_tokens.0.unwrap_or(0));
         usage.input =
-            fresh.max(wire.input_tokens.unwrap_or(0)).saturating_add(usage.cached).saturating_add(usage.cache_write);
-        usage.output = usage.output.max(wire.output_tokens.unwrap_or(0));
+            fresh.max(wire.input_tokens.0.unwrap_or(0)).saturating_add(usage.cached).saturating_add(usage.cache_write);
+        usage.output = usage.output.max(wire.output_tokens.0.unwrap_or(0));
+        usage.long_cache_write = usage.long_cache_write.max(wire.cache_creation.map_or(0, Lifetimes::long));
+        let thinking = wire.output_tokens_details.and_then(|details| details.thinking_tokens.0);
+        usage.reasoning = usage.reasoning.max(thinking.unwrap_or(0));
+        draft.service_tier = wire.service_tier.or(draft.service_tier.take());
     }
     message.content.into_iter().try_for_each(|block| open_block(draft, block))
 }

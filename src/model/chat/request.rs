@@ -8,10 +8,14 @@ use serde_json::{Map, Value, json};
 
 use crate::model::Request;
 use crate::model::provider::Provider;
+use crate::model::wire::Replay;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Entry, Reply, Thought, ToolCall};
 use crate::protocol::sampling::samples_by_itself;
 use crate::protocol::tools::ToolSpec;
+
+/// Between a tool's message and a user's, for a server that refuses the one after the other.
+const FILLER: &str = "(no response)";
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -40,7 +44,7 @@ enum Message<'a> {
     Assistant {
         content: &'a str,
         #[serde(flatten)]
-        thought: Option<&'a Thought>,
+        thought: Option<Cow<'a, Thought>>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
         tool_calls: Vec<Call<'a>>,
     },
@@ -61,7 +65,7 @@ struct Call<'a> {
 
 #[derive(Serialize)]
 struct Function<'a> {
-    name: &'a str,
+    name: Cow<'a, str>,
     arguments: &'a str,
 }
 
@@ -83,14 +87,23 @@ pub fn fields(name: &ModelName, provider: Provider, request: Request<'_>) -> Vec
     ]
 }
 
-/// Only reasoning that `origin` wrote is sent back.
-pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&str>) -> serde_json::Result<Vec<u8>> {
+pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_>) -> serde_json::Result<Vec<u8>> {
     let system = &*request.conversation.system;
     let mut messages = Vec::from_iter((!system.is_empty()).then_some(Message::System { content: system }));
+    let mut turns = 0;
     for entry in &request.conversation.entries {
+        let is_after_results = entry.as_turn().is_none() && matches!(messages.last(), Some(Message::Tool { .. }));
+        if is_after_results && replay.quirks.needs_reply_after_results {
+            messages.push(Message::Assistant {
+                content: FILLER,
+                thought: blank_thought(replay),
+                tool_calls: Vec::new(),
+            });
+        }
         match (entry, entry.user_parts()) {
             (Entry::Turn(turn), _) => {
-                messages.push(assistant(&turn.reply, origin));
+                messages.push(assistant(&turn.reply, turns, replay));
+                turns += 1;
                 messages.extend(
                     turn.escaped_interactions()
                         .map(|(call, content)| Message::Tool { tool_call_id: &call.id, content }),
@@ -101,21 +114,29 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&s
         }
     }
     let tools = request.tools.iter().map(|function| Tool { function }).collect();
-    // A size that recurs lets the allocator reuse the last request's pages.
-    let mut bytes = Vec::with_capacity((request.size() * 5 / 4).next_power_of_two());
+    let mut bytes = request.buffer();
     serde_json::to_writer(&mut bytes, &Body { fields, tools, messages })?;
     Ok(bytes)
 }
 
-fn assistant<'a>(reply: &'a Reply, origin: Option<&str>) -> Message<'a> {
+fn blank_thought<'a>(replay: Replay<'_>) -> Option<Cow<'a, Thought>> {
+    replay.quirks.blank_reasoning.map(|blank| Cow::Owned(Thought::ReasoningContent(blank.into())))
+}
+
+fn assistant<'a>(reply: &'a Reply, turn: usize, replay: Replay<'_>) -> Message<'a> {
+    let is_sent = |thought: &&Thought| match thought {
+        Thought::ReasoningContent(_) | Thought::Reasoning(_) => !replay.quirks.refuses_reasoning,
+        Thought::ReasoningDetails(_) => replay.keeps_reasoning_of(turn),
+        Thought::Blocks(_) | Thought::Items(_) => false,
+    };
     let call = |call: &'a ToolCall| Call {
         id: &call.id,
-        function: Function { name: &call.name, arguments: call.replayable_arguments() },
+        function: Function { name: call.replayable_name(), arguments: call.replayable_arguments() },
         extra_content: call.extra.as_ref(),
     };
     Message::Assistant {
         content: reply.replayable_text(),
-        thought: reply.thought_of(origin),
+        thought: reply.thought_of(replay.origin).filter(is_sent).map(Cow::Borrowed).or(blank_thought(replay)),
         tool_calls: reply.calls.iter().map(call).collect(),
     }
 }

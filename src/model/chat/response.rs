@@ -6,6 +6,7 @@ use serde_json::Value;
 use crate::model::draft::{Draft, DraftCall};
 use crate::model::exchange::Piece;
 use crate::model::failure::Failure;
+use crate::model::usage::WireUsage;
 use crate::protocol::message::Thought;
 use crate::protocol::money::Usage;
 
@@ -15,7 +16,14 @@ struct Chunk {
     model: Option<String>,
     choices: Option<Vec<Choice>>,
     usage: Option<WireUsage>,
+    x_groq: Option<Extension>,
+    service_tier: Option<String>,
     error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Extension {
+    usage: Option<WireUsage>,
 }
 
 #[derive(Deserialize)]
@@ -24,6 +32,7 @@ struct Choice {
     delta: Option<Delta>,
     message: Option<Delta>,
     finish_reason: Option<String>,
+    usage: Option<WireUsage>,
     error: Option<Value>,
 }
 
@@ -61,54 +70,17 @@ struct FunctionDelta {
     arguments: Option<Value>,
 }
 
-#[derive(Deserialize)]
-struct WireUsage {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-    total_tokens: Option<u64>,
-    prompt_cache_hit_tokens: Option<u64>,
-    prompt_tokens_details: Option<Details>,
-    completion_tokens_details: Option<Details>,
-}
-
-#[derive(Default, Deserialize)]
-struct Details {
-    cached_tokens: Option<u64>,
-    cache_write_tokens: Option<u64>,
-    cache_creation_input_tokens: Option<u64>,
-    reasoning_tokens: Option<u64>,
-}
-
-impl From<WireUsage> for Usage {
-    fn from(wire: WireUsage) -> Self {
-        let (input, visible) = (wire.prompt_tokens.unwrap_or(0), wire.completion_tokens.unwrap_or(0));
-        // Gemini bills thinking as output, but counts it only in the total.
-        let output = visible.max(wire.total_tokens.unwrap_or(0).saturating_sub(input));
-        let prompt = wire.prompt_tokens_details.unwrap_or_default();
-        let reasoning = wire.completion_tokens_details.and_then(|details| details.reasoning_tokens);
-        Self {
-            input,
-            cached: prompt.cached_tokens.max(wire.prompt_cache_hit_tokens).unwrap_or(0),
-            cache_write: prompt.cache_write_tokens.max(prompt.cache_creation_input_tokens).unwrap_or(0),
-            output,
-            reasoning: reasoning.unwrap_or(output - visible),
-            estimated: false,
-        }
-    }
-}
-
 pub fn absorb(draft: &mut Draft, data: &str) -> Result<Piece, Failure> {
-    if data.trim() == "[DONE]" {
-        draft.is_done = true;
-        return Ok(Piece::Progress);
-    }
     let chunk: Chunk = serde_json::from_str(data)?;
-    let choice = chunk.choices.into_iter().flatten().find(|choice| choice.index.unwrap_or(0) == 0);
+    let mut choice = chunk.choices.into_iter().flatten().find(|choice| choice.index.unwrap_or(0) == 0);
     let is_error = chunk.error.is_some() || choice.as_ref().is_some_and(|choice| choice.error.is_some());
     if is_error || chunk.object.as_deref() == Some("error") {
         return Ok(Piece::Error);
     }
-    draft.usage = chunk.usage.map(Usage::from).filter(|usage| usage.input > 0).or(draft.usage);
+    let in_choice = choice.as_mut().and_then(|choice| choice.usage.take());
+    let usages = [chunk.usage, in_choice, chunk.x_groq.and_then(|extension| extension.usage)];
+    draft.usage = usages.into_iter().flatten().map(Usage::from).find(|usage| usage.input > 0).or(draft.usage);
+    draft.service_tier = chunk.service_tier.or(draft.service_tier.take());
     draft.version = draft.version.take().or(chunk.model.filter(|model| !model.is_empty()));
     let Some(choice) = choice else { return Ok(Piece::Nothing) };
     draft.has_begun = true;
@@ -178,7 +150,7 @@ fn add_to_call(draft: &mut Draft, delta: CallDelta) -> Result<(), Failure> {
     let is_another = |call: &DraftCall| {
         !name.is_empty()
             && !call.name.is_empty()
-            && (name != call.name || (is_json(&call.arguments) && !arguments.is_empty()))
+            && (name != call.name || (is_json(&call.restated) && !arguments.is_empty() && arguments != call.restated))
     };
     let position = match draft.calls.iter().rposition(fits).filter(|at| !is_another(&draft.calls[*at])) {
         Some(position) => position,
@@ -190,7 +162,7 @@ fn add_to_call(draft: &mut Draft, delta: CallDelta) -> Result<(), Failure> {
             *known = new;
         }
     }
-    call.arguments.push_str(&arguments);
+    call.add_arguments(&arguments);
     call.extra = delta.extra_content.or(call.extra.take());
     Ok(())
 }

@@ -1,0 +1,139 @@
+//! `looparena doctor --model`: shows that a key, a name and their settings work, with one tool call and its result.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::status::{Status, Usage as WrongUsage, print, warn};
+use crate::journal::Execution;
+use crate::model::{self, Answer, Catalog, Model, Observer, Patience, Request, prices};
+use crate::panel::{self, Options};
+use crate::protocol::cast::ModelName;
+use crate::protocol::message::{Conversation, Entry, PerRole, Role, Turn};
+use crate::protocol::money::{Cost, Price, Usage, dollars};
+use crate::protocol::sampling::{Route, Sampling};
+use crate::protocol::text::{one_line, printable};
+use crate::protocol::tools::ToolSpec;
+
+const ROLE: Role = Role::Worker;
+/// Room to reason a little, and few enough tokens to cost cents at any price.
+const OUTPUT_CAP: u32 = 2048;
+const NUMBER: &str = "4817";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Models")]
+pub struct ModelArgs {
+    /// Test this model, with two short calls, in place of the sandboxes; can be repeated
+    #[arg(long = "model", value_name = "M", conflicts_with_all = ["sandbox", "image"])]
+    pub models: Vec<ModelName>,
+    /// As for `run`; can be repeated
+    #[arg(long, value_name = "KEY=VALUE", requires = "models")]
+    set: Vec<String>,
+    /// The provider's address, in place of <PROVIDER>_BASE_URL
+    #[arg(long, value_name = "URL", requires = "models")]
+    base_url: Option<String>,
+    /// The variable that holds its key, in place of <PROVIDER>_API_KEY
+    #[arg(long, value_name = "NAME", requires = "models")]
+    api_key_env: Option<String>,
+    /// Prices, in our TOML or LiteLLM's JSON
+    #[arg(long, value_name = "FILE", requires = "models")]
+    prices: Option<PathBuf>,
+}
+
+pub async fn examine(args: ModelArgs) -> Result<Status> {
+    let options = Options { set: args.set.clone(), ..Options::default() };
+    let sampling = options.sampling().map_err(|error| WrongUsage(format!("{error:#}")))?;
+    let route = Route { base_url: args.base_url.clone(), base_url_env: None, api_key_env: args.api_key_env.clone() };
+    let is_one_provider = args.models.iter().all(|model| model.provider == args.models[0].provider);
+    ensure!(route == Route::default() || is_one_provider, "one address and key cannot serve several providers");
+    let mut status = Status::Done;
+    for name in &args.models {
+        print(&printable(&format!("model {name}\n")))?;
+        if let Err(error) = try_model(name, &route, &sampling, args.prices.as_deref()).await {
+            row("FAILED", &format!("{error:#}"))?;
+            status = Status::Failed;
+        }
+    }
+    Ok(status)
+}
+
+fn row(label: &str, text: &str) -> Result<()> {
+    print(&printable(&format!("  {label:<8} {text}\n")))
+}
+
+async fn try_model(
+    name: &ModelName,
+    route: &Route,
+    sampling: &PerRole<Sampling>,
+    prices_file: Option<&std::path::Path>,
+) -> Result<()> {
+    ensure!(!name.is_simulated(), "it is simulated, and has no server to test");
+    let (cast, routes) = ([(ROLE, name)], PerRole::from_fn(|_| route.clone()));
+    let patience = Patience { retries: 1, max_wait: <_>::default(), ..panel::patience(&Execution::default()) };
+    let catalog = Catalog::open(&cast, &routes, sampling, patience)?;
+    let defaults = model::defaults(ROLE, name, route, &sampling[ROLE])?;
+    let price = prices::find(name, &model::listed_name(name, route), prices_file)?;
+    Catalog::describe(&cast, &routes).iter().try_for_each(|line| row("calls", line))?;
+    row("api", &format!("{}, with an output cap of {} tokens in a run", defaults.api, defaults.max_tokens))?;
+
+    let usages = converse(&*catalog.model(ROLE, name, <_>::default())?, &sampling[ROLE]).await?;
+    let mut total = Usage::default();
+    usages.iter().for_each(|usage| total += *usage);
+    let Usage { input, cached, output, reasoning, .. } = total;
+    let source = if total.estimated { "estimated, since the server gives none" } else { "as the server counts them" };
+    row("usage", &format!("{input} tokens in ({cached} cached) and {output} out ({reasoning} reasoning), {source}"))?;
+    match price {
+        Some(price) => row("price", &describe(&price, usages.iter().map(|usage| price.of(usage)).sum())),
+        None => row("price", "unknown, so --max-cost cannot be used; give one with --prices"),
+    }
+}
+
+fn describe(price: &Price, cost: Cost) -> String {
+    let rates = format!("${} in and ${} out for a million tokens", price.input, price.output);
+    format!("{rates}; these calls were billed {}", dollars(cost.billed))
+}
+
+/// Gives the usage of each call.
+async fn converse(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> {
+    let parameters = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
+    let tools =
+        [ToolSpec { name: "look_up", description: "Gives the number that is stored under a name.", parameters }];
+    let question = "Call look_up for the name \"door\". Then answer with its number, and nothing else.";
+    let mut conversation =
+        Conversation { system: "You answer by using tools.".into(), entries: vec![Entry::prompt(question)] };
+    let ask = async |conversation: &Conversation| {
+        let output_cap = sampling.max_tokens.unwrap_or(OUTPUT_CAP);
+        let request = Request { tools: &tools, output_cap, ..Request::one_off(ROLE, conversation, sampling) };
+        model.complete(request, &mut Warnings).await
+    };
+
+    let Answer { mut reply, usage: first, .. } = ask(&conversation).await?;
+    ensure!(!reply.cut_off, "its reply did not fit in {OUTPUT_CAP} tokens; try again with `--set max_tokens=N`");
+    ensure!(!reply.calls.is_empty(), "it answered without calling the tool: {:?}", one_line(reply.speech(), 200));
+    reply.make_call_ids_unique(&[]);
+    row("ok", "it called a tool")?;
+    let results = reply.calls.iter().map(|_| NUMBER.into()).collect();
+    conversation.entries.push(Entry::Turn(Turn { results, ..Turn::of(reply) }));
+
+    let Answer { reply, usage: second, .. } = ask(&conversation).await?;
+    match reply.speech().contains(NUMBER) {
+        true => row("ok", "it read the tool's result")?,
+        false => row("ok", "the server took the tool's result, though the answer does not use it")?,
+    }
+    Ok([first, second])
+}
+
+struct Warnings;
+
+impl Observer for Warnings {
+    fn may_start(&mut self) -> bool {
+        true
+    }
+
+    fn failed(&mut self, _: &str, _: Option<Usage>) {}
+
+    fn warn(&mut self, warning: &str) {
+        warn(warning);
+    }
+}

@@ -1,0 +1,47 @@
+//! What a model is asked with where the user has said nothing. A plan keeps it, so that no upgrade changes a panel.
+
+use anyhow::{Result, ensure};
+
+use super::dotenv::Variables;
+use super::endpoint::Endpoint;
+use super::prices;
+use crate::protocol::cast::ModelName;
+use crate::protocol::message::Role;
+use crate::protocol::sampling::{Api, ModelDefaults, Route, Sampling};
+
+/// Reasoning counts against the cap, and would leave nothing of the protocol's for the answer.
+const REASONING_CAP: u32 = 32_768;
+/// The paper's Worker and Reporter, which keeps the paper's cap.
+const PAPERS_WORKER: &str = "qwen3.7-plus";
+
+fn endpoint(name: &ModelName, route: &Route) -> Option<Endpoint> {
+    Endpoint::find(name, route, &Variables::load().ok()?).ok().filter(|_| !name.is_simulated())
+}
+
+/// The model's name in a price table: under the provider that its address belongs to.
+pub fn listed_name(name: &ModelName, route: &Route) -> ModelName {
+    match endpoint(name, route).map(|endpoint| endpoint.provider.name).filter(|provider| !provider.is_empty()) {
+        Some(provider) => ModelName { provider: provider.into(), model: name.model.clone() },
+        None => name.clone(),
+    }
+}
+
+/// Fails for a setting that the model is known not to honour.
+pub fn defaults(role: Role, name: &ModelName, route: &Route, sampling: &Sampling) -> Result<ModelDefaults> {
+    let facts = prices::facts(&listed_name(name, route))?;
+    ensure!(
+        !facts.always_reasons || sampling.reasoning_effort.as_deref() != Some("none"),
+        "{name} always reasons, so reasoning_effort=none cannot hold; set a low effort, or none at all"
+    );
+    let reasons = match &sampling.reasoning_effort {
+        Some(_) => sampling.effort().is_some(),
+        None => facts.reasons_unasked && !name.model.to_lowercase().ends_with(PAPERS_WORKER),
+    };
+    let protocols = Sampling::default().output_cap(role);
+    let roomy =
+        facts.max_output_tokens.map_or(REASONING_CAP, |most| most.clamp(protocols.min(REASONING_CAP), REASONING_CAP));
+    Ok(ModelDefaults {
+        api: sampling.api.or(endpoint(name, route).map(|endpoint| endpoint.api)).unwrap_or(Api::Chat),
+        max_tokens: sampling.max_tokens.unwrap_or(if reasons && role != Role::Controller { roomy } else { protocols }),
+    })
+}
