@@ -13,6 +13,7 @@ mod export;
 mod fork;
 mod grade;
 mod job;
+mod prices;
 mod report;
 mod resume;
 mod run;
@@ -75,6 +76,8 @@ enum Command {
     Assets(assets::Args),
     /// Test this machine's sandboxes, or a model with its key and settings
     Doctor(doctor::Args),
+    /// Show what models cost, or update the table of prices
+    Prices(prices::Args),
     /// Remove the containers and images that ended processes left with Docker
     Clean(clean::Args),
     /// Print a script that completes these commands in a shell
@@ -102,6 +105,7 @@ impl Command {
             Self::Trust(args) => trust::execute(args),
             Self::Assets(args) => assets::execute(args).await,
             Self::Doctor(args) => doctor::execute(args).await,
+            Self::Prices(args) => prices::execute(args).await,
             Self::Clean(args) => clean::execute(args).await,
             Self::Completions(args) => completions::execute(args),
             Self::Job(args) => job::execute(args).await,

@@ -9,7 +9,9 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Episode, Event, Outcome, Phase, Plan, Rebuff, RunState};
+use crate::model::prices;
 use crate::panel::cap_reached;
+use crate::protocol::cast::ModelName;
 use crate::protocol::cast::Policy;
 use crate::protocol::contract::Contract;
 use crate::protocol::message::{Reply, Role};
@@ -146,8 +148,11 @@ fn action(reply: &Reply) -> String {
 
 /// What was billed, and what is not known.
 pub fn money(plan: &Plan, run: &Outcome) -> String {
-    let has_no_price =
-        |role| plan.model(role, &run.key.method).is_some() && plan.price(role, &run.key.method).is_none();
+    let is_unknown = |role, model: &ModelName| match run.spend[role] {
+        spend if spend.calls > 0 => spend.cost.is_none(),
+        _ => !plan.prices.contains_key(model) && !prices::is_stated(model),
+    };
+    let has_no_price = |role| plan.model(role, &run.key.method).is_some_and(|model| is_unknown(role, model));
     let is_agent = |role| role == Role::Worker && plan.conditions.worker.agent().is_some();
     let unknown = Role::ALL.into_iter().filter(|role| has_no_price(*role) || is_agent(*role));
     let unknown = unknown.map(|role| role.to_string()).collect::<Vec<_>>().join(", ");

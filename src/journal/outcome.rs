@@ -60,8 +60,9 @@ pub struct RoleSpend {
     pub usage: Usage,
     pub cap_hits: u32,
     pub millis: u64,
-    /// `None` if the role made calls that have no price.
+    /// `None` if the role made calls whose cost is unknown.
     pub cost: Option<Cost>,
+    known_billed: f64,
 }
 
 impl RoleSpend {
@@ -72,14 +73,12 @@ impl RoleSpend {
             spend.cap_hits += meter.cap_hits;
             spend.millis = spend.millis.saturating_add(meter.millis);
             meter.calls.iter().for_each(|usage| spend.usage += *usage);
-            // A program's reply takes no tokens, and needs no price.
-            let is_priced = |usage: &&Usage| **usage != Usage::default();
-            let cost = |calls: &[Usage]| -> Option<Cost> {
-                calls.iter().filter(is_priced).map(|usage| Some(price?.of(usage))).sum()
-            };
-            // A failed call is billed, but is no part of what the run needed.
-            let waste = cost(&meter.failed_calls).map(|cost| Cost { list: 0.0, ..cost });
-            spend.cost = [spend.cost, cost(&meter.calls), waste].into_iter().sum();
+            let answered = meter.calls.iter().map(|usage| Cost::of(usage, price));
+            let failed = meter.failed_calls.iter().map(|usage| Cost::of(usage, price).map(Cost::wasted));
+            for cost in answered.chain(failed) {
+                spend.cost = spend.cost.zip(cost).map(|(sum, cost)| sum + cost);
+                spend.known_billed += cost.map_or(0.0, |cost| cost.billed);
+            }
         }
         spend
     }
@@ -228,8 +227,8 @@ impl Outcome {
         self.spend.values().map(|spend| spend.calls).sum()
     }
 
-    /// What the calls that have a price were billed.
+    /// What the calls whose cost is known were billed.
     pub fn known_billed(&self) -> f64 {
-        self.spend.values().filter_map(|spend| spend.cost).sum::<Cost>().billed
+        self.spend.values().fold(0.0, |sum, spend| sum + spend.known_billed)
     }
 }

@@ -35,7 +35,7 @@ pub fn defaults(role: Role, name: &ModelName, route: &Route, sampling: &Sampling
     );
     let reasons = match &sampling.reasoning_effort {
         Some(_) => sampling.effort().is_some(),
-        None => facts.reasons_unasked && !name.model.to_lowercase().ends_with(PAPERS_WORKER),
+        None => facts.reasons_unasked && !name.model.to_lowercase().contains(PAPERS_WORKER),
     };
     let protocols = Sampling::default().output_cap(role);
     let roomy =

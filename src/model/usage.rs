@@ -45,8 +45,12 @@ struct Details {
     cache_read_input_tokens: Count,
     cache_write_tokens: Count,
     cache_creation_input_tokens: Count,
-    cache_write_tokens_details: Option<Lifetimes>,
-    cache_creation: Option<Lifetimes>,
+    cache_write_tokens_details: Option<Box<Details>>,
+    cache_creation: Option<Box<Details>>,
+    #[serde(flatten)]
+    lifetimes: Lifetimes,
+    /// DashScope's name for its explicit cache.
+    cache_type: Value,
     reasoning_tokens: Count,
 }
 
@@ -91,16 +95,19 @@ impl From<WireUsage> for Usage {
             &wire.completion_tokens_details,
             &wire.output_tokens_details,
         ];
-        let details = || nested.into_iter().flatten().chain([&wire.top]);
+        let outer = || nested.into_iter().flatten().chain([&wire.top]);
+        let inner = || outer().flat_map(|it| [&it.cache_write_tokens_details, &it.cache_creation]).flatten();
+        let details = || outer().chain(inner().map(Box::as_ref));
         let cached =
             details().flat_map(|it| [it.cached_tokens, it.prompt_cache_hit_tokens, it.cache_read_input_tokens]);
         let written = details().flat_map(|it| [it.cache_write_tokens, it.cache_creation_input_tokens]);
-        let lifetimes = details().flat_map(|it| [it.cache_write_tokens_details, it.cache_creation]).flatten();
+        let cache_write = largest(written).unwrap_or(0);
         Self {
             input,
             cached: largest(cached).unwrap_or(0),
-            cache_write: largest(written).unwrap_or(0),
-            long_cache_write: lifetimes.map(Lifetimes::long).max().unwrap_or(0),
+            cache_write,
+            explicit_cache: cache_write > 0 || details().any(|it| it.cache_type == "ephemeral"),
+            long_cache_write: details().map(|it| it.lifetimes.long()).max().unwrap_or(0),
             output,
             reasoning: largest(details().map(|it| it.reasoning_tokens)).unwrap_or(output - visible),
             stated_nano_usd: wire.stated_usd().map(|usd| (usd * 1e9).round() as u64),

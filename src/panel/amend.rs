@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use crate::journal::{Conditions, Folder, Plan, PlannedTask};
 use crate::model::{self, prices};
+use crate::protocol::cast::ModelName;
+use crate::protocol::message::Role;
+use crate::protocol::money::Price;
 
 pub fn ensure_same(before: &Conditions, now: &Conditions, folder: &Folder) -> Result<()> {
     let mut found = Vec::new();
@@ -61,16 +64,17 @@ pub fn add_task(plan: &mut Plan, task: PlannedTask) -> Result<()> {
 /// Gives each model its price and its defaults. Those that the plan has are frozen. A model that had no price may get one.
 pub fn add_prices(plan: &mut Plan, file: Option<&Path>) -> Result<()> {
     let models: Vec<_> = plan.models().into_iter().map(|(role, model)| (role, model.clone())).collect();
+    let given = prices::Given::read(file)?;
     for (role, model) in models {
         let route = &plan.execution.routes[role];
         let listed_name = model::listed_name(&model, route);
-        let names = [model.clone(), listed_name.clone()];
-        let is_given =
-            file.map(|file| prices::from_file(&names, file)).transpose()?.is_some_and(|given| !given.is_empty());
-        if let Some(price) = prices::find(&model, &listed_name, file)? {
-            let frozen = plan.prices.entry(model.clone()).or_insert(price.clone());
-            let is_kept = *frozen == price || !is_given;
+        if let Some(frozen) = plan.prices.get(&model) {
+            // An older plan lacks the rates that were not read then.
+            let is_same = |price: Price| *frozen == price || *frozen == price.basic();
+            let is_kept = given.price(&model, &listed_name)?.is_none_or(is_same);
             ensure!(is_kept, "the price of {model} differs from the one frozen in the plan: {}", json!(frozen));
+        } else if let Some(price) = given.or_listed(&model, &listed_name)? {
+            plan.prices.insert(model.clone(), price);
         }
         if !plan.defaults[role].contains_key(&model) {
             let defaults = model::defaults(role, &model, route, &plan.conditions.sampling[role])?;
@@ -80,9 +84,15 @@ pub fn add_prices(plan: &mut Plan, file: Option<&Path>) -> Result<()> {
     Ok(())
 }
 
+/// A model whose calls cost an unknown sum.
+pub fn unpriced(plan: &Plan) -> Option<&ModelName> {
+    let is_stated = |role: Role, model| prices::is_stated(&model::listed_name(model, &plan.execution.routes[role]));
+    let mut models = plan.models().into_iter();
+    models.find(|(role, model)| !plan.prices.contains_key(model) && !is_stated(*role, model)).map(|(_, model)| model)
+}
+
 pub fn ensure_cap_can_hold(plan: &Plan) -> Result<()> {
-    let unpriced = plan.models().into_iter().find(|(_, model)| !plan.prices.contains_key(model));
-    if let (Some((_, model)), Some(_)) = (unpriced, plan.execution.max_cost) {
+    if let Some(model) = plan.execution.max_cost.and_then(|_| unpriced(plan)) {
         bail!("--max-cost cannot hold, because {model} has no price; give it one with --prices");
     }
     Ok(())

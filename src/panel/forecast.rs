@@ -31,8 +31,7 @@ struct Tally {
 
 impl Purse {
     pub fn of(plan: &Plan, outcomes: &[Outcome]) -> Self {
-        let is_partly_unknown = plan.conditions.worker.agent().is_some()
-            || plan.models().iter().any(|(_, model)| !plan.prices.contains_key(model));
+        let is_partly_unknown = plan.conditions.worker.agent().is_some() || super::amend::unpriced(plan).is_some();
         let mut purse = Self { is_partly_unknown, ..Self::default() };
         for run in outcomes {
             purse.group(&run.key).open.runs += 1;

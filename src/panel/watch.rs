@@ -9,10 +9,11 @@ use super::progress::Progress;
 use super::schedule::Overseer;
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Event, Outcome, Plan, RunKey, RunState, Standing};
+use crate::model::prices;
 use crate::protocol::cast::{ModelName, Policy};
 use crate::protocol::ending::Unscored;
 use crate::protocol::message::Role;
-use crate::protocol::money::dollars;
+use crate::protocol::money::{Cost, dollars};
 use crate::protocol::verdict::Scoring;
 
 /// Runs in a row that a provider leaves unscored, with no call answered in between, before the panel pauses.
@@ -137,18 +138,23 @@ impl Supervisor for Watch {
     fn recorded(&self, event: &Event, state: &RunState) {
         let Some(key) = &state.key else { return };
         let charge = |role: &Role, usage| {
-            let billed = self.plan.price(*role, &key.method).map_or(0.0, |price| price.of(usage).billed);
-            self.shared().purse.spend(key, billed);
+            let cost = Cost::of(usage, self.plan.price(*role, &key.method));
+            self.shared().purse.spend(key, cost.map_or(0.0, |cost| cost.billed));
+            cost
         };
         match event {
             Event::Replied { role, call, .. } => {
-                charge(role, &call.usage);
+                let is_uncounted = charge(role, &call.usage).is_none() && self.plan.execution.max_cost.is_some();
+                if let Some(model) = self.plan.model(*role, &key.method).filter(|_| is_uncounted) {
+                    let stall = Stall::new(Unscored::CostCap, prices::unstated(model)).blocking();
+                    self.shared().pause.get_or_insert(stall);
+                }
                 self.shared().runs_lost_in_a_row = 0;
                 if let (Some(model), Some(version)) = (self.plan.model(*role, &key.method), &call.version) {
                     self.note_version(model, version);
                 }
             }
-            Event::CallFailed { role, usage: Some(usage), .. } => charge(role, usage),
+            Event::CallFailed { role, usage: Some(usage), .. } => _ = charge(role, usage),
             _ => {}
         }
         self.show(key, state);

@@ -1,10 +1,13 @@
 //! Tokens, prices and the two costs of a call.
 
+mod price;
+
 use std::collections::BTreeMap;
 use std::ops::{Add, AddAssign};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::price::{Hours, OffPeak, Price, Tier};
 use super::cast::ModelName;
 
 /// Token counts, the same for every provider: `cached` and `cache_write` are parts of `input`,
@@ -26,6 +29,9 @@ pub struct Usage {
     /// As the response names it. This and the rest are of one call, and are not summed.
     #[serde(skip_serializing_if = "is_default")]
     pub service_tier: ServiceTier,
+    /// `cached` was read from a cache that the request's markers asked for, which DashScope prices apart.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub explicit_cache: bool,
     /// What the provider says that it charges, in billionths of a dollar.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stated_nano_usd: Option<u64>,
@@ -63,6 +69,10 @@ impl Usage {
         let (input, output) = (tokens(input_bytes), tokens(output_bytes));
         Self { input, output, estimated: true, ..Self::default() }
     }
+
+    fn stated_usd(&self) -> Option<f64> {
+        self.stated_nano_usd.map(|nano| nano as f64 / 1e9)
+    }
 }
 
 impl AddAssign for Usage {
@@ -77,81 +87,51 @@ impl AddAssign for Usage {
     }
 }
 
-/// USD per million tokens.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Price {
-    pub input: f64,
-    pub output: f64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cached_input: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cache_write: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub context_window: Option<u32>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tiers: Vec<Tier>,
-}
-
-/// The rates of a whole call whose input is longer than `above_tokens`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tier {
-    pub above_tokens: u64,
-    pub input: f64,
-    pub output: f64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cached_input: Option<f64>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cache_write: Option<f64>,
-}
-
 pub type Prices = BTreeMap<ModelName, Price>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cost {
-    /// The paper's cost: every token at list price, as if nothing were cached.
-    pub list: f64,
-    /// What the provider charges, with its cache.
+    /// The paper's cost: every token at the standard list price, as if nothing were cached.
+    /// `None` for a model whose provider states its charge, and which has no such price.
+    pub list: Option<f64>,
+    /// What the provider charges.
     pub billed: f64,
+}
+
+impl Cost {
+    /// Of one call. `None` if it is unknown.
+    pub fn of(usage: &Usage, price: Option<&Price>) -> Option<Self> {
+        match price {
+            Some(price) => Some(price.of(usage)),
+            // A program's reply takes no tokens, and needs no price.
+            None if usage.input == 0 && usage.output == 0 && !usage.estimated => Some(Self::default()),
+            None => usage.stated_usd().map(|billed| Self { list: None, billed }),
+        }
+    }
+
+    /// A failed call is billed, but is no part of what the work needed.
+    pub fn wasted(self) -> Self {
+        Self { billed: self.billed, ..Self::default() }
+    }
+}
+
+impl Default for Cost {
+    fn default() -> Self {
+        Self { list: Some(0.0), billed: 0.0 }
+    }
 }
 
 impl Add for Cost {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self { list: self.list + other.list, billed: self.billed + other.billed }
+        Self { list: self.list.zip(other.list).map(|(one, other)| one + other), billed: self.billed + other.billed }
     }
 }
 
 impl std::iter::Sum for Cost {
     fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
         costs.fold(Self::default(), Add::add)
-    }
-}
-
-impl Price {
-    /// The base rates, then the tiers.
-    pub fn all_tiers(&self) -> impl Iterator<Item = Tier> {
-        [self.base()].into_iter().chain(self.tiers.iter().copied())
-    }
-
-    fn base(&self) -> Tier {
-        let Self { input, output, cached_input, cache_write, .. } = *self;
-        Tier { above_tokens: 0, input, output, cached_input, cache_write }
-    }
-
-    /// The cost of one call.
-    pub fn of(&self, usage: &Usage) -> Cost {
-        let reached = self.tiers.iter().filter(|tier| usage.input > tier.above_tokens);
-        let rates = reached.max_by_key(|tier| tier.above_tokens).copied().unwrap_or(self.base());
-        let cached = usage.cached.min(usage.input);
-        let written = usage.cache_write.min(usage.input - cached);
-        let output = usage.output as f64 * rates.output;
-        let billed_input = (usage.input - cached - written) as f64 * rates.input
-            + cached as f64 * rates.cached_input.unwrap_or(rates.input)
-            + written as f64 * rates.cache_write.unwrap_or(rates.input);
-        Cost { list: (usage.input as f64 * rates.input + output) / 1e6, billed: (billed_input + output) / 1e6 }
     }
 }
 

@@ -7,7 +7,7 @@ use crate::journal::{self, Call, Cycle, Episode, Event, Folder, Phase, Plan, Rec
 use crate::protocol::briefing::Round;
 use crate::protocol::compaction::Cut;
 use crate::protocol::message::{Entry, PerRole, Reply, Role, Thought};
-use crate::protocol::money::{Cost, Usage};
+use crate::protocol::money::Cost;
 use crate::protocol::prompts::Prompts;
 use crate::protocol::text::Text;
 use crate::workspace::SnapshotId;
@@ -95,10 +95,9 @@ impl<'a> Timeline<'a> {
         segments
     }
 
-    /// `None` if the role's model has no price.
+    /// `None` if it is unknown.
     pub fn cost(&self, role: Role, call: &Call) -> Option<Cost> {
-        let priced = self.plan.price(role, &self.key.method).map(|price| price.of(&call.usage));
-        priced.or((call.usage == Usage::default()).then(Cost::default))
+        Cost::of(&call.usage, self.plan.price(role, &self.key.method))
     }
 
     pub fn prompts(&self) -> Result<Prompts> {

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::question::{self, Message};
 use super::receipts::{self, Receipt, Receipts};
+use crate::model::prices::Given;
 use crate::model::{Catalog, Fault, Observer, Patience, Request, listed_name, prices};
 use crate::panel::Bar;
 use crate::protocol::cast::ModelName;
@@ -59,7 +60,8 @@ impl Line {
             "one address and key cannot serve several providers; use <PROVIDER>_BASE_URL and <PROVIDER>_API_KEY"
         );
         let prices = self.prices_of(&self.models)?;
-        if let Some(model) = self.models.iter().find(|model| has_cap && !prices.contains_key(model)) {
+        let is_unknown = |model| !prices.contains_key(model) && !prices::is_stated(&listed_name(model, &self.route));
+        if let Some(model) = self.models.iter().find(|model| has_cap && is_unknown(*model)) {
             bail!("--max-cost cannot hold, because {model} has no price; give it one with --prices");
         }
         let cast: Vec<_> = self.models.iter().map(|model| (ROLE, model)).collect();
@@ -79,8 +81,9 @@ impl Line {
     }
 
     pub fn prices_of(&self, models: &[ModelName]) -> Result<Prices> {
+        let given = Given::read(self.prices.as_deref())?;
         let price = |model: &ModelName| {
-            let found = prices::find(model, &listed_name(model, &self.route), self.prices.as_deref());
+            let found = given.or_listed(model, &listed_name(model, &self.route));
             Some(found.transpose()?.map(|price| (model.clone(), price)))
         };
         models.iter().filter_map(price).collect()
@@ -138,6 +141,9 @@ impl Caller {
             Ok(answer) => {
                 let reply = Reply { reasoning: None, ..answer.reply.clone() };
                 witness.file(Some(reply), answer.usage, answer.version.clone());
+                if cap.is_some() && Cost::of(&answer.usage, self.prices.get(call.model)).is_none() {
+                    self.ledger().blocked.insert(call.model.clone(), prices::unstated(call.model));
+                }
             }
             Err(Fault::Blocked { cause, .. }) => drop(self.ledger().blocked.insert(call.model.clone(), cause.clone())),
             Err(_) => {}
@@ -147,14 +153,16 @@ impl Caller {
 
     /// For a progress line.
     pub fn money(&self) -> String {
-        if self.prices.is_empty() { "cost unknown".into() } else { format!("{} spent", dollars(self.billed())) }
+        match self.billed() {
+            0.0 if self.prices.is_empty() => "cost unknown".into(),
+            billed => format!("{} spent", dollars(billed)),
+        }
     }
 }
 
-/// A failed call is billed, but is no part of what an answer needed.
 fn cost(prices: &Prices, receipt: &Receipt) -> Option<Cost> {
-    let cost = prices.get(&receipt.model)?.of(&receipt.usage);
-    Some(if receipt.reply.is_some() { cost } else { Cost { list: 0.0, ..cost } })
+    let cost = Cost::of(&receipt.usage, prices.get(&receipt.model))?;
+    Some(if receipt.reply.is_some() { cost } else { cost.wasted() })
 }
 
 struct Witness<'a> {

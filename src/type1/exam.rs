@@ -60,7 +60,7 @@ impl Exam {
         let usages: Vec<_> = self.questions.iter().map(|question| Usage::estimate(size(question), 0)).collect();
         let (prices, tokens) = (line.prices_of(&line.models)?, usages.iter().map(|usage| usage.input).sum::<u64>());
         let describe = |model: &ModelName| {
-            let cost = prices.get(model).map(|price| usages.iter().map(|usage| price.of(usage).list).sum());
+            let cost = prices.get(model).and_then(|price| usages.iter().map(|usage| price.of(usage).list).sum());
             let cost = cost.map_or("no price is known".into(), |usd| format!("{} before any output", dollars(usd)));
             format!("{model}: {}, about {tokens} prompt tokens; {cost}\n", counted(usages.len(), "question"))
         };

@@ -253,7 +253,7 @@ impl Sheet {
             simulated: conditions.model.is_simulated(),
             conditions,
             questions_hash,
-            cost_usd: cost.map(|cost| cost.list),
+            cost_usd: cost.and_then(|cost| cost.list),
             billed_usd: cost.map(|cost| cost.billed),
         };
         disk::write_atomically(&file, json::to_lines(records)?.as_bytes())?;

@@ -67,7 +67,7 @@ impl<'a> Line<'a> {
             key: &run.key,
             success: run.success(scoring),
             rewards: run.rewards(),
-            cost_usd: run.cost().map(|cost| cost.list),
+            cost_usd: run.cost().and_then(|cost| cost.list),
             billed_usd: run.cost().map(|cost| cost.billed),
             cost_partial: run.is_cost_partial(),
             cost_estimated: run.spend.values().any(|spend| spend.usage.estimated),

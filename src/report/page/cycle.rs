@@ -103,7 +103,9 @@ fn spend(run: &RunView<'_>, segment: &Segment<'_>) -> Markup {
             "{}, {time}: {input} tokens in, {cached} of them cached, and {output} out",
             counted(calls().count(), "call")
         );
-        Some(html! { span title=(more) { (role) " " b { (cost.map_or(tokens, |cost| dollars(cost.list))) } } })
+        Some(
+            html! { span title=(more) { (role) " " b { (cost.map_or(tokens, |cost| dollars(cost.list.unwrap_or(cost.billed)))) } } },
+        )
     };
     html! { span.spend { @if segment.log.is_inherited { span.chip { "inherited" } } @for spent in Role::ALL.into_iter().filter_map(of_role) { (spent) } } }
 }

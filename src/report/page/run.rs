@@ -111,8 +111,8 @@ fn figures(run: &RunView<'_>) -> Markup {
         ("Worker turns", Some(sum(|step| step.worker_turns as usize))),
         ("Cycles", Some(sum(|step| step.actions.len()))),
         ("Time", Some(cycle::duration(millis))),
-        ("Cost", Some(outcome.cost().map_or("unknown".into(), |cost| dollars(cost.list)))),
-        ("Billed", outcome.cost().filter(|cost| cost.billed != cost.list).map(|cost| dollars(cost.billed))),
+        ("Cost", Some(outcome.cost().and_then(|cost| cost.list).map_or("unknown".into(), dollars))),
+        ("Billed", outcome.cost().filter(|cost| Some(cost.billed) != cost.list).map(|cost| dollars(cost.billed))),
         ("Sandbox", outcome.isolation.as_ref().map(|used| format!("{}, network {}", used.sandbox, used.network))),
     ];
     let unfinished = match outcome.standing {

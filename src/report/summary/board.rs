@@ -175,10 +175,13 @@ impl MeanCost {
         let covered = entry.repeats.iter().filter(|(id, _)| whole.contains_key(id)).flat_map(|(_, runs)| runs);
         let runs: Vec<_> = covered.filter_map(Run::journalled).map(|run| &run.outcome).collect();
         let costs: Option<Vec<Cost>> = runs.iter().map(|run| run.cost()).collect();
-        let mean_of = |part: fn(&Cost) -> f64| mean(costs.as_ref()?.iter().map(part)).map(|usd| round(usd, 6));
+        let mean_of = |part: fn(&Cost) -> Option<f64>| {
+            let parts: Vec<f64> = costs.as_ref()?.iter().map(part).collect::<Option<_>>()?;
+            mean(parts.into_iter()).map(|usd| round(usd, 6))
+        };
         Self {
             cost_usd: entry.stated_cost.or(mean_of(|cost| cost.list)),
-            billed_usd: mean_of(|cost| cost.billed),
+            billed_usd: mean_of(|cost| Some(cost.billed)),
             cost_partial: runs.iter().any(|run| run.is_cost_partial()),
             cost_estimated: runs.iter().flat_map(|run| run.spend.values()).any(|spend| spend.usage.estimated),
         }

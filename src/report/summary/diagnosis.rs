@@ -108,7 +108,7 @@ impl RoleUse {
         let cost: Option<Cost> = spends.iter().map(|spend| spend.cost).sum();
         Self {
             calls: per_run(spends.iter().map(|spend| spend.calls as f64).sum(), 2),
-            cost_usd: cost.map(|cost| per_run(cost.list, 6)),
+            cost_usd: cost.and_then(|cost| cost.list).map(|usd| per_run(usd, 6)),
             billed_usd: cost.map(|cost| per_run(cost.billed, 6)),
             seconds: per_run(spends.iter().map(|spend| spend.millis as f64 / 1e3).sum(), 3),
             output_cap_hits: spends.iter().map(|spend| u64::from(spend.cap_hits)).sum(),

@@ -193,7 +193,7 @@ impl Build {
                 replays: self.replays.count(),
                 ..harvest
             },
-            cost_usd: cost.map(|cost| cost.list),
+            cost_usd: cost.and_then(|cost| cost.list),
             billed_usd: cost.map(|cost| cost.billed),
             baselines: (!questions.is_empty()).then(|| baselines::of(&questions)).transpose()?,
             questions: kept,
@@ -278,8 +278,8 @@ impl Manifest<'_> {
         let dropped: Vec<_> = dropped.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         let label = simulated_mark(self.simulated);
         let exhausted = if is_exhausted { "; there are no more" } else { "" };
-        let cost = self.cost_usd.zip(self.billed_usd);
-        let cost = cost.map(|(list, billed)| format!("{} at list price, {} billed", dollars(list), dollars(billed)));
+        let list = self.cost_usd.map_or(String::new(), |list| format!("{} at list price, ", dollars(list)));
+        let cost = self.billed_usd.map(|billed| format!("{list}{} billed", dollars(billed)));
         let lines = [
             (
                 "Kept",
