@@ -102,14 +102,14 @@ async fn converse(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> 
     let question = "Call look_up for the name \"door\". Then answer with its number, and nothing else.";
     let mut conversation =
         Conversation { system: "You answer by using tools.".into(), entries: vec![Entry::prompt(question)] };
+    let output_cap = sampling.max_tokens.unwrap_or(OUTPUT_CAP);
     let ask = async |conversation: &Conversation| {
-        let output_cap = sampling.max_tokens.unwrap_or(OUTPUT_CAP);
         let request = Request { tools: &tools, output_cap, ..Request::one_off(ROLE, conversation, sampling) };
         model.complete(request, &mut Warnings).await
     };
 
     let Answer { mut reply, usage: first, .. } = ask(&conversation).await?;
-    ensure!(!reply.cut_off, "its reply did not fit in {OUTPUT_CAP} tokens; try again with `--set max_tokens=N`");
+    ensure!(!reply.cut_off, "its reply did not fit in {output_cap} tokens; try again with `--set max_tokens=N`");
     ensure!(!reply.calls.is_empty(), "it answered without calling the tool: {:?}", one_line(reply.speech(), 200));
     reply.make_call_ids_unique(&[]);
     row("ok", "it called a tool")?;

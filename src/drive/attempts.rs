@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::foreman::Foreman;
 use crate::episode::{Run, Stall};
 use crate::journal::{Execution, Journal};
+use crate::model;
 use crate::panel::Retries;
 use crate::protocol::ending::Unscored;
 use crate::protocol::period::Period;
@@ -24,13 +25,16 @@ pub async fn persist(
     interruption: &CancellationToken,
 ) -> Option<Stall> {
     let (deadline, mut retries) = (foreman.deadline, Retries::new(execution, journal.state()));
+    // A call waits by itself for `--max-wait`. Unless the user has set that, a drive gives a quota all of its time.
+    let outwaits_calls = execution.max_wait == Execution::default().max_wait;
     while !journal.state().is_closed {
         // The deadline cuts off whatever is under way. One more attempt then ends the episode, and runs the checks.
         let is_overdue = Instant::now() >= deadline;
         let cut_off = interruption.run_until_cancelled(async {
             if is_overdue { std::future::pending().await } else { sleep_until(deadline).await }
         });
-        let mut stall = run.attempt(journal, async { cut_off.await.unwrap_or_default() }).await.err()?;
+        let attempt = run.attempt(journal, async { cut_off.await.unwrap_or_default() });
+        let mut stall = model::with_deadline(deadline, Box::pin(attempt)).await.err()?;
         stall.cause = run.rules.secrets.redact(&stall.cause).into_owned();
         if interruption.is_cancelled() || is_overdue || journal.is_broken() {
             return Some(stall);
@@ -38,7 +42,7 @@ pub async fn persist(
         let left = deadline.saturating_duration_since(Instant::now());
         let wait = match stall.reopens_in {
             _ if left.is_zero() => continue,
-            Some(wait) if wait < left => wait.max(SHORTEST_WAIT),
+            Some(wait) if wait < left && outwaits_calls => wait.max(SHORTEST_WAIT),
             _ if stall.is_blocking => return Some(stall),
             _ => match retries.delay_after(&stall, journal.state()) {
                 Some(delay) => delay,

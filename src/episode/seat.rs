@@ -96,11 +96,6 @@ impl Seat {
                 is_one_off: false,
                 cache_key: Some(&cache_key[..32]),
                 stale_turns,
-                has_answered_before: scribe
-                    .state()
-                    .episodes
-                    .iter()
-                    .any(|episode| !episode.meters[role].calls.is_empty()),
             };
             let remedy = match self.model.complete(request, &mut Witness { scribe, role }).await {
                 Ok(answer) => return self.record(scribe, answer, request.size()).await,

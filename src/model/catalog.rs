@@ -9,6 +9,7 @@ use reqwest::Url;
 
 use super::dotenv::Variables;
 use super::endpoint::{Endpoint, shown};
+use super::outage::Health;
 use super::quirks::Quirks;
 use super::remote::{Remote, Server};
 use super::secrets::Secrets;
@@ -43,6 +44,7 @@ impl Catalog {
         catalog.secrets = Self::secrets_of(cast, routes, sampling);
         let (direct, proxied) = (client().no_proxy().build()?, client().build()?);
         let mut servers = BTreeMap::<(Url, Option<String>), Arc<Server>>::new();
+        let mut healths = BTreeMap::<(Url, Option<String>, &str), Arc<Health>>::new();
         let mut recipients = BTreeMap::new();
         for (role, name) in real {
             let endpoint = Endpoint::find(name, &routes[role], &variables)?;
@@ -69,9 +71,10 @@ impl Catalog {
             let remote = Remote {
                 name: name.clone(),
                 provider,
-                api,
+                api: sampling[role].api.unwrap_or(api),
                 client: if is_loopback(&url) { direct.clone() } else { proxied.clone() },
                 server: servers.entry((url.clone(), key.clone())).or_default().clone(),
+                health: healths.entry((url.clone(), key.clone(), &name.model)).or_default().clone(),
                 base_url: url,
                 proxy,
                 key,

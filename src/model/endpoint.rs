@@ -86,3 +86,30 @@ pub fn storable(address: &str) -> Result<&str> {
 pub fn shown(url: &Url) -> String {
     url.origin().ascii_serialization() + url.path()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_says_which_provider_it_is_and_only_openais_own_speaks_responses_unasked() {
+        for (model, address, provider, api) in [
+            ("openai/m", "https://api.openai.com/v1", "openai", Api::Responses),
+            ("m", "https://EU.api.openai.com./v1", "openai", Api::Responses),
+            ("other/m", "https://api.openai.com/v1", "openai", Api::Responses),
+            ("openai/m", "https://api.openai.com.example/v1", "openai", Api::Chat),
+            ("openai/m", "http://localhost:8000/v1", "openai", Api::Chat),
+            ("m", "https://dashscope.aliyuncs.com/compatible-mode/v1", "dashscope", Api::Chat),
+            ("m", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "dashscope", Api::Chat),
+            ("m", "https://api.deepseek.com/v1", "deepseek", Api::Chat),
+            ("m", "https://openrouter.ai/api/v1", "openrouter", Api::Chat),
+            ("m", "https://api.anthropic.com/v1", "anthropic", Api::Chat),
+            ("anthropic/m", "https://api.deepseek.com/anthropic", "deepseek", Api::Messages),
+            ("other/m", "https://gateway.example/v1", "", Api::Chat),
+        ] {
+            let route = Route { base_url: Some(address.into()), ..Route::default() };
+            let endpoint = Endpoint::find(&model.parse().unwrap(), &route, &Variables::load().unwrap()).unwrap();
+            assert_eq!((endpoint.provider.name, endpoint.api), (provider, api), "{model} at {address}");
+        }
+    }
+}

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use regex::{Captures, Regex};
-use reqwest::{RequestBuilder, Response};
+use reqwest::{RequestBuilder, Response, StatusCode};
 use sse_core::{SseDecoder, SseEvent};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -39,8 +39,9 @@ pub struct Exchange {
     pub wire: Wire,
     pub patience: Patience,
     pub draft: Draft,
-    /// The server was reached, whatever it said.
-    pub has_response: bool,
+    pub status: Option<StatusCode>,
+    /// The body was in the API's own form, as a reply or as an error.
+    pub has_events: bool,
 }
 
 impl Exchange {
@@ -53,11 +54,10 @@ impl Exchange {
 
     async fn receive(&mut self, request: RequestBuilder) -> Result<(), Failure> {
         let mut response = timeout(self.patience.idle, request.send()).await.map_err(|_| self.silence())??;
-        self.has_response = true;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let exact_wait = header("retry-after-ms").and_then(parse_wait).map(|wait| wait / 1000);
         let wait = exact_wait.or(header("retry-after").and_then(parse_wait));
-        let status = response.status();
+        let status = *self.status.insert(response.status());
         // Gateways mislabel both kinds of body, so its first character decides.
         let mut body = Vec::new();
         while status.is_success() && body.trim_ascii().is_empty() && body.len() < MAX_ERROR_BYTES {
@@ -124,6 +124,7 @@ impl Exchange {
             while let Some(event) = decoder.next(&mut chunk).filter(|_| !self.draft.is_done) {
                 let Ok(SseEvent::Message(message)) = event else { continue };
                 if message.event == "error" {
+                    self.has_events = true;
                     return Err(Failure::of_body(self.provider.name, 200, &message.data, None));
                 }
                 if self.absorb(&whole_characters(&message.data))? {
@@ -142,6 +143,7 @@ impl Exchange {
     fn absorb(&mut self, data: &str) -> Result<bool, Failure> {
         // An event that we cannot read is billed all the same.
         let piece = self.wire.absorb(&mut self.draft, data).inspect_err(|_| self.draft.has_begun = true)?;
+        self.has_events |= self.draft.has_begun || matches!(piece, Piece::Error);
         match piece {
             Piece::Progress => Ok(true),
             Piece::Nothing => Ok(false),

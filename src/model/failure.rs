@@ -6,7 +6,7 @@ use std::time::Duration;
 use regex::Regex;
 use serde_json::Value;
 
-/// A longer wait pauses the work instead.
+/// A longer wait is that of a quota.
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 const OVERFLOW: &[&str] = &[
@@ -46,6 +46,8 @@ const UNPARSED_CALL: &[&str] = &[
     "tool_use_failed",
     "error parsing tool call",
     "failed to parse tool call",
+    "failed to parse input at pos",
+    "model produced output that does not match the expected",
     "failed to call a function",
     "malformed_function_call",
 ];

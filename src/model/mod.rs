@@ -35,7 +35,7 @@ pub use self::catalog::Catalog;
 pub use self::defaults::{defaults, listed_name};
 pub use self::dotenv::Variables;
 pub use self::endpoint::{shown, storable, variable_names};
-pub use self::retry::Patience;
+pub use self::retry::{Patience, with_deadline};
 pub use self::secrets::Secrets;
 pub use self::trust::{Approval, Provenance, state_folder};
 use crate::protocol::message::{Conversation, Reply, Role};
@@ -57,8 +57,6 @@ pub struct Request<'a> {
     pub cache_key: Option<&'a str>,
     /// The signed reasoning of this many turns, from the first, is no longer valid.
     pub stale_turns: usize,
-    /// An earlier process had an answer from this model, so its address is right.
-    pub has_answered_before: bool,
 }
 
 #[derive(Debug)]
@@ -130,7 +128,6 @@ impl<'a> Request<'a> {
             is_one_off: true,
             cache_key: None,
             stale_turns: 0,
-            has_answered_before: false,
         }
     }
 

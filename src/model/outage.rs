@@ -1,4 +1,4 @@
-//! Whether a server is down, as all the calls to it see that.
+//! Whether a model is down, as all the calls to it see that. One may be down while others at its address answer.
 
 use std::time::Duration;
 
@@ -10,38 +10,35 @@ pub struct Health(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// It has sent some HTTP response, so its address is right.
-    is_known: bool,
     answers: u64,
     /// The first failure since the last answer.
     down_since: Option<Instant>,
+    /// The user has been told of this outage.
+    is_announced: bool,
 }
 
-/// A moment in a server's history, from which a call can tell whether others were answered since.
+/// A moment in a model's history, from which a call can tell whether others were answered since.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Mark(u64);
 
 impl Health {
-    pub fn mark(&self) -> Mark {
-        Mark(self.0.lock().answers)
-    }
-
-    pub fn note_response(&self) {
-        self.0.lock().is_known = true;
-    }
-
-    pub fn note_answer(&self) {
+    /// Gives the length of the outage that this answer ends, if the user was told of it.
+    pub fn note_answer(&self) -> Option<Duration> {
         let mut state = self.0.lock();
         state.answers += 1;
-        state.down_since = None;
+        let was_announced = std::mem::take(&mut state.is_announced);
+        state.down_since.take().filter(|_| was_announced).map(|since| since.elapsed())
     }
 
-    pub fn note_failure(&self) {
-        self.0.lock().down_since.get_or_insert_with(Instant::now);
+    pub fn note_failure(&self) -> Mark {
+        let mut state = self.0.lock();
+        state.down_since.get_or_insert_with(Instant::now);
+        Mark(state.answers)
     }
 
-    pub fn is_known(&self) -> bool {
-        self.0.lock().is_known
+    /// True only for the first call that asks in each outage.
+    pub fn announce(&self) -> bool {
+        !std::mem::replace(&mut self.0.lock().is_announced, true)
     }
 
     /// What is left of `max_wait` for this outage.

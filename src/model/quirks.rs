@@ -10,14 +10,13 @@ use crate::protocol::sampling::Sampling;
 const CHAT_CAP_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 
 /// Fields that a call can do without, each with a word by which servers blame it.
-const OPTIONAL: [(&str, &str); 12] = [
+const OPTIONAL: [(&str, &str); 11] = [
     ("temperature", "temperature"),
     ("top_p", "top_p"),
     ("seed", "seed"),
     ("parallel_tool_calls", "parallel_tool_calls"),
     ("stream_options", "stream_options"),
     ("stream_options", "include_usage"),
-    ("thinking", "adaptive"),
     ("cache_control", "cache_control"),
     ("prompt_cache_key", "prompt_cache_key"),
     ("include", "'include'"),
@@ -26,7 +25,7 @@ const OPTIONAL: [(&str, &str); 12] = [
 ];
 
 /// The words by which servers blame the effort, in any wire format.
-const EFFORT: [&str; 4] = ["effort", "output_config", "'reasoning'", "`reasoning`"];
+const EFFORT: [&str; 5] = ["effort", "reasoning_effort", "output_config", "'reasoning'", "`reasoning`"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quirks {
@@ -74,9 +73,18 @@ impl Quirks {
     pub fn learn(&mut self, refusal: &Failure, sent: &Map<String, Value>, sampling: &Sampling) -> Lesson {
         let message = refusal.message.to_lowercase();
         let is_ours = |field: &str| sent.contains_key(field) && !sampling.extra.contains_key(field);
+        let param = refusal.param.as_deref().unwrap_or_default();
         let blames =
-            |word: &str| refusal.param.as_deref() == Some(word.trim_matches(['\'', '`'])) || message.contains(word);
-        if let Some(remedy) = users_setting(&message, &blames, sampling) {
+            |word: &str| param.split('.').any(|part| part == word.trim_matches(['\'', '`'])) || message.contains(word);
+        if let Some(name) = users_field(&blames, sampling) {
+            return Lesson::CannotHonour(format!("it cannot take the {name} that was set; change it, or leave it out"));
+        }
+        let optional = OPTIONAL.into_iter().find(|(field, word)| is_ours(field) && blames(word));
+        let is_about_history =
+            [&message, param].iter().any(|text| text.contains("messages") || text.contains("input["));
+        // A refusal of our temperature may name the effort as its reason.
+        let may_be_about_effort = optional.is_none() && !is_about_history;
+        if let Some(remedy) = users_effort(&message, &blames, sampling).filter(|_| may_be_about_effort) {
             return Lesson::CannotHonour(remedy);
         }
         if message.contains("reasoning_effort to 'none'") && !self.needs_no_effort {
@@ -85,10 +93,13 @@ impl Quirks {
                           with `--set api=responses` it can reason";
             return Lesson::Changed(change.into());
         }
+        if message.contains("use /v1/responses") {
+            return Lesson::CannotHonour("use the Responses API, with `--set api=responses`".into());
+        }
         if let Some((field, cap)) = cap_of(sent).filter(|(field, _)| is_ours(field) && blames(field)) {
             return self.learn_of_cap(&message, field, cap, sampling);
         }
-        if let Some((field, _)) = OPTIONAL.into_iter().find(|(field, word)| is_ours(field) && blames(word)) {
+        if let Some((field, _)) = optional {
             self.dropped.insert(field);
             return Lesson::Changed(format!("refuses `{field}`, which is left out from now on"));
         }
@@ -127,17 +138,27 @@ impl Quirks {
     }
 }
 
-/// What to change, if the refusal is about a setting of the user's.
-fn users_setting(message: &str, blames: &dyn Fn(&str) -> bool, sampling: &Sampling) -> Option<String> {
+/// The field of the user's that a refusal is about.
+fn users_field<'a>(blames: &dyn Fn(&str) -> bool, sampling: &'a Sampling) -> Option<&'a str> {
     let numbers = [("temperature", sampling.temperature), ("top_p", sampling.top_p)];
     let numbers = numbers.into_iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name);
     let extra = sampling.extra.iter().filter(|(_, value)| !value.is_null()).map(|(name, _)| name.as_str());
     let is_named = |name: &str| blames(&format!("'{name}'")) || blames(&format!("`{name}`"));
-    if let Some(name) = numbers.filter(|name| blames(name)).chain(extra.filter(|name| is_named(name))).next() {
-        return Some(format!("it cannot take the {name} that was set; change it, or leave it out"));
+    numbers.filter(|name| blames(name)).chain(extra.filter(|name| is_named(name))).next()
+}
+
+/// What would work, if the refusal is about the effort that the user set.
+fn users_effort(message: &str, blames: &dyn Fn(&str) -> bool, sampling: &Sampling) -> Option<String> {
+    let effort = sampling.reasoning_effort.as_ref()?;
+    if blames("adaptive") {
+        let budget = r#"--set 'extra.thinking={"type":"enabled","budget_tokens":4096}'"#;
+        return Some(format!(
+            "it thinks by a budget, and not by an effort; in place of reasoning_effort, use {budget}"
+        ));
     }
-    let is_about_history = message.contains("messages") || message.contains("input[");
-    let effort = sampling.reasoning_effort.as_ref().filter(|_| EFFORT.into_iter().any(blames) && !is_about_history)?;
+    if !EFFORT.into_iter().any(blames) {
+        return None;
+    }
     Some(match message.contains("/responses") || message.contains("function tools") {
         true => format!("it cannot use tools at reasoning_effort={effort} in this API; `--set api=responses` can"),
         false => {

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use reqwest::Url;
 use reqwest::header::HeaderMap;
+use reqwest::{StatusCode, Url};
 use serde_json::{Map, Value};
 
 use super::draft::Draft;
@@ -23,6 +24,7 @@ use super::{Answer, Fault, Model, Observer, Request};
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::Reply;
 use crate::protocol::money::{ServiceTier, Usage};
+use crate::protocol::period::Period;
 use crate::protocol::sampling::Api;
 use crate::protocol::text::one_line;
 use crate::sandbox::Stopwatch;
@@ -33,7 +35,8 @@ const MAX_ADAPTATIONS: u32 = 10;
 #[derive(Default)]
 pub struct Server {
     pub limiter: Limiter,
-    pub health: Health,
+    /// A model's server has responded, so the address is right.
+    is_known: AtomicBool,
 }
 
 pub struct Remote {
@@ -48,6 +51,7 @@ pub struct Remote {
     pub key: Option<String>,
     pub own_headers: HeaderMap,
     pub server: Arc<Server>,
+    pub health: Arc<Health>,
     pub patience: Patience,
     pub secrets: Secrets,
     pub quirks: Mutex<Quirks>,
@@ -57,11 +61,8 @@ pub struct Remote {
 impl Model for Remote {
     async fn complete(&self, request: Request<'_>, observer: &mut dyn Observer) -> Result<Answer, Fault> {
         let wire = Wire(request.sampling.api.unwrap_or(self.api));
-        let mut retry = Retry::new(self.patience, &self.server.health);
+        let mut retry = Retry::new(self.patience, &self.health);
         let mut adaptations = 0;
-        if request.has_answered_before {
-            self.server.health.note_response();
-        }
         loop {
             let permit = self.server.limiter.admit().await;
             if !observer.may_start() {
@@ -72,7 +73,9 @@ impl Model for Remote {
             let (failure, wasted) = match self.try_once(wire, request, &sent, &quirks).await {
                 Ok(answer) => {
                     permit.answered();
-                    self.server.health.note_answer();
+                    if let Some(outage) = self.health.note_answer() {
+                        observer.warn(&format!("{} answers again, after {}", self.name, Period(outage)));
+                    }
                     self.warn_of_doubts(request, &answer, observer);
                     return Ok(answer);
                 }
@@ -86,7 +89,8 @@ impl Model for Remote {
             }
             let cause = format!("{}: {}", self.name, one_line(&self.secrets.redact_error(&failure.message), 500));
             observer.failed(&cause, wasted);
-            let blocked = |remedy: &str| Fault::Blocked { cause: format!("{cause} ({remedy})"), reopens_in: wait };
+            let reopens_in = wait.filter(|_| kind == Kind::NoQuota);
+            let blocked = |remedy: &str| Fault::Blocked { cause: format!("{cause} ({remedy})"), reopens_in };
             match kind {
                 Kind::Overflow(window) => return Err(Fault::Overflow { cause, window, is_imposed: false }),
                 Kind::OverLimit(window) => return Err(Fault::Overflow { cause, window, is_imposed: true }),
@@ -115,7 +119,8 @@ impl Model for Remote {
                     adaptations += 1;
                 }
                 Kind::RateLimited | Kind::Transient | Kind::NoQuota => {
-                    let Some(pause) = retry.pause_after(&failure, wasted.is_some()) else {
+                    let may_be_waited_out = wasted.is_none() && self.server.is_known.load(Ordering::Relaxed);
+                    let Some(pause) = retry.pause_after(&failure, may_be_waited_out) else {
                         return Err(match kind {
                             Kind::NoQuota => blocked("the quota is used up; add credit, or wait for it to reset"),
                             _ => Fault::Unavailable(cause),
@@ -148,12 +153,13 @@ impl Remote {
         let (started, began_at) = (Stopwatch::start(), jiff::Timestamp::now());
         let draft = Draft { takes_filtered: request.is_one_off, ..Draft::default() };
         let mut exchange =
-            Exchange { provider: self.provider, wire, patience: self.patience, draft, has_response: false };
+            Exchange { provider: self.provider, wire, patience: self.patience, draft, status: None, has_events: false };
         let result = exchange.run(post).await;
-        let Exchange { mut draft, has_response, .. } = exchange;
-        if has_response {
-            self.server.health.note_response();
-        }
+        let Exchange { mut draft, status, has_events, .. } = exchange;
+        // A web page comes with a 200 too, and a proxy of plain HTTP gives its own 5xx for a host that is not there.
+        let may_be_proxys = self.proxy.is_some() && self.base_url.scheme() == "http";
+        let is_busy = |status: StatusCode| status.as_u16() == 429 || (status.is_server_error() && !may_be_proxys);
+        self.server.is_known.fetch_or(has_events || status.is_some_and(is_busy), Ordering::Relaxed);
         let is_billed = draft.has_begun || draft.usage.is_some();
         let version = draft.version.take().map(|version| one_line(&self.secrets.redact(&version), 200));
         let (counted, service_tier) = (draft.usage, ServiceTier::named(draft.service_tier.as_deref()));
@@ -168,7 +174,7 @@ impl Remote {
                 reply = Reply { has_unparsed_call: true, ..Reply::default() };
             }
             Err(mut failure) => {
-                if let Some(proxy) = self.proxy.as_ref().filter(|_| !has_response) {
+                if let Some(proxy) = self.proxy.as_ref().filter(|_| status.is_none() || may_be_proxys) {
                     failure.message += &format!(" (through the proxy {proxy})");
                 }
                 return Err((failure, is_billed.then_some(usage)));
