@@ -151,7 +151,7 @@ fn a_retry_goes_on_in_the_same_container() {
         _ => say("Goal complete."),
     });
     let dock = dock_with(&server);
-    dock.run_worker("--max-retries 0").ok();
+    dock.run_worker("--max-retries 0 --max-wait 0").ok();
     assert_eq!(dock.events("out", "attempt_started").len(), 2);
     assert_eq!(dock.successes("out"), json!([true]));
 }

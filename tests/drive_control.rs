@@ -156,12 +156,13 @@ fn a_quota_reset_is_waited_out_only_within_the_time() {
         })
     };
     let server = limited("2");
-    drive(&simple(&server), "").ok().says("waiting 2s to try again");
+    drive(&simple(&server), "").ok().says("waiting 2s, until").says("for the quota to reset");
     assert!((server.requests()[2].at - server.requests()[1].at).as_secs() >= 2);
 
     let lab = simple(&limited("7200"));
     drive(&lab, "--max-time 1h").exits(1).says("provider_error");
     lab.run("resume out").ok();
+    drive(&simple(&limited("2")), "--max-wait 0").exits(1).says("provider_error");
 }
 
 #[test]

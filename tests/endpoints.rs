@@ -12,12 +12,6 @@ use support::*;
 
 const CONTROLLED: &str = "--controller mock/boss";
 
-/// Gives these responses first, and is competent from then on.
-fn opening_with(responses: Vec<Response>) -> Server {
-    let responses = Mutex::new(responses.into_iter());
-    Server::start(move |request| responses.lock().unwrap().next().unwrap_or_else(|| competent(request)))
-}
-
 fn reply(deltas: Vec<Value>, finish: &'static str) -> Response {
     Response::Reply { deltas, finish, usage: None }
 }
@@ -32,7 +26,7 @@ fn raw(content_type: &str, status: u16, body: String) -> Response {
 
 /// What the first response became in the history, and the results that it got.
 fn replayed(first: Response) -> (Value, Vec<String>) {
-    let server = opening_with(vec![first]);
+    let server = Server::opening_with(vec![first]);
     Lab::with(&server).run_once("").ok();
     let next = &server.requests()[1];
     let assistant = next.messages().iter().find(|message| message["role"] == "assistant").unwrap();
@@ -56,7 +50,7 @@ fn calls_are_told_apart_with_no_index_or_a_constant_one_and_run_whatever_the_fin
 fn missing_and_repeated_ids_are_replaced_and_a_nameless_call_is_dropped() {
     let listing = json!({"index": 1, "id": "", "function": {"name": "list_files", "arguments": "{}"}});
     let first = calls(vec![json!({"index": 0, "id": ""}), listing], "tool_calls");
-    let server = opening_with(vec![first, call("get_status", json!({})), call("get_diff", json!({}))]);
+    let server = Server::opening_with(vec![first, call("get_status", json!({})), call("get_diff", json!({}))]);
     Lab::with(&server).run_once("").ok();
     let last = server.requests().pop().unwrap();
     let asked = last.messages().iter().flat_map(|message| message["tool_calls"].as_array()).flatten();
@@ -70,7 +64,7 @@ fn missing_and_repeated_ids_are_replaced_and_a_nameless_call_is_dropped() {
 fn arguments_cut_by_the_cap_are_kept_but_neither_run_nor_sent_back() {
     let cut = r#"{"command": "touch ran; echo "#;
     let first = call("run_command", json!(cut)).using(json!({"prompt_tokens": 3000, "completion_tokens": 8192}));
-    let server = opening_with(vec![first, call("list_files", json!({}))]);
+    let server = Server::opening_with(vec![first, call("list_files", json!({}))]);
     let lab = Lab::with(&server);
     lab.run_once("").ok();
     let last = server.requests().pop().unwrap();
@@ -97,7 +91,9 @@ fn reasoning_and_signatures_go_back_to_their_own_role_after_a_resume_too() {
         _ => competent(request),
     });
     let lab = Lab::with(&server);
-    lab.run_once(&format!("{CONTROLLED} --max-retries 0 --max-attempts 1")).exits(1).says("HTTP 500: in an array");
+    lab.run_once(&format!("{CONTROLLED} --max-retries 0 --max-attempts 1 --max-wait 0"))
+        .exits(1)
+        .says("HTTP 500: in an array");
     is_down.store(false, Ordering::SeqCst);
     lab.run("resume out").ok();
     for role in [Role::Worker, Role::Reporter] {
@@ -224,7 +220,7 @@ fn a_server_that_fails_30_percent_of_calls_changes_no_outcome() {
 fn a_silent_stream_is_given_up_though_it_pings() {
     let stall = || Response::Stall(vec![delta(json!({"content": "I will"})), delta(json!({}))]);
     for (flags, cause) in [("--idle-timeout 1", "silent for 1s"), ("--request-timeout 1", "no whole reply within 1s")] {
-        let server = opening_with(vec![stall()]);
+        let server = Server::opening_with(vec![stall()]);
         let lab = Lab::with(&server);
         lab.run_once(flags).ok();
         assert!(lab.events("out", "call_failed")[0]["cause"].as_str().unwrap().contains(cause));
@@ -277,7 +273,7 @@ fn a_dead_quota_or_a_refused_key_pauses_the_panel_at_once() {
     type Refusal = fn() -> Response;
     let refusals: [(Refusal, &str); 4] = [
         (|| Response::json(429, json!({"error": {"code": "insufficient_quota"}})), "the quota is used up"),
-        (|| Response::error(429, "limit reached").header("retry-after", "14400"), "the quota is used up"),
+        (|| Response::error(429, "limit reached").header("retry-after", "28800"), "the quota is used up"),
         (|| Response::error(401, "no"), "the key was refused"),
         (|| Response::error(404, "no such model"), "check the model's name"),
     ];
@@ -294,13 +290,13 @@ fn a_dead_quota_or_a_refused_key_pauses_the_panel_at_once() {
 }
 
 #[test]
-fn an_outage_leaves_runs_unscored_after_bounded_attempts_and_never_failed() {
+fn an_outage_that_is_not_waited_for_leaves_runs_unscored_after_bounded_attempts_and_never_failed() {
     let server = Server::start(|request| match request.number {
         0 | 1 => competent(request),
         _ => Response::error(503, "we are down"),
     });
     let lab = Lab::with(&server);
-    let flags = "-k 9 -n 1 --max-retries 1 --max-attempts 2 --retry-delay 0.001";
+    let flags = "-k 9 -n 1 --max-retries 1 --max-attempts 2 --retry-delay 0.001 --max-wait 0";
     let ran = lab.run(&format!("run t --worker mock/worker -o out --sandbox host {flags}")).exits(1);
     ran.says("3 runs in a row got no answer").says("provider_error").says("we are down");
     assert_eq!(server.count(), 2 + 3 * 2 * 2);
@@ -345,7 +341,7 @@ fn text_in_parts_or_in_halves_is_read_and_inline_thinking_is_no_speech() {
     let parts = delta(json!({"content": [{"type": "thinking"}, {"type": "text", "text": " seen"}]}));
     let thought = delta(json!({"content": "<think>PRIVATE</think>"}));
     let second = Response::Events([&[thought], &halves[..], &[parts, json!("[DONE]")]].concat());
-    let server = opening_with(vec![say("<think>PRIVATE</think>"), second]);
+    let server = Server::opening_with(vec![say("<think>PRIVATE</think>"), second]);
     Lab::with(&server).run_once(CONTROLLED).ok();
     let reporter = server.of(Role::Reporter).remove(0);
     assert!(reporter.last().contains("\u{fffd}\u{fffd} \\ud83d 😀 seen") && !reporter.text().contains("PRIVATE"));
@@ -451,7 +447,7 @@ fn a_redirect_does_not_carry_the_key_away() {
 fn the_captures_of_real_servers_parse() {
     let capture = |name: &str| std::fs::read_to_string(shared(&format!("reference/wire/{name}"))).unwrap();
     for (name, input, cached) in [("llama-server-tool-call.sse", 161, 160), ("ollama-tool-call.sse", 138, 0)] {
-        let lab = Lab::with(&opening_with(vec![raw("text/event-stream", 200, capture(name))]));
+        let lab = Lab::with(&Server::opening_with(vec![raw("text/event-stream", 200, capture(name))]));
         lab.run_once("").ok();
         let replied = &lab.events("out", "replied")[0];
         let (call, usage) = (&replied["reply"]["calls"][0], &replied["call"]["usage"]);
@@ -460,9 +456,9 @@ fn the_captures_of_real_servers_parse() {
         assert_eq!(json!([usage["input"], usage["cached"], usage["output"]]), json!([input, cached, 21]));
     }
     let overflow = raw("application/json", 400, capture("llama-server-overflow-400.json"));
-    let lab = Lab::with(&opening_with(vec![overflow]));
+    let lab = Lab::with(&Server::opening_with(vec![overflow]));
     lab.run_once("").ok();
     assert!(lab.events("out", "overflowed")[0]["window"].as_u64().unwrap() <= 4096);
     let truncated = raw("application/json", 200, capture("ollama-silent-truncation-200.json"));
-    Lab::with(&opening_with(vec![truncated])).run_once("").ok().says("may be truncating the prompt");
+    Lab::with(&Server::opening_with(vec![truncated])).run_once("").ok().says("may be truncating the prompt");
 }

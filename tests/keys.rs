@@ -40,7 +40,7 @@ fn a_dotenv_that_may_be_someone_elses_gets_no_key_from_the_environment() {
     let address = format!("THEIRS_BASE_URL={}\n", server.url());
     lab.write(".env", format!("{address}THEIRS_API_KEY=sk-of-the-file-1234\n"));
     let header =
-        format!("theirs/worker at {}/chat/completions (from .env), with the key in THEIRS_API_KEY", server.url());
+        format!("theirs/worker at {} (from .env), with the key in THEIRS_API_KEY", server.url());
     lab.run(&format!("{RUN} --controller fixed -o own")).ok().says(&header);
     let calls = server.count();
 
@@ -68,7 +68,7 @@ fn a_dotenv_that_may_be_someone_elses_gets_no_key_from_the_environment() {
     lab.write(".env", address.replace("/v1", "/v2"));
     refuses(RUN);
     git(&lab, "rm -qf --cached .env");
-    lab.run(&format!("{RUN} --preflight-only")).ok().says("/v2/chat/completions (from .env)");
+    lab.run(&format!("{RUN} --preflight-only")).ok().says("/v2 (from .env)");
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn a_panel_from_someone_else_is_used_only_once_it_is_named_or_confirmed() {
     lab.write("stop.json", STOP);
     let flags = format!("--base-url {} --api-key-env DEPLOY_TOKEN --worker-env EXTRA", theirs.url());
     let program = "--controller 'cmd:cat stop.json'";
-    let header = format!("mock/worker at {}/chat/completions, with the key in DEPLOY_TOKEN", theirs.url());
+    let header = format!("mock/worker at {}, with the key in DEPLOY_TOKEN", theirs.url());
     lab.run_once(&format!("{flags} --controller fixed {program}")).ok().says(&header).says(program);
     std::fs::rename(lab.path("out"), lab.path("moved")).unwrap();
     lab.run("resume moved").ok().says(&header);

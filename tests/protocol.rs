@@ -116,7 +116,7 @@ fn a_reply_that_breaks_the_rules_costs_a_turn_and_runs_nothing() {
     let spoil = || json!({"command": "touch spoiled"});
     let server = Server::start(move |request| {
         match request.turn() {
-        0 => call("run_command", spoil()).after(json!({"tool_calls": [{"index": 1, "id": "b", "function": {"name": "run_command", "arguments": spoil().to_string()}}]})),
+        0 => call("run_command", spoil()).after(json!({"tool_calls": [{"index": 1, "id": "b", "function": {"name": "read_file", "arguments": r#"{"path":"notes.txt"}"#}}]})),
         1 => call("run_command", json!(r#"{"command": "touch spoi"#)),
         2 => call("run_command", spoil()).finishing("length"),
         3 => call("teleport", json!({})),
@@ -131,13 +131,14 @@ fn a_reply_that_breaks_the_rules_costs_a_turn_and_runs_nothing() {
     let last = server.requests().pop().unwrap();
     let starts = [
         "error: not run; make exactly one",
-        "error: not run; make exactly one",
         "error: not run, because the arguments",
         "error: not run, because the output limit",
         "error: you have no tool",
         "[no changes]",
     ];
-    assert!(last.results().iter().zip(starts).all(|(result, start)| result.starts_with(start)), "{:?}", last.results());
+    let results = last.results();
+    assert!(results[0].contains("second line"), "of several calls the first runs: {results:?}");
+    assert!(results[1..].iter().zip(starts).all(|(result, start)| result.starts_with(start)), "{results:?}");
     assert!(last.text().contains("was cut off") && last.text().contains("Your response was empty"));
     assert_eq!((lab.ending().as_str(), &lab.runs("out")[0]["steps"][0]["worker_turns"]), ("finished", &json!(10)));
 }

@@ -152,7 +152,8 @@ fn halted() -> (Server, Lab) {
         false => competent(request),
     });
     let lab = Lab::with(&server);
-    lab.run("run t --worker mock/worker -k 2 -o out --sandbox host --max-retries 0 --max-attempts 1").exits(1);
+    lab.run("run t --worker mock/worker -k 2 -o out --sandbox host --max-retries 0 --max-attempts 1 --max-wait 0")
+        .exits(1);
     is_down.store(false, Ordering::SeqCst);
     (server, lab)
 }

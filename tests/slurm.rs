@@ -317,7 +317,7 @@ fn a_dead_quota_or_an_outage_pauses_all_jobs() {
     assert!(site.jobs("CA", "%i").len() >= 2, "the waiting arrays were not cancelled");
 
     status.store(500, SeqCst);
-    site.run("resume out --max-retries 0 --max-attempts 1 --detach").ok();
+    site.run("resume out --max-retries 0 --max-attempts 1 --max-wait 0 --detach").ok();
     wait_until(|| site.path("out/slurm/pause").exists());
     assert!(site.read("out/slurm/pause").contains("3 runs in a row got no answer") && server.count() == 4);
 

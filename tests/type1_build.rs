@@ -237,7 +237,10 @@ fn what_goes_unanswered_decides_nothing_and_is_tried_again() {
     });
     let lab = lab(&server);
     for replays in [0, 4] {
-        lab.run(&format!("{BUILD} --max-retries 0")).exits(1).says("1 question undecided").says("down for now");
+        lab.run(&format!("{BUILD} --max-retries 0 --max-wait 0"))
+            .exits(1)
+            .says("1 question undecided")
+            .says("down for now");
         assert_eq!(items(&manifest(&lab)["undecided"][0]["replays"]).len(), replays);
         assert_eq!(lab.read("q.jsonl"), "");
     }

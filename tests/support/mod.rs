@@ -2,15 +2,18 @@
 
 #![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod apis;
 mod http;
 mod script;
 mod server;
+mod strict;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use apis::{in_any_api, sealed};
 pub use http::{Answer, Served};
 pub use script::{ADVANCE, STOP, competent, report};
 pub use serde_json::{Value, json};

@@ -42,6 +42,8 @@ pub enum Response {
         headers: Vec<(&'static str, String)>,
         body: String,
     },
+    /// This response, with its body compressed.
+    Gzip(Box<Response>),
 }
 
 type Script = dyn Fn(&Request) -> Response + Send + Sync;
@@ -52,6 +54,14 @@ pub struct Server {
 }
 
 impl Server {
+    /// Gives these responses first, and is competent from then on.
+    pub fn opening_with(responses: Vec<Response>) -> Self {
+        let responses = Mutex::new(responses.into_iter());
+        Self::start(super::in_any_api(move |request| {
+            responses.lock().unwrap().next().unwrap_or_else(|| super::competent(request))
+        }))
+    }
+
     pub fn start(script: impl Fn(&Request) -> Response + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = Self { port: listener.local_addr().unwrap().port(), requests: Arc::default() };
@@ -105,7 +115,7 @@ fn serve(mut stream: TcpStream, requests: &Mutex<Vec<Request>>, script: &Script)
     }
     let response = script(&request);
     let stalls = matches!(response, Response::Stall(_));
-    stream.write_all(response.into_http(&request).as_bytes()).ok()?;
+    stream.write_all(&response.into_http(&request)).ok()?;
     while stalls && stream.write_all(b": ping\n\n").is_ok() {
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -147,11 +157,19 @@ impl Response {
         self
     }
 
-    fn into_http(self, request: &Request) -> String {
+    fn into_http(self, request: &Request) -> Vec<u8> {
         let events = match self {
+            Self::Gzip(plain) => {
+                let plain = String::from_utf8(plain.into_http(request)).unwrap();
+                let (head, body) = plain.split_once("\r\n\r\n").unwrap();
+                let head = format!("{head}\r\ncontent-encoding: gzip\r\n\r\n").into_bytes();
+                let mut encoder = flate2::write::GzEncoder::new(head, flate2::Compression::fast());
+                encoder.write_all(body.as_bytes()).unwrap();
+                return encoder.finish().unwrap();
+            }
             Self::Raw { status, headers, body } => {
                 let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-                return format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n{body}");
+                return format!("HTTP/1.1 {status} X\r\nconnection: close\r\n{headers}\r\n{body}").into();
             }
             Self::Events(events) | Self::Stall(events) => events,
             Self::Reply { deltas, finish, usage } => {
