@@ -39,8 +39,7 @@ fn a_dotenv_that_may_be_someone_elses_gets_no_key_from_the_environment() {
     lab.write("questions.jsonl", question());
     let address = format!("THEIRS_BASE_URL={}\n", server.url());
     lab.write(".env", format!("{address}THEIRS_API_KEY=sk-of-the-file-1234\n"));
-    let header =
-        format!("theirs/worker at {} (from .env), with the key in THEIRS_API_KEY", server.url());
+    let header = format!("theirs/worker at {} (from .env), with the key in THEIRS_API_KEY", server.url());
     lab.run(&format!("{RUN} --controller fixed -o own")).ok().says(&header);
     let calls = server.count();
 

@@ -10,7 +10,7 @@ use crate::protocol::sampling::Sampling;
 const CHAT_CAP_FIELDS: [&str; 2] = ["max_tokens", "max_completion_tokens"];
 
 /// Fields that a call can do without, each with a word by which servers blame it.
-const OPTIONAL: [(&str, &str); 11] = [
+const OPTIONAL: [(&str, &str); 12] = [
     ("temperature", "temperature"),
     ("top_p", "top_p"),
     ("seed", "seed"),
@@ -19,6 +19,7 @@ const OPTIONAL: [(&str, &str); 11] = [
     ("stream_options", "include_usage"),
     ("cache_control", "cache_control"),
     ("prompt_cache_key", "prompt_cache_key"),
+    ("prompt_cache_breakpoint", "prompt_cache_breakpoint"),
     ("include", "'include'"),
     ("include", "encrypted content is not supported"),
     ("include", "reasoning.encrypted_content"),

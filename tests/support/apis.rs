@@ -75,7 +75,8 @@ impl Request {
                 messages.extend((rest["role"] == "assistant" || rest["content"] != "").then_some(rest));
             }
         } else {
-            return self.clone();
+            messages = self.messages().to_vec();
+            messages.iter_mut().for_each(|message| message["content"] = text_of(&message["content"]).into());
         }
         let mut body = Value::clone(&self.body);
         body["messages"] = messages.into();
