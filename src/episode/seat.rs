@@ -7,7 +7,7 @@ use anyhow::Context;
 use super::scribe::Scribe;
 use super::{Break, Flow, Stall, end};
 use crate::journal::{Call, Event};
-use crate::model::{Answer, Fault, Model, Observer, Request};
+use crate::model::{Answer, Fault, Model, Observer, Request, caching};
 use crate::protocol::compaction::{Cut, Window};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::{Conversation, Reply, Role, Thought};
@@ -86,6 +86,7 @@ impl Seat {
             let is_guess = refusals == 0 && window.bytes_per_token.is_none();
             let conversation = self.fit(scribe, view, room, is_guess)?;
             let (conversation, stale_turns) = self.mended(scribe, conversation)?;
+            let meters = &scribe.episode()?.meters;
             let request = Request {
                 role,
                 conversation: &conversation,
@@ -95,6 +96,7 @@ impl Seat {
                 seed,
                 is_one_off: false,
                 cache_key: Some(&cache_key[..32]),
+                has_long_waits: caching::has_long_waits(role, &meters[Role::Worker].calls, &meters[role].calls),
                 stale_turns,
             };
             let remedy = match self.model.complete(request, &mut Witness { scribe, role }).await {

@@ -1,6 +1,7 @@
 //! Endpoints: one call to a model, over HTTP or simulated, and what it is priced at.
 
 mod anthropic;
+pub mod caching;
 mod catalog;
 mod chat;
 mod defaults;
@@ -55,6 +56,8 @@ pub struct Request<'a> {
     pub is_one_off: bool,
     /// The same for all the requests that may share a provider's cache.
     pub cache_key: Option<&'a str>,
+    /// The role's calls have come further apart than a cache of five minutes lasts.
+    pub has_long_waits: bool,
     /// The signed reasoning of this many turns, from the first, is no longer valid.
     pub stale_turns: usize,
 }
@@ -127,6 +130,7 @@ impl<'a> Request<'a> {
             seed: None,
             is_one_off: true,
             cache_key: None,
+            has_long_waits: false,
             stale_turns: 0,
         }
     }
