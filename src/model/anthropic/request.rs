@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::model::Request;
+use crate::model::caching::{self, CONTROL};
 use crate::model::wire::Replay;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Entry, Reply, Role, Thought};
@@ -15,7 +16,7 @@ use crate::protocol::text::{head, is_blank};
 #[derive(Serialize)]
 struct Body<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -50,7 +51,7 @@ enum Block<'a> {
     Text {
         text: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
-        cache_control: Option<Ephemeral>,
+        cache_control: Option<Value>,
     },
     ToolUse {
         id: &'a str,
@@ -61,24 +62,20 @@ enum Block<'a> {
         tool_use_id: &'a str,
         content: &'a RawValue,
         #[serde(skip_serializing_if = "Option::is_none")]
-        cache_control: Option<Ephemeral>,
+        cache_control: Option<Value>,
     },
     #[serde(untagged)]
     Thinking(&'a Value),
 }
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "ephemeral")]
-struct Ephemeral {}
 
 /// The API refuses a blank text block.
 fn text(text: &str) -> Option<Block<'_>> {
     (!is_blank(text)).then_some(Block::Text { text, cache_control: None })
 }
 
-fn mark(block: Option<&mut Block<'_>>) {
+fn mark(block: Option<&mut Block<'_>>, marker: Option<Value>) {
     if let Some(Block::Text { cache_control, .. } | Block::ToolResult { cache_control, .. }) = block {
-        *cache_control = Some(Ephemeral {});
+        *cache_control = marker;
     }
 }
 
@@ -95,10 +92,14 @@ pub fn fields(name: &ModelName, request: Request<'_>) -> Vec<(&'static str, Valu
         ("thinking", json!(effort.map(|_| json!({"type": "adaptive"})))),
         ("output_config", json!(effort.map(|effort| json!({"effort": effort})))),
         ("tool_choice", json!((!request.tools.is_empty()).then_some(one_call))),
+        (CONTROL, caching::control(name.provider == "anthropic" && name.model.starts_with("claude"), request)),
     ]
 }
 
 pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_>) -> serde_json::Result<Vec<u8>> {
+    let marker = fields.get(CONTROL).cloned();
+    let mut fields = Cow::Borrowed(fields);
+    let is_ours = caching::take(&mut fields, CONTROL, request).is_some();
     let mut messages: Vec<Message<'_>> = Vec::new();
     let mut say = |role, blocks: Vec<_>| match messages.last_mut() {
         _ if blocks.is_empty() => {}
@@ -120,13 +121,16 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_
             }));
         } else if position == 0 && request.role == Role::Reporter {
             // The end of the quoted history: the next cycle's Reporter shares all that is before it.
-            mark(blocks.iter_mut().nth_back(1));
+            mark(blocks.iter_mut().nth_back(1), marker.clone());
         }
         say(Speaker::User, blocks);
     }
     let mut system = Vec::from_iter(text(&request.conversation.system));
-    mark(system.last_mut());
-    mark(messages.last_mut().filter(|_| !request.is_one_off).and_then(|message| message.content.last_mut()));
+    // The user's own marker, at the top of the request, marks its end.
+    let end = messages.last_mut().filter(|_| is_ours && !request.is_one_off);
+    let end_marker = marker.as_ref().map(|marker| caching::at_end(marker, request.role));
+    mark(end.and_then(|message| message.content.last_mut()), end_marker);
+    mark(system.last_mut(), marker);
     let tools = request.tools.iter();
     let tools =
         tools.map(|tool| Tool { name: tool.name, description: tool.description, input_schema: &tool.parameters });

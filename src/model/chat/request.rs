@@ -7,20 +7,23 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::model::Request;
+use crate::model::caching::{self, BREAKPOINT, CONTROL, Maker};
 use crate::model::provider::Provider;
 use crate::model::wire::Replay;
 use crate::protocol::cast::ModelName;
-use crate::protocol::message::{Entry, Reply, Thought, ToolCall};
+use crate::protocol::message::{Entry, Reply, Role, Thought, ToolCall};
 use crate::protocol::sampling::samples_by_itself;
+use crate::protocol::text::Text;
 use crate::protocol::tools::ToolSpec;
 
 /// Between a tool's message and a user's, for a server that refuses the one after the other.
 const FILLER: &str = "(no response)";
+const PART_GAP: &str = "\n\n";
 
 #[derive(Serialize)]
 struct Body<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     messages: Vec<Message<'a>>,
@@ -36,10 +39,10 @@ struct Tool<'a> {
 #[serde(tag = "role", rename_all = "snake_case")]
 enum Message<'a> {
     System {
-        content: &'a str,
+        content: Content<'a>,
     },
     User {
-        content: Cow<'a, str>,
+        content: Content<'a>,
     },
     Assistant {
         content: &'a str,
@@ -50,8 +53,45 @@ enum Message<'a> {
     },
     Tool {
         tool_call_id: &'a str,
-        content: &'a RawValue,
+        content: Content<'a>,
     },
+}
+
+/// Only a list of parts can carry markers for a cache, and not every server takes one.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Text(Cow<'a, str>),
+    Escaped(&'a RawValue),
+    Parts(Vec<Part<'a>>),
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "text")]
+struct Part<'a> {
+    text: Content<'a>,
+    #[serde(flatten)]
+    marker: Map<String, Value>,
+}
+
+/// A marker, and the name of its field.
+struct Marker(&'static str, Value);
+
+impl<'a> Part<'a> {
+    fn new(text: Content<'a>, marker: Option<&Marker>) -> Self {
+        Self { text, marker: marker.into_iter().map(|Marker(name, value)| (name.to_string(), value.clone())).collect() }
+    }
+}
+
+impl Message<'_> {
+    fn mark(&mut self, marker: &Marker) {
+        if let Self::System { content } | Self::User { content } | Self::Tool { content, .. } = self {
+            *content = match std::mem::replace(content, Content::Parts(Vec::new())) {
+                parts @ Content::Parts(_) => parts,
+                text => Content::Parts(vec![Part::new(text, Some(marker))]),
+            };
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -71,8 +111,6 @@ struct Function<'a> {
 
 /// Those that are null are left out.
 pub fn fields(name: &ModelName, provider: Provider, request: Request<'_>) -> Vec<(&'static str, Value)> {
-    // Through OpenRouter, Anthropic's models cache only when they are asked to.
-    let asks_for_cache = provider.name == "openrouter" && name.model.starts_with("anthropic/") && !request.is_one_off;
     vec![
         ("model", json!(name.model)),
         ("stream", json!(true)),
@@ -83,15 +121,27 @@ pub fn fields(name: &ModelName, provider: Provider, request: Request<'_>) -> Vec
         ("seed", json!(request.seed.filter(|_| !samples_by_itself(name)))),
         ("reasoning_effort", json!(request.sampling.reasoning_effort)),
         ("parallel_tool_calls", json!((!request.tools.is_empty()).then_some(false))),
-        ("cache_control", json!(asks_for_cache.then(|| json!({"type": "ephemeral"})))),
+        caching::chat_control(name, provider, request),
+        caching::breakpoint(name, provider, request),
     ]
 }
 
 pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_>) -> serde_json::Result<Vec<u8>> {
+    let maker = Maker::of(fields.get("model").and_then(Value::as_str).unwrap_or_default());
+    let mut fields = Cow::Borrowed(fields);
+    let marker = [CONTROL, BREAKPOINT]
+        .into_iter()
+        .find_map(|name| Some(Marker(name, caching::take(&mut fields, name, request)?)));
+    let is_for_openai = maker == Maker::OpenAi || matches!(marker, Some(Marker(BREAKPOINT, _)));
     let system = &*request.conversation.system;
-    let mut messages = Vec::from_iter((!system.is_empty()).then_some(Message::System { content: system }));
+    let mut messages =
+        Vec::from_iter((!system.is_empty()).then_some(Message::System { content: Content::Text(system.into()) }));
+    let control = marker.as_ref().filter(|_| !is_for_openai);
+    if let (Some(system), Some(marker)) = (messages.first_mut(), control) {
+        system.mark(marker);
+    }
     let mut turns = 0;
-    for entry in &request.conversation.entries {
+    for (position, entry) in request.conversation.entries.iter().enumerate() {
         let is_after_results = entry.as_turn().is_none() && matches!(messages.last(), Some(Message::Tool { .. }));
         if is_after_results && replay.quirks.needs_reply_after_results {
             messages.push(Message::Assistant {
@@ -100,23 +150,58 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_
                 tool_calls: Vec::new(),
             });
         }
-        match (entry, entry.user_parts()) {
-            (Entry::Turn(turn), _) => {
+        match (entry, entry.user_parts(), &marker) {
+            (Entry::Turn(turn), ..) => {
                 messages.push(assistant(&turn.reply, turns, replay));
                 turns += 1;
-                messages.extend(
-                    turn.escaped_interactions()
-                        .map(|(call, content)| Message::Tool { tool_call_id: &call.id, content }),
-                );
+                messages.extend(turn.escaped_interactions().map(|(call, content)| Message::Tool {
+                    tool_call_id: &call.id,
+                    content: Content::Escaped(content),
+                }));
             }
-            (_, [only]) => messages.push(Message::User { content: Cow::Borrowed(only) }),
-            (_, parts) => messages.push(Message::User { content: parts.join("\n\n").into() }),
+            (_, [only], _) => messages.push(Message::User { content: Content::Text(Cow::Borrowed(only)) }),
+            (_, parts, Some(marker)) if position == 0 && request.role == Role::Reporter => {
+                messages.extend(reporters_prompt(parts, marker, if is_for_openai { Maker::OpenAi } else { maker }));
+            }
+            (_, parts, _) => messages.push(Message::User { content: Content::Text(parts.join(PART_GAP).into()) }),
+        }
+    }
+    if let (Some(last), Some(Marker(name, value))) = (messages.last_mut(), control) {
+        let value = caching::at_end(value, request.role);
+        match maker {
+            // OpenRouter puts this one on the last block.
+            Maker::Anthropic => _ = fields.to_mut().insert(CONTROL.into(), value),
+            _ => last.mark(&Marker(name, value)),
         }
     }
     let tools = request.tools.iter().map(|function| Tool { function }).collect();
     let mut bytes = request.buffer();
     serde_json::to_writer(&mut bytes, &Body { fields, tools, messages })?;
     Ok(bytes)
+}
+
+/// Its parts go apart, with a marker where the history ends: the next cycle's prompt begins with all before that.
+fn reporters_prompt<'a>(parts: &'a [Text], marker: &Marker, maker: Maker) -> Vec<Message<'a>> {
+    let request = parts.len().saturating_sub(1);
+    let marked = match maker {
+        Maker::OpenAi => caching::breakpoints_among(parts.len()),
+        _ => request.saturating_sub(1)..request,
+    };
+    let marker = |place| marked.contains(&place).then_some(marker);
+    let parts = parts.iter().map(|text| &**text).enumerate();
+    if maker == Maker::Alibaba {
+        // Qwen's cache matches only at the end of a message.
+        let message = |(place, text): (usize, &'a str)| {
+            let mut message = Message::User { content: Content::Text(text.into()) };
+            marker(place).into_iter().for_each(|marker| message.mark(marker));
+            message
+        };
+        return parts.map(message).collect();
+    }
+    let gap = |place| if place < request { PART_GAP } else { "" };
+    let part =
+        |(place, text): (usize, &str)| Part::new(Content::Text([text, gap(place)].concat().into()), marker(place));
+    vec![Message::User { content: Content::Parts(parts.map(part).collect()) }]
 }
 
 fn blank_thought<'a>(replay: Replay<'_>) -> Option<Cow<'a, Thought>> {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::MESSAGE_GAP;
 use crate::model::Request;
+use crate::model::caching::{self, BREAKPOINT};
 use crate::model::provider::Provider;
 use crate::model::wire::Replay;
 use crate::protocol::cast::ModelName;
@@ -21,7 +22,7 @@ const MIN_OUTPUT_TOKENS: u32 = 16;
 #[derive(Serialize)]
 struct Body<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     #[serde(skip_serializing_if = "str::is_empty")]
@@ -72,8 +73,14 @@ enum Speaker {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Part<'a> {
-    InputText { text: &'a str },
-    OutputText { text: &'a str },
+    InputText {
+        text: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        prompt_cache_breakpoint: Option<&'a Value>,
+    },
+    OutputText {
+        text: &'a str,
+    },
 }
 
 /// Those that are null are left out.
@@ -93,15 +100,22 @@ pub fn fields(name: &ModelName, provider: Provider, request: Request<'_>) -> Vec
         ("reasoning", json!(sampling.reasoning_effort.as_ref().map(|effort| json!({"effort": effort})))),
         ("parallel_tool_calls", json!((!request.tools.is_empty()).then_some(false))),
         ("prompt_cache_key", json!(request.cache_key)),
+        caching::breakpoint(name, provider, request),
     ]
 }
 
 pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_>) -> serde_json::Result<Vec<u8>> {
+    let mut fields = Cow::Borrowed(fields);
+    let breakpoint = caching::take(&mut fields, BREAKPOINT, request);
     let mut input = Vec::new();
     let mut turns = 0..;
     for entry in &request.conversation.entries {
         let Entry::Turn(turn) = entry else {
-            let content = entry.user_parts().iter().map(|text| Part::InputText { text }).collect();
+            let marked = caching::breakpoints_among(if input.is_empty() { entry.user_parts().len() } else { 0 });
+            let marker = |place| breakpoint.as_ref().filter(|_| marked.contains(&place));
+            let parts = entry.user_parts().iter().enumerate();
+            let content =
+                parts.map(|(place, text)| Part::InputText { text, prompt_cache_breakpoint: marker(place) }).collect();
             input.push(Item::Message { role: Speaker::User, content, phase: None });
             continue;
         };
