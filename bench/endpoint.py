@@ -14,7 +14,6 @@ class Reply:
     text: str = ""
     tool: str | None = None
     arguments: dict[str, object] = field(default_factory=dict)
-    cached_bytes: int = 0
 
 
 Script = Callable[[bytes], Reply]
@@ -56,7 +55,6 @@ class Endpoint:
             "prompt_tokens": prompt,
             "completion_tokens": completion,
             "total_tokens": prompt + completion,
-            "prompt_tokens_details": {"cached_tokens": reply.cached_bytes // 4},
         }
         is_stream = b'"stream":true' in body[:300] + body[-300:]
         finish = "tool_calls" if reply.tool else "stop"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
-import os
 import random
 import statistics
 import sys
@@ -65,18 +64,23 @@ def size_of(folder: Path, pattern: str = "*") -> int:
     return sum(file.stat().st_size for file in folder.rglob(pattern) if file.is_file())
 
 
+def new_task(scratch: Path) -> Path:
+    """A new folder, with a task that any workspace passes."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "task/tests").mkdir(parents=True)
+    (folder / "task/task.toml").write_text("")
+    (folder / "task/instruction.md").write_text("Work.")
+    test = 'echo 1 > "${LOOPARENA_LOGS:-/logs}/verifier/reward.txt"'
+    (folder / "task/tests/test.sh").write_text(test)
+    return folder
+
+
 class Bench:
     def __init__(self, binary: Path, scratch: Path) -> None:
         self.binary, self.scratch = binary, scratch
 
     def folder(self) -> Path:
-        """A new folder, with a task that any workspace passes."""
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        (folder / "task/tests").mkdir(parents=True)
-        (folder / "task/task.toml").write_text("")
-        (folder / "task/instruction.md").write_text("Work.")
-        (folder / "task/tests/test.sh").write_text("echo 1 > /logs/verifier/reward.txt")
-        return folder
+        return new_task(self.scratch)
 
     def run(self, endpoint: Endpoint, folder: Path, flags: str) -> Usage:
         words = f"run task --worker bench/worker --sandbox bwrap -o out {flags}".split()
@@ -193,32 +197,6 @@ class Bench:
             f" and the second {(sizes[-1] - sizes[cycles - 1]) / MIB:.1f} MiB"
         )
 
-    def cache(self) -> None:
-        """The billed share of the no-cache cost, over 150 turns and 10 cycles"""
-        script = controlled(10, 15, printing(2048), prose="Some reasoning. " * 30)
-        seen: list[bytes] = []
-
-        def caching_prefixes(body: bytes) -> Reply:
-            # As OpenAI's cache does: from 1,024 tokens, in steps of 128.
-            prompt = body[min(at for at in map(body.find, [b'"tools"', b'"messages"']) if at > 0) :]
-            shared = max((len(os.path.commonprefix([prompt, old])) for old in seen), default=0)
-            seen[:] = [old for old in seen if not prompt.startswith(old[:-2])] + [prompt]
-            reply = script(body)
-            reply.cached_bytes = shared // 512 * 512 if shared >= 4096 else 0
-            return reply
-
-        folder, price = self.folder(), "{ input = 5, cached_input = 0.5, output = 30 }"
-        prices = f'[models]\n"bench/worker" = {price}\n"bench/boss" = {price}\n'
-        (folder / "prices.toml").write_text(prices)
-        self.run(
-            Endpoint(caching_prefixes), folder, "--controller bench/boss -k 1 --prices prices.toml"
-        )
-        measure([self.binary, "export", "out", "--format", "runs", "-o", "runs.jsonl"], folder, {})
-        run = json.loads((folder / "runs.jsonl").read_text())
-        assert (run["steps"][0]["worker_turns"], run["steps"][0]["cycles"]) == (150, 10)
-        billed, listed = run["billed_usd"], run["cost_usd"]
-        print(f"{billed / listed:.3f}: ${billed:.2f} of ${listed:.2f}")
-
     def start(self) -> None:
         """--help, the median of 9"""
         tools = Path(sys.executable).parent
@@ -229,7 +207,7 @@ class Bench:
 
 
 def main() -> None:
-    names = ["episode", "growth", "crowd", "snapshot", "cache", "start"]
+    names = ["episode", "growth", "crowd", "snapshot", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="a release build of looparena")
     parser.add_argument("--only", nargs="+", choices=names, default=names)
