@@ -162,7 +162,9 @@ def share(binary: Path, model: str, provider: Provider) -> float:
 
         def run(arguments: str, status: int) -> str:
             command = [str(binary), *arguments.split()]
-            ran = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+            ran = subprocess.run(
+                command, check=False, cwd=folder, env=env, capture_output=True, text=True
+            )
             assert ran.returncode == status, f"{model}: {ran.stderr}"
             return ran.stdout
 

@@ -167,3 +167,91 @@ fn runs_go_repeat_by_repeat_with_type_2_first() {
         ran.err.lines().filter(|line| line.starts_with('[')).flat_map(|line| line.split([' ', ':']).nth(1)).collect();
     assert_eq!(ended, ["type2/t-s2/none/0", "type3/t/none/0", "type2/t-s2/none/1", "type3/t/none/1"]);
 }
+
+/// With OpenRouter and DashScope at a server that gives this usage.
+fn billing(usage: Value) -> (Server, Lab) {
+    let server = Server::start(move |request| competent(request).using(usage.clone()));
+    let mut lab = Lab::with(&server);
+    for provider in ["OPENROUTER", "DASHSCOPE"] {
+        lab.set(&format!("{provider}_BASE_URL"), &server.url());
+        lab.set(&format!("{provider}_API_KEY"), KEY);
+    }
+    (server, lab)
+}
+
+#[test]
+fn a_stated_cost_is_billed_and_capped_with_no_list_price() {
+    const RUN: &str = "run t --worker openrouter/maker/model -o out --sandbox host -n 1 --max-cost 1.5";
+    let fee =
+        json!({"prompt_tokens": 4000, "cost": 0.1, "is_byok": true, "cost_details": {"upstream_inference_cost": 0.4}});
+    let (server, lab) = billing(fee);
+    lab.run(&format!("{RUN} -k 3")).exits(1).says("$1.50 is spent");
+    assert_eq!((server.count(), &costs(&lab)[0]), (3, &json!([null, 1.0])));
+    lab.run("resume out").exits(1).says("$1.50 is spent");
+    lab.run("resume out --max-cost 3").ok();
+    lab.run("report out").ok().says("$1.00");
+
+    let (server, lab) = billing(json!({"prompt_tokens": 4000}));
+    lab.run(&format!("{RUN} -k 1")).exits(1).says("stated no cost");
+    assert_eq!(server.count(), 1);
+}
+
+#[test]
+fn each_kind_of_cache_has_its_own_rate() {
+    let hour = json!({"cache_write_tokens": 100_000, "cache_creation": {"ephemeral_1h_input_tokens": 50_000}});
+    for (model, details, expected) in [
+        ("dashscope/qwen3.7-plus", json!({"cached_tokens": 100_000}), [0.08, 0.016]),
+        ("dashscope/qwen3.7-plus", json!({"cached_tokens": 100_000, "cache_type": "ephemeral"}), [0.08, 0.008]),
+        ("dashscope/qwen3.7-plus", json!({"cache_creation": {"cache_creation_input_tokens": 100_000}}), [0.08, 0.1]),
+        ("openrouter/anthropic/claude-sonnet-4.6", hour, [0.6, 0.975]),
+    ] {
+        let (_, lab) = billing(json!({"prompt_tokens": 100_000, "prompt_tokens_details": details}));
+        lab.run(&format!("run t --worker {model} -k 1 -o out --sandbox host")).ok();
+        assert_eq!(costs(&lab), json!([expected]), "{details}");
+    }
+}
+
+#[test]
+fn the_tier_of_the_response_is_billed() {
+    for (tier, billed) in [("flex", 0.25), ("priority", 1.25), ("default", 0.5)] {
+        let choice = json!({"delta": {"content": "Goal complete."}, "finish_reason": "stop"});
+        let chunk = json!({"choices": [choice], "service_tier": tier, "usage": {"prompt_tokens": 100_000}});
+        let lab = Lab::with(&Server::start(move |_| Response::Events(vec![chunk.clone()])));
+        lab.run("run t --worker gpt-5.5 -k 1 -o out --sandbox host").ok();
+        assert_eq!(costs(&lab), json!([[0.5, billed]]), "{tier}");
+    }
+}
+
+#[test]
+fn off_peak_hours_go_by_when_a_call_began() {
+    let (_, mut lab) = billing(json!({"prompt_tokens": 100_000}));
+    let address = lab.env.iter().find(|(name, _)| name == "MOCK_BASE_URL").unwrap().1.clone();
+    lab.set("DEEPSEEK_BASE_URL", &address);
+    lab.set("DEEPSEEK_API_KEY", KEY);
+    lab.run("run t --worker deepseek/deepseek-v4-pro -k 1 -o out --sandbox host").ok();
+    let journal = "out/runs/type3/t/none/0/journal.jsonl";
+    let began_at = regex::Regex::new("\"began_at\":\"[^\"]*\"").unwrap();
+    // The 2nd is a Saturday.
+    for (moment, billed) in
+        [("04T01:00", 0.264), ("04T04:00", 0.132), ("04T09:59", 0.264), ("04T23:59", 0.132), ("02T02:00", 0.132)]
+    {
+        lab.write(
+            journal,
+            &*began_at.replace_all(&lab.read(journal), format!("\"began_at\":\"2027-01-{moment}:00Z\"")),
+        );
+        assert_eq!(costs(&lab), json!([[0.264, billed]]), "{moment}");
+    }
+}
+
+#[test]
+fn a_plan_that_froze_fewer_rates_takes_the_same_file_again() {
+    const RUN: &str = "run t --worker gpt-5.5 -o out --sandbox host --prices litellm.json";
+    let (_, lab) = priced();
+    let mut entry = json!({"input_cost_per_token": 1e-4, "output_cost_per_token": 1e-3});
+    lab.write("litellm.json", json!({"gpt-5.5": entry}).to_string());
+    lab.run(&format!("{RUN} -k 1")).ok();
+    entry["input_cost_per_token_flex"] = json!(5e-5);
+    lab.write("litellm.json", json!({"gpt-5.5": entry}).to_string());
+    lab.run(&format!("{RUN} -k 2")).ok();
+    assert_eq!(costs(&lab), json!([[1.0, 1.0], [1.0, 1.0]]));
+}

@@ -65,8 +65,13 @@ impl List {
     }
 }
 
+/// In quotes too, since a rate that is passed over would make a wrong bill.
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
 fn tokens(count: &Value) -> Option<u32> {
-    count.as_f64().map(|tokens| tokens as u32).filter(|tokens| *tokens > 0)
+    number(count).map(|tokens| tokens as u32).filter(|tokens| *tokens > 0)
 }
 
 fn price(entry: &Value) -> Option<Price> {
@@ -89,12 +94,12 @@ fn tiers(entry: &Value, service: &str) -> Vec<Tier> {
         tier(entry, size, service, thousands.saturating_mul(1000))
     });
     let listed = entry["tiered_pricing"].as_array().into_iter().flatten();
-    let listed = listed.filter_map(|entry| tier(entry, "", service, entry["range"][0].as_f64()? as u64));
+    let listed = listed.filter_map(|entry| tier(entry, "", service, number(&entry["range"][0])? as u64));
     tier(entry, "", service, 0).into_iter().chain(by_suffix).chain(listed).collect()
 }
 
 fn tier(entry: &Value, size: &str, service: &str, above_tokens: u64) -> Option<Tier> {
-    let listed = |name: &str, size: &str, service: &str| entry[format!("{name}{size}{service}")].as_f64();
+    let listed = |name: &str, size: &str, service: &str| number(&entry[format!("{name}{size}{service}")]);
     // A rate that a service lacks is in the proportion of its input's.
     let share = if service.is_empty() { 1.0 } else { listed(INPUT, "", service)? / listed(INPUT, "", "")? };
     let rate = |name: &str| {
