@@ -170,7 +170,7 @@ fn runs_go_repeat_by_repeat_with_type_2_first() {
 
 /// With OpenRouter and DashScope at a server that gives this usage.
 fn billing(usage: Value) -> (Server, Lab) {
-    let server = Server::start(move |request| competent(request).using(usage.clone()));
+    let server = Server::start(move |request| competent(&request.as_chat()).using(usage.clone()));
     let mut lab = Lab::with(&server);
     for provider in ["OPENROUTER", "DASHSCOPE"] {
         lab.set(&format!("{provider}_BASE_URL"), &server.url());
