@@ -7,11 +7,13 @@ mod clean;
 mod completions;
 mod demo;
 mod doctor;
+mod doctor_model;
 mod drive;
 mod export;
 mod fork;
 mod grade;
 mod job;
+mod prices;
 mod report;
 mod resume;
 mod run;
@@ -72,8 +74,10 @@ enum Command {
     Trust(trust::Args),
     /// Get and lay out what the authors' benchmark needs
     Assets(assets::Args),
-    /// Test the sandboxes and tools of this machine
+    /// Test this machine's sandboxes, or a model with its key and settings
     Doctor(doctor::Args),
+    /// Show what models cost, or update the table of prices
+    Prices(prices::Args),
     /// Remove the containers and images that ended processes left with Docker
     Clean(clean::Args),
     /// Print a script that completes these commands in a shell
@@ -101,6 +105,7 @@ impl Command {
             Self::Trust(args) => trust::execute(args),
             Self::Assets(args) => assets::execute(args).await,
             Self::Doctor(args) => doctor::execute(args).await,
+            Self::Prices(args) => prices::execute(args).await,
             Self::Clean(args) => clean::execute(args).await,
             Self::Completions(args) => completions::execute(args),
             Self::Job(args) => job::execute(args).await,

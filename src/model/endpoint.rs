@@ -4,11 +4,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 
 use super::dotenv::{FILE, Variable, Variables};
-use super::provider::{self, Provider, Wire};
+use super::provider::{self, Provider};
 use crate::protocol::cast::ModelName;
-use crate::protocol::sampling::Route;
+use crate::protocol::sampling::{Api, Route};
 
 pub struct Endpoint {
+    /// The one that the address belongs to, which a bare model name does not say.
+    pub provider: Provider,
+    /// Where the user names none.
+    pub api: Api,
     pub url: Url,
     pub key: Option<Variable>,
     pub key_variable: String,
@@ -31,18 +35,16 @@ impl Endpoint {
         })?;
         let address_line = address.as_ref().and_then(|address| address.line);
         let origin = address_line.map_or(String::new(), |line| format!("{FILE}, line {line}: "));
-        let mut url = parse(base).with_context(|| format!("{origin}{address_variable} {NO_ADDRESS}"))?;
-        let base = url.path().trim_end_matches('/');
-        let path = match provider.wire {
-            Wire::Chat => format!("{}/chat/completions", base.trim_end_matches("/chat/completions")),
-            Wire::Anthropic => format!("{}/v1/messages", base.trim_end_matches("/messages").trim_end_matches("/v1")),
-        };
-        url.set_path(&path);
-        Ok(Self { url, key: variables.find(&key_variable)?, key_variable, address_line })
+        let url = parse(base).with_context(|| format!("{origin}{address_variable} {NO_ADDRESS}"))?;
+        let host = Provider::at(&url);
+        let api = if host.is_some_and(|host| host.name == "openai") { Api::Responses } else { provider.api };
+        let provider = Provider { needs_key: provider.needs_key, ..host.unwrap_or(provider) };
+        Ok(Self { provider, api, url, key: variables.find(&key_variable)?, key_variable, address_line })
     }
 
-    pub fn ensure_chosen(&self, variables: &Variables) -> Result<()> {
-        self.address_line.map_or(Ok(()), |line| variables.ensure_may_send(&self.key_variable, &self.url, line))
+    /// Refuses to send this variable's secret to an address that the user did not choose.
+    pub fn ensure_chosen(&self, secret_variable: &str, variables: &Variables) -> Result<()> {
+        self.address_line.map_or(Ok(()), |line| variables.ensure_may_send(secret_variable, &self.url, line))
     }
 }
 
@@ -83,4 +85,31 @@ pub fn storable(address: &str) -> Result<&str> {
 /// Without a login or a query.
 pub fn shown(url: &Url) -> String {
     url.origin().ascii_serialization() + url.path()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_host_says_which_provider_it_is_and_only_openais_own_speaks_responses_unasked() {
+        for (model, address, provider, api) in [
+            ("openai/m", "https://api.openai.com/v1", "openai", Api::Responses),
+            ("m", "https://EU.api.openai.com./v1", "openai", Api::Responses),
+            ("other/m", "https://api.openai.com/v1", "openai", Api::Responses),
+            ("openai/m", "https://api.openai.com.example/v1", "openai", Api::Chat),
+            ("openai/m", "http://localhost:8000/v1", "openai", Api::Chat),
+            ("m", "https://dashscope.aliyuncs.com/compatible-mode/v1", "dashscope", Api::Chat),
+            ("m", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "dashscope", Api::Chat),
+            ("m", "https://api.deepseek.com/v1", "deepseek", Api::Chat),
+            ("m", "https://openrouter.ai/api/v1", "openrouter", Api::Chat),
+            ("m", "https://api.anthropic.com/v1", "anthropic", Api::Chat),
+            ("anthropic/m", "https://api.deepseek.com/anthropic", "deepseek", Api::Messages),
+            ("other/m", "https://gateway.example/v1", "", Api::Chat),
+        ] {
+            let route = Route { base_url: Some(address.into()), ..Route::default() };
+            let endpoint = Endpoint::find(&model.parse().unwrap(), &route, &Variables::load().unwrap()).unwrap();
+            assert_eq!((endpoint.provider.name, endpoint.api), (provider, api), "{model} at {address}");
+        }
+    }
 }

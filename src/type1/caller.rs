@@ -9,7 +9,8 @@ use serde_json::json;
 
 use super::question::{self, Message};
 use super::receipts::{self, Receipt, Receipts};
-use crate::model::{Catalog, Fault, Observer, Patience, Request, prices};
+use crate::model::prices::Given;
+use crate::model::{Catalog, Fault, Observer, Patience, Request, listed_name, prices};
 use crate::panel::Bar;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Reply, Role};
@@ -59,11 +60,17 @@ impl Line {
             "one address and key cannot serve several providers; use <PROVIDER>_BASE_URL and <PROVIDER>_API_KEY"
         );
         let prices = self.prices_of(&self.models)?;
-        if let Some(model) = self.models.iter().find(|model| has_cap && !prices.contains_key(model)) {
+        let is_unknown = |model| !prices.contains_key(model) && !prices::is_stated(&listed_name(model, &self.route));
+        if let Some(model) = self.models.iter().find(|model| has_cap && is_unknown(*model)) {
             bail!("--max-cost cannot hold, because {model} has no price; give it one with --prices");
         }
         let cast: Vec<_> = self.models.iter().map(|model| (ROLE, model)).collect();
-        Catalog::open(&cast, &PerRole::from_fn(|_| self.route.clone()), self.patience)
+        Catalog::open(
+            &cast,
+            &PerRole::from_fn(|_| self.route.clone()),
+            &PerRole::from_fn(|_| self.sampling.clone()),
+            self.patience,
+        )
     }
 
     /// A line for each address and key.
@@ -74,10 +81,12 @@ impl Line {
     }
 
     pub fn prices_of(&self, models: &[ModelName]) -> Result<Prices> {
-        let mut prices = prices::built_in(models)?;
-        prices
-            .extend(self.prices.as_ref().map(|file| prices::from_file(models, file)).transpose()?.unwrap_or_default());
-        Ok(prices)
+        let given = Given::read(self.prices.as_deref())?;
+        let price = |model: &ModelName| {
+            let found = given.or_listed(model, &listed_name(model, &self.route));
+            Some(found.transpose()?.map(|price| (model.clone(), price)))
+        };
+        models.iter().filter_map(price).collect()
     }
 }
 
@@ -125,15 +134,16 @@ impl Caller {
             return Ok(Err(Fault::Blocked { cause, reopens_in: None }));
         }
         let (conversation, sampling) = (&question::conversation(call.messages), &self.sampling);
-        let output_cap = sampling.output_cap(ROLE);
-        let request =
-            Request { role: ROLE, conversation, tools: &[], sampling, output_cap, seed: call.seed, is_one_off: true };
+        let request = Request { seed: call.seed, ..Request::one_off(ROLE, conversation, sampling) };
         let mut witness = Witness { caller: self, call, hash, cap, progress, written: Ok(()) };
         let answer = self.catalog.model(ROLE, call.model, <_>::default())?.complete(request, &mut witness).await;
         match &answer {
             Ok(answer) => {
                 let reply = Reply { reasoning: None, ..answer.reply.clone() };
                 witness.file(Some(reply), answer.usage, answer.version.clone());
+                if cap.is_some() && Cost::of(&answer.usage, self.prices.get(call.model)).is_none() {
+                    self.ledger().blocked.insert(call.model.clone(), prices::unstated(call.model));
+                }
             }
             Err(Fault::Blocked { cause, .. }) => drop(self.ledger().blocked.insert(call.model.clone(), cause.clone())),
             Err(_) => {}
@@ -143,14 +153,16 @@ impl Caller {
 
     /// For a progress line.
     pub fn money(&self) -> String {
-        if self.prices.is_empty() { "cost unknown".into() } else { format!("{} spent", dollars(self.billed())) }
+        match self.billed() {
+            0.0 if self.prices.is_empty() => "cost unknown".into(),
+            billed => format!("{} spent", dollars(billed)),
+        }
     }
 }
 
-/// A failed call is billed, but is no part of what an answer needed.
 fn cost(prices: &Prices, receipt: &Receipt) -> Option<Cost> {
-    let cost = prices.get(&receipt.model)?.of(&receipt.usage);
-    Some(if receipt.reply.is_some() { cost } else { Cost { list: 0.0, ..cost } })
+    let cost = Cost::of(&receipt.usage, prices.get(&receipt.model))?;
+    Some(if receipt.reply.is_some() { cost } else { cost.wasted() })
 }
 
 struct Witness<'a> {

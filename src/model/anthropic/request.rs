@@ -1,10 +1,14 @@
 //! What is sent to the Messages API.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::model::Request;
+use crate::model::caching::{self, CONTROL};
+use crate::model::wire::Replay;
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Entry, Reply, Role, Thought};
 use crate::protocol::text::{head, is_blank};
@@ -12,7 +16,7 @@ use crate::protocol::text::{head, is_blank};
 #[derive(Serialize)]
 struct Body<'a> {
     #[serde(flatten)]
-    fields: &'a Map<String, Value>,
+    fields: Cow<'a, Map<String, Value>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -47,41 +51,37 @@ enum Block<'a> {
     Text {
         text: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
-        cache_control: Option<Ephemeral>,
+        cache_control: Option<Value>,
     },
     ToolUse {
         id: &'a str,
-        name: &'a str,
+        name: Cow<'a, str>,
         input: &'a RawValue,
     },
     ToolResult {
         tool_use_id: &'a str,
         content: &'a RawValue,
         #[serde(skip_serializing_if = "Option::is_none")]
-        cache_control: Option<Ephemeral>,
+        cache_control: Option<Value>,
     },
     #[serde(untagged)]
     Thinking(&'a Value),
 }
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename = "ephemeral")]
-struct Ephemeral {}
 
 /// The API refuses a blank text block.
 fn text(text: &str) -> Option<Block<'_>> {
     (!is_blank(text)).then_some(Block::Text { text, cache_control: None })
 }
 
-fn mark(block: Option<&mut Block<'_>>) {
+fn mark(block: Option<&mut Block<'_>>, marker: Option<Value>) {
     if let Some(Block::Text { cache_control, .. } | Block::ToolResult { cache_control, .. }) = block {
-        *cache_control = Some(Ephemeral {});
+        *cache_control = marker;
     }
 }
 
 /// Those that are null are left out.
 pub fn fields(name: &ModelName, request: Request<'_>) -> Vec<(&'static str, Value)> {
-    let effort = request.sampling.reasoning_effort.as_deref().filter(|effort| *effort != "none");
+    let effort = request.sampling.effort();
     let one_call = json!({"type": "auto", "disable_parallel_tool_use": true});
     vec![
         ("model", json!(name.model)),
@@ -92,21 +92,27 @@ pub fn fields(name: &ModelName, request: Request<'_>) -> Vec<(&'static str, Valu
         ("thinking", json!(effort.map(|_| json!({"type": "adaptive"})))),
         ("output_config", json!(effort.map(|effort| json!({"effort": effort})))),
         ("tool_choice", json!((!request.tools.is_empty()).then_some(one_call))),
+        (CONTROL, caching::control(name.provider == "anthropic" && name.model.starts_with("claude"), request)),
     ]
 }
 
-/// Only thinking that `origin` wrote is sent back.
-pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&str>) -> serde_json::Result<Vec<u8>> {
+pub fn body(fields: &Map<String, Value>, request: Request<'_>, replay: Replay<'_>) -> serde_json::Result<Vec<u8>> {
+    let marker = fields.get(CONTROL).cloned();
+    let mut fields = Cow::Borrowed(fields);
+    let is_ours = caching::take(&mut fields, CONTROL, request).is_some();
     let mut messages: Vec<Message<'_>> = Vec::new();
     let mut say = |role, blocks: Vec<_>| match messages.last_mut() {
         _ if blocks.is_empty() => {}
         Some(last) if last.role == role => last.content.extend(blocks),
         _ => messages.push(Message { role, content: blocks }),
     };
+    let mut turns = 0..;
     for (position, entry) in request.conversation.entries.iter().enumerate() {
         let mut blocks: Vec<_> = entry.user_parts().iter().filter_map(|part| text(part)).collect();
         if let Entry::Turn(turn) = entry {
-            say(Speaker::Assistant, assistant(&turn.reply, origin)?);
+            let keeps_thinking = turns.next().is_some_and(|place| replay.keeps_reasoning_of(place));
+            let thought = turn.reply.thought_of(replay.origin).filter(|_| keeps_thinking);
+            say(Speaker::Assistant, assistant(&turn.reply, thought)?);
             let results = turn.escaped_interactions();
             blocks.extend(results.map(|(call, content)| Block::ToolResult {
                 tool_use_id: &call.id,
@@ -115,13 +121,16 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&s
             }));
         } else if position == 0 && request.role == Role::Reporter {
             // The end of the quoted history: the next cycle's Reporter shares all that is before it.
-            mark(blocks.iter_mut().nth_back(1));
+            mark(blocks.iter_mut().nth_back(1), marker.clone());
         }
         say(Speaker::User, blocks);
     }
     let mut system = Vec::from_iter(text(&request.conversation.system));
-    mark(system.last_mut());
-    mark(messages.last_mut().filter(|_| !request.is_one_off).and_then(|message| message.content.last_mut()));
+    // The user's own marker, at the top of the request, marks its end.
+    let end = messages.last_mut().filter(|_| is_ours && !request.is_one_off);
+    let end_marker = marker.as_ref().map(|marker| caching::at_end(marker, request.role));
+    mark(end.and_then(|message| message.content.last_mut()), end_marker);
+    mark(system.last_mut(), marker);
     let tools = request.tools.iter();
     let tools =
         tools.map(|tool| Tool { name: tool.name, description: tool.description, input_schema: &tool.parameters });
@@ -129,8 +138,8 @@ pub fn body(fields: &Map<String, Value>, request: Request<'_>, origin: Option<&s
 }
 
 /// Thinking blocks must return unchanged, and where they stood.
-fn assistant<'a>(reply: &'a Reply, origin: Option<&str>) -> serde_json::Result<Vec<Block<'a>>> {
-    let thinking = match reply.thought_of(origin) {
+fn assistant<'a>(reply: &'a Reply, thought: Option<&'a Thought>) -> serde_json::Result<Vec<Block<'a>>> {
+    let thinking = match thought {
         Some(Thought::Blocks(blocks)) => blocks.as_slice(),
         _ => &[],
     };
@@ -143,7 +152,7 @@ fn assistant<'a>(reply: &'a Reply, origin: Option<&str>) -> serde_json::Result<V
         blocks.extend(text(part));
         while let Some((_, call)) = calls.next_if(|(number, _)| *number < calls_before) {
             let input = serde_json::from_str(call.replayable_arguments())?;
-            blocks.push(Block::ToolUse { id: &call.id, name: &call.name, input });
+            blocks.push(Block::ToolUse { id: &call.id, name: call.replayable_name(), input });
         }
         blocks.extend(block.map(Block::Thinking));
     }
