@@ -14,6 +14,7 @@ fn priced() -> (Server, Lab) {
         competent(request).using(json!({
             "prompt_tokens": 4000, "prompt_tokens_details": {"cached_tokens": 2500},
             "completion_tokens": 100, "completion_tokens_details": {"reasoning_tokens": 60}, "total_tokens": 4100,
+            "cost": 99,
         }))
     });
     let lab = Lab::with(&server);

@@ -85,6 +85,9 @@ async fn try_model(
     row("usage", &format!("{input} tokens in ({cached} cached) and {output} out ({reasoning} reasoning), {source}"))?;
     match price {
         Some(price) => row("price", &describe(&price, usages.iter().map(|usage| price.of(usage)).sum())),
+        None if prices::is_stated(&model::listed_name(name, route)) => {
+            row("price", "as the provider states with each reply")
+        }
         None => row("price", "unknown, so --max-cost cannot be used; give one with --prices"),
     }
 }

@@ -20,7 +20,7 @@ use super::quirks::{Lesson, Quirks, cap_of};
 use super::retry::{Patience, Retry};
 use super::secrets::Secrets;
 use super::wire::{Replay, Wire};
-use super::{Answer, Fault, Model, Observer, Request};
+use super::{Answer, Fault, Model, Observer, Request, prices};
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::Reply;
 use crate::protocol::money::{ServiceTier, Usage};
@@ -166,7 +166,10 @@ impl Remote {
         let mut reply = draft.into_reply(origin.clone(), cap_of(sent).map(|(_, cap)| cap));
         let usage =
             counted.filter(|usage| usage.input > 0).unwrap_or_else(|| Usage::estimate(request.size(), reply.size()));
-        let usage = Usage { service_tier, began_at: Some(began_at), ..usage };
+        // Another server's `cost` may be in any unit.
+        let listed_name = ModelName { provider: self.provider.name.into(), ..self.name.clone() };
+        let stated_nano_usd = usage.stated_nano_usd.filter(|_| prices::is_stated(&listed_name));
+        let usage = Usage { service_tier, stated_nano_usd, began_at: Some(began_at), ..usage };
         match result {
             Ok(()) => {}
             // A free retry would favour the models behind such servers.
