@@ -305,3 +305,13 @@ fn a_filtered_reply_is_invalid_and_answers_from_another_server_are_warned_of() {
     lab.run(&format!("{RUN} --base-url {}", other.url())).ok().says(&format!("came from {}", server.url()));
     assert_eq!((server.count(), other.count()), (2, 0));
 }
+
+#[test]
+fn answers_go_on_in_the_api_that_they_began_with() {
+    let server = Server::start(|_| say("Answer: A"));
+    let lab = lab(&server, 2);
+    lab.run(&format!("{RUN} --limit 1")).ok();
+    lab.edit("a.summary.json", "/chat/completions", "/responses");
+    assert!(!lab.run(RUN).ok().err.contains("came from"));
+    assert!(server.requests()[1].path.ends_with("/responses"));
+}

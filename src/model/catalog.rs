@@ -17,7 +17,7 @@ use super::wire::{Wire, sensitive};
 use super::{Model, Patience, headers, sim};
 use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Role};
-use crate::protocol::sampling::{Route, Sampling};
+use crate::protocol::sampling::{Api, Route, Sampling};
 
 /// The models that a command will call.
 #[derive(Default)]
@@ -119,6 +119,13 @@ impl Catalog {
     /// Without a password or a query.
     pub fn address(&self, role: Role, name: &ModelName) -> Option<String> {
         self.remotes[role].get(name).map(|remote| shown(&Wire(remote.api).url(&remote.base_url, remote.provider)))
+    }
+
+    /// If `earlier` is the model's [address](Self::address) in another API, it goes on in that one.
+    pub fn keep_api(&mut self, role: Role, name: &ModelName, earlier: &str) {
+        let Some(remote) = self.remotes[role].get_mut(name).and_then(Arc::get_mut) else { return };
+        let is_earlier = |api: &Api| shown(&Wire(*api).url(&remote.base_url, remote.provider)) == earlier;
+        remote.api = [Api::Chat, Api::Responses, Api::Messages].into_iter().find(is_earlier).unwrap_or(remote.api);
     }
 
     /// Only a simulated Worker is given the `solution`.

@@ -74,11 +74,15 @@ impl Exam {
         interruption: &CancellationToken,
         warn: &dyn Fn(&str),
     ) -> Result<Vec<Sheet>> {
-        let catalog = std::mem::take(&mut self.catalog);
+        let mut catalog = std::mem::take(&mut self.catalog);
         let (models, receipts) = (&self.terms.line.models, receipts_file(output));
         let mut sittings = Vec::new();
         for model in models {
-            let (file, conditions) = (records_file(output, model, models.len()), self.conditions(model, &catalog));
+            let file = records_file(output, model, models.len());
+            if let Some(earlier) = sheet::address_of(&file) {
+                catalog.keep_api(Role::Controller, model, &earlier);
+            }
+            let conditions = self.conditions(model, &catalog);
             self.ensure_free(&file, output, &receipts)?;
             conditions.ensure_same_as(&file, warn)?;
             sittings.push((model, file, conditions));

@@ -159,6 +159,15 @@ pub fn model_of(records: &Path) -> Option<ModelName> {
     json::read(&summary_file(records)).ok().map(|Named { model }| model)
 }
 
+/// Where these records came from, if they have a summary that says.
+pub fn address_of(records: &Path) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Addressed {
+        address: String,
+    }
+    json::read(&summary_file(records)).ok().map(|Addressed { address }| address)
+}
+
 /// The ids of the questions that have an answer there. Records that cannot be read are written anew from the receipts.
 pub fn answered_in(records: &Path) -> Vec<String> {
     #[derive(Deserialize)]
