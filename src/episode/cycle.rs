@@ -28,7 +28,7 @@ pub struct Cast {
 pub enum Steering {
     None,
     Fixed,
-    Controlled { reporter: Option<Seat>, controller: Box<dyn Controller> },
+    Controlled { reporter: Option<Box<Seat>>, controller: Box<dyn Controller> },
 }
 
 /// Returns only by a [`super::Break`].
@@ -53,7 +53,7 @@ pub async fn play(scribe: &mut Scribe<'_>, cast: &Cast, tools: &Toolbox<'_>) -> 
                 }
             }
             (Phase::Reporting, Steering::Controlled { reporter, .. }) => {
-                reporter::report(scribe, reporter.as_ref(), tools.read_only()).await?;
+                reporter::report(scribe, reporter.as_deref(), tools.read_only()).await?;
             }
             (Phase::Deciding, Steering::Controlled { controller, .. }) => {
                 let briefing = scribe.episode()?.briefing(scribe.limits());

@@ -29,7 +29,7 @@ impl Panel {
                     reporter: self
                         .plan
                         .model(Role::Reporter, policy)
-                        .map(|_| seat(Role::Reporter, <_>::default()))
+                        .map(|_| seat(Role::Reporter, <_>::default()).map(Box::new))
                         .transpose()?,
                     controller: match program(&self.plan, policy) {
                         Some(program) => Box::new(program),

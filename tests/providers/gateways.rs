@@ -92,7 +92,7 @@ fn a_good_reply_is_kept_whatever_a_gateway_did_to_it() {
     lab.run_once("").ok();
     let last = server.requests().pop().unwrap();
     assert_eq!(last.results().iter().map(|result| result.contains("second line")).collect::<Vec<_>>(), [true; 6]);
-    assert_eq!(lab.events("out", "call_failed"), [json!(0); 0]);
+    assert!(lab.events("out", "call_failed").is_empty());
 }
 
 #[test]

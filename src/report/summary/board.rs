@@ -177,7 +177,7 @@ impl MeanCost {
         let costs: Option<Vec<Cost>> = runs.iter().map(|run| run.cost()).collect();
         let mean_of = |part: fn(&Cost) -> Option<f64>| {
             let parts: Vec<f64> = costs.as_ref()?.iter().map(part).collect::<Option<_>>()?;
-            mean(parts.into_iter()).map(|usd| round(usd, 6))
+            mean(parts).map(|usd| round(usd, 6))
         };
         Self {
             cost_usd: entry.stated_cost.or(mean_of(|cost| cost.list)),
