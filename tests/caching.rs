@@ -1,5 +1,7 @@
 //! The markers for providers' caches, and what they save.
 
+#![allow(clippy::unwrap_used)]
+
 mod support;
 
 use std::process::Command;

@@ -1,5 +1,7 @@
 //! The table of prices, and the command that shows and updates it.
 
+#![allow(clippy::unwrap_used)]
+
 mod support;
 
 use std::io::{BufRead, BufReader, Write};
