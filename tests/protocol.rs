@@ -18,7 +18,7 @@ fn all_three_policies_solve_a_task_of_two_steps() {
     lab.task("t", 2);
     lab.run_once("--controller none --controller fixed --controller mock/boss").ok();
     let brief = |run: &Value| json!([run["method"], run["success"], run["cost_usd"], run["steps"][1]]);
-    let step = |ending, turns, cycles| json!({"step": "s2", "ending": ending, "tests_passed": true, "worker_turns": turns, "cycles": cycles});
+    let step = |ending, turns, cycles| json!({"step": "s2", "ending": ending, "tests_passed": true, "rewards": {"reward": 1.0}, "worker_turns": turns, "cycles": cycles});
     let expected = [
         json!(["none", true, null, step("finished", 2, 0)]),
         json!(["fixed", true, null, step("stopped", 4, 2)]),
