@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use super::Forward;
-use crate::sandbox::Purpose;
 
 /// Where the proxy is inside a sandbox. No common service has this port, and Linux gives it to no outgoing connection.
 pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 61873);
@@ -14,14 +13,14 @@ const NO_PROXY: &str = "localhost,.localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1";
 
 /// `JAVA_TOOL_OPTIONS` is left unset: every JVM would announce it on standard error, which tests compare.
 /// Some versions of Node do that for `NODE_USE_ENV_PROXY`, so tests go without it.
-pub fn proxy_variables(proxy: SocketAddr, purpose: Purpose) -> BTreeMap<String, String> {
+pub fn proxy_variables(proxy: SocketAddr, is_for_tests: bool) -> BTreeMap<String, String> {
     let url = format!("http://{proxy}");
     let java = java_settings(proxy).map(|setting| format!("-D{setting}")).collect::<Vec<_>>().join(" ");
     let maven = format!("{java} -Daether.connector.http.useSystemProperties=true");
     let groups: [(&[&str], &str); 5] = [
         (&["http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", "YARN_HTTP_PROXY", "YARN_HTTPS_PROXY"], &url),
         (&["no_proxy", "NO_PROXY"], NO_PROXY),
-        (if purpose == Purpose::Grade { &[] } else { &["NODE_USE_ENV_PROXY"] }, "1"),
+        (if is_for_tests { &[] } else { &["NODE_USE_ENV_PROXY"] }, "1"),
         (&["GRADLE_OPTS", "SBT_OPTS"], &java),
         (&["MAVEN_OPTS"], &maven),
     ];
