@@ -181,7 +181,7 @@ impl WayOut {
     /// Names that `hosts` gives to the container's own loopback do not go to the proxy.
     pub fn add_variables(&self, variables: &mut Variables, hosts: &str, purpose: Purpose) {
         let local_names: String = loopback_names(hosts).take(MAX_LOCAL_NAMES).map(|name| format!(",{name}")).collect();
-        for (name, value) in net::proxy_variables(self.address, purpose) {
+        for (name, value) in net::proxy_variables(self.address, purpose == Purpose::Grade) {
             let value = match variables.get(&name) {
                 _ if name.eq_ignore_ascii_case("no_proxy") => value + &local_names,
                 Some(options) if name.ends_with("_OPTS") => format!("{options} {value}"),

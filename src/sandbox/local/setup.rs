@@ -137,8 +137,9 @@ impl Setup {
                 variables.insert(name, paths);
             }
         }
-        for (name, value) in
-            net::proxy_variables(PROXY_ADDRESS, self.spec.purpose).into_iter().filter(|_| self.uses_proxy())
+        for (name, value) in net::proxy_variables(PROXY_ADDRESS, self.spec.purpose == Purpose::Grade)
+            .into_iter()
+            .filter(|_| self.uses_proxy())
         {
             let own_options = variables.get(&name).filter(|_| name.ends_with("_OPTS"));
             let value = own_options.map(|options| format!("{options} {value}")).unwrap_or(value);
