@@ -308,7 +308,7 @@ fn a_filtered_reply_is_invalid_and_answers_from_another_server_are_warned_of() {
 
 #[test]
 fn answers_go_on_in_the_api_that_they_began_with() {
-    let server = Server::start(|_| say("Answer: A"));
+    let server = Server::start(in_any_api(|_| say("Answer: A")));
     let lab = lab(&server, 2);
     lab.run(&format!("{RUN} --limit 1")).ok();
     lab.edit("a.summary.json", "/chat/completions", "/responses");
