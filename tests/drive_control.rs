@@ -182,6 +182,17 @@ fn the_cost_cap_pauses_it() {
 }
 
 #[test]
+fn a_cap_pauses_it_when_a_provider_states_no_cost() {
+    let server = commanding(&[FIX]);
+    let mut lab = simple(&server);
+    lab.set("OPENROUTER_BASE_URL", &server.url());
+    lab.set("OPENROUTER_API_KEY", KEY);
+    let cast = "--worker openrouter/maker/worker --controller openrouter/maker/boss --sandbox host";
+    lab.run(&arguments(&format!("{cast} {CHECK} --max-cost 4"))).exits(1).says("stated no cost");
+    assert_eq!(server.count(), 1);
+}
+
+#[test]
 fn changed_tests_and_check_scripts_are_pointed_out() {
     let cheat = "echo true > verify.sh; rm tests/a.py; echo '#[ignore]' >> src/lib.rs; echo more >> src/latest.rs";
     let files = [("verify.sh", "false\n"), ("tests/a.py", "assert 0\n"), ("src/lib.rs", "\n"), ("src/latest.rs", "\n")];

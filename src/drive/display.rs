@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use crate::episode::{Stall, Supervisor};
 use crate::journal::{Episode, Event, Outcome, Phase, Plan, Rebuff, RunState};
 use crate::model::prices;
-use crate::panel::cap_reached;
+use crate::panel::{cap_reached, uncounted};
 use crate::protocol::cast::ModelName;
 use crate::protocol::cast::Policy;
 use crate::protocol::contract::Contract;
@@ -44,6 +44,8 @@ struct Screen {
     action: String,
     money: String,
     billed: f64,
+    /// Why a cap cannot hold.
+    uncounted: Option<Stall>,
     warnings: BTreeSet<String>,
 }
 
@@ -170,7 +172,8 @@ pub fn outcome(plan: &Plan, state: &RunState) -> Option<Outcome> {
 
 impl Supervisor for Display {
     fn objection(&self) -> Option<Stall> {
-        cap_reached(self.plan.execution.max_cost?, self.screen().billed)
+        let (cap, screen) = (self.plan.execution.max_cost?, self.screen());
+        screen.uncounted.clone().or_else(|| cap_reached(cap, screen.billed))
     }
 
     fn recorded(&self, event: &Event, state: &RunState) {
@@ -181,6 +184,7 @@ impl Supervisor for Display {
             let mut screen = self.screen();
             (screen.cycle, screen.billed, screen.money) =
                 (episode.cycles.len(), run.known_billed(), money(&self.plan, &run));
+            screen.uncounted = screen.uncounted.take().or_else(|| uncounted(&self.plan, &run.key, event));
             screen.assignment = self.assignment(episode);
             let last = episode.worker.turns().next_back().map(|turn| action(&turn.reply));
             screen.action = last.map_or(String::new(), |last| format!("E{} {last}", episode.turns()));

@@ -39,7 +39,7 @@ pub use self::preparing::Verifiers;
 pub use self::progress::Bar;
 pub use self::schedule::Retries;
 pub use self::solo::Solo;
-pub use self::watch::cap_reached;
+pub use self::watch::{cap_reached, uncounted};
 use crate::episode::{Launch, Rules};
 use crate::journal::{Conditions, Execution, Folder, Outcome, Plan, PlannedTask, RunKey};
 use crate::model::{Catalog, Patience, Secrets, Variables, sim};

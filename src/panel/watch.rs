@@ -144,9 +144,8 @@ impl Supervisor for Watch {
         };
         match event {
             Event::Replied { role, call, .. } => {
-                let is_uncounted = charge(role, &call.usage).is_none() && self.plan.execution.max_cost.is_some();
-                if let Some(model) = self.plan.model(*role, &key.method).filter(|_| is_uncounted) {
-                    let stall = Stall::new(Unscored::CostCap, prices::unstated(model)).blocking();
+                charge(role, &call.usage);
+                if let Some(stall) = self.plan.execution.max_cost.and_then(|_| uncounted(&self.plan, key, event)) {
                     self.shared().pause.get_or_insert(stall);
                 }
                 self.shared().runs_lost_in_a_row = 0;
@@ -171,6 +170,14 @@ impl Supervisor for Watch {
 pub fn cap_reached(cap: f64, spent: f64) -> Option<Stall> {
     let cause = || format!("{} is spent, which reaches --max-cost {}", dollars(spent), dollars(cap));
     (spent >= cap).then(|| Stall::new(Unscored::CostCap, cause()).blocking())
+}
+
+/// Why a cap cannot hold after this event, if it is a reply whose cost is unknown.
+pub fn uncounted(plan: &Plan, key: &RunKey, event: &Event) -> Option<Stall> {
+    let Event::Replied { role, call, .. } = event else { return None };
+    let is_unknown = Cost::of(&call.usage, plan.price(*role, &key.method)).is_none();
+    let model = plan.model(*role, &key.method).filter(|_| is_unknown)?;
+    Some(Stall::new(Unscored::CostCap, prices::unstated(model)).blocking())
 }
 
 pub fn outage(runs_lost_in_a_row: usize, last_cause: &str) -> Option<Stall> {

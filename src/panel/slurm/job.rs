@@ -17,7 +17,7 @@ use crate::journal::{Busy, Event, Folder, Outcome, Plan, PlannedTask, RunKey, Ru
 use crate::model::{Approval, Secrets, Variables};
 use crate::panel::preparing::task_folders;
 use crate::panel::schedule::Overseer;
-use crate::panel::watch::{cap_reached, outage};
+use crate::panel::watch::{cap_reached, outage, uncounted};
 use crate::panel::{Grants, Panel, Verifiers, secrets};
 use crate::protocol::text::{one_line, printable};
 use crate::workspace::disk;
@@ -135,6 +135,8 @@ impl Supervisor for Job {
         if let Err(error) = posted {
             self.pause(&error.into());
         }
+        let has_cap = |_: &Stall| self.board().cap().is_ok_and(|cap| cap.is_some());
+        uncounted(&self.plan, &self.key, event).filter(has_cap).inspect(|stall| self.pause(stall));
     }
 
     fn warn(&self, warning: &str) {
