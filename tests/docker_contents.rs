@@ -218,7 +218,8 @@ fn every_network_has_a_private_loopback_and_reaches_only_the_port_that_the_user_
         until (: >/dev/tcp/127.0.0.1/80); do sleep 0.05; done 2>/dev/null";
     let fetches = [fetch(open, ""), fetch(open, "$http_proxy"), fetch(closed, ""), fetch(closed, "$http_proxy")];
     let server = commanding_each(vec![
-        format!("kill -9 -1; ls /sys/class/net; {}", fetches.join("; ")),
+        "kill -9 -1".into(),
+        format!("ls /sys/class/net; {}", fetches.join("; ")),
         own_site.into(),
         "python3 -c 'import urllib.request as r; print(r.urlopen(\"http://shop.test/\").status)'".into(),
     ]);
@@ -231,9 +232,9 @@ fn every_network_has_a_private_loopback_and_reaches_only_the_port_that_the_user_
         dock.write("t/tests/test.sh", checks(&lines.iter().map(String::as_str).collect::<Vec<_>>()));
         dock.run_worker(&format!("--allow-host 127.0.0.1:{open}")).ok();
         let results = results(&server);
-        assert!(results[0].contains(&format!("\nlo\n{BODY_BYTES}\n{BODY_BYTES}\nunreachable\n403\n")), "{results:?}");
-        assert!(results[0].contains(&format!("127.0.0.1:{closed} was refused")), "{results:?}");
-        assert!(results[2].starts_with("[exit 0]\n200\n"), "{results:?}");
+        assert!(results[1].contains(&format!("\nlo\n{BODY_BYTES}\n{BODY_BYTES}\nunreachable\n403\n")), "{results:?}");
+        assert!(results[1].contains(&format!("127.0.0.1:{closed} was refused")), "{results:?}");
+        assert!(results[3].starts_with("[exit 0]\n200\n"), "{results:?}");
         assert_passed(&dock, &server);
     }
     assert_eq!(intrusions.load(Ordering::SeqCst), 0);
