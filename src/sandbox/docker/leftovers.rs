@@ -138,10 +138,15 @@ impl Daemon {
     }
 
     async fn put_away(&self, container: &Leftover) -> Result<()> {
-        match container.home.is_complete() {
-            true => self.shelve(&container.name, &container.home).await,
-            false => self.remove_container(&container.name).await,
+        if !container.home.is_complete() {
+            return self.remove_container(&container.name).await;
         }
+        let saved = self.shelve(&container.name, &container.home).await;
+        // Its owner may have ended, and removed it, since the containers were listed.
+        if saved.is_err() && if_found(self.api.inspect_container(&container.name, None).await)?.is_none() {
+            return Ok(());
+        }
+        saved
     }
 
     /// False if a container still needs the image.
