@@ -1,0 +1,140 @@
+//! What a Worker starts lives until its step is graded, and its loss is never scored as the Worker's failure.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::support::docker::Dock;
+use super::*;
+
+/// With no sandbox the port is this machine's, so it is one that is free.
+struct Site(u16);
+
+impl Site {
+    fn new() -> Self {
+        Self(std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port())
+    }
+
+    fn process(&self) -> String {
+        format!("http.server {}", self.0)
+    }
+
+    fn fetch(&self) -> String {
+        let read = format!("print(r.urlopen('http://127.0.0.1:{}/answer.txt?hidden').read().decode())", self.0);
+        format!("python3 -c \"import urllib.request as r; {read}\"")
+    }
+
+    /// It logs each request in the workspace.
+    fn start(&self) -> String {
+        let is_up = format!("(: >/dev/tcp/127.0.0.1/{}) 2>/dev/null", self.0);
+        format!("python3 -m {} --bind 127.0.0.1 2>log & until {is_up}; do sleep 0.05; done", self.process())
+    }
+
+    fn verifier(&self) -> String {
+        verifier(&format!("{} | grep -qx answer-1", self.fetch()))
+    }
+
+    fn is_running(&self) -> bool {
+        is_running(&self.process().replace(' ', "\0"))
+    }
+}
+
+fn serves_until_graded(lab: &Lab, server: &Server, flags: &str) {
+    let site = Site::new();
+    lab.task("suite/t", 2);
+    // It would pass step 2 by the reward of step 1, and show what it saw of the tests.
+    let watch = "while sleep 0.05; do cat /tests/* /proc/*/root/tests/* >>seen; done 2>/dev/null &";
+    let watch = if flags.contains("host") { "true" } else { watch };
+    lab.write("suite/t/steps/s1/instruction.md", instruction(&[SOLVE, &site.start(), watch, &site.fetch()]));
+    lab.write("suite/t/steps/s1/tests/test.sh", site.verifier());
+    lab.write("suite/t/steps/s1/solution/solve.sh", format!("#!/bin/bash\n{SOLVE}; {}", site.start()));
+    let look = format!("grep -c hidden log; cat seen 2>/dev/null; {} 2>/dev/null || echo gone", site.fetch());
+    lab.write("suite/t/steps/s2/instruction.md", instruction(&[&look, "echo answer-2 >answer.txt"]));
+    assert_eq!(run_suite(lab, flags)["t"]["success"], true);
+    assert!(!site.is_running());
+
+    let requests = server.of(Role::Worker);
+    assert!(requests[4].results()[3].starts_with("[exit 0]\nanswer-1"), "{:?}", requests[4].results());
+    let last = requests.last().unwrap();
+    assert_eq!(last.results()[0], "[exit 0]\n1\ngone\n", "only the Worker's own request is in the log");
+    let task = last.body["messages"][1]["content"].as_str().unwrap();
+    assert!(task.contains("no longer running") && task.contains(&site.process()), "{task}");
+
+    lab.run("grade out").exits(1).says("without the server").says("0 verdicts changed");
+    lab.run("report out --regraded").ok().says("100.00%");
+    lab.run(&format!("check suite {flags}")).ok();
+}
+
+#[test]
+fn a_service_lives_until_its_step_is_graded() {
+    let server = Server::start(obey);
+    serves_until_graded(&Lab::with(&server), &server, "--sandbox host");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_service_lives_until_its_step_is_graded_in_bubblewrap() {
+    let server = Server::start(obey);
+    serves_until_graded(&Lab::with(&server), &server, "--sandbox bwrap");
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_service_lives_until_its_step_is_graded_in_docker() {
+    let server = Server::start(obey);
+    serves_until_graded(&Dock::of(Lab::with(&server)), &server, "--image looparena-test-base");
+}
+
+/// Refuses the key once, at the first request that `is_due`, which pauses the panel.
+fn pausing(is_due: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Server {
+    let has_paused = Arc::new(AtomicBool::new(false));
+    Server::start(move |request| match request.role() {
+        _ if is_due(request) && !has_paused.swap(true, Ordering::Relaxed) => Response::error(401, "no"),
+        Role::Worker => obey(request),
+        Role::Reporter => competent(request),
+        Role::Controller => say(STOP),
+    })
+}
+
+#[test]
+fn the_worker_is_told_what_a_resume_has_ended() {
+    let (server, site) = (pausing(|request| request.turn() == 2), Site::new());
+    let lab = Lab::with(&server);
+    lab.write("t/instruction.md", instruction(&[SOLVE, &site.start()]));
+    lab.write("t/tests/test.sh", site.verifier());
+    lab.run_once("").exits(1);
+    assert!(!site.is_running());
+    lab.run("resume out").ok();
+    let told = server.requests().pop().unwrap().body["messages"].as_array().unwrap().last().unwrap().to_string();
+    assert!(told.contains("no longer running") && told.contains(&site.process()), "{told}");
+    assert_eq!(fate(&lab.runs("out")[0]), json!([false, "finished"]), "it was told, and did not start it again");
+}
+
+#[test]
+fn a_service_that_was_lost_after_the_last_hand_back_is_started_again_for_the_tests() {
+    let once = |lab: &Lab, start: &str| format!("mkdir {} && {{ {start}; }}", lab.path("once").display());
+    for (answer, comes_back, success) in
+        [(SOLVE, true, json!(true)), ("true", true, json!(false)), (SOLVE, false, Value::Null)]
+    {
+        let (server, site) = (pausing(|request| request.role() == Role::Controller), Site::new());
+        let lab = Lab::with(&server);
+        let start = if comes_back { site.start() } else { once(&lab, &site.start()) };
+        lab.write("t/instruction.md", instruction(&[answer, &start]));
+        lab.write("t/tests/test.sh", site.verifier());
+        lab.run_once("--controller mock/controller --max-attempts 1").exits(1);
+        let resumed = lab.run("resume out");
+        assert_eq!(lab.runs("out")[0]["success"], success, "{}", resumed.err);
+        assert_eq!(resumed.err.contains("did not start again"), !comes_back, "{}", resumed.err);
+        assert!(!site.is_running());
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn tests_that_clear_their_port_and_start_a_server_of_their_own_are_not_answered_by_a_stale_one() {
+    let (server, site) = (Server::start(obey), Site::new());
+    let lab = Lab::with(&server);
+    let dir = add_task(&lab, "t", &[&format!("cd /tmp; {}", site.start()), SOLVE]);
+    let own_server = format!("\nkill $(pgrep -f http.server); {}\nif", site.start());
+    lab.write(&format!("{dir}/tests/test.sh"), site.verifier().replace("\nif", &own_server));
+    assert_eq!(run_suite(&lab, "--sandbox bwrap")["t"]["success"], true);
+}

@@ -1,0 +1,110 @@
+//! A runaway command is ended at its sandbox's limit, and everything else goes on.
+
+#![cfg(target_os = "linux")]
+
+
+use crate::support::*;
+
+const RUN: &str = "run t --worker mock/worker -o out --sandbox bwrap";
+const ANSWER: &str = "echo answer-1 > answer.txt";
+const KILLED: &str = "was killed for passing";
+
+fn running(commands: &'static [&'static str]) -> Server {
+    Server::start(move |request| match commands.get(request.turn()) {
+        Some(command) => call("run_command", json!({"command": command})),
+        None => say("Goal complete."),
+    })
+}
+
+fn results_under(limit: &str, sandbox: &str, commands: &'static [&'static str]) -> Vec<String> {
+    let server = running(commands);
+    let lab = Lab::with(&server);
+    lab.edit("t/task.toml", "[environment]\n", &format!("[environment]\n{limit}\n"));
+    lab.run(&format!("run t --worker mock/worker -k 1 -o out --sandbox {sandbox}")).ok();
+    assert_eq!(lab.runs("out")[0]["success"], true);
+    server.requests().pop().unwrap().results().into_iter().map(str::to_owned).collect()
+}
+
+/// Runs with a disk of 64 MiB at `out`, which only it sees, and leaves a copy of the journals there.
+fn on_a_small_disk(lab: &Lab, arguments: &str) -> Ran {
+    let inner = r#"mount -t tmpfs -o size=64m small out && "$0" "$@"; status=$?
+        tar -cf kept.tar --exclude sandbox out; exit $status"#;
+    let script =
+        format!(r#"mkdir out; unshare -rm bash -c '{inner}' "$0" "$@"; status=$?; tar -xf kept.tar; exit $status; :"#);
+    lab.run_after(&script, arguments)
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn memory_that_is_used_counts_and_memory_that_is_reserved_or_shared_does_not() {
+    let results = results_under(
+        "memory_mb = 64",
+        "bwrap",
+        &[
+            "sleep 600 & python3 -c 'import mmap, time; m = mmap.mmap(-1, 2 << 30); time.sleep(0.1)'",
+            "python3 -c 'import os, time; x = b\"x\" * (24 << 20); os.fork(); os.fork(); time.sleep(0.3)'",
+            "python3 -c 'import time; x = b\"x\" * (400 << 20); time.sleep(60)'; echo went on",
+            "(until test -e go; do sleep 0.02; done; exec python3 -c 'x = b\"x\" * (400 << 20); open(\"fifo\")') >log 2>&1 & echo $! > pid",
+            "mkfifo fifo; touch go; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.02; done; grep -la '^sleep.600' /proc/[0-9]*/cmdline",
+            ANSWER,
+        ],
+    );
+    let killed: Vec<_> = results.iter().map(|result| result.contains("limit of 64 MB of memory")).collect();
+    assert_eq!(killed, [false, false, true, false, true, false], "{results:?}");
+    assert!(results[2].starts_with("[exit 137]") && !results[2].contains("went on"));
+    assert!(results[4].starts_with("[exit 0]"), "the command and the other service live on: {results:?}");
+}
+
+#[test]
+fn a_tasks_own_disk_limit_ends_the_writer_and_leaves_room_to_clean_up() {
+    let results = results_under(
+        "storage_mb = 8",
+        "host",
+        &[
+            "truncate -s 40G holes; head -c 4M /dev/zero > a; for n in 1 2 3 4 5; do ln a a$n; done",
+            "head -c 40M /dev/zero > out.log; sleep 60",
+            "du -m out.log; rm out.log; head -c 2M /dev/zero > b",
+            "(until test -e go; do sleep 0.02; done; exec > out.log; head -c 40M /dev/zero; sleep 60) & echo $! > pid",
+            "touch go; while kill -0 $(cat pid) 2>/dev/null; do sleep 0.02; done; rm out.log",
+            "exec 3> unnamed; rm unnamed; head -c 40M /dev/zero >&3; sleep 60",
+            ANSWER,
+        ],
+    );
+    let killed: Vec<_> = results.iter().map(|result| result.contains("limit of 8 MB of disk")).collect();
+    assert_eq!(killed, [false, true, false, false, true, true, false], "{results:?}");
+    assert!(results[2].starts_with("[exit 0]\n4\t") && results[4].starts_with("[exit 0]"), "{results:?}");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_runaway_file_stops_neither_its_run_nor_its_neighbours() {
+    let server = Server::start(|request| match (request.turn(), request.number) {
+        (0, 0) => call("run_command", json!({"command": "yes > out.log"})),
+        (0, _) => call("run_command", json!({"command": "for _ in $(seq 20); do seq 999 >> log; sleep 0.02; done"})),
+        (1, _) => call("run_command", json!({"command": ANSWER})),
+        _ => say("Goal complete."),
+    });
+    let lab = Lab::with(&server);
+    on_a_small_disk(&lab, &format!("{RUN} -k 3 -n 3")).ok();
+    assert_eq!(lab.runs("out").iter().map(|run| run["success"].clone()).collect::<Value>(), json!([true, true, true]));
+    let told = server.requests().into_iter().filter(|request| request.turn() == 1 && request.last().contains(KILLED));
+    assert_eq!(told.count(), 1);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_submission_that_prints_for_ever_is_a_failure() {
+    let lab = Lab::with(&running(&["echo 'exec yes' > main.sh"]));
+    lab.edit("t/tests/test.sh", "reward=0\n", "reward=0\nsh main.sh > /tmp/printed\n");
+    on_a_small_disk(&lab, &format!("{RUN} -k 1")).ok();
+    assert_eq!(lab.runs("out")[0]["success"], false);
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn a_pause_for_a_full_disk_names_the_run_and_its_files() {
+    let lab = Lab::with(&running(&["head -c 52M /dev/zero > out.log"]));
+    lab.edit("t/task.toml", "[environment]\n", "[environment]\nstorage_mb = 1000\n");
+    let ran = on_a_small_disk(&lab, &format!("{RUN} -k 1")).says("is full").says("runs/type3/t/none/0 takes the most");
+    ran.says("sandbox/workspace/out.log (52 MiB)");
+}
