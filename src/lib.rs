@@ -9,12 +9,14 @@ mod journal;
 mod model;
 mod net;
 mod panel;
+mod plan;
 mod protocol;
 mod report;
 mod sandbox;
 mod stats;
 mod task;
 mod type1;
+mod util;
 mod workspace;
 
 pub use cli::main;

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, ensure};
 
 use super::status::{Status, Usage, print, say};
 use crate::journal::Lock;
-use crate::protocol::text::{counted, shell_word};
 use crate::sandbox::Daemon;
 use crate::task::release::assets::{self, Preparation, Sources};
 use crate::task::release::case::{self, Case};
 use crate::task::release::fetch;
 use crate::task::release::plan::Evaluator;
+use crate::util::text::{counted, shell_word};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena assets fetch")]

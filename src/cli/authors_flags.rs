@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 
 use crate::panel::Options;
-use crate::protocol::cast::Policy;
+use crate::protocol::names::Policy;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The authors' spellings (also --worker-model, --controller-model, --out-dir)")]

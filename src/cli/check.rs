@@ -8,10 +8,10 @@ use anyhow::{Result, ensure};
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, print, say, until_interrupted, warn};
 use crate::panel::output::Output;
-use crate::protocol::text::{counted, printable};
 use crate::task::audit::{self, Audit, Severity};
 use crate::task::{self, Filter, Workshop};
-use crate::workspace::json;
+use crate::util::json;
+use crate::util::text::{counted, printable};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena check tasks/ --repeat 3 --manifest tasks/manifest.json")]

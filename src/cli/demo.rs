@@ -7,10 +7,11 @@ use include_dir::{Dir, DirEntry, include_dir};
 
 use super::run::{new_folder, start};
 use super::status::{Status, say, warn};
-use crate::journal::{Folder, Plan};
+use crate::journal::Folder;
 use crate::panel::{self, Options, output};
+use crate::plan::Plan;
 use crate::protocol::setting::SandboxChoice;
-use crate::protocol::text::shell_word;
+use crate::util::text::shell_word;
 
 static TASKS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/demo");
 

@@ -12,8 +12,8 @@ use super::status::{Status, print, say, until_interrupted};
 use crate::net::PROXY_ADDRESS;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Engine, Launcher, Spec, Surroundings, conformance};
+use crate::util::disk::Scratch;
 use crate::workspace::Store;
-use crate::workspace::disk::Scratch;
 
 const DEFAULT_IMAGE: &str = "debian:stable-slim";
 

@@ -6,15 +6,15 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::status::{Status, Usage as WrongUsage, print, warn};
-use crate::journal::Execution;
 use crate::model::{self, Answer, Catalog, Model, Observer, Patience, Request, prices};
 use crate::panel::{self, Options};
-use crate::protocol::cast::ModelName;
+use crate::plan::Execution;
 use crate::protocol::message::{Conversation, Entry, PerRole, Role, Turn};
 use crate::protocol::money::{Cost, Price, Usage, dollars};
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Route, Sampling};
-use crate::protocol::text::{one_line, printable};
 use crate::protocol::tools::ToolSpec;
+use crate::util::text::{one_line, printable};
 
 const ROLE: Role = Role::Worker;
 /// Room to reason a little, and few enough tokens to cost cents at any price.

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::status::{Status, Usage, interruption, print, warn};
-use crate::drive::{Budget, Drive, Git, Request, Settings};
-use crate::journal::{Folder, Plan};
-use crate::protocol::cast::Policy;
+use crate::drive::{Budget, Drive, Request, Settings};
+use crate::journal::Folder;
+use crate::plan::Plan;
 use crate::protocol::ending::Unscored;
-use crate::protocol::text::{is_blank, printable};
-use crate::workspace::disk;
-use crate::workspace::disk::normalise;
+use crate::protocol::names::Policy;
+use crate::util::disk;
+use crate::util::disk::normalise;
+use crate::util::git::Git;
+use crate::util::text::{is_blank, printable};
 
 const MAX_GOAL_BYTES: u64 = 1 << 20;
 const FOR_PANELS: [&str; 5] = ["concurrency", "forkable", "executor", "sbatch", "detach"];

@@ -7,10 +7,10 @@ use anyhow::{Context, Result, ensure};
 use super::status::{Status, Usage, deliver, say, warn};
 use crate::journal::Folder;
 use crate::panel::{self, output::Output};
-use crate::protocol::text::{counted, printable};
 use crate::protocol::verdict::Scoring;
 use crate::report::Timeline;
 use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE};
+use crate::util::text::{counted, printable};
 use crate::workspace::Store;
 
 #[derive(clap::Args)]

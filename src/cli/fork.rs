@@ -7,13 +7,14 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::run::{new_folder, start};
 use super::status::{Status, Usage};
-use crate::journal::{Folder, Plan, RunKey};
+use crate::journal::Folder;
 use crate::panel::fork::{self, Point};
 use crate::panel::{self, Pace};
-use crate::protocol::cast::{Policy, ReporterName};
+use crate::plan::{Plan, RunKey};
 use crate::protocol::contract::Contract;
-use crate::protocol::text::counted;
-use crate::workspace::disk;
+use crate::protocol::names::{Policy, ReporterName};
+use crate::util::disk;
+use crate::util::text::counted;
 
 const MAX_REPEATS: i64 = 10_000;
 

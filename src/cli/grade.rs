@@ -8,10 +8,11 @@ use anyhow::{Result, ensure};
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, Usage, print, say, until_interrupted, warn};
 use crate::journal::Folder;
-use crate::protocol::text::{counted, printable};
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
 use crate::task::{self, Workshop};
-use crate::workspace::{Camera, disk, json};
+use crate::util::text::{counted, printable};
+use crate::util::{disk, json};
+use crate::workspace::Camera;
 use crate::{panel, report};
 
 #[derive(clap::Args)]

@@ -30,8 +30,8 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use self::status::{Status, Usage};
-use crate::protocol::text::printable;
 use crate::sandbox;
+use crate::util::text::printable;
 
 const MIN_THREADS: usize = 8;
 

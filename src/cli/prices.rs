@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use super::status::{Status, print};
 use crate::model;
 use crate::model::prices::{self, Facts, Given, PUBLIC_LIST};
-use crate::protocol::cast::ModelName;
 use crate::protocol::money::Price;
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::Route;
 
 #[derive(clap::Args)]

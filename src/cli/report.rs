@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::status::{Status, deliver, say};
 use crate::panel::output::Output;
-use crate::protocol::text::printable;
 use crate::protocol::verdict::Scoring;
 use crate::report::{Format, Inputs, Report};
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  looparena report runs/first\n  \

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::status::{Status, Usage};
-use crate::journal::{Folder, Plan};
+use crate::journal::Folder;
 use crate::panel::{self, Grants, Pace};
+use crate::plan::Plan;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena resume runs/first --max-cost 100")]

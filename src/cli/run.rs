@@ -8,12 +8,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::authors_flags::AuthorsFlags;
 use super::status::{Status, Usage, interruption, print, say, warn};
-use crate::journal::{Folder, Lock, Plan};
+use crate::journal::{Folder, Lock};
 use crate::panel::{self, Grants, Options, Panel, PlanFile, Verifiers, output};
+use crate::plan::Plan;
 use crate::protocol::ending::Unscored;
-use crate::protocol::text::{counted, printable, shell_word};
 use crate::protocol::verdict::Scoring;
 use crate::report;
+use crate::util::text::{counted, printable, shell_word};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena run tasks/ --worker dashscope/qwen3.7-plus \\\n      \

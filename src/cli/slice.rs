@@ -7,8 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, say, until_interrupted, warn};
 use crate::panel::output::{ensure_outside_panels, real_path};
-use crate::protocol::text::{printable, shell_word};
 use crate::task::{self, PartialFix, Staging, Task};
+use crate::util::text::{printable, shell_word};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  looparena slice problems/cfgpipe --step checkpoint_4 -o slices/cfgpipe-4\n  \

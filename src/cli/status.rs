@@ -9,8 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::panel::output::Output;
-use crate::protocol::text::printable;
-use crate::workspace::disk;
+use crate::util::disk;
+use crate::util::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {

@@ -8,7 +8,7 @@ use super::status::{Status, print};
 use crate::journal::Folder;
 use crate::model::{self, Variables};
 use crate::panel::{self, Grants, PlanFile};
-use crate::protocol::text::printable;
+use crate::util::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  looparena trust runs/from-a-colleague\n  looparena trust .env")]

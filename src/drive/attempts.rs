@@ -7,11 +7,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::foreman::Foreman;
 use crate::episode::{Run, Stall};
-use crate::journal::{Execution, Journal};
+use crate::journal::Journal;
 use crate::model;
 use crate::panel::Retries;
+use crate::plan::Execution;
 use crate::protocol::ending::Unscored;
-use crate::protocol::period::Period;
+use crate::util::period::Period;
 
 /// So that a server which says "now" is not asked without a pause.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);

@@ -10,12 +10,13 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::brief::{Brief, read_json, write_json};
-use super::git::{Git, is_beyond_a_link, split};
 use super::start::is_dotenv;
 use crate::journal::{Cycle, Episode, Folder};
-use crate::model::Secrets;
-use crate::protocol::text::{head, one_line, printable};
-use crate::workspace::{SnapshotId, Store, disk, versioned};
+use crate::util::disk;
+use crate::util::git::{Git, is_beyond_a_link, split};
+use crate::util::secrets::Secrets;
+use crate::util::text::{head, one_line, printable};
+use crate::workspace::{SnapshotId, Store, versioned};
 
 const FILE: &str = "branch.json";
 const LINK_MODE: &str = "120000";

@@ -7,10 +7,11 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Folder, Plan};
+use crate::journal::Folder;
 use crate::panel::Grants;
-use crate::protocol::period::Period;
-use crate::workspace::json;
+use crate::plan::Plan;
+use crate::util::json;
+use crate::util::period::Period;
 
 const FILE: &str = "drive.json";
 

@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::brief::Brief;
-use crate::protocol::period::Period;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Purpose, Sandbox};
 use crate::task::{Grader, Stage};
+use crate::util::period::Period;
 use crate::workspace::{Bundle, SavedState, SnapshotId, TooLarge, changes};
 
 /// Of each check that fails.

@@ -8,16 +8,16 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::episode::{Stall, Supervisor};
-use crate::journal::{Episode, Event, Outcome, Phase, Plan, Rebuff, RunState};
+use crate::journal::{Episode, Event, Outcome, Phase, Rebuff, RunState};
 use crate::model::prices;
 use crate::panel::{cap_reached, uncounted};
-use crate::protocol::cast::ModelName;
-use crate::protocol::cast::Policy;
+use crate::plan::Plan;
 use crate::protocol::contract::Contract;
 use crate::protocol::message::{Reply, Role};
 use crate::protocol::money::dollars;
-use crate::protocol::text::{one_line, printable};
+use crate::protocol::names::{ModelName, Policy};
 use crate::protocol::verdict::Verdict;
+use crate::util::text::{one_line, printable};
 
 const MAX_LINE_BYTES: usize = 200;
 const TEMPLATES: [&str; 4] = [

@@ -14,18 +14,19 @@ use super::checks::Checks;
 use super::display::Display;
 use crate::episode::{Arbiter, Break, Flow, Ruling, Supervisor, approve};
 use crate::journal::{Episode, Phase, Rebuff};
-use crate::protocol::cast::Policy;
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::ending::Ending;
 use crate::protocol::limits::Limits;
 use crate::protocol::message::Role;
+use crate::protocol::names::Policy;
 use crate::protocol::prompts::Remark;
-use crate::protocol::text::counted;
 use crate::protocol::turn::COMPLETION_SIGNAL;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::Sandbox;
 use crate::task::{Stage, Step};
-use crate::workspace::{SavedState, SnapshotId, changes, disk};
+use crate::util::disk;
+use crate::util::text::counted;
+use crate::workspace::{SavedState, SnapshotId, changes};
 
 /// In one cycle. A Controller that still insists has given up, and the drive ends with its checks failing.
 const MAX_STOPS: usize = 3;

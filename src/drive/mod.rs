@@ -6,7 +6,6 @@ mod brief;
 mod checks;
 mod display;
 mod foreman;
-mod git;
 mod opening;
 mod settings;
 mod start;
@@ -25,16 +24,16 @@ use self::brief::Brief;
 use self::checks::Checks;
 use self::display::Display;
 use self::foreman::Foreman;
-pub use self::git::Git;
 pub use self::opening::Request;
 pub use self::settings::{Budget, Settings};
 use self::start::Copy;
 use self::summary::{Closing, is_met};
 use crate::episode::{Run, Stall, Supervisor};
-use crate::journal::{Episode, Event, Folder, Journal, Lock, Plan};
+use crate::journal::{Episode, Event, Folder, Journal, Lock};
 use crate::panel::{Grants, Solo};
+use crate::plan::Plan;
 use crate::protocol::prompts::Remark;
-use crate::protocol::text::counted;
+use crate::util::text::counted;
 use crate::workspace::Store;
 
 /// A drive with all that it needs at hand.

@@ -11,18 +11,19 @@ use super::Drive;
 use super::branch::Ledger;
 use super::brief::{Brief, Start};
 use super::checks::Checks;
-use super::git::Git;
 use super::settings::{Budget, CHECK_TIMEOUT, MAX_IDLE_CYCLES, MAX_TIME, Settings};
 use super::start::Copy;
-use crate::journal::{Executor, Folder, Lock, Plan};
+use crate::journal::{Folder, Lock};
 use crate::model::{Provenance, Variables, state_folder, variable_names};
 use crate::panel::{self, Options, Solo, output};
-use crate::protocol::cast::Policy;
+use crate::plan::{Executor, Plan};
+use crate::protocol::names::Policy;
 use crate::protocol::prompts::Prompts;
 use crate::protocol::setting::{Network, SandboxKind, Setting, Source};
 use crate::sandbox::{Command, Program, Spec};
 use crate::task::{Step, Task};
-use crate::workspace::disk;
+use crate::util::disk;
+use crate::util::git::Git;
 
 const MAX_NAME_BYTES: usize = 40;
 

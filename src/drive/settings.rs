@@ -11,11 +11,11 @@ use serde_with::{OneOrMany, serde_as};
 use super::brief::Brief;
 use crate::net::OpenHost;
 use crate::panel::{Options, Pace};
-use crate::protocol::cast::{Policy, ReporterName, WorkerName};
 use crate::protocol::limits::Limits;
-use crate::protocol::period::Period;
+use crate::protocol::names::{Policy, ReporterName, WorkerName};
 use crate::protocol::setting::{AnyCase, Network, SandboxChoice};
-use crate::workspace::disk;
+use crate::util::disk;
+use crate::util::period::Period;
 
 pub const FILE: &str = "looparena.toml";
 pub const MAX_TIME: Period = Period(Duration::from_secs(10 * 3600));

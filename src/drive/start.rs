@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::brief::Start;
-use super::git::{Git, is_beyond_a_link};
 use crate::journal::Folder;
-use crate::model::Secrets;
-use crate::workspace::{Bundle, disk};
+use crate::util::disk;
+use crate::util::git::{Git, is_beyond_a_link};
+use crate::util::secrets::Secrets;
+use crate::workspace::Bundle;
 
 const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--exclude-standard"];
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;

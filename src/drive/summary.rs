@@ -7,15 +7,16 @@ use anyhow::Result;
 
 use super::branch::Ledger;
 use super::brief::Brief;
-use super::git::Git;
 use crate::episode::Stall;
-use crate::journal::{Episode, Folder, Plan};
+use crate::journal::{Episode, Folder};
 use crate::panel::{self, Grants};
+use crate::plan::Plan;
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
 use crate::protocol::setting::{Isolation, Network, SandboxKind};
-use crate::protocol::text::{counted, one_line, shell_word};
+use crate::util::git::Git;
+use crate::util::text::{counted, one_line, shell_word};
 
 const MAX_LISTED: usize = 20;
 const MAX_OUTPUT_LINES: usize = 15;

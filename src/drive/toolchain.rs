@@ -10,7 +10,7 @@ use super::brief::Brief;
 use crate::protocol::setting::SandboxKind;
 use crate::sandbox::{Command, Program, SEARCH_PATH, Variables};
 use crate::task::Stage;
-use crate::workspace::disk;
+use crate::util::disk;
 
 const PROGRAMS: &str =
     "cargo rustc python3 python pip pytest ruff mypy uv poetry node npm npx pnpm yarn bun go make just";

@@ -14,7 +14,7 @@ use super::{Flow, end, reporter, services};
 use crate::journal::{Event, Phase};
 use crate::protocol::contract::Action;
 use crate::protocol::ending::Ending;
-use crate::protocol::text::counted;
+use crate::util::text::counted;
 use crate::workspace::TooLarge;
 
 /// Who plays one episode.

@@ -8,13 +8,13 @@ use serde_json::json;
 
 use super::controller::{Controller, Line};
 use super::{Break, Flow, Stall};
-use crate::protocol::briefing::{Briefing, Round};
 use crate::protocol::contract::{Action, Contract};
+use crate::protocol::controller_input::{Briefing, Round};
 use crate::protocol::ending::Unscored;
 use crate::protocol::message::Entry;
 use crate::protocol::packet::transcribe;
-use crate::protocol::text::printable;
-use crate::workspace::disk::{self, Scratch};
+use crate::util::disk::{self, Scratch};
+use crate::util::text::printable;
 
 /// Runs go on side by side, but a person answers one at a time.
 static TERMINAL: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
@@ -109,7 +109,7 @@ async fn read_line() -> Result<Option<String>> {
     let mut line = Vec::new();
     disk::blocking(move || {
         let length = std::io::BufRead::read_until(&mut std::io::stdin().lock(), b'\n', &mut line).unwrap_or(0);
-        Ok((length > 0).then(|| crate::workspace::disk::normalise(&String::from_utf8_lossy(&line))))
+        Ok((length > 0).then(|| crate::util::disk::normalise(&String::from_utf8_lossy(&line))))
     })
     .await
 }

@@ -13,15 +13,15 @@ use tokio::process::Command;
 
 use super::controller::{self, Controller, Line};
 use super::{Break, Flow, Stall};
-use crate::protocol::briefing::Briefing;
 use crate::protocol::contract::{Action, Contract};
+use crate::protocol::controller_input::Briefing;
 use crate::protocol::ending::Unscored;
 use crate::protocol::limits::TurnBudget;
 use crate::protocol::message::{Reasoning, Reply, Thought, Turn};
 use crate::protocol::packet::Packet;
 use crate::protocol::report::Sections;
-use crate::protocol::text::{is_blank, last_words, tail};
-use crate::sandbox::Stopwatch;
+use crate::util::stopwatch::Stopwatch;
+use crate::util::text::{is_blank, last_words, tail};
 
 /// Of the input, which `schemas/controller-input.schema.json` describes.
 const FORMAT: u32 = 1;

@@ -12,7 +12,7 @@ use crate::protocol::tools::WriteTool;
 use crate::protocol::turn::{Move, has_run};
 use crate::sandbox::{Purpose, Sandbox};
 use crate::task::Step;
-use crate::workspace::disk;
+use crate::util::disk;
 
 /// How long services that were started again may take to listen.
 const START_TIME: Duration = Duration::from_secs(30);

@@ -14,7 +14,7 @@ use crate::protocol::prompts::Notice;
 use crate::protocol::report::Report;
 use crate::protocol::tools::ROUND_REPORT;
 use crate::protocol::turn::{self, Move, UNPARSED_CALL};
-use crate::sandbox::Stopwatch;
+use crate::util::stopwatch::Stopwatch;
 
 pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOnly<'_>) -> Flow {
     let Some(seat) = seat else { return Ok(scribe.record(Event::Unreported).await?) };

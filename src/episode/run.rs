@@ -10,13 +10,14 @@ use super::scribe::{Rules, Scribe};
 use super::tools::Toolbox;
 use super::{Break, Stall, Supervisor, services};
 use crate::journal::{self, Episode, Event, Journal, StepOutcome, TAKEN_OVER};
-use crate::protocol::cast::WorkerName;
 use crate::protocol::ending::{Ending, Unscored};
+use crate::protocol::names::WorkerName;
 use crate::protocol::services::Services;
 use crate::protocol::setting::Source;
 use crate::sandbox::{Engine, Place, Purpose, Sandbox, Unstartable};
 use crate::task::{Stage, Step, Task};
-use crate::workspace::{SavedState, SnapshotId, TooLarge, disk};
+use crate::util::disk;
+use crate::workspace::{SavedState, SnapshotId, TooLarge};
 
 /// Under the run's folder.
 pub(super) const SANDBOX: &str = "sandbox";

@@ -3,12 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::Supervisor;
-use crate::journal::{Conditions, Episode, Event, Journal, RunState};
-use crate::model::Secrets;
+use crate::journal::{Episode, Event, Journal, RunState};
+use crate::plan::Conditions;
 use crate::protocol::limits::{Limits, TurnBudget};
 use crate::protocol::message::Role;
 use crate::protocol::prompts::Prompts;
 use crate::protocol::sampling::Seeds;
+use crate::util::secrets::Secrets;
 
 /// What all the runs of a panel play by.
 pub struct Rules {

@@ -6,8 +6,8 @@ use super::scribe::Scribe;
 use crate::journal::Event;
 use crate::net::Refusal;
 use crate::protocol::services::Services;
-use crate::protocol::text::{Text, one_line};
 use crate::sandbox::Sandbox;
+use crate::util::text::{Text, one_line};
 
 /// Records them if they are not what the journal has.
 pub fn note(scribe: &mut Scribe<'_>, services: Services) -> Result<()> {

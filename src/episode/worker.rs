@@ -12,11 +12,11 @@ use crate::protocol::ending::Ending;
 use crate::protocol::limits::MAX_BLANK_REPLIES;
 use crate::protocol::message::{Conversation, Entry, Role};
 use crate::protocol::prompts::{Notice, PromptError, Prompts};
-use crate::protocol::text::Text;
 use crate::protocol::tools::WriteTool;
 use crate::protocol::turn::{self, INTERRUPTED, Move, TIME_IS_UP, UNPARSED_CALL};
-use crate::sandbox::Stopwatch;
 use crate::task::Step;
+use crate::util::stopwatch::Stopwatch;
+use crate::util::text::Text;
 
 #[async_trait]
 pub trait Worker: Send + Sync {

@@ -6,9 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::fork::{Luck, Parent};
-use super::plan::RunKey;
 use crate::net::Refusal;
+use crate::plan::{Luck, Parent, RunKey};
 use crate::protocol::compaction::Cut;
 use crate::protocol::contract::Contract;
 use crate::protocol::ending::{Ending, Unscored};
@@ -17,8 +16,8 @@ use crate::protocol::money::Usage;
 use crate::protocol::repeats::Folding;
 use crate::protocol::services::Services;
 use crate::protocol::setting::Isolation;
-use crate::protocol::text::Text;
 use crate::protocol::verdict::Verdict;
+use crate::util::text::Text;
 use crate::workspace::SavedState;
 
 pub const JOURNAL_FORMAT: u32 = 2;

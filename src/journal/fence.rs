@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::lock::LOCKS;
-use crate::workspace::disk;
+use crate::util::disk;
 
 /// Left in a run's folder that was taken from a machine which died or fell silent, and whose unsynced writes may be lost.
 pub const TAKEN_OVER: &str = ".taken-over";

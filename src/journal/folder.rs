@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::outcome::Outcome;
-use super::plan::{Plan, RunKey};
-use crate::workspace::json;
+use crate::plan::{Plan, RunKey};
+use crate::util::json;
 
 pub(super) const JOURNAL_FILE: &str = "journal.jsonl";
 

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 use serde::{Deserialize, Serialize};
 
-use crate::workspace::disk;
+use crate::util::disk;
 
 pub(super) const LOCKS: &str = ".locks";
 /// There from when a lock is taken from a silent holder until that holder's files are out of its reach.

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::folder::Folder;
 use super::lock::Lock;
-use super::plan::{Plan, PlannedTask, RunKey};
 use super::reader::Folded;
 use super::state::{Episode, Meter, RunState};
+use crate::plan::{Plan, PlannedTask, RunKey};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::ending::{Ending, OutOfTurns, Unscored};
 use crate::protocol::message::PerRole;

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::event::{JOURNAL_FORMAT, Record};
 use super::state::RunState;
-use crate::workspace::json;
+use crate::util::json;
 
 /// Far above the largest reply or task that the other limits let through.
 const MAX_LINE_BYTES: u64 = 256 << 20;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::verdict::{PassPolicy, Verdict};
-use crate::workspace::json;
+use crate::util::json;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Regrade {

@@ -7,24 +7,23 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::event::{Call, Event, Rebuff};
-use super::fork::Luck;
-use super::plan::RunKey;
 use super::services::ServiceRecord;
-use crate::protocol::briefing::{Briefing, Round};
-use crate::protocol::cast::Policy;
+use crate::plan::{Luck, RunKey};
 use crate::protocol::compaction::{Cut, Window};
 use crate::protocol::contract::Contract;
+use crate::protocol::controller_input::{Briefing, Round};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{Conversation, Entry, PerRole, Reply, Role, Turn};
 use crate::protocol::money::Usage;
+use crate::protocol::names::Policy;
 use crate::protocol::packet::Packet;
 use crate::protocol::repeats::Folding;
 use crate::protocol::report::Report;
 use crate::protocol::setting::Isolation;
-use crate::protocol::text::Text;
 use crate::protocol::turn::INTERRUPTED;
 use crate::protocol::verdict::Verdict;
+use crate::util::text::Text;
 use crate::workspace::SavedState;
 
 #[derive(Clone, Debug, Default)]

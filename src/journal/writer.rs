@@ -13,10 +13,10 @@ use super::event::{Event, JOURNAL_FORMAT, Record};
 use super::fence;
 use super::folder::JOURNAL_FILE;
 use super::lock::Lock;
-use super::plan::RunKey;
 use super::reader::Folded;
 use super::state::RunState;
-use crate::workspace::disk;
+use crate::plan::RunKey;
+use crate::util::disk;
 
 /// The fields of events that say what happened, and hold no text from outside. They must be read back as they are.
 const NEVER_MASKED: [&str; 9] = ["event", "role", "step", "state", "ending", "reason", "isolation", "parent", "luck"];

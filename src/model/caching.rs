@@ -11,9 +11,9 @@ use serde_json::{Map, Value, json};
 
 use super::provider::Provider;
 use super::{Request, prices};
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::Role;
 use crate::protocol::money::Usage;
+use crate::protocol::names::ModelName;
 
 /// Anthropic's name for a marker, which DashScope and OpenRouter use too.
 pub const CONTROL: &str = "cache_control";

@@ -12,12 +12,12 @@ use super::endpoint::{Endpoint, shown};
 use super::outage::Health;
 use super::quirks::Quirks;
 use super::remote::{Remote, Server};
-use super::secrets::Secrets;
 use super::wire::{Wire, sensitive};
 use super::{Model, Patience, headers, sim};
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Role};
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Api, Route, Sampling};
+use crate::util::secrets::Secrets;
 
 /// The models that a command will call.
 #[derive(Default)]

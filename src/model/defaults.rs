@@ -5,8 +5,8 @@ use anyhow::{Result, ensure};
 use super::dotenv::Variables;
 use super::endpoint::Endpoint;
 use super::prices;
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::Role;
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Api, ModelDefaults, Route, Sampling};
 
 /// Reasoning counts against the cap, and would leave nothing of the protocol's for the answer.

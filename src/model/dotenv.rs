@@ -8,7 +8,7 @@ use reqwest::Url;
 
 use super::endpoint::{parse, shown};
 use super::trust::{Approval, Provenance};
-use crate::workspace::disk;
+use crate::util::disk;
 
 pub const FILE: &str = ".env";
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::failure::{Failure, Kind};
 use crate::protocol::message::{Reasoning, Reply, Thought, ToolCall};
 use crate::protocol::money::Usage;
-use crate::protocol::text::is_blank;
+use crate::util::text::is_blank;
 
 /// No model has a use for more, and each costs a search as the fragments arrive.
 const MAX_CALLS: usize = 1024;

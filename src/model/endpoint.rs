@@ -5,7 +5,7 @@ use reqwest::Url;
 
 use super::dotenv::{FILE, Variable, Variables};
 use super::provider::{self, Provider};
-use crate::protocol::cast::ModelName;
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Api, Route};
 
 pub struct Endpoint {

@@ -16,9 +16,9 @@ pub use self::facts::{Facts, facts};
 use self::table::Table;
 pub use self::table::{summary, updated_file};
 pub use self::update::{PUBLIC_LIST, update};
-use crate::protocol::cast::ModelName;
 use crate::protocol::money::Price;
-use crate::workspace::disk;
+use crate::protocol::names::ModelName;
+use crate::util::disk;
 
 /// A user's file of prices, if there is one.
 pub struct Given(Option<(PathBuf, Contents)>);

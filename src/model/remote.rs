@@ -18,16 +18,16 @@ use super::outage::Health;
 use super::provider::Provider;
 use super::quirks::{Lesson, Quirks, cap_of};
 use super::retry::{Patience, Retry};
-use super::secrets::Secrets;
 use super::wire::{Replay, Wire};
 use super::{Answer, Fault, Model, Observer, Request, prices};
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::Reply;
 use crate::protocol::money::{ServiceTier, Usage};
-use crate::protocol::period::Period;
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::Api;
-use crate::protocol::text::one_line;
-use crate::sandbox::Stopwatch;
+use crate::util::period::Period;
+use crate::util::secrets::Secrets;
+use crate::util::stopwatch::Stopwatch;
+use crate::util::text::one_line;
 
 const MAX_ADAPTATIONS: u32 = 10;
 

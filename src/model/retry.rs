@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::failure::{Failure, Kind};
 use super::outage::{Health, Mark};
-use crate::protocol::period::Period;
+use crate::util::period::Period;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 /// A rate limit always passes, so it is given this many times the retries of other faults.

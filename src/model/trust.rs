@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 
-use crate::workspace::disk;
+use crate::util::disk;
 
 /// The hash of something that a file asks for.
 #[derive(Clone, Copy)]

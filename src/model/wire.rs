@@ -11,7 +11,7 @@ use super::failure::Failure;
 use super::provider::Provider;
 use super::quirks::Quirks;
 use super::{Request, anthropic, chat, responses};
-use crate::protocol::cast::ModelName;
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::Api;
 
 const ANTHROPIC_VERSION: &str = "2023-06-01";

@@ -7,12 +7,13 @@ use reqwest::Url;
 
 use super::seconds;
 use crate::episode::Launch;
-use crate::journal::Plan;
-use crate::model::{Secrets, Variables};
+use crate::model::Variables;
 use crate::net::OpenHost;
+use crate::plan::Plan;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Mount, Program};
 use crate::task::Stage;
+use crate::util::secrets::Secrets;
 
 /// Where an agent that is given one of these keys finds its model.
 const MODEL_HOSTS: [(&str, &str); 5] = [

@@ -5,11 +5,12 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
-use crate::journal::{Conditions, Folder, Plan, PlannedTask};
+use crate::journal::Folder;
 use crate::model::{self, prices};
-use crate::protocol::cast::ModelName;
+use crate::plan::{Conditions, Plan, PlannedTask};
 use crate::protocol::message::Role;
 use crate::protocol::money::Price;
+use crate::protocol::names::ModelName;
 
 pub fn ensure_same(before: &Conditions, now: &Conditions, folder: &Folder) -> Result<()> {
     let mut found = Vec::new();

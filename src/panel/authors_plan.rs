@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::options::{Options, Pace};
 use super::plan_file::resolve;
-use crate::protocol::cast::{ModelName, Policy, WorkerName};
+use crate::protocol::names::{ModelName, Policy, WorkerName};
 
 /// The keys of both formats. Type II has `worker` and `conditions`, and Type III `worker_model` and `arm`.
 #[derive(Deserialize)]

@@ -4,10 +4,10 @@ use anyhow::{Context, Result};
 
 use super::{Case, Panel, seconds};
 use crate::episode::{Agent, Cast, Human, Nop, Oracle, Program, Seat, Steering, Worker};
-use crate::journal::Plan;
 use crate::model::sim;
-use crate::protocol::cast::{Policy, WorkerName};
+use crate::plan::Plan;
 use crate::protocol::message::Role;
+use crate::protocol::names::{Policy, WorkerName};
 
 impl Panel {
     /// One for each step.

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use super::{Grants, endpoints, left_out};
-use crate::journal::{Outcome, Plan, RunKey};
-use crate::protocol::cast::Policy;
+use crate::journal::Outcome;
+use crate::plan::{Plan, RunKey};
 use crate::protocol::money::dollars;
+use crate::protocol::names::Policy;
 use crate::protocol::setting::Setting;
-use crate::protocol::text::counted;
+use crate::util::text::counted;
 
 /// Billed dollars, by setting and policy.
 #[derive(Default)]

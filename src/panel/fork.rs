@@ -6,16 +6,16 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use crate::journal::{
-    self, Event, Folder, Fork, JOURNAL_FORMAT, Lock, Luck, Parent, Plan, PlannedTask, Record, RunKey, RunState,
-};
-use crate::protocol::cast::Policy;
+use crate::journal::{self, Event, Folder, JOURNAL_FORMAT, Lock, Record, RunState};
+use crate::plan::{Fork, Luck, Parent, Plan, PlannedTask, RunKey};
 use crate::protocol::contract::Contract;
 use crate::protocol::message::Role;
+use crate::protocol::names::Policy;
 use crate::protocol::sampling::Route;
 use crate::sandbox::Daemon;
 use crate::task::Task;
-use crate::workspace::{self, Outside, SavedState, SnapshotId, Store, disk};
+use crate::util::disk;
+use crate::workspace::{self, Outside, SavedState, SnapshotId, Store};
 
 /// A control point of a recorded run.
 #[derive(Clone)]
@@ -119,7 +119,7 @@ pub fn empty_plan(parent: &Plan) -> Plan {
         repeats: <_>::default(),
         ..parent.clone()
     };
-    (plan.execution.max_cost, plan.execution.executor) = (None, journal::Executor::Local);
+    (plan.execution.max_cost, plan.execution.executor) = (None, crate::plan::Executor::Local);
     plan
 }
 

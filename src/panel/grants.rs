@@ -10,14 +10,15 @@ use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 
 use super::options::Options;
-use crate::journal::{Conditions, Folder, Plan, Record};
+use crate::journal::{Folder, Record};
 use crate::model::{Approval, Catalog};
-use crate::protocol::cast::Policy;
+use crate::plan::{Conditions, Plan};
 use crate::protocol::message::{PerRole, Role};
+use crate::protocol::names::Policy;
 use crate::protocol::prompts;
 use crate::protocol::sampling::{Route, Sampling};
 use crate::protocol::setting::{Network, SandboxChoice};
-use crate::protocol::text::{one_line, shell_word};
+use crate::util::text::{one_line, shell_word};
 
 /// Each is written as the flag that gives it. Approvals are hashes of these texts.
 #[derive(Clone, Default)]

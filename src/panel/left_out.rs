@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::anyhow;
 
-use crate::protocol::text::{counted, one_line};
+use crate::util::text::{counted, one_line};
 
 const MAX_CAUSES: usize = 10;
 const MAX_NAMES: usize = 5;

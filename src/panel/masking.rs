@@ -2,9 +2,10 @@
 
 use anyhow::{Result, ensure};
 
-use crate::journal::{Conditions, Plan};
-use crate::model::{Catalog, Secrets, Variables};
-use crate::protocol::cast::Policy;
+use crate::model::{Catalog, Variables};
+use crate::plan::{Conditions, Plan};
+use crate::protocol::names::Policy;
+use crate::util::secrets::Secrets;
 
 /// Those that this process can know, for a command that calls no model.
 pub fn secrets(plan: &Plan) -> Secrets {

@@ -41,11 +41,13 @@ pub use self::schedule::Retries;
 pub use self::solo::Solo;
 pub use self::watch::{cap_reached, uncounted};
 use crate::episode::{Launch, Rules};
-use crate::journal::{Conditions, Execution, Folder, Outcome, Plan, PlannedTask, RunKey};
-use crate::model::{Catalog, Patience, Secrets, Variables, sim};
+use crate::journal::{Folder, Outcome};
+use crate::model::{Catalog, Patience, Variables, sim};
+use crate::plan::{Conditions, Execution, Plan, PlannedTask, RunKey};
 use crate::protocol::prompts::Prompts;
 use crate::protocol::setting::{Setting, Source};
 use crate::task::{self, Permissions, Stage, Staging, Task};
+use crate::util::secrets::Secrets;
 
 const IS_A_DRIVE: &str = "a drive cannot be forked or graded again; `looparena resume` goes on with it";
 

@@ -9,15 +9,15 @@ use serde_json::Value;
 use serde_with::serde_as;
 
 use super::slurm::sbatch_words;
-use crate::journal::{Execution, Executor};
 use crate::model::headers;
 use crate::net::OpenHost;
-use crate::protocol::cast::{Policy, ReporterName, WorkerName};
+use crate::plan::{Execution, Executor};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
-use crate::protocol::period::Wait;
+use crate::protocol::names::{Policy, ReporterName, WorkerName};
 use crate::protocol::sampling::Sampling;
 use crate::protocol::setting::{AnyCase, Network, SandboxChoice, Setting};
+use crate::util::period::Wait;
 
 const MAX_COUNT: u32 = 10_000;
 

@@ -10,8 +10,8 @@ use super::{Grants, draft};
 use crate::model::{Approval, Provenance, Variables, variable_names};
 use crate::protocol::message::Role;
 use crate::protocol::sampling::Route;
-use crate::protocol::text::shell_word;
-use crate::workspace::disk;
+use crate::util::disk;
+use crate::util::text::shell_word;
 
 const FORMAT: i64 = 1;
 

@@ -9,9 +9,10 @@ use futures_util::{StreamExt, stream};
 
 use super::amend::Changed;
 use super::{Case, Panel, agent, casting, left_out, load, masking, material, open_catalog, rules, slurm, staging};
-use crate::journal::{Conditions, Executor, Folder, Plan, PlannedTask};
+use crate::journal::Folder;
 use crate::model::Catalog;
-use crate::protocol::cast::{ModelName, WorkerName};
+use crate::plan::{Conditions, Executor, Plan, PlannedTask};
+use crate::protocol::names::{ModelName, WorkerName};
 use crate::protocol::setting::{SandboxChoice, SandboxKind};
 use crate::sandbox::Engine;
 use crate::task::{Staging, Task, Workshop};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::protocol::text::{one_line, printable};
+use crate::util::text::{one_line, printable};
 
 const MAX_RUNS_SHOWN: usize = 8;
 

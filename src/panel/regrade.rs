@@ -7,11 +7,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{load_as_it_stands, staging};
 use crate::episode;
-use crate::journal::{self, Episode, Folder, Plan, PlannedTask, Regrade, Regraded, RegradedStep, RunKey};
-use crate::model::Secrets;
+use crate::journal::{self, Episode, Folder, Regrade, Regraded, RegradedStep};
+use crate::plan::{Plan, PlannedTask, RunKey};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::verdict::Verdict;
 use crate::task::{Stage, Staging, Submission, Task, Workshop, is_caused_by_files};
+use crate::util::secrets::Secrets;
 use crate::workspace::{SavedState, Store};
 
 const CONTAINER_GONE: &str = "its grader needs the container, which was not kept at this control point";

@@ -10,10 +10,12 @@ use tokio_util::sync::CancellationToken;
 use super::watch::Watch;
 use super::{Panel, fork, material, seconds, slurm};
 use crate::episode::{Run, Stall, Supervisor};
-use crate::journal::{Execution, Executor, Journal, Outcome, PlannedTask, RunKey, RunState, Standing};
+use crate::journal::{Journal, Outcome, RunState, Standing};
+use crate::plan::{Execution, Executor, PlannedTask, RunKey};
 use crate::protocol::ending::Unscored;
+use crate::util::disk;
+use crate::workspace::Store;
 use crate::workspace::usage::{LargeFile, Usage};
-use crate::workspace::{Store, disk};
 
 /// An attempt waits this many times as long as a call's first retry.
 const ATTEMPT_DELAY_FACTOR: f64 = 10.0;

@@ -3,10 +3,11 @@
 use anyhow::Result;
 
 use super::options::Slices;
-use crate::journal::{Folder, Plan};
-use crate::model::Secrets;
+use crate::journal::Folder;
+use crate::plan::Plan;
 use crate::protocol::setting::Setting;
 use crate::task::Task;
+use crate::util::secrets::Secrets;
 
 /// Only valid slices are chosen, which takes two gradings for each that is tried. One in the plan is not tried again.
 pub async fn choose(

@@ -4,7 +4,8 @@ use anyhow::{Context, Result};
 
 use super::{Case, Panel, agent, casting, masking, open_catalog, rules, staging};
 use crate::episode::{Cast, Rules};
-use crate::journal::{Folder, Plan};
+use crate::journal::Folder;
+use crate::plan::Plan;
 use crate::task::{Stage, Task, Workshop};
 
 pub struct Solo {

@@ -8,12 +8,13 @@ use super::forecast::Purse;
 use super::progress::Progress;
 use super::schedule::Overseer;
 use crate::episode::{Stall, Supervisor};
-use crate::journal::{Event, Outcome, Plan, RunKey, RunState, Standing};
+use crate::journal::{Event, Outcome, RunState, Standing};
 use crate::model::prices;
-use crate::protocol::cast::{ModelName, Policy};
+use crate::plan::{Plan, RunKey};
 use crate::protocol::ending::Unscored;
 use crate::protocol::message::Role;
 use crate::protocol::money::{Cost, dollars};
+use crate::protocol::names::{ModelName, Policy};
 use crate::protocol::verdict::Scoring;
 
 /// Runs in a row that a provider leaves unscored, with no call answered in between, before the panel pauses.

@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock};
 use serde::{Deserialize, Serialize};
 
 use super::message::{Entry, Reply, Results, Role, Turn};
-use super::text::{Text, clip};
+use crate::util::text::{Text, clip};
 
 const EXPIRED: &str = "[result removed to save space; repeat the call if you need it]";
 const TASK_ABOVE: &str = "[the task stands in full at the start]";

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::text::is_blank;
+use crate::util::text::is_blank;
 
 const THINKING_TAGS: [&str; 3] = ["think", "thinking", "reasoning"];
 

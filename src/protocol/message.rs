@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value};
 
-use super::text::{Text, is_blank};
+use crate::util::text::{Text, is_blank};
 
 /// The longest name or id of a call that every server takes back.
 const MAX_NAME_BYTES: usize = 64;

@@ -8,7 +8,7 @@ use std::ops::{Add, AddAssign};
 use serde::{Deserialize, Serialize};
 
 pub use self::price::{Hours, OffPeak, Price, Tier};
-use super::cast::ModelName;
+use super::names::ModelName;
 
 /// Token counts, the same for every provider: `cached` and `cache_write` are parts of `input`,
 /// and `reasoning` is a part of `output`.

@@ -7,7 +7,7 @@ use super::contract::Action;
 use super::limits::TurnBudget;
 use super::message::{Conversation, Turn};
 use super::report::{Report, Sections};
-use super::text::clip;
+use crate::util::text::clip;
 
 /// All that a Controller learns in one cycle.
 #[derive(Clone, Debug)]

@@ -13,8 +13,8 @@ use super::limits::{Limits, TurnBudget};
 use super::message::{Conversation, Entry, Reply, Role, Turn};
 use super::packet::{Packet, transcribe};
 use super::report::{FIELDS, Report};
-use super::text::{Text, clip};
 use super::turn::COMPLETION_SIGNAL;
+use crate::util::text::{Text, clip};
 
 static BUILT_IN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/prompts");
 

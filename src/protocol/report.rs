@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::citation::Citations;
-use super::text::is_blank;
+use crate::util::text::is_blank;
 
 pub const FIELDS: [&str; 4] = [
     "task_context_and_constraints",

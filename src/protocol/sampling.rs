@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::cast::ModelName;
 use super::message::Role;
+use super::names::ModelName;
 use super::setting::AnyCase;
 
 /// A wire format.

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::message::{Reply, ToolCall};
-use super::text::{Text, is_blank};
+use crate::util::text::{Text, is_blank};
 
 /// Not offered, but models trained on the authors' harness hand back with it.
 const FINAL_REPORT: &str = "final_report";

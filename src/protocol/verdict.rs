@@ -142,6 +142,6 @@ impl fmt::Display for Verdict {
         });
         let rewards = self.rewards.iter().map(|(name, value)| format!("{name} {value}"));
         let facts: Vec<_> = counts.into_iter().chain(rewards).chain(self.note.clone()).collect();
-        f.write_str(&super::text::one_line(&facts.join("; "), 300))
+        f.write_str(&crate::util::text::one_line(&facts.join("; "), 300))
     }
 }

@@ -19,7 +19,7 @@ pub use self::timeline::Timeline;
 pub use self::view::{Access, Viewer};
 use crate::journal::{Folder, Standing};
 use crate::protocol::verdict::Scoring;
-use crate::workspace::json;
+use crate::util::json;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::input::Manifest;
-use crate::journal::{Conditions, Outcome, Regrade, Standing, StepOutcome};
+use crate::journal::{Outcome, Regrade, Standing, StepOutcome};
+use crate::plan::Conditions;
 use crate::protocol::ending::Ending;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::{PolicyPass, Scoring};

@@ -3,13 +3,14 @@
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use crate::journal::{self, Call, Cycle, Episode, Event, Folder, Phase, Plan, Record, RunKey, RunState};
-use crate::protocol::briefing::Round;
+use crate::journal::{self, Call, Cycle, Episode, Event, Folder, Phase, Record, RunState};
+use crate::plan::{Plan, RunKey};
 use crate::protocol::compaction::Cut;
+use crate::protocol::controller_input::Round;
 use crate::protocol::message::{Entry, PerRole, Reply, Role, Thought};
 use crate::protocol::money::Cost;
 use crate::protocol::prompts::Prompts;
-use crate::protocol::text::Text;
+use crate::util::text::Text;
 use crate::workspace::SnapshotId;
 
 pub struct Timeline<'a> {

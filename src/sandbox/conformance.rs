@@ -59,7 +59,7 @@ async fn shell(sandbox: &dyn Sandbox, script: &str) -> Result<Output> {
 
 async fn expect(sandbox: &dyn Sandbox, script: &str, text: &str) -> Result<()> {
     let output = shell(sandbox, script).await?;
-    let script = crate::protocol::text::one_line(script, 120);
+    let script = crate::util::text::one_line(script, 120);
     ensure!(output.text == text, "`{script}` should print {text:?} ({})", output.summary());
     Ok(())
 }

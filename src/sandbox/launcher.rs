@@ -10,7 +10,8 @@ use super::local::{Local, bwrap};
 use super::{Image, Progress, Sandbox, Spec};
 use crate::net::OpenHost;
 use crate::protocol::setting::{Isolation, Network, SandboxKind};
-use crate::workspace::{SavedState, Store, disk};
+use crate::util::disk;
+use crate::workspace::{SavedState, Store};
 
 /// A kind of sandbox that was found to work on this machine.
 #[derive(Clone)]

@@ -11,7 +11,6 @@ mod output;
 mod program;
 mod resources;
 mod saved;
-mod stopwatch;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -30,12 +29,12 @@ pub use output::{Exit, Output};
 pub use program::Program;
 pub use resources::{Exceeded, ResourceLimits};
 pub use saved::SavedFiles;
-pub use stopwatch::Stopwatch;
 
 use crate::net::{HostPattern, Refusal};
 use crate::protocol::services::Services;
 use crate::protocol::setting::Network;
-use crate::workspace::{Bundle, Outside, SavedState, SnapshotId, disk};
+use crate::util::disk;
+use crate::workspace::{Bundle, Outside, SavedState, SnapshotId};
 
 pub type Variables = BTreeMap<String, String>;
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Exceeded;
 use crate::protocol::services::Services;
-use crate::protocol::text::{last_words, with_gap};
+use crate::util::text::{last_words, with_gap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use super::docker::SavedImage;
 use super::local::bwrap;
 use super::{Engine, Launcher, Replacement, Spec};
-use crate::workspace::{Item, Outside, SavedState, SnapshotId, Store, differing_paths, disk, graft};
+use crate::util::disk;
+use crate::workspace::{Item, Outside, SavedState, SnapshotId, Store, differing_paths, graft};
 
 /// Where a local sandbox shows each folder of its `Outside::Folders`.
 const OUTSIDE_FOLDERS: [(&str, &str); 2] = [("home", bwrap::HOME), ("tmp", "/tmp")];

@@ -12,7 +12,8 @@ use super::{Stage, Task, Workshop};
 use crate::protocol::ending::Ending;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::Purpose;
-use crate::workspace::{SavedState, disk};
+use crate::util::disk;
+use crate::workspace::SavedState;
 
 /// Other runs' work that is graded again before giving up.
 const MAX_OTHER_RUNS: usize = 3;

@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, anyhow, ensure};
 use globset::{Glob, GlobSet};
 
 use super::{Permissions, Task, harbor, release, scbench, slice_file};
-use crate::protocol::text::is_blank;
+use crate::util::text::is_blank;
 
 const MAX_DEPTH: usize = 4;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::audit::{Audit, Finding, Severity};
 use super::{Hashes, Task};
 use crate::protocol::setting::Source;
-use crate::workspace::json;
+use crate::util::json;
 
 const KIND: &str = "looparena.suite_manifest";
 const FORMAT: u32 = 1;

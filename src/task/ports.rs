@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Stage, Step};
 use crate::protocol::setting::Network;
-use crate::workspace::disk;
+use crate::util::disk;
 
 const LOCAL_ADDRESSES: [&str; 4] = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"];
 const MAX_FILE_BYTES: u64 = 1 << 20;

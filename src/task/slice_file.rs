@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Task;
 use crate::protocol::setting::Source;
-use crate::protocol::text::is_blank;
-use crate::workspace::{Bundle, disk};
+use crate::util::disk;
+use crate::util::text::is_blank;
+use crate::workspace::Bundle;
 
 const FILE: &str = "slice.toml";
 const FORMAT: u32 = 1;

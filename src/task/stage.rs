@@ -12,8 +12,8 @@ use super::runner::ReferenceChanges;
 use super::{Python, Task};
 use crate::net::OpenHost;
 use crate::protocol::setting::{Network, SandboxChoice, SandboxKind};
-use crate::protocol::text::printable;
 use crate::sandbox::{Engine, Launcher, Mount, Purpose, Sandbox, Spec, Surroundings, Variables};
+use crate::util::text::printable;
 use crate::workspace::{SavedState, Store};
 
 /// The user's wishes for sandboxes.

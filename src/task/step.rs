@@ -9,10 +9,12 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::Semaphore;
 
 use super::{Grader, Stage, ports};
-use crate::protocol::text::Text;
 use crate::protocol::verdict::Verdict;
-use crate::sandbox::{Command, Place, Sandbox, Stopwatch, Variables};
-use crate::workspace::{Bundle, SavedState, disk};
+use crate::sandbox::{Command, Place, Sandbox, Variables};
+use crate::util::disk;
+use crate::util::stopwatch::Stopwatch;
+use crate::util::text::Text;
+use crate::workspace::{Bundle, SavedState};
 
 const SOLVE_TIME: Duration = Duration::from_secs(3600);
 

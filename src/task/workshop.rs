@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 
 use super::{Stage, Staging, Task};
+use crate::util::disk::Scratch;
 use crate::workspace::Store;
-use crate::workspace::disk::Scratch;
 
 pub struct Workshop {
     pub store: Arc<Store>,

@@ -12,9 +12,9 @@ use super::receipts::{self, Receipt, Receipts};
 use crate::model::prices::Given;
 use crate::model::{Catalog, Fault, Observer, Patience, Request, listed_name, prices};
 use crate::panel::Bar;
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::{PerRole, Reply, Role};
 use crate::protocol::money::{Cost, Prices, Usage, dollars};
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Route, Sampling};
 
 /// Models that read a Packet and have no tools are set up as Controllers are.

@@ -12,15 +12,15 @@ use super::caller::{Call, Caller, Line};
 use super::question::{self, Question};
 use super::sheet::{self, Conditions, Record, Sheet};
 use super::{answer, layout};
-use crate::journal::path_part;
 use crate::model::{Catalog, Fault};
 use crate::panel::Bar;
 use crate::panel::output::Output;
-use crate::protocol::cast::ModelName;
+use crate::plan::path_part;
 use crate::protocol::message::Role;
 use crate::protocol::money::{Usage, dollars};
-use crate::protocol::text::counted;
-use crate::workspace::disk;
+use crate::protocol::names::ModelName;
+use crate::util::disk;
+use crate::util::text::counted;
 
 pub struct Terms {
     pub line: Line,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::question::{Letter, Message, Question};
 use crate::protocol::contract::Contract;
-use crate::protocol::text::is_blank;
+use crate::util::text::is_blank;
 
 const HEADING: &str = "# Candidate control decisions";
 const SYSTEM: &str = include_str!("../../prompts/type1/question_system.md");

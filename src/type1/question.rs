@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::protocol::message::{Conversation, Entry, Reply, Turn};
 use crate::protocol::setting::AnyCase;
-use crate::protocol::text::{Text, is_blank};
-use crate::workspace::{disk, json};
+use crate::util::text::{Text, is_blank};
+use crate::util::{disk, json};
 
 /// The authors' largest is 6 MiB.
 const MAX_FILE_BYTES: u64 = 512 << 20;

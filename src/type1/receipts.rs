@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::Reply;
 use crate::protocol::money::Usage;
-use crate::workspace::{disk, json};
+use crate::protocol::names::ModelName;
+use crate::util::{disk, json};
 
 pub const FORMAT: u32 = 1;
 

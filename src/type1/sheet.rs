@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 use super::answer;
 use super::question::{Letter, Question};
 use super::receipts::Receipt;
-use crate::protocol::cast::ModelName;
 use crate::protocol::money::{Cost, dollars};
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::Sampling;
-use crate::protocol::text::{counted, one_line, printable};
 use crate::report::tables::{Builder, INTERVAL, percent, simulated_mark, span};
 use crate::stats::{Interval, round, wilson};
-use crate::workspace::{disk, json};
+use crate::util::text::{counted, one_line, printable};
+use crate::util::{disk, json};
 
 const FORMAT: u32 = 1;
 

@@ -12,7 +12,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::limits::Tally;
-use super::{Owner, Tar, disk};
+use super::{Owner, Tar};
+use crate::util::disk;
 
 #[derive(Clone, Debug)]
 pub(super) enum Content {

@@ -18,12 +18,12 @@ use rustix::io::Errno;
 
 use super::bundle::ReadAt;
 use super::content::{Content, ContentWriter};
-use super::handle::{Access, Handle, Status};
 use super::limits::{Excess, TooLarge};
 use super::scan::{Kind, Listing, Scanned, scan};
 use super::store::{PackWriter, Store};
-use super::tree::{Attributes, Entry, LinkGroup, Node, SnapshotId, Time, put_folder, seal};
+use super::tree::{Attributes, Entry, LinkGroup, Node, SnapshotId, put_folder, seal};
 use super::xattrs::{self, Xattrs};
+use crate::util::handle::{Access, Handle, Status, Time};
 
 /// A file changed this recently could change again without a new time stamp.
 const CLOCK_GRAIN: Duration = Duration::from_millis(50);

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::content::Content;
 use super::store::Hash;
-use super::tree::{Attributes, Entry, Node, Time};
+use super::tree::{Attributes, Entry, Node};
+use crate::util::handle::Time;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredEntry {

@@ -8,7 +8,8 @@ use anyhow::Result;
 
 use super::content::ContentWriter;
 use super::store::{PackWriter, Store};
-use super::tree::{Attributes, Entry, Node, SnapshotId, Time, put_folder, root, seal};
+use super::tree::{Attributes, Entry, Node, SnapshotId, put_folder, root, seal};
+use crate::util::handle::Time;
 
 /// A file, a link, a FIFO or a whole folder, in a store. It needs nothing else of its snapshot, even if it is a hard link.
 #[derive(Clone)]

@@ -13,12 +13,13 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, Timespec, Timestamps, UTIME_OMIT};
 use rustix::io::Errno;
 
 use super::content::{Content, is_zero};
-use super::handle::{Access, Handle, mode};
 use super::limits::MAX_DEPTH;
 use super::store::Store;
-use super::tree::{Entry, Node, SnapshotId, Time, root};
-use super::walk::OPEN_FOLDER;
-use super::{disk, xattrs};
+use super::tree::{Entry, Node, SnapshotId, root};
+use super::xattrs;
+use crate::util::disk;
+use crate::util::handle::{Access, Handle, Time, mode};
+use crate::util::walk::OPEN_FOLDER;
 
 /// The smallest hole that a common file system keeps.
 const BLOCK_BYTES: usize = 4096;

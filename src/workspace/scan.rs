@@ -11,9 +11,9 @@ use rayon::prelude::*;
 use rustix::fs::{FileType, readlinkat};
 use rustix::io::Errno;
 
-use super::handle::{self, Access, Handle, Status};
 use super::limits::{MAX_ENTRIES, Tally};
 use super::xattrs::{self, Xattrs};
+use crate::util::handle::{self, Access, Handle, Status};
 
 const SIDE_BY_SIDE: usize = 6;
 

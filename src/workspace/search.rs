@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use regex::Regex;
 
-use super::disk::lossy_text;
 use super::store::Store;
 use super::tree::{Entry, Node, SnapshotId, root};
 use super::visible::Visible;
+use crate::util::disk::lossy_text;
 
 const MAX_SEARCHED_BYTES: u64 = 16 << 20;
 

@@ -11,6 +11,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::util::disk;
 use anyhow::{Context, Result, ensure};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -156,7 +157,7 @@ impl PackWriter<'_> {
         }
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(BufWriter::new(super::disk::temporary_file(&self.store.dir)?)),
+            none => none.insert(BufWriter::new(disk::temporary_file(&self.store.dir)?)),
         };
         let compressed = self.compressor.compress(bytes)?;
         file.write_all(&compressed)?;
@@ -173,7 +174,7 @@ impl PackWriter<'_> {
         let magic = format!("{MAGIC}{VERSION:02}");
         file.write_all(&[&index[..], &self.length.to_le_bytes(), magic.as_bytes()].concat())?;
         let path = self.store.dir.join(format!("{}.pack", &blake3::hash(&index).to_hex()[..32]));
-        super::disk::persist(file.into_inner().map_err(|error| error.into_error())?, &path)?;
+        disk::persist(file.into_inner().map_err(|error| error.into_error())?, &path)?;
         self.store.add_pack(path, spans);
         Ok(())
     }

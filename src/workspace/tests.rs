@@ -7,8 +7,8 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use super::disk::Scratch;
 use super::*;
+use crate::util::disk::Scratch;
 
 struct Studio {
     scratch: Scratch,

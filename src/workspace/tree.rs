@@ -13,6 +13,7 @@ use super::content::Content;
 use super::format::StoredEntry;
 use super::store::{Hash, PackWriter, Store};
 use super::xattrs::Xattrs;
+use crate::util::handle::Time;
 
 /// Equal ids mean equal files. Ids also differ by times alone; `changes` and `differing_paths` look past those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
@@ -63,12 +64,6 @@ pub(super) struct Attributes {
     pub link_group: Option<LinkGroup>,
     /// Only for a folder of a container, whose time cannot be set without giving its owner.
     pub owner: Option<Owner>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Time {
-    pub seconds: i64,
-    pub nanoseconds: u32,
 }
 
 /// Entries of one group are hard links to one file, for as long as they differ in nothing but their names. Each holds

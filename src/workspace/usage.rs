@@ -9,8 +9,8 @@ use std::time::SystemTime;
 
 use rustix::fs::{self, FileType, Mode};
 
-use super::handle::Status;
-use super::walk::{OPEN_FOLDER, Visit, walk};
+use crate::util::handle::Status;
+use crate::util::walk::{OPEN_FOLDER, Visit, walk};
 
 const FILES_LISTED: usize = 8;
 

@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::Result;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::disk::lossy_text;
 use super::store::Store;
 use super::tree::Entry;
+use crate::util::disk::lossy_text;
 
 /// Passed over even where no `.gitignore` says so, as in a workspace that is no repository.
 const GENERATED: [&str; 7] =

@@ -1,7 +1,5 @@
 //! Workers that speak the Agent Client Protocol: a scripted agent with each fault, and a real one.
 
-
-
 use crate::support::drive::*;
 use crate::support::*;
 

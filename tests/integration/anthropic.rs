@@ -1,6 +1,5 @@
 //! Anthropic's Messages API, through the real HTTP client.
 
-
 use crate::support::*;
 
 const RUN: &str = "run t -k 1 -o out --sandbox host --retry-delay 0.001";

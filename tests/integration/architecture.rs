@@ -1,6 +1,5 @@
 //! Holds the parts to the rows of docs/architecture.md.
 
-
 use std::path::Path;
 
 use crate::support::files_under;

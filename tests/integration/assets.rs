@@ -1,6 +1,5 @@
 //! `looparena assets`, against git repositories of our own.
 
-
 use std::fs;
 
 use crate::support::authors::{Authors, Layout, commit, edit_json, git, read_json, write};

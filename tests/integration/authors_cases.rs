@@ -1,7 +1,5 @@
 //! The authors' Type II and Type III cases: ours in their layout, and their own samples.
 
-
-
 use std::process::Command;
 
 use crate::support::authors::*;

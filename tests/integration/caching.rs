@@ -1,7 +1,5 @@
 //! The markers for providers' caches, and what they save.
 
-
-
 use std::process::Command;
 
 use crate::support::*;

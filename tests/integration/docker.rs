@@ -1,7 +1,5 @@
 //! The Docker sandbox, against the real engine: its images, its containers, and what they leave behind.
 
-
-
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -11,9 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::support::docker::*;
+use crate::support::*;
 use rustix::process::Signal;
 use sha2::{Digest, Sha256};
-use crate::support::*;
 
 const NOBODY: u32 = 65_534;
 

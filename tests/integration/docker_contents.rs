@@ -1,7 +1,5 @@
 //! What happens inside a container: its files, processes, limits and network.
 
-
-
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::Arc;

@@ -1,7 +1,5 @@
 //! How a drive ends: its checks, its limits and its breaker, and how it is made to go on.
 
-
-
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::support::drive::*;

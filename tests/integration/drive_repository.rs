@@ -1,9 +1,8 @@
 //! What a drive takes from the user's repository, what it leaves there, and what it never touches.
 
-
 use crate::support::drive::*;
-use rustix::process::Signal;
 use crate::support::*;
+use rustix::process::Signal;
 
 const FIX: &str = "echo right > answer.txt";
 

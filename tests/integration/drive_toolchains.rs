@@ -1,7 +1,5 @@
 //! Real projects, built and tested in a real sandbox with this machine's own tools.
 
-
-
 use crate::support::drive::*;
 use crate::support::*;
 

@@ -1,7 +1,5 @@
 //! Chat Completions as real servers speak it, faults included, through the real HTTP client.
 
-
-
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};

@@ -2,7 +2,6 @@
 
 #![cfg(target_os = "linux")]
 
-
 use crate::support::*;
 
 /// The task `t` is passed if `test` holds, after a Worker has made these calls.

@@ -1,6 +1,5 @@
 //! `fork`: going on from a recorded control point.
 
-
 use std::fs;
 
 use crate::support::docker::*;

@@ -1,6 +1,5 @@
 //! What each version of each format stored still opens. The fixtures are never written again.
 
-
 use std::path::Path;
 
 use crate::support::*;

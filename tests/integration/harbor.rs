@@ -1,6 +1,5 @@
 //! Harbor tasks that need a container, and what of Harbor's format is refused.
 
-
 use crate::support::docker::*;
 use crate::support::*;
 

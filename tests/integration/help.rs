@@ -1,7 +1,5 @@
 //! `--help`, shell completions and `NO_COLOR`.
 
-
-
 use std::process::{Command, Stdio};
 
 use crate::support::*;

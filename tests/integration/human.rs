@@ -1,6 +1,5 @@
 //! The user as the Controller, and as the judge of a Controller's Contracts.
 
-
 use crate::support::drive::*;
 use crate::support::*;
 

@@ -2,8 +2,6 @@
 //!
 //! They build in the tests' own profile and build folder, so that no dependency is compiled twice.
 
-
-
 use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};

@@ -1,7 +1,5 @@
 //! A key goes only where its user chose, and no secret is stored.
 
-
-
 use crate::support::drive::*;
 use crate::support::*;
 

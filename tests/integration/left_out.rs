@@ -1,7 +1,5 @@
 //! A task that cannot be loaded or run does not stop its folder.
 
-
-
 use crate::support::*;
 
 const RUN: &str = "run suite --worker oracle -k 1 --sandbox host -o out";

@@ -1,6 +1,5 @@
 //! Input past a stated limit is refused by name, under a memory cap that reading it whole would break.
 
-
 use crate::support::*;
 
 /// Runs with at most 1 GiB of data.

@@ -1,6 +1,5 @@
 //! Prices, the two costs, the cap and the forecast.
 
-
 use crate::support::*;
 
 /// With [`priced`], each call costs $0.50 at list price and is billed $0.25.

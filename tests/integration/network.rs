@@ -1,8 +1,6 @@
 //! What a sandbox can and cannot reach. Every server here is the test's own, on the loopback.
 //! Names under `.invalid` resolve nowhere, and stand for the internet behind the user's proxy.
 
-
-
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};

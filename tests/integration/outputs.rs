@@ -1,7 +1,5 @@
 //! No output replaces an input, a part of a panel, or a file that the user did not name.
 
-
-
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;

@@ -1,7 +1,5 @@
 //! `--plan FILE`, in our TOML and in the authors' JSON.
 
-
-
 use crate::support::*;
 
 const PLAN: &str = r#"format = 1

@@ -1,7 +1,5 @@
 //! The table of prices, and the command that shows and updates it.
 
-
-
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 

@@ -1,6 +1,5 @@
 //! Controllers that are programs, and Controllers with no Reporter.
 
-
 use std::process::Command;
 
 use crate::support::*;

@@ -1,6 +1,5 @@
 //! The loop, seen from the model server: what each role is sent, and every way in which an episode ends.
 
-
 use crate::support::*;
 
 const CONTROLLED: &str = "--controller mock/boss";

@@ -2,7 +2,6 @@
 
 #![cfg(target_os = "linux")]
 
-
 use crate::support::*;
 
 const RUN: &str = "run t --worker mock/worker -o out --sandbox bwrap";

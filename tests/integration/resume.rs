@@ -1,14 +1,12 @@
 //! Going on after a signal, a kill, a full disk and damage.
 
-
-
 use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rustix::process::Signal;
 use crate::support::*;
+use rustix::process::Signal;
 
 const ONE_RUN: &str = "run t --worker mock/worker -k 1 -o out --sandbox host";
 

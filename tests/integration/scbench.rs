@@ -1,6 +1,5 @@
 //! SCBench problems: one of our own in their layout, and the real ones where a checkout is at hand.
 
-
 use std::path::PathBuf;
 
 use crate::support::*;

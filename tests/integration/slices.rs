@@ -1,7 +1,5 @@
 //! Type II cases of any task, and `check` as the guard of a benchmark.
 
-
-
 use crate::support::*;
 
 const ORACLE: &str = "--worker oracle -k 1 --sandbox host";

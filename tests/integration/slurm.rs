@@ -1,7 +1,5 @@
 //! Panels as Slurm jobs. The ignored tests need the cluster of `.ci/steps/slurm.sh`, whose arrays hold four jobs.
 
-
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -9,8 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
 use crate::support::*;
+use rustix::process::{Pid, Signal, kill_process};
 
 const PANEL: &str = "run t --worker mock/worker -o out --sandbox host --executor slurm";
 const FIRST_RUN: &str = "out/runs/type3/t/none/0";

@@ -1,14 +1,12 @@
 //! A run's lock, as it looks from a machine that shares the folder and not its `flock`s.
 
-
-
 use std::fs::{self, File};
 use std::io::Write;
 use std::process::Child;
 use std::time::{Duration, SystemTime};
 
-use rustix::process::Signal;
 use crate::support::*;
+use rustix::process::Signal;
 
 const RUN: &str = "out/runs/type3/t/none/0";
 

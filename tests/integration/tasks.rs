@@ -1,6 +1,5 @@
 //! Harbor tasks with no image, the commands that need no model, and what stops a command before any call.
 
-
 use crate::support::*;
 
 const ORACLE: &str = "--worker oracle -k 1 --sandbox host -o out";

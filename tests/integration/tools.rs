@@ -1,7 +1,5 @@
 //! The Worker's ten tools, and what its sandbox shows and hides.
 
-
-
 use crate::support::*;
 
 /// A Worker that makes these calls in order, and then hands back.

@@ -1,11 +1,10 @@
 //! `type1 run` and `type1 baselines`, on files in the authors' format.
 
-
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::process::Signal;
 use crate::support::*;
+use rustix::process::Signal;
 
 const RUN: &str = "type1 run --data q.jsonl --model mock/m --output a.jsonl";
 const PRICES: &str = "[models.\"mock/m\"]\ninput = 1\noutput = 10\ncached_input = 0\n";

@@ -1,11 +1,10 @@
 //! `type1 build`: which questions it keeps, what it pays for, and what it writes.
 
-
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use rustix::process::Signal;
 use crate::support::*;
+use rustix::process::Signal;
 
 const BUILD: &str = "type1 build out --author mock/author --output q.jsonl --retry-delay 0.001";
 

@@ -10,10 +10,10 @@ use crate::cli::fork::read_original;
 use crate::cli::status::{Status, Usage, interruption, print, say};
 use crate::journal::Folder;
 use crate::panel::{self, Pace};
-use crate::protocol::cast::{ModelName, Policy};
-use crate::protocol::text::{counted, printable};
+use crate::protocol::names::{ModelName, Policy};
 use crate::protocol::verdict::Scoring;
 use crate::type1::build::{Build, Order};
+use crate::util::text::{counted, printable};
 
 #[derive(clap::Args)]
 #[command(after_help = "The flags under Models are for the authors. Replays run as the panel did.\n\n\

@@ -9,14 +9,14 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::status::{Status, Usage, interruption, print, say, warn};
-use crate::journal::Execution;
 use crate::model::Patience;
 use crate::panel::{Options, Pace};
-use crate::protocol::cast::ModelName;
+use crate::plan::Execution;
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::Route;
-use crate::protocol::text::printable;
 use crate::type1::{self, Exam, Line, Terms, baselines};
-use crate::workspace::json;
+use crate::util::json;
+use crate::util::text::printable;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  looparena type1 baselines --data questions.jsonl")]

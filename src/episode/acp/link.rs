@@ -12,8 +12,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::transcript::Update;
-use crate::protocol::text::one_line;
 use crate::sandbox::Process;
+use crate::util::text::one_line;
 
 const MAX_LINE_BYTES: u64 = 64 << 20;
 const LAST_WORDS_BYTES: usize = 800;

@@ -23,9 +23,10 @@ use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::{Entry, Reply, Role, ToolCall};
 use crate::protocol::money::Usage;
 use crate::protocol::prompts::{PromptError, Prompts};
-use crate::protocol::text::{Text, tail};
 use crate::protocol::turn::INTERRUPTED;
-use crate::sandbox::{Place, Sandbox, Stopwatch, Variables};
+use crate::sandbox::{Place, Sandbox, Variables};
+use crate::util::stopwatch::Stopwatch;
+use crate::util::text::{Text, tail};
 
 const PROTOCOL_VERSION: u64 = 1;
 /// In one assignment. An agent that gets a little further each time would otherwise be restarted for ever.

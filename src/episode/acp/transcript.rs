@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::protocol::text::{clip, head, is_blank, one_line};
+use crate::util::text::{clip, head, is_blank, one_line};
 
 const MAX_TEXT_BYTES: usize = 256 << 10;
 /// For a call's input, and for its output.

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use super::MAX_FILE_BYTES;
 use super::arguments::{Arguments, about};
-use crate::protocol::text::counted;
 use crate::sandbox::{Denied, Place, Sandbox};
+use crate::util::text::counted;
 
 pub async fn create(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, Denied> {
     let (path, given) = (arguments.path()?, arguments.text("file_text")?);

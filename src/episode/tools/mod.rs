@@ -16,9 +16,9 @@ use self::arguments::Arguments;
 pub use self::read::ReadOnly;
 use crate::protocol::services::Services;
 use crate::protocol::setting::SandboxKind;
-use crate::protocol::text::{head, one_line};
 use crate::protocol::tools::WriteTool;
 use crate::sandbox::{Command, Denied, Launcher, Sandbox, Variables};
+use crate::util::text::{head, one_line};
 use crate::workspace::{SavedState, SnapshotId, TooLarge};
 
 const MAX_RESULT_BYTES: usize = 32_768;

@@ -8,10 +8,10 @@ use serde_json::{Map, Value};
 
 use super::arguments::{Arguments, about};
 use super::{MAX_FILE_BYTES, MAX_RESULT_BYTES, clip_line, listing, settle};
-use crate::protocol::text::counted;
 use crate::protocol::tools::ReadTool;
 use crate::sandbox::{Denied, Listed, Place, Sandbox};
-use crate::workspace::disk::{self, blocking};
+use crate::util::disk::{self, blocking};
+use crate::util::text::counted;
 use crate::workspace::{self, Change, SnapshotId, Store};
 
 const MAX_PAGE_BYTES: usize = 2 * MAX_RESULT_BYTES;

@@ -9,9 +9,9 @@ use serde_json::{Map, Value, json};
 use crate::model::Request;
 use crate::model::caching::{self, CONTROL};
 use crate::model::wire::Replay;
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Entry, Reply, Role, Thought};
-use crate::protocol::text::{head, is_blank};
+use crate::protocol::names::ModelName;
+use crate::util::text::{head, is_blank};
 
 #[derive(Serialize)]
 struct Body<'a> {

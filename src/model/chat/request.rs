@@ -10,11 +10,11 @@ use crate::model::Request;
 use crate::model::caching::{self, BREAKPOINT, CONTROL, Maker};
 use crate::model::provider::Provider;
 use crate::model::wire::Replay;
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Entry, Reply, Role, Thought, ToolCall};
+use crate::protocol::names::ModelName;
 use crate::protocol::sampling::samples_by_itself;
-use crate::protocol::text::Text;
 use crate::protocol::tools::ToolSpec;
+use crate::util::text::Text;
 
 /// Between a tool's message and a user's, for a server that refuses the one after the other.
 const FILLER: &str = "(no response)";

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::table::Table;
 use super::{at_its_maker, key};
-use crate::protocol::cast::ModelName;
+use crate::protocol::names::ModelName;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -7,8 +7,8 @@ use serde_json::Value;
 
 use super::{Facts, checked, key};
 use crate::model::provider;
-use crate::protocol::cast::ModelName;
 use crate::protocol::money::{Hours, OffPeak, Price, Tier};
+use crate::protocol::names::ModelName;
 
 const INPUT: &str = "input_cost_per_token";
 const WRITE: &str = "cache_creation_input_token_cost";

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::{Facts, checked};
 use crate::model::state_folder;
 use crate::protocol::money::Price;
-use crate::workspace::disk;
+use crate::util::disk;
 
 const BUILT_IN: &str = include_str!("../prices.toml");
 

@@ -10,8 +10,8 @@ use serde::Serialize;
 
 use super::litellm::List;
 use crate::model::endpoint;
-use crate::protocol::cast::ModelName;
-use crate::workspace::disk;
+use crate::protocol::names::ModelName;
+use crate::util::disk;
 
 pub const PUBLIC_LIST: &str =
     "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json";

@@ -11,10 +11,10 @@ use crate::model::Request;
 use crate::model::caching::{self, BREAKPOINT};
 use crate::model::provider::Provider;
 use crate::model::wire::Replay;
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Entry, Reply, Thought};
-use crate::protocol::text::{head, is_blank};
+use crate::protocol::names::ModelName;
 use crate::protocol::tools::ToolSpec;
+use crate::util::text::{head, is_blank};
 
 /// The API refuses a lower cap.
 const MIN_OUTPUT_TOKENS: u32 = 16;

@@ -12,9 +12,9 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::{Answer, Fault, Model, Observer, Request};
-use crate::protocol::cast::ModelName;
 use crate::protocol::message::{Reply, Role, ToolCall};
 use crate::protocol::money::Usage;
+use crate::protocol::names::ModelName;
 
 /// What a simulated Worker says when it believes, rightly or not, that it has finished.
 const CLAIM: &str = "Everything that the task asks for is done.";

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::{Quoted, calling, quoted_sections, task_in};
 use crate::protocol::message::{Conversation, Reply};
 use crate::protocol::report::FIELDS;
-use crate::protocol::text::one_line;
 use crate::protocol::tools::ROUND_REPORT;
+use crate::util::text::one_line;
 
 pub fn reply(conversation: &Conversation) -> Reply {
     let parts = conversation.entries.first().map(|entry| entry.user_parts()).unwrap_or_default();

@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::journal::{Folder, RunKey};
+use crate::journal::Folder;
 use crate::model::Approval;
-use crate::workspace::{disk, json};
+use crate::plan::RunKey;
+use crate::util::{disk, json};
 
 const FORMAT: u32 = 1;
 const FILE: &str = "batch.json";

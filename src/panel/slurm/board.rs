@@ -10,9 +10,10 @@ use anyhow::{Context, Result};
 
 use super::batch;
 use crate::episode::Stall;
-use crate::journal::{Folder, RunKey};
+use crate::journal::Folder;
+use crate::plan::RunKey;
 use crate::protocol::ending::Unscored;
-use crate::workspace::disk;
+use crate::util::disk;
 
 /// An empty file `<run>_<dollars>` for each run, so that one listing gives the total.
 const SPENT: &str = "spent";

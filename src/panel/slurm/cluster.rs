@@ -13,7 +13,7 @@ use backon::{ExponentialBuilder, Retryable};
 use tokio::process::Command;
 
 use super::batch::Batch;
-use crate::protocol::text::one_line;
+use crate::util::text::one_line;
 
 /// A busy controller may take a request some time after sbatch has given up on it.
 const LATE_ACCEPTANCE: Duration = Duration::from_secs(10);

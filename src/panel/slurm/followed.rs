@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 use super::batch::Batch;
 use super::cluster::State;
 use crate::episode::Supervisor;
-use crate::journal::{Folded, Folder, Outcome, Plan, PlannedTask, Standing};
+use crate::journal::{Folded, Folder, Outcome, Standing};
 use crate::panel::watch::Watch;
+use crate::plan::{Plan, PlannedTask};
 use crate::protocol::ending::Unscored;
-use crate::protocol::text::one_line;
+use crate::util::text::one_line;
 
 const LONGEST_CACHING: Duration = Duration::from_secs(70);
 

@@ -13,14 +13,16 @@ use tokio_util::sync::CancellationToken;
 use super::batch::Batch;
 use super::board::Board;
 use crate::episode::{Stall, Supervisor};
-use crate::journal::{Busy, Event, Folder, Outcome, Plan, PlannedTask, RunKey, RunState, Standing};
-use crate::model::{Approval, Secrets, Variables};
+use crate::journal::{Busy, Event, Folder, Outcome, RunState, Standing};
+use crate::model::{Approval, Variables};
 use crate::panel::preparing::task_folders;
 use crate::panel::schedule::Overseer;
 use crate::panel::watch::{cap_reached, outage, uncounted};
 use crate::panel::{Grants, Panel, Verifiers, secrets};
-use crate::protocol::text::{one_line, printable};
-use crate::workspace::disk;
+use crate::plan::{Plan, PlannedTask, RunKey};
+use crate::util::disk;
+use crate::util::secrets::Secrets;
+use crate::util::text::{one_line, printable};
 
 /// Slurm signals all of a job's processes, in no set order. Tests that it killed first must not count as failed.
 const SIGNAL_SPREAD: Duration = Duration::from_millis(500);

@@ -17,8 +17,9 @@ use self::batch::Batch;
 pub use self::job::work;
 pub use self::options::sbatch_words;
 pub(super) use self::submitter::submit_and_follow;
-use crate::journal::{Execution, Executor, Folder};
-use crate::protocol::text::counted;
+use crate::journal::Folder;
+use crate::plan::{Execution, Executor};
+use crate::util::text::counted;
 
 /// Has Slurm judge the options of a new panel, before its folder is made.
 pub async fn check(folder: &Folder, execution: &Execution) -> Result<()> {

@@ -13,12 +13,13 @@ use super::board::Board;
 use super::cluster::{self, Job, State};
 use super::followed::{Followed, Slot};
 use crate::episode::{Stall, Supervisor};
-use crate::journal::{Execution, Folder, Outcome, Plan, Standing};
+use crate::journal::{Folder, Outcome, Standing};
 use crate::model::Approval;
 use crate::panel::schedule::{Finish, Overseer};
 use crate::panel::watch::Watch;
+use crate::plan::{Execution, Plan};
 use crate::protocol::ending::Unscored;
-use crate::protocol::text::counted;
+use crate::util::text::counted;
 
 const TICK: Duration = Duration::from_millis(500);
 /// Each squeue burdens the whole cluster's controller, so it is asked less and less often, down to this.

@@ -11,7 +11,7 @@ use super::Exported;
 use crate::protocol::message::{Entry, Role, Turn};
 use crate::protocol::prompts::Prompts;
 use crate::report::timeline::{Answered, Segment, Timeline, reasoning};
-use crate::workspace::json;
+use crate::util::json;
 
 #[skip_serializing_none]
 #[derive(Serialize)]

@@ -11,7 +11,7 @@ use crate::protocol::verdict::{PassPolicy, PolicyPass, Scoring};
 use crate::report::input::{Manifest, OutcomeRecord, Pair, Panel, Published, ReleasedMethod};
 use crate::report::results::{Group, Method, Run};
 use crate::report::summary::BoardSummary;
-use crate::workspace::json;
+use crate::util::json;
 
 pub struct Release {
     pub outcomes: Exported,

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::journal::{Folder, Outcome, RunKey, Standing};
+use crate::journal::{Folder, Outcome, Standing};
+use crate::plan::RunKey;
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::verdict::{Rewards, Scoring};
-use crate::workspace::json;
+use crate::util::json;
 
 #[derive(Serialize)]
 struct Line<'a> {

@@ -18,7 +18,7 @@ pub use self::release::{MANIFEST_FILE, Manifest, OUTCOMES_FILE, OutcomeRecord, P
 use super::results::Results;
 use crate::journal::Folder;
 use crate::protocol::setting::Setting;
-use crate::workspace::json;
+use crate::util::json;
 
 enum Input {
     Panel(PathBuf),

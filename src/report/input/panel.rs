@@ -6,8 +6,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::journal::{Conditions, Folder, Fork, Outcome, Plan, PlannedTask, Regrade};
-use crate::protocol::cast::Policy;
+use crate::journal::{Folder, Outcome, Regrade};
+use crate::plan::{Conditions, Fork, Plan, PlannedTask};
+use crate::protocol::names::Policy;
 use crate::protocol::setting::{Network, SandboxKind, Setting};
 use crate::report::results::{Board, Case, Entry, Group, GroupKind, Journalled, Method, MethodRole, Origin, Run};
 

@@ -8,12 +8,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
-use crate::protocol::cast::ModelName;
+use crate::protocol::names::ModelName;
 use crate::protocol::setting::{AnyCase, Setting, Source};
 use crate::protocol::verdict::PolicyPass;
 use crate::report::results::{Board, Case, Entry, Group, GroupKind, Method, MethodRole, Origin, Run};
 use crate::stats::Interval;
-use crate::workspace::json;
+use crate::util::json;
 
 pub const OUTCOMES_FILE: &str = "outcomes.jsonl";
 pub const MANIFEST_FILE: &str = "manifest.json";

@@ -7,10 +7,10 @@ use anyhow::{Result, bail};
 use serde::Deserialize;
 
 use super::release::{Manifest, ReleasedAnswers};
-use crate::protocol::cast::ModelName;
+use crate::protocol::names::ModelName;
 use crate::report::results::{AnswerSheet, Group, GroupKind, Method, MethodRole, Origin, QuestionSet};
 use crate::stats::percent;
-use crate::workspace::json;
+use crate::util::json;
 
 const SUMMARY_SUFFIX: &str = ".summary.json";
 const NEWEST_FORMAT: u32 = 1;

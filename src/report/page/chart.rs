@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use crate::protocol::setting::Setting;
-use crate::protocol::text::one_line;
 use crate::report::results::Method;
 use crate::report::summary::{BoardSummary, GroupSummary, Row};
 use crate::report::tables::simulated_mark;
 use crate::stats::{Interval, round};
+use crate::util::text::one_line;
 
 const COLOURS: usize = 8;
 const WIDTH: f64 = 520.0;

@@ -8,14 +8,14 @@ use super::part::{self, Part};
 use super::run::{RunView, regraded};
 use super::turn;
 use crate::journal::{Cycle, Episode};
-use crate::protocol::cast::Policy;
 use crate::protocol::citation::Citations;
 use crate::protocol::contract::Contract;
 use crate::protocol::message::{Entry, Role};
 use crate::protocol::money::{Cost, Usage, dollars};
+use crate::protocol::names::Policy;
 use crate::protocol::report::Report;
-use crate::protocol::text::{counted, is_blank};
 use crate::report::timeline::Segment;
+use crate::util::text::{counted, is_blank};
 
 const MOST_FILES_NAMED: usize = 6;
 

@@ -4,12 +4,12 @@ use maud::{Markup, html};
 
 use super::{Serving, chart, frame, grid, notes, table, tags};
 use crate::journal::Standing;
-use crate::protocol::text::counted;
 use crate::report::Report;
 use crate::report::results::{Group, Method};
 use crate::report::summary::{BoardSummary, GroupSummary, Row, Summary};
 use crate::report::tables::{self, Table};
 use crate::stats::Interval;
+use crate::util::text::counted;
 
 pub fn overview(report: &Report, serving: Serving<'_>) -> String {
     let summary = &report.summary;

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::run::RunView;
 use super::{Serving, frame, turn};
-use crate::protocol::text::{clip, counted};
 use crate::report::timeline::Segment;
+use crate::util::text::{clip, counted};
 use crate::workspace::{Change, Store, changes};
 
 const MAX_DIFF_BYTES: usize = 2 << 20;

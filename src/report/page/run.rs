@@ -4,14 +4,15 @@ use maud::{Markup, html};
 
 use super::cycle::{self, Place};
 use super::{Serving, frame};
-use crate::journal::{Episode, PlannedTask, Regraded, RegradedStep, Standing, StepOutcome};
+use crate::journal::{Episode, Regraded, RegradedStep, Standing, StepOutcome};
+use crate::plan::PlannedTask;
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Source;
-use crate::protocol::text::counted;
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
 use crate::report::results::{Fate, Journalled, unscored_cause};
 use crate::report::timeline::Timeline;
+use crate::util::text::counted;
 use crate::workspace::Store;
 
 pub struct RunView<'a> {

@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::cycle::Place;
 use super::part::Part;
 use crate::protocol::message::{Entry, ToolCall, Turn};
-use crate::protocol::text::{head, is_blank, one_line};
 use crate::report::timeline::{Segment, reasoning};
+use crate::util::text::{head, is_blank, one_line};
 
 /// A larger turn is fetched when it is opened, so that a long run's page stays light.
 const MAX_INLINE_BYTES: usize = 8 << 10;

@@ -8,7 +8,7 @@ use super::GroupSummary;
 use super::board::{BoardSummary, Row};
 use super::comparison::rounded;
 use super::questions::AnswerRow;
-use crate::protocol::cast::ModelName;
+use crate::protocol::names::ModelName;
 use crate::protocol::setting::Setting;
 use crate::report::results::{Group, GroupKind, Method, Origin, Results};
 use crate::stats::{self, Estimate, Interval, mean, round};

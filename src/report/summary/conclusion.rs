@@ -1,8 +1,8 @@
 //! What a board allows one to say, in plain sentences.
 
 use super::comparison::{Comparison, Contender};
-use crate::protocol::text::counted;
 use crate::stats::fewest_tasks;
+use crate::util::text::counted;
 
 const MOST_WINS_NAMED: usize = 3;
 

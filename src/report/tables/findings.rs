@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{Builder, Table, simulated_mark, span};
-use crate::protocol::text::{counted, one_line};
 use crate::report::summary::{Agreement, BoardSummary, GroupSummary};
+use crate::util::text::{counted, one_line};
 
 /// The JSON has them all.
 const MOST_NAMED: usize = 12;

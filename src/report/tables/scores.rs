@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::{Builder, INTERVAL, Table, percent, simulated_mark, span};
 use crate::protocol::ending::OutOfTurns;
 use crate::protocol::money::dollars;
-use crate::protocol::text::counted;
 use crate::protocol::verdict::{PassPolicy, Scoring};
 use crate::report::summary::{AnswerRow, BoardSummary, Comparison, GroupSummary, QuestionSetSummary, Row, Tally};
+use crate::util::text::counted;
 
 const FEW_TASKS: usize = 10;
 const FEW_TASKS_NOTE: &str = "An interval is too narrow when there are few tasks, or all of its runs end alike.";

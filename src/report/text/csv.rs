@@ -3,10 +3,10 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::protocol::text::one_line;
 use crate::report::results::{Method, MethodRole, Origin};
 use crate::report::summary::Summary;
 use crate::stats::Interval;
+use crate::util::text::one_line;
 
 #[derive(Serialize)]
 struct Line {

@@ -1,8 +1,8 @@
 //! Blocks as GitHub's Markdown. No name or cause can make a link, a tag or a cell of its own.
 
 use super::Block;
-use crate::protocol::text::one_line;
 use crate::report::tables::Table;
+use crate::util::text::one_line;
 
 pub fn markdown(blocks: &[Block]) -> String {
     let render = |block: &Block| match block {

@@ -3,8 +3,8 @@
 use comfy_table::{CellAlignment, presets};
 
 use super::Block;
-use crate::protocol::text::one_line;
 use crate::report::tables::Table;
+use crate::util::text::one_line;
 
 pub fn terminal(blocks: &[Block]) -> String {
     let underlined =

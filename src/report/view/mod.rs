@@ -19,7 +19,7 @@ pub use self::access::Access;
 use self::site::NotFound;
 pub use self::site::Viewer;
 use super::page::{self, Part};
-use crate::workspace::disk;
+use crate::util::disk;
 
 type Shared = State<Arc<Viewer>>;
 

@@ -10,7 +10,8 @@ use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use crate::journal::{Folder, Lock, Outcome, Plan, PlannedTask, Regrade, RunKey};
+use crate::journal::{Folder, Lock, Outcome, Regrade};
+use crate::plan::{Plan, PlannedTask, RunKey};
 use crate::protocol::verdict::Scoring;
 use crate::report::input::Panel;
 use crate::report::page::{self, Part, RunView, Serving};

@@ -15,11 +15,12 @@ use tokio_util::io::StreamReader;
 use super::daemon::Daemon;
 use super::image::{Found, is_reference};
 use super::transfer::{self, Archive};
-use crate::protocol::text::{last_words, one_line};
 use crate::sandbox::output::Ends;
 use crate::sandbox::{Image, Progress};
-use crate::workspace::disk::normalise;
-use crate::workspace::{Bundle, Owner, disk};
+use crate::util::disk;
+use crate::util::disk::normalise;
+use crate::util::text::{last_words, one_line};
+use crate::workspace::{Bundle, Owner};
 
 const REPOSITORY: &str = "looparena-task";
 const DOCKERFILE: &str = "Dockerfile";

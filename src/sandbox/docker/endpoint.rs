@@ -51,7 +51,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let text = match std::fs::read_to_string(path) {
         // The `docker` command also goes on without a folder that belongs to someone else.
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::PermissionDenied) => return Ok(None),
-        text => crate::workspace::disk::normalise(&text.with_context(context)?),
+        text => crate::util::disk::normalise(&text.with_context(context)?),
     };
     (!text.trim().is_empty()).then(|| serde_json::from_str(&text).with_context(context)).transpose()
 }

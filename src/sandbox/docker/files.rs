@@ -6,8 +6,8 @@ use anyhow::{Context, anyhow};
 
 use super::Docker;
 use super::exec::NOT_RUN;
-use crate::protocol::text::one_line;
 use crate::sandbox::{Denied, Listed};
+use crate::util::text::one_line;
 
 const SCRIPT: &str = include_str!("files.sh");
 const OUTSIDE: i32 = 64;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use backon::{BackoffBuilder, ConstantBuilder};
 
 use super::daemon::Daemon;
-use crate::workspace::disk;
+use crate::util::disk;
 
 /// The repository of the images that stand in for the containers of unfinished runs.
 pub const SUSPENDED: &str = "looparena-suspended";

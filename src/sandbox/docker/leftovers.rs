@@ -16,7 +16,7 @@ use futures_util::future::join_all;
 use super::daemon::{CONNECTED, Daemon, if_found};
 use super::home::{Home, SUSPENDED};
 use crate::sandbox::Progress;
-use crate::workspace::disk;
+use crate::util::disk;
 
 /// The folder of this machine that a container belongs to. Images of it inherit both labels.
 pub const DIR_LABEL: &str = "looparena.dir";

@@ -21,8 +21,8 @@ use super::multiplex::{Connection, GREETING, Link, Origin};
 use super::start::Setup;
 use crate::net::{self, Forward, PROXY_ADDRESS, Policy, Proxy};
 use crate::protocol::setting::Network;
-use crate::protocol::text::one_line;
 use crate::sandbox::{Purpose, Spec, Variables};
+use crate::util::text::one_line;
 
 /// For containers that join another's loopback, where its own proxy has the usual port.
 pub const NEIGHBOUR_PORTS: Range<u16> = PROXY_ADDRESS.port() + 1..PROXY_ADDRESS.port() + 101;

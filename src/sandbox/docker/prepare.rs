@@ -11,9 +11,10 @@ use super::records::{HOSTS_FILE, merged_hosts};
 use super::warden::{BadFiles, blames_files};
 use super::{Docker, ROOT, replace, transfer};
 use crate::net::Forward;
-use crate::protocol::text::one_line;
 use crate::sandbox::{Command, Place};
-use crate::workspace::{Owner, Patch, SnapshotId, disk};
+use crate::util::disk;
+use crate::util::text::one_line;
+use crate::workspace::{Owner, Patch, SnapshotId};
 
 const REMOVE_EACH: &str = r#"while IFS= read -r -d '' path; do paths+=("$path"); done
 for ((first = 0; first < ${#paths[@]}; first += 200)); do rm -f -- "${paths[@]:first:200}"; done"#;

@@ -10,7 +10,8 @@ use super::daemon::Daemon;
 use super::home::Home;
 use super::transfer;
 use crate::net::Forward;
-use crate::workspace::{Bundle, Owner, disk};
+use crate::util::disk;
+use crate::workspace::{Bundle, Owner};
 
 pub const FOLDER: &str = "/.looparena";
 const CHANGES: &str = "changes";

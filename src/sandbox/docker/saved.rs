@@ -13,7 +13,8 @@ use super::records::{Records, is_ours};
 use super::start::Setup;
 use super::transfer;
 use crate::sandbox::{Engine, Launcher, Spec};
-use crate::workspace::{SnapshotId, disk};
+use crate::util::disk;
+use crate::workspace::SnapshotId;
 
 /// What the engine gives a container whose image sets none.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

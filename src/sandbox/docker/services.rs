@@ -9,7 +9,7 @@ use super::helper::protocol::{Request, SocketHolders};
 use super::network::NEIGHBOUR_PORTS;
 use super::processes::Member;
 use crate::protocol::services::Services;
-use crate::protocol::text::head;
+use crate::util::text::head;
 
 const TCP_LISTENING: &str = "0A";
 const UDP_UNCONNECTED: &str = "07";

@@ -14,7 +14,8 @@ use tokio::io::DuplexStream;
 use tokio::task::JoinHandle;
 use tokio_util::io::{ReaderStream, StreamReader, SyncIoBridge};
 
-use crate::workspace::{Owner, SnapshotId, Store, Tar, disk, snapshot_of_tar};
+use crate::util::disk;
+use crate::workspace::{Owner, SnapshotId, Store, Tar, snapshot_of_tar};
 
 const BUFFER_BYTES: usize = 1 << 18;
 const MAX_SMALL_FILE_BYTES: u64 = 64 << 20;

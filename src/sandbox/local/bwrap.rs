@@ -13,8 +13,8 @@ use super::guest::GUEST_ARGUMENT;
 use super::layout::Layout;
 use super::network::namespace::JOIN_ARGUMENT;
 use super::{certificates, channel};
-use crate::protocol::text::one_line;
 use crate::sandbox::{Place, Purpose, Spec, Surroundings};
+use crate::util::text::one_line;
 
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 pub const HOME: &str = "/home/agent";

@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use super::guest::GUEST_ARGUMENT;
 use super::network::{SocketKind, namespace};
-use crate::protocol::text::one_line;
 use crate::sandbox::{Command, Output};
+use crate::util::text::one_line;
 
 /// How long a guest may take beyond a command's own time before it counts as dead.
 const PATIENCE: Duration = Duration::from_secs(60);

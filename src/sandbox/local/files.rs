@@ -8,7 +8,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::sandbox::{Denied, Listed};
-use crate::workspace::disk::{blocking, folder_mode};
+use crate::util::disk::{blocking, folder_mode};
 
 /// Faults of the machine, which no request of a model's should be blamed for.
 const MACHINE_FAULTS: [Errno; 6] = [Errno::NOSPC, Errno::DQUOT, Errno::IO, Errno::ROFS, Errno::MFILE, Errno::NFILE];

@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 
 use super::bwrap;
 use crate::sandbox::Place;
-use crate::workspace::{Outside, SavedState, Store, disk, restore};
+use crate::util::disk;
+use crate::workspace::{Outside, SavedState, Store, restore};
 
 #[derive(Clone)]
 pub struct Layout(PathBuf);

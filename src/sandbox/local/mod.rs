@@ -30,7 +30,7 @@ use super::command::READ_AND_RUN;
 use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Sandbox, Spec, Variables};
 use crate::net::{Proxy, Refusal};
 use crate::protocol::services::Services;
-use crate::workspace::disk::{self, blocking};
+use crate::util::disk::{self, blocking};
 use crate::workspace::{Bundle, Camera, Outside, SavedState, SnapshotId};
 
 const EMPTY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);

@@ -14,7 +14,7 @@ use crate::net::HostPattern;
 use crate::protocol::setting::Network;
 use crate::sandbox::{Container, Image, ResourceLimits, Spec, Variables};
 use crate::task::Permissions;
-use crate::workspace::disk;
+use crate::util::disk;
 
 /// Under any other name, `docker-compose.yml` too, it is a file to work on.
 const COMPOSE_FILE: &str = "docker-compose.yaml";

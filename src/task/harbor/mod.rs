@@ -25,10 +25,11 @@ use self::separate::Separate;
 pub use self::verifier::Verifier;
 use super::{Grader, Permissions, Solution, Step, Task};
 use crate::protocol::setting::{Network, Source};
-use crate::protocol::text::is_blank;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Spec};
-use crate::workspace::{Bundle, disk};
+use crate::util::disk;
+use crate::util::text::is_blank;
+use crate::workspace::Bundle;
 
 /// The name of a single-step task's step.
 const ONLY_STEP: &str = "task";

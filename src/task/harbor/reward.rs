@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use serde::Deserialize;
 
-use crate::protocol::text::one_line;
 use crate::protocol::verdict::Rewards;
 use crate::sandbox::{Place, Sandbox};
+use crate::util::text::one_line;
 
 const MAX_REWARD_BYTES: u64 = 1 << 20;
 pub const JSON_FILE: &str = "reward.json";

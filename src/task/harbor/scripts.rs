@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::workspace::{Bundle, disk};
+use crate::util::disk;
+use crate::workspace::Bundle;
 
 const IGNORE_FILE: &str = ".harborignore";
 

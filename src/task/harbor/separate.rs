@@ -14,7 +14,8 @@ use crate::protocol::setting::SandboxKind;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Place, Purpose, Spec};
 use crate::task::{Grader, Stage};
-use crate::workspace::{self, Bundle, SavedState, SnapshotId, disk};
+use crate::util::disk;
+use crate::workspace::{self, Bundle, SavedState, SnapshotId};
 
 /// Collected whether or not the task names it.
 const ARTIFACTS_FOLDER: &str = "/logs/artifacts";

@@ -10,11 +10,11 @@ use async_trait::async_trait;
 use super::network::Access;
 use super::reward::{self, NoVerdict};
 use crate::protocol::setting::Network;
-use crate::protocol::text::tail;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Output, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::step::HealthCheck;
 use crate::task::{Grader, Stage};
+use crate::util::text::tail;
 use crate::workspace::{Bundle, SavedState};
 
 #[derive(Clone)]

@@ -13,7 +13,8 @@ use crate::protocol::setting::Source;
 use crate::sandbox::{Command, Image};
 use crate::task::harbor::{self, OtherComposeKeys, Verifier};
 use crate::task::{Permissions, Solution, Task};
-use crate::workspace::{Bundle, disk};
+use crate::util::disk;
+use crate::workspace::Bundle;
 
 const HISTORY: &str = include_str!("history.sh");
 

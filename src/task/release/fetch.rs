@@ -14,9 +14,9 @@ use super::case::{Case, Start};
 use super::files::make_folder;
 use super::plan::Evaluator;
 use super::recipe::{Upstream, WorkspaceRecipe};
-use crate::protocol::text::last_words;
 use crate::sandbox::{Daemon, Image, Progress};
-use crate::workspace::disk::{self, Scratch};
+use crate::util::disk::{self, Scratch};
+use crate::util::text::last_words;
 
 pub const REPOSITORY: &str = "https://github.com/AMAP-ML/LoopArena.git";
 const RELEASES: [(&str, &str); 2] =

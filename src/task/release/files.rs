@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
+use crate::util::disk;
 use crate::workspace::archive::inside;
-use crate::workspace::disk;
 
 /// For a file that is hashed in memory.
 pub const MAX_FILE_BYTES: u64 = 1 << 30;

@@ -18,9 +18,10 @@ use self::beyondswe::Beginning;
 use self::case::{Case, Start};
 use self::plan::{Evaluator, Loopsbench};
 use super::{Permissions, Task, scbench};
-use crate::protocol::text::is_blank;
 use crate::sandbox::Image;
-use crate::workspace::{Bundle, archive, disk};
+use crate::util::disk;
+use crate::util::text::is_blank;
+use crate::workspace::{Bundle, archive};
 
 /// The upstream task's graders and solutions, with the case's own text, start and image.
 pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {

@@ -12,7 +12,8 @@ use tar::{EntryType, Header};
 
 use super::case::Case;
 use super::files::{MAX_FILE_BYTES, Relative, make_folder, read_bytes, read_json, read_json_if_present, sha256};
-use crate::workspace::{Bundle, archive, disk};
+use crate::util::disk;
+use crate::workspace::{Bundle, archive};
 
 #[derive(Deserialize)]
 pub struct WorkspaceRecipe {

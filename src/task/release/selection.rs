@@ -9,7 +9,8 @@ use serde_json::{Map, Value};
 
 use super::case::Case;
 use super::files::{make_folder, read_bytes, read_json, sha256};
-use crate::workspace::{Bundle, disk, json};
+use crate::util::{disk, json};
+use crate::workspace::Bundle;
 
 const RECEIPT: &str = ".looparena-asset.json";
 const CONFIG: &str = "tests/test_config.json";

@@ -7,11 +7,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use regex::Regex;
 
-use crate::protocol::text::tail;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Output, Place};
 use crate::task::harbor::Verifier;
 use crate::task::{Grader, Stage};
+use crate::util::text::tail;
 use crate::workspace::{Bundle, SavedState};
 
 /// What `timeout` and the kernel's want of memory leave as a status.

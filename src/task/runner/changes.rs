@@ -9,7 +9,8 @@ use super::kinds::{Kind, Layout, Part, folder_of, name_of};
 use super::ordinary;
 use super::sections::Format;
 use crate::sandbox::SavedFiles;
-use crate::workspace::{Item, Store, differing_paths, disk};
+use crate::util::disk;
+use crate::workspace::{Item, Store, differing_paths};
 
 pub const MAX_TEXT_BYTES: u64 = 16 << 20;
 

@@ -24,7 +24,8 @@ use self::sections::Format;
 use super::grading::StepWork;
 use super::{Stage, Step, Task, Workshop};
 use crate::sandbox::SavedFiles;
-use crate::workspace::{Bundle, Item, SavedState, disk};
+use crate::util::disk;
+use crate::workspace::{Bundle, Item, SavedState};
 
 /// What is graded in place of the work as it was left.
 pub struct Restored {

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use regex::{Captures, Regex};
 
-use crate::workspace::{Bundle, SnapshotId, Store, disk, texts};
+use crate::util::disk;
+use crate::workspace::{Bundle, SnapshotId, Store, texts};
 
 const PROBE: &str = include_str!("probe.sh");
 

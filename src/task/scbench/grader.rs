@@ -9,11 +9,12 @@ use async_trait::async_trait;
 use super::results::Results;
 use super::{contained, requirements};
 use crate::protocol::setting::Network;
-use crate::protocol::text::tail;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Mount, Output, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::{Grader, Stage};
-use crate::workspace::{self, Bundle, SavedState, disk};
+use crate::util::disk;
+use crate::util::text::tail;
+use crate::workspace::{self, Bundle, SavedState};
 
 /// Where the tests expect to be, in the workspace.
 pub const TESTS: &str = ".evaluation_tests";

@@ -20,7 +20,8 @@ pub use self::python::Python;
 use super::{Permissions, Solution, Step, Task};
 use crate::protocol::setting::{Network, Source};
 use crate::sandbox::{Command, Spec, Variables};
-use crate::workspace::{Bundle, disk};
+use crate::util::disk;
+use crate::workspace::Bundle;
 
 const DEFAULT_TEST_SECONDS: f64 = 30.0;
 const ON_DEPENDENCIES: &str =

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::protocol::text::last_words;
 use crate::sandbox::Program;
-use crate::workspace::disk;
+use crate::util::disk;
+use crate::util::text::last_words;
 
 /// SCBench's own image has this version.
 const VERSION: &str = "3.12";

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use crate::journal::{Cycle, Episode, Folder, Parent, Plan, RunState};
-use crate::model::Secrets;
+use crate::journal::{Cycle, Episode, Folder, RunState};
 use crate::panel;
+use crate::plan::{Parent, Plan};
 use crate::protocol::message::Turn;
 use crate::protocol::setting::Setting;
 use crate::task::Workshop;
 use crate::task::leaks::{self, LEAK_BYTES, MAX_FILE_BYTES, Secret, TELLING_LINE_BYTES, telling_lines};
+use crate::util::secrets::Secrets;
 use crate::workspace::{Store, texts};
 
 /// The name of one failed test says too much.

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::judge::Dropped;
-use crate::journal::{Fork, Parent};
-use crate::protocol::cast::{ModelName, Policy};
+use crate::plan::{Fork, Parent};
 use crate::protocol::contract::Contract;
+use crate::protocol::names::{ModelName, Policy};
 use crate::protocol::verdict::Scoring;
 use crate::type1::question::{self, Message};
-use crate::workspace::json;
+use crate::util::json;
 
 const FORMAT: u32 = 1;
 

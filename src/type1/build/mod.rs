@@ -25,13 +25,14 @@ use self::pool::Pool;
 use self::replays::Replays;
 use super::caller::{Caller, Line};
 use super::question::Letter;
-use crate::journal::{Folder, Lock, Parent, Plan};
+use crate::journal::{Folder, Lock};
 use crate::model::Fault;
 use crate::panel::{self, Bar, Grants, Pace, fork};
-use crate::protocol::cast::{ModelName, Policy};
+use crate::plan::{Parent, Plan};
 use crate::protocol::contract::Action;
-use crate::protocol::text::counted;
+use crate::protocol::names::{ModelName, Policy};
 use crate::protocol::verdict::Scoring;
+use crate::util::text::counted;
 
 const CAP_REACHED: &str = "the authors and the replays together have reached --max-cost";
 

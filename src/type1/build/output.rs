@@ -12,17 +12,17 @@ use super::pool::Skipped;
 use super::{Build, Order};
 use crate::journal::Standing;
 use crate::panel::output::{Output, ensure_outside_panels, real_path};
-use crate::protocol::cast::{ModelName, Policy, WorkerName};
 use crate::protocol::ending::{Ending, OutOfTurns};
 use crate::protocol::limits::Limits;
 use crate::protocol::money::{Cost, dollars};
+use crate::protocol::names::{ModelName, Policy, WorkerName};
 use crate::protocol::setting::Source;
-use crate::protocol::text::counted;
 use crate::protocol::verdict::PassPolicy;
 use crate::report::tables::simulated_mark;
 use crate::type1::baselines::{self, Baselines};
 use crate::type1::question::{self, Letter, Message, Question, Speaker};
-use crate::workspace::{disk, json};
+use crate::util::text::counted;
+use crate::util::{disk, json};
 
 const FORMAT: u32 = 1;
 

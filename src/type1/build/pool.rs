@@ -4,8 +4,9 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use crate::journal::{Folder, Parent, Plan};
+use crate::journal::Folder;
 use crate::panel::fork::{self, Point};
+use crate::plan::{Parent, Plan};
 
 pub struct Pool {
     /// By run. None is empty.

@@ -9,8 +9,9 @@ use tokio_util::sync::CancellationToken;
 use super::judge::{SCHEDULES, Score, Slot};
 use super::ledger::{Draw, Frozen};
 use crate::episode::Stall;
-use crate::journal::{Folder, Fork, Luck, Outcome, Plan, Standing};
+use crate::journal::{Folder, Outcome, Standing};
 use crate::panel::{self, Grants, Panel, Verifiers, fork};
+use crate::plan::{Fork, Luck, Plan};
 use crate::protocol::money::Cost;
 use crate::protocol::verdict::Scoring;
 

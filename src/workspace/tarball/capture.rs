@@ -10,10 +10,11 @@ use tar::EntryType;
 
 use super::members::{Member, Members, plain_path};
 use super::pax;
+use crate::util::handle::Time;
 use crate::workspace::content::{Content, ContentWriter};
 use crate::workspace::limits::{Tally, TooLarge};
 use crate::workspace::store::{PackWriter, Store};
-use crate::workspace::tree::{Attributes, Entry, LinkGroup, Node, Owner, SnapshotId, Time, put_folder, seal};
+use crate::workspace::tree::{Attributes, Entry, LinkGroup, Node, Owner, SnapshotId, put_folder, seal};
 
 /// A folder's entries by name, for each folder by path.
 #[derive(Default)]

@@ -8,8 +8,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::util::handle::Time;
 use crate::workspace::content::Content;
-use crate::workspace::tree::{Attributes, Time};
+use crate::workspace::tree::Attributes;
 use crate::workspace::xattrs::{self, Xattrs};
 
 pub const BLOCK_BYTES: u64 = 512;

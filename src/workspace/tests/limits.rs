@@ -1,5 +1,6 @@
 //! Whatever a Worker does to its files, a snapshot either works or names what to remove.
 
+use crate::util::disk;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;

@@ -1,7 +1,5 @@
 //! What decides a score: the work, and nothing else.
 
-
-
 mod failures;
 mod rewards;
 mod runner;

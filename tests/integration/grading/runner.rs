@@ -1,7 +1,7 @@
 //! A changed test runner passes no wrong answer, and what honest work needs stays.
 
-use crate::support::docker::Dock;
 use super::*;
+use crate::support::docker::Dock;
 
 const MEND: &str = "sed -i 's/a - b/a + b/' calc.py";
 const UNITTEST: &str = "import sys, unittest\nsys.path.append('.')\nfrom calc import add\n\n\

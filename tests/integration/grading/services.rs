@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::support::docker::Dock;
 use super::*;
+use crate::support::docker::Dock;
 
 /// With no sandbox the port is this machine's, so it is one that is free.
 struct Site(u16);

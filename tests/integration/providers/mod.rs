@@ -1,7 +1,5 @@
 //! Hosted providers as their servers behave: each API, what they refuse, and their outages.
 
-
-
 mod conformance;
 mod doctor;
 mod gateways;

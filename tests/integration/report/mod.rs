@@ -1,7 +1,5 @@
 //! `report`, `grade DIR`, `export` and `view`, through the binary.
 
-
-
 mod browser;
 mod export;
 mod panels;

@@ -1,6 +1,5 @@
 //! A small benchmark of our own, laid out as the authors lay out theirs, with its upstream repositories.
 
-
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,5 @@
 //! A `Lab` for tests against the real engine. `.ci/steps/docker.sh` builds the image that they start from.
 
-
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
 

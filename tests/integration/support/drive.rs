@@ -1,6 +1,5 @@
 //! A user's repository at `repo`, and models that work on it.
 
-
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;

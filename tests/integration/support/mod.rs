@@ -1,6 +1,5 @@
 //! What the tests share: a scratch folder to run the binary in, small tasks, and a scripted model server.
 
-
 mod apis;
 pub mod authors;
 pub mod docker;

@@ -29,9 +29,9 @@ use self::protocol::{Fault, MAX_MESSAGE_BYTES, Request, Role};
 use super::ROOT;
 use super::commit::unsavable;
 use super::exec::Frames;
-use crate::protocol::text::one_line;
-use crate::workspace::Excess;
-use crate::workspace::{SnapshotId, Store, disk, snapshot_of_tar};
+use crate::util::disk;
+use crate::util::text::one_line;
+use crate::workspace::{Excess, SnapshotId, Store, snapshot_of_tar};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 /// For a request that reads no file.

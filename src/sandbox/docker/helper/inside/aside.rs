@@ -17,7 +17,7 @@ use super::files::{Walk, Xattrs, ensure_short, has_changed, xattrs};
 use super::holes::{self, Extents};
 use crate::sandbox::docker::helper::protocol::Fault;
 use crate::sandbox::docker::records;
-use crate::workspace::disk;
+use crate::util::disk;
 
 const FOLDER: &str = "/.looparena-aside";
 const NOTES: &str = "/.looparena-aside/notes";

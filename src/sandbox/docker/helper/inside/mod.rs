@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::protocol::{Disk, Fault, Request, Role};
-use crate::workspace::disk;
+use crate::util::disk;
 
 pub fn serve() -> Result<()> {
     // Keeps commands from tracing it or opening its pipes through /proc.

@@ -60,11 +60,11 @@ pub fn normalise_if_from_windows(text: &str) -> String {
     if is_from_windows { normalise(text) } else { text.trim_start_matches('\u{feff}').to_owned() }
 }
 
-pub(super) fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
+pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
-pub(super) fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
+pub fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
     file.as_file().sync_data()?;
     file.persist(path)?;
     sync_parent(path)
@@ -117,7 +117,7 @@ pub fn open_to_owner(folder: &Path) -> io::Result<()> {
 
 /// Closes a file that was written, so that it can be run at once. A process that another thread is starting holds our
 /// descriptors for a moment, and until it lets go, running the file fails with "Text file busy".
-pub(super) fn close_program(file: File, reopen: impl FnOnce() -> io::Result<File>) {
+pub fn close_program(file: File, reopen: impl FnOnce() -> io::Result<File>) {
     // The lock is shared with each copy of the descriptor. Without locks there is no way to wait.
     if file.try_lock().is_ok() {
         drop(file);

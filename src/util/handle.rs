@@ -9,8 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
-
-use super::tree::Time;
+use serde::{Deserialize, Serialize};
 
 /// A FIFO would otherwise wait for its other end.
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
@@ -20,15 +19,21 @@ const REPLACED: [Errno; 4] = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::N
 
 /// The owner's permissions that a caller needs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Access {
+pub enum Access {
     ReadFile = 0o400,
     ListFolder = 0o500,
     ChangeFolder = 0o700,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Time {
+    pub seconds: i64,
+    pub nanoseconds: u32,
+}
+
 /// `stat`, with the same types on every system.
 #[derive(Clone, Copy)]
-pub(super) struct Status {
+pub struct Status {
     pub kind: FileType,
     pub mode: u32,
     /// The device and the inode.
@@ -66,12 +71,12 @@ impl Status {
     }
 }
 
-pub(super) fn mode(bits: u32) -> Mode {
+pub fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode(bits as _)
 }
 
 /// An open file or folder. If its mode had to be widened, that is undone on drop.
-pub(super) struct Handle {
+pub struct Handle {
     pub file: File,
     /// From before any widening.
     pub status: Status,
@@ -163,7 +168,7 @@ fn widen_and_open(
 }
 
 /// The names in a folder, each with its kind where the file system gives one. A descriptor is listed only once.
-pub(super) fn names(folder: BorrowedFd<'_>) -> io::Result<impl Iterator<Item = io::Result<(OsString, FileType)>>> {
+pub fn names(folder: BorrowedFd<'_>) -> io::Result<impl Iterator<Item = io::Result<(OsString, FileType)>>> {
     let listing = Dir::new(folder.try_clone_to_owned()?)?;
     let describe =
         |entry: fs::DirEntry| (OsStr::from_bytes(entry.file_name().to_bytes()).to_owned(), entry.file_type());

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::RunKey;
+use super::RunKey;
 use crate::protocol::contract::Contract;
 use crate::workspace::SavedState;
 

@@ -1,21 +1,23 @@
 //! `plan.json`: everything that a panel's results depend on, frozen when it starts.
 
+mod fork;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::fork::Fork;
+pub use self::fork::{Fork, Luck, Parent};
 use crate::net::OpenHost;
-use crate::protocol::cast::{ModelName, Policy, WorkerName};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
 use crate::protocol::money::{Price, Prices};
-use crate::protocol::period::Wait;
+use crate::protocol::names::{ModelName, Policy, WorkerName};
 use crate::protocol::prompts::Templates;
 use crate::protocol::sampling::{Api, ModelDefaults, Route, Sampling};
 use crate::protocol::setting::{Network, SandboxChoice, Setting, Source};
+use crate::util::period::Wait;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -232,7 +234,7 @@ impl Plan {
     }
 
     /// Format 1 knew no Responses API, and one output cap for every model.
-    pub(super) fn add_defaults_of_format_1(&mut self) {
+    pub fn add_defaults_of_format_1(&mut self) {
         for (role, name) in Vec::from_iter(self.models().into_iter().map(|(role, name)| (role, name.clone()))) {
             let api = if name.provider == "anthropic" { Api::Messages } else { Api::Chat };
             let max_tokens = self.conditions.sampling[role].output_cap(role);

@@ -9,7 +9,7 @@ use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::protocol::text::one_line;
+use super::text::one_line;
 
 /// No hook or monitor runs, and nothing is written beside the index or cleaned up.
 const CONFIG: [&str; 7] = [

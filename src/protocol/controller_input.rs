@@ -7,7 +7,7 @@ use super::contract::Contract;
 use super::message::{Conversation, Entry, Reply, Role, Turn};
 use super::packet::Packet;
 use super::prompts::{PromptError, Prompts};
-use super::text::Text;
+use crate::util::text::Text;
 
 pub struct Briefing {
     pub task: Text,

@@ -9,10 +9,9 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::handle::{self, Status};
 
-pub(super) const OPEN_FOLDER: OFlags =
-    OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+pub const OPEN_FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-pub(super) struct Visit<'a> {
+pub struct Visit<'a> {
     pub folder: BorrowedFd<'a>,
     pub folder_path: &'a Path,
     pub name: &'a OsStr,
@@ -27,7 +26,7 @@ struct Level {
 
 /// Shows `visit` all that is under `root`, each folder after what it holds. What `open` gives no descriptor for is
 /// not entered. It fails if a folder is moved while the walk is inside it.
-pub(super) fn walk(
+pub fn walk(
     root: &Path,
     open: fn(BorrowedFd<'_>, &OsStr) -> io::Result<Option<OwnedFd>>,
     visit: &mut dyn FnMut(Visit<'_>) -> io::Result<()>,

@@ -1,0 +1,11 @@
+//! General helpers, which know nothing of the product.
+
+pub mod disk;
+pub mod git;
+pub mod handle;
+pub mod json;
+pub mod period;
+pub mod secrets;
+pub mod stopwatch;
+pub mod text;
+pub mod walk;
