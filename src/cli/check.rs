@@ -9,7 +9,7 @@ use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, print, say, until_interrupted, warn};
 use crate::panel::output::Output;
 use crate::task::audit::{self, Audit, Severity};
-use crate::task::{self, Filter, Workshop};
+use crate::task::{self, Filter, TempStore};
 use crate::util::json;
 use crate::util::text::{counted, printable};
 
@@ -53,10 +53,11 @@ async fn check(args: &Args) -> Result<Status> {
     for Unloaded { path, cause } in unloaded.iter().filter(|_| !args.json) {
         print(&printable(&format!("{path}\n  cannot be loaded: {cause}\n")))?;
     }
-    let (staging, mut audits, mut untried) = (args.sandbox.staging(), Vec::new(), unloaded.len());
+    let (sandboxes, mut audits, mut untried) = (args.sandbox.sandboxes(), Vec::new(), unloaded.len());
     for task in &tasks {
         let repeats = args.repeat.get().into();
-        let tried = Workshop::with(&staging, task, async |stage, shop| audit::audit(task, stage, repeats, shop).await);
+        let tried =
+            TempStore::with(&sandboxes, task, async |task_env, shop| audit::audit(task, task_env, repeats, shop).await);
         let audit = tried.await.inspect_err(|_| untried += 1).unwrap_or_else(|error| Audit::failed(task, &error));
         if !args.json {
             print(&describe(&audit))?;

@@ -11,7 +11,7 @@ use super::doctor_model::{self, ModelArgs};
 use super::status::{Status, print, say, until_interrupted};
 use crate::net::PROXY_ADDRESS;
 use crate::protocol::setting::{Network, SandboxKind};
-use crate::sandbox::{Command, Engine, Launcher, Spec, Surroundings, conformance};
+use crate::sandbox::{Command, Engine, HostAccess, Launcher, Spec, conformance};
 use crate::util::disk::Scratch;
 use crate::workspace::Store;
 
@@ -63,8 +63,8 @@ async fn examine(args: Args) -> Result<Status> {
 
 async fn try_sandbox(engine: Engine, image: Option<String>) -> Result<bool> {
     let scratch = Scratch::new()?;
-    let surroundings = Arc::new(Surroundings { image, ..<_>::default() });
-    let launcher = Launcher { engine, store: Store::open(&scratch.path().join("store"))?, surroundings };
+    let host_access = Arc::new(HostAccess { image, ..<_>::default() });
+    let launcher = Launcher { engine, store: Store::open(&scratch.path().join("store"))?, host_access };
     let spec = Spec { workdir: "/workspace".into(), ..Spec::default() };
     launcher.prepare(&spec, &say).await?;
     let mut results = conformance::run(&launcher, &spec, &scratch.path().join("trial")).await;

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::status::{Status, Usage as WrongUsage, print, warn};
-use crate::model::{self, Answer, Catalog, Model, Observer, Patience, Request, prices};
+use crate::model::{self, Answer, CallHooks, Catalog, Model, Request, RetryPolicy, prices};
 use crate::panel::{self, Options};
 use crate::plan::Execution;
 use crate::protocol::message::{Conversation, Entry, PerRole, Role, Turn};
@@ -70,8 +70,9 @@ async fn try_model(
 ) -> Result<()> {
     ensure!(!name.is_simulated(), "it is simulated, and has no server to test");
     let (cast, routes) = ([(ROLE, name)], PerRole::from_fn(|_| route.clone()));
-    let patience = Patience { retries: 1, max_wait: <_>::default(), ..panel::patience(&Execution::default()) };
-    let catalog = Catalog::open(&cast, &routes, sampling, patience)?;
+    let retry_policy =
+        RetryPolicy { retries: 1, max_wait: <_>::default(), ..panel::retry_policy(&Execution::default()) };
+    let catalog = Catalog::open(&cast, &routes, sampling, retry_policy)?;
     let defaults = model::defaults(ROLE, name, route, &sampling[ROLE])?;
     let price = prices::find(name, &model::listed_name(name, route), prices_file)?;
     Catalog::describe(&cast, &routes).iter().try_for_each(|line| row("calls", line))?;
@@ -129,7 +130,7 @@ async fn converse(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> 
 
 struct Warnings;
 
-impl Observer for Warnings {
+impl CallHooks for Warnings {
     fn may_start(&mut self) -> bool {
         true
     }

@@ -79,7 +79,7 @@ pub async fn execute(args: Args) -> Result<Status> {
         return Err(Usage("the goal is blank".into()).into());
     }
     let goal = goal.trim().to_owned();
-    carry_out(
+    run_drive(
         Drive::begin(Request { goal, git, dir: repository, name, output, own_checks, settings, options }, &warn),
         None,
     )
@@ -103,19 +103,19 @@ impl Steering {
             return Err(Usage("--say is blank".into()).into());
         }
         let approve = (self.approve || self.no_approve).then_some(self.approve);
-        carry_out(Drive::resume(folder, &self.budget, approve, amend), self.say.as_deref()).await
+        run_drive(Drive::resume(folder, &self.budget, approve, amend), self.say.as_deref()).await
     }
 }
 
-async fn carry_out(opening: impl Future<Output = Result<Drive>>, instruction: Option<&str>) -> Result<Status> {
+async fn run_drive(opening: impl Future<Output = Result<Drive>>, instruction: Option<&str>) -> Result<Status> {
     let interruption = interruption()?;
     let Some(drive) = interruption.run_until_cancelled(opening).await.transpose()? else {
         return Ok(Status::Interrupted);
     };
-    let finish = drive.carry_out(instruction, &interruption).await?;
+    let finish = drive.execute(instruction, &interruption).await?;
     print(&printable(&format!("\n{}", finish.summary)))?;
-    Ok(match finish.stall {
-        Some(stall) if stall.ending == Unscored::Interrupted => Status::Interrupted,
+    Ok(match finish.suspension {
+        Some(suspension) if suspension.ending == Unscored::Interrupted => Status::Interrupted,
         Some(_) => Status::Failed,
         None if finish.is_met => Status::Done,
         None => Status::Unmet,

@@ -9,10 +9,10 @@ use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, Usage, print, say, until_interrupted, warn};
 use crate::journal::Folder;
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
-use crate::task::{self, Workshop};
+use crate::task::{self, TempStore};
 use crate::util::text::{counted, printable};
 use crate::util::{disk, json};
-use crate::workspace::Camera;
+use crate::workspace::Snapshotter;
 use crate::{panel, report};
 
 #[derive(clap::Args)]
@@ -71,11 +71,11 @@ async fn grade_workspace(args: &Args, workspace: &Path) -> Result<Status> {
     let task = task::load(&args.target, &args.sandbox.permissions())?;
     let index = args.step.as_ref().map_or(Ok(task.steps.len() - 1), |name| task.step_index(name))?;
     ensure!(workspace.is_dir(), "{} is not a folder", workspace.display());
-    let workshop = Workshop::new()?;
-    let stage = args.sandbox.staging().stage(&task, &workshop.store).await?;
-    let mut camera = Camera::new(workshop.store.clone(), workspace.to_owned());
-    let snapshot = disk::blocking(move || camera.snapshot()).await?;
-    let verdict = task.grade_workspace(index, &stage, snapshot, &workshop).await?;
+    let temp_store = TempStore::new()?;
+    let task_env = args.sandbox.sandboxes().environment_for(&task, &temp_store.store).await?;
+    let mut snapshotter = Snapshotter::new(temp_store.store.clone(), workspace.to_owned());
+    let snapshot = disk::blocking(move || snapshotter.snapshot()).await?;
+    let verdict = task.grade_workspace(index, &task_env, snapshot, &temp_store).await?;
     let step = &task.steps[index].name;
     let text = if args.json { json::pretty(&verdict)? } else { describe(&task.id, step, &verdict) };
     print(&text).map(|()| Status::Done)

@@ -92,7 +92,7 @@ pub async fn start(folder: &Folder, planning: impl Future<Output = Result<Plan>>
     );
     Grants::of(panel.plan()).remember(panel.plan()).inspect(|warning| warn(warning));
     say(&printable(&format!("{}Folder    {}\n", panel.summary(), path.display())));
-    carry_out(panel, folder, &interruption).await
+    run_panel(panel, folder, &interruption).await
 }
 
 fn resume_command(folder: &Folder) -> String {
@@ -108,7 +108,7 @@ pub fn tell_of_jobs(count: usize, command: &str) {
     }
 }
 
-async fn carry_out(panel: Panel, folder: &Folder, interruption: &CancellationToken) -> Result<Status> {
+async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationToken) -> Result<Status> {
     let (held, left_out, secrets) = (panel.held_tasks(), panel.plan().left_out.len(), panel::secrets(panel.plan()));
     held.iter().for_each(|task| warn(task));
     let finish = panel.execute(interruption).await?;

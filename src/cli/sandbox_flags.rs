@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::net::OpenHost;
 use crate::protocol::setting::{Network, SandboxChoice};
-use crate::task::{Permissions, Staging};
+use crate::task::{Permissions, SandboxFactory};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sandbox")]
@@ -44,16 +44,16 @@ impl SandboxFlags {
     }
 
     /// These commands run no real model's commands, so they can do with no sandbox.
-    pub fn staging(&self) -> Staging {
+    pub fn sandboxes(&self) -> SandboxFactory {
         let mounts = self.mounts.iter().flat_map(std::path::absolute).collect();
-        Staging {
+        SandboxFactory {
             choice: self.sandbox,
             may_use_host: true,
             network: self.network,
             open_hosts: self.allow_hosts.clone(),
             mounts,
             image: self.image.clone(),
-            ..Staging::default()
+            ..SandboxFactory::default()
         }
     }
 }

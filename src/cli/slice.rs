@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, say, until_interrupted, warn};
 use crate::panel::output::{ensure_outside_panels, real_path};
-use crate::task::{self, PartialFix, Staging, Task};
+use crate::task::{self, PartialFix, SandboxFactory, Task};
 use crate::util::text::{printable, shell_word};
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub async fn execute(args: Args) -> Result<Status> {
 }
 
 async fn slice(args: &Args) -> Result<Status> {
-    let (permissions, staging) = (args.sandbox.permissions(), args.sandbox.staging());
+    let (permissions, sandboxes) = (args.sandbox.permissions(), args.sandbox.sandboxes());
     let task = task::load(&args.task, &permissions)?;
     ensure!(task.setting.is_none(), "{} carries its own setting; slice the task that it was made from", task.id);
     let output = real_path(&args.output)?;
@@ -61,12 +61,12 @@ async fn slice(args: &Args) -> Result<Status> {
     std::fs::create_dir(&dir)?;
     if let (Some(patch), Some(instruction)) = (args.start.clone(), args.instruction.clone()) {
         task.write_partial_slice(&PartialFix { patch, instruction, tests: args.tests.clone() }, &dir)?;
-        if let Some(flaw) = task::load(&dir, &permissions)?.flaw_of_step(&staging).await? {
+        if let Some(flaw) = task::load(&dir, &permissions)?.flaw_of_step(&sandboxes).await? {
             say(&printable(&format!("{} with this start is not a valid slice: {flaw}", task.id)));
             return Ok(Status::Unmet);
         }
     } else {
-        let Some(index) = valid_step(&task, args, &staging).await? else { return Ok(Status::Unmet) };
+        let Some(index) = valid_step(&task, args, &sandboxes).await? else { return Ok(Status::Unmet) };
         task.write_slice(index, &dir)?;
     }
     let id = task::load(&dir, &permissions)?.id;
@@ -75,7 +75,7 @@ async fn slice(args: &Args) -> Result<Status> {
     Ok(Status::Done)
 }
 
-async fn valid_step(task: &Task, args: &Args, staging: &Staging) -> Result<Option<usize>> {
+async fn valid_step(task: &Task, args: &Args, sandboxes: &SandboxFactory) -> Result<Option<usize>> {
     ensure!(task.steps.len() > 1, "{} has one step; give a partial fix with --start and --instruction", task.id);
     let candidates = match args.step.as_ref().map(|name| task.step_index(name)).transpose()? {
         Some(0) => bail!("the first step has no reference solution before it to start from; name a later one"),
@@ -83,7 +83,7 @@ async fn valid_step(task: &Task, args: &Args, staging: &Staging) -> Result<Optio
         None => task.slices_in_seeded_order(args.seed),
     };
     for slice in candidates {
-        match slice.flaw_as_slice(staging).await? {
+        match slice.flaw_as_slice(sandboxes).await? {
             Some(flaw) => warn(&format!("{} is not a valid slice: {flaw}", slice.id)),
             None => return Ok(Some(slice.prelude.len())),
         }

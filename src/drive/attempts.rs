@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::foreman::Foreman;
-use crate::episode::{Run, Stall};
+use super::reviewer::DriveReviewer;
+use crate::episode::{Run, Suspension};
 use crate::journal::Journal;
 use crate::model;
 use crate::panel::Retries;
@@ -22,10 +22,10 @@ pub async fn persist(
     run: &Run<'_>,
     journal: &mut Journal,
     execution: &Execution,
-    foreman: &Foreman,
+    reviewer: &DriveReviewer,
     interruption: &CancellationToken,
-) -> Option<Stall> {
-    let (deadline, mut retries) = (foreman.deadline, Retries::new(execution, journal.state()));
+) -> Option<Suspension> {
+    let (deadline, mut retries) = (reviewer.deadline, Retries::new(execution, journal.state()));
     // A call waits by itself for `--max-wait`. Unless the user has set that, a drive gives a quota all of its time.
     let outwaits_calls = execution.max_wait == Execution::default().max_wait;
     while !journal.state().is_closed {
@@ -35,26 +35,26 @@ pub async fn persist(
             if is_overdue { std::future::pending().await } else { sleep_until(deadline).await }
         });
         let attempt = run.attempt(journal, async { cut_off.await.unwrap_or_default() });
-        let mut stall = model::with_deadline(deadline, Box::pin(attempt)).await.err()?;
-        stall.cause = run.rules.secrets.redact(&stall.cause).into_owned();
+        let mut suspension = model::with_deadline(deadline, Box::pin(attempt)).await.err()?;
+        suspension.cause = run.rules.secrets.redact(&suspension.cause).into_owned();
         if interruption.is_cancelled() || is_overdue || journal.is_broken() {
-            return Some(stall);
+            return Some(suspension);
         }
         let left = deadline.saturating_duration_since(Instant::now());
-        let wait = match stall.reopens_in {
+        let wait = match suspension.reopens_in {
             _ if left.is_zero() => continue,
             Some(wait) if wait < left && outwaits_calls => wait.max(SHORTEST_WAIT),
-            _ if stall.is_blocking => return Some(stall),
-            _ => match retries.delay_after(&stall, journal.state()) {
+            _ if suspension.is_blocking => return Some(suspension),
+            _ => match retries.delay_after(&suspension, journal.state()) {
                 Some(delay) => delay,
-                None => return Some(stall),
+                None => return Some(suspension),
             },
         };
         let waiting = format!("waiting {}", Period(wait.max(SHORTEST_WAIT)));
-        foreman.display.say(&format!("{waiting} to try again: {}", stall.cause));
-        foreman.display.act(&waiting);
+        reviewer.display.say(&format!("{waiting} to try again: {}", suspension.cause));
+        reviewer.display.act(&waiting);
         if interruption.run_until_cancelled(sleep_until(deadline.min(Instant::now() + wait))).await.is_none() {
-            return Some(Stall::new(Unscored::Interrupted, "stopped by a signal"));
+            return Some(Suspension::new(Unscored::Interrupted, "stopped by a signal"));
         }
     }
     None

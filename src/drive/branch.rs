@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::brief::{Brief, read_json, write_json};
+use super::brief::{DriveSpec, read_json, write_json};
 use super::start::is_dotenv;
 use crate::journal::{Cycle, Episode, Folder};
 use crate::util::disk;
@@ -23,7 +23,7 @@ const LINK_MODE: &str = "120000";
 
 /// It is written before the branch moves, so a crash between the two loses nothing.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct BranchState {
     format: u32,
     pub name: String,
     pub tip: String,
@@ -34,10 +34,10 @@ pub struct Ledger {
 }
 
 pub struct Branch {
-    pub ledger: Ledger,
+    pub ledger: BranchState,
     git: Git,
     folder: Folder,
-    brief: Brief,
+    brief: DriveSpec,
     store: Arc<Store>,
     secrets: Secrets,
     blobs: HashMap<(PathBuf, blake3::Hash), String>,
@@ -70,10 +70,10 @@ fn message(cycles: &[Cycle], note: &str) -> String {
     format!("{subject}\n\n{body}Written by the Worker of a looparena drive, in cycle {}{note}.\n", cycles.len())
 }
 
-impl Ledger {
+impl BranchState {
     pub fn open(git: &Git, folder: &Folder, name: &str, start: &str) -> Result<()> {
         let (name, tip) = (free_name(git, name)?, start.to_owned());
-        let ledger = Self { format: Brief::FORMAT, name, tip, control_points: 0, left_out: BTreeSet::new() };
+        let ledger = Self { format: DriveSpec::FORMAT, name, tip, control_points: 0, left_out: BTreeSet::new() };
         write_json(folder, FILE, &ledger)?;
         ledger.point_at_tip(git, "")
     }
@@ -92,8 +92,8 @@ fn free_name(git: &Git, wanted: &str) -> Result<String> {
 }
 
 impl Branch {
-    pub fn read(folder: &Folder, brief: &Brief, store: Arc<Store>, secrets: Secrets) -> Result<Self> {
-        let (git, ledger) = (Git::at(&brief.repository), read_json::<Ledger>(folder, FILE)?);
+    pub fn read(folder: &Folder, brief: &DriveSpec, store: Arc<Store>, secrets: Secrets) -> Result<Self> {
+        let (git, ledger) = (Git::at(&brief.repository), read_json::<BranchState>(folder, FILE)?);
         ensure!(
             git.commit_named(&ledger.tip).is_some(),
             "{} no longer has this drive's commits: it was moved, or the branch {} was deleted",

@@ -16,7 +16,7 @@ use crate::util::period::Period;
 const FILE: &str = "drive.json";
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Brief {
+pub struct DriveSpec {
     pub format: u32,
     pub repository: PathBuf,
     pub goal: String,
@@ -48,7 +48,7 @@ pub struct Start {
     pub private: BTreeSet<PathBuf>,
 }
 
-impl Brief {
+impl DriveSpec {
     pub const FORMAT: u32 = 1;
 
     pub fn is_in(folder: &Folder) -> bool {
@@ -74,7 +74,7 @@ impl Brief {
 }
 
 pub fn read_json<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<T> {
-    json::read_versioned(&folder.path().join(name), Brief::FORMAT)
+    json::read_versioned(&folder.path().join(name), DriveSpec::FORMAT)
 }
 
 pub fn write_json(folder: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
@@ -85,14 +85,14 @@ pub fn write_json(folder: &Folder, name: &str, value: &impl Serialize) -> Result
 mod tests {
     use std::path::Path;
 
-    use super::super::branch::Ledger;
+    use super::super::branch::BranchState;
     use super::*;
 
     #[test]
     fn the_first_format_is_still_read() {
         let folder = Folder::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/drive-1"));
-        let brief = Brief::read(&folder).unwrap();
+        let brief = DriveSpec::read(&folder).unwrap();
         assert_eq!((brief.checks, brief.max_time.0.as_secs()), (vec!["cargo test".to_owned()], 36_000));
-        assert_eq!(read_json::<Ledger>(&folder, "branch.json").unwrap().name, "looparena/make-sum-add");
+        assert_eq!(read_json::<BranchState>(&folder, "branch.json").unwrap().name, "looparena/make-sum-add");
     }
 }

@@ -7,10 +7,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::brief::Brief;
+use super::brief::DriveSpec;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Purpose, Sandbox};
-use crate::task::{Grader, Stage};
+use crate::task::{Grader, TaskEnvironment};
 use crate::util::period::Period;
 use crate::workspace::{Bundle, SavedState, SnapshotId, TooLarge, changes};
 
@@ -28,7 +28,7 @@ pub struct Checks {
 }
 
 impl Checks {
-    pub fn of(brief: &Brief) -> Self {
+    pub fn of(brief: &DriveSpec) -> Self {
         let (commands, timeout) = (brief.checks.clone(), brief.check_timeout);
         Self { commands, timeout, no_tests: Bundle::default(), latest: Mutex::default(), ports: Mutex::default() }
     }
@@ -41,17 +41,17 @@ impl Checks {
         self.latest().take();
     }
 
-    async fn run(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
+    async fn run(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
         if self.commands.is_empty() {
             let note = Some("no check was given".into());
             return Ok(Verdict { policy_pass: PolicyPass::all(true), note, ..Verdict::default() });
         }
-        let (mut sandbox, mut verdict) = (stage.start(Purpose::Grade, dir, Some(state)).await?, Verdict::default());
+        let (mut sandbox, mut verdict) = (task_env.start(Purpose::Grade, dir, Some(state)).await?, Verdict::default());
         for (position, check) in self.commands.iter().enumerate() {
             // A check may build for the next, but a formatter must not mend the work for a linter.
-            if position > 0 && has_edits(stage, state, &*sandbox).await? {
+            if position > 0 && has_edits(task_env, state, &*sandbox).await? {
                 sandbox.discard().await?;
-                sandbox = stage.start(Purpose::Grade, dir, Some(state)).await?;
+                sandbox = task_env.start(Purpose::Grade, dir, Some(state)).await?;
             }
             // `tests | tail` must not pass because `tail` does, nor several lines because the last does.
             let command = Command::new(format!("set -eo pipefail\n{check}"), self.timeout.0);
@@ -66,7 +66,7 @@ impl Checks {
         }
         sandbox.discard().await?;
         // Elsewhere the checks have a network of their own. A server may be running code that is not the workspace's.
-        let port = self.ports.lock().first().copied().filter(|_| stage.shares_ports());
+        let port = self.ports.lock().first().copied().filter(|_| task_env.shares_ports());
         if let Some(port) = port.filter(|_| verdict.failed_tests.is_empty()) {
             verdict.output = format!(
                 "The checks do not count yet: a process that the Worker left running listens on port {port}, and \
@@ -78,12 +78,12 @@ impl Checks {
     }
 }
 
-async fn has_edits(stage: &Stage, state: &SavedState, sandbox: &dyn Sandbox) -> Result<bool> {
+async fn has_edits(task_env: &TaskEnvironment, state: &SavedState, sandbox: &dyn Sandbox) -> Result<bool> {
     let now = match sandbox.snapshot().await {
         Err(error) if error.is::<TooLarge>() => return Ok(true),
         now => now?,
     };
-    let changes = changes(&stage.launcher.store, state.workspace, now, Path::new(""))?;
+    let changes = changes(&task_env.launcher.store, state.workspace, now, Path::new(""))?;
     Ok(changes.iter().any(|change| change.letter() != 'A'))
 }
 
@@ -93,12 +93,12 @@ impl Grader for Checks {
         &self.no_tests
     }
 
-    async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
+    async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let known = self.latest().clone().filter(|(checked, _)| *checked == state.workspace);
         if let Some((_, verdict)) = known {
             return Ok(verdict);
         }
-        let verdict = self.run(stage, state, dir).await?;
+        let verdict = self.run(task_env, state, dir).await?;
         *self.latest() = Some((state.workspace, verdict.clone()));
         Ok(verdict)
     }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::episode::{Stall, Supervisor};
-use crate::journal::{Episode, Event, Outcome, Phase, Rebuff, RunState};
+use crate::episode::{RunHooks, Suspension};
+use crate::journal::{Episode, Event, Outcome, Phase, RejectReason, RunState};
 use crate::model::prices;
 use crate::panel::{cap_reached, uncounted};
 use crate::plan::Plan;
@@ -45,7 +45,7 @@ struct Screen {
     money: String,
     billed: f64,
     /// Why a cap cannot hold.
-    uncounted: Option<Stall>,
+    uncounted: Option<Suspension>,
     warnings: BTreeSet<String>,
 }
 
@@ -113,8 +113,8 @@ impl Display {
             Event::Decided { contract } if contract.assignment().is_none() => {
                 format!("stop: {}", one_line(contract.rationale(), MAX_LINE_BYTES))
             }
-            Event::TurnedBack { reason: Rebuff::ChecksFailed, .. } => "the stop is turned back".into(),
-            Event::TurnedBack { reason: Rebuff::Invalid, .. } => {
+            Event::TurnedBack { reason: RejectReason::ChecksFailed, .. } => "the stop is turned back".into(),
+            Event::TurnedBack { reason: RejectReason::Invalid, .. } => {
                 "the Contract is not valid, and is asked for again".into()
             }
             Event::SentBack { notice } => format!("the Worker is told: {}", one_line(notice, MAX_LINE_BYTES)),
@@ -170,8 +170,8 @@ pub fn outcome(plan: &Plan, state: &RunState) -> Option<Outcome> {
     plan.runs().pop().map(|(key, task)| Outcome::of(state, plan, key, task))
 }
 
-impl Supervisor for Display {
-    fn objection(&self) -> Option<Stall> {
+impl RunHooks for Display {
+    fn refusal(&self) -> Option<Suspension> {
         let (cap, screen) = (self.plan.execution.max_cost?, self.screen());
         screen.uncounted.clone().or_else(|| cap_reached(cap, screen.billed))
     }

@@ -5,8 +5,8 @@ mod branch;
 mod brief;
 mod checks;
 mod display;
-mod foreman;
 mod opening;
+mod reviewer;
 mod settings;
 mod start;
 mod summary;
@@ -20,15 +20,15 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::branch::Branch;
-use self::brief::Brief;
+use self::brief::DriveSpec;
 use self::checks::Checks;
 use self::display::Display;
-use self::foreman::Foreman;
 pub use self::opening::Request;
+use self::reviewer::DriveReviewer;
 pub use self::settings::{Budget, Settings};
 use self::start::Copy;
-use self::summary::{Closing, is_met};
-use crate::episode::{Run, Stall, Supervisor};
+use self::summary::{DriveSummary, is_met};
+use crate::episode::{Run, RunHooks, Suspension};
 use crate::journal::{Episode, Event, Folder, Journal, Lock};
 use crate::panel::{Grants, Solo};
 use crate::plan::Plan;
@@ -40,7 +40,7 @@ use crate::workspace::Store;
 pub struct Drive {
     folder: Folder,
     plan: Plan,
-    brief: Brief,
+    brief: DriveSpec,
     solo: Solo,
     checks: Arc<Checks>,
     _lock: Lock,
@@ -50,31 +50,37 @@ pub struct Finish {
     pub summary: String,
     pub is_met: bool,
     /// Why it stopped short of an ending.
-    pub stall: Option<Stall>,
+    pub suspension: Option<Suspension>,
 }
 
 pub fn is_in(folder: &Folder) -> bool {
-    Brief::is_in(folder)
+    DriveSpec::is_in(folder)
 }
 
 pub fn grants(folder: &Folder, plan: &Plan) -> Result<Grants> {
-    Ok(Brief::read(folder)?.grants(plan))
+    Ok(DriveSpec::read(folder)?.grants(plan))
 }
 
 impl Drive {
-    pub async fn carry_out(self, instruction: Option<&str>, interruption: &CancellationToken) -> Result<Finish> {
-        let Self { folder, plan, mut brief, solo: Solo { rules, mut task, mut stage, mut casts }, checks, _lock } =
-            self;
+    pub async fn execute(self, instruction: Option<&str>, interruption: &CancellationToken) -> Result<Finish> {
+        let Self {
+            folder,
+            plan,
+            mut brief,
+            solo: Solo { rules, mut task, mut task_env, mut roles_by_step },
+            checks,
+            _lock,
+        } = self;
         let (key, _) = plan.runs().pop().context("the plan has no run")?;
         let (dir, display) = (folder.run(&key), Arc::new(Display::new(&plan)));
         let mut journal = Journal::open(&dir, &key)?;
-        stage.launcher.store = Store::open(&folder.snapshots())?;
-        let branch = Branch::read(&folder, &brief, stage.launcher.store.clone(), rules.secrets.clone())?;
+        task_env.launcher.store = Store::open(&folder.snapshots())?;
+        let branch = Branch::read(&folder, &brief, task_env.launcher.store.clone(), rules.secrets.clone())?;
         let remark = |text: &str| rules.prompts.remark(&Remark::Instruction { text: text.to_owned() });
         let instruction = instruction.map(|text| remark(&rules.secrets.redact(text))).transpose()?;
 
         let (copy, step) = (Copy::of(&folder), task.steps.first_mut().context("the task has no step")?);
-        step.setup = toolchain::lend(&brief, &mut stage)?;
+        step.setup = toolchain::lend(&brief, &mut task_env)?;
         match journal.state().episodes.last() {
             None => {
                 if let Some(instruction) = instruction {
@@ -95,10 +101,10 @@ impl Drive {
         brief.write(&folder)?;
         brief.grants(&plan).remember(&plan).inspect(|warning| display.warn(warning));
         folder.write_plan(&plan)?;
-        let isolation = stage.launcher.isolation(&stage.spec);
+        let isolation = task_env.launcher.isolation(&task_env.spec);
         display.say(&summary::opening(&folder, &plan, &brief, &branch.ledger.name, &isolation));
 
-        let foreman = Arc::new(Foreman {
+        let reviewer = Arc::new(DriveReviewer {
             policy: key.method.clone(),
             limits: plan.conditions.limits,
             deadline: Instant::now() + brief.max_time.0,
@@ -106,18 +112,25 @@ impl Drive {
             branch: Arc::new(Mutex::new(branch)),
             checks,
             step: step.clone(),
-            stage: stage.clone(),
+            task_env: task_env.clone(),
             grading: dir.join(Run::GRADING),
             brief,
         });
-        casts.iter_mut().for_each(|cast| cast.arbiter = Some(foreman.clone()));
-        let run = Run { task: &task, stage: &stage, rules: &rules, supervisor: &*display, casts: &casts, dir: &dir };
-        let stall = attempts::persist(&run, &mut journal, &plan.execution, &foreman, interruption).await;
+        roles_by_step.iter_mut().for_each(|roles| roles.reviewer = Some(reviewer.clone()));
+        let run = Run {
+            task: &task,
+            task_env: &task_env,
+            rules: &rules,
+            hooks: &*display,
+            roles_by_step: &roles_by_step,
+            dir: &dir,
+        };
+        let suspension = attempts::persist(&run, &mut journal, &plan.execution, &reviewer, interruption).await;
 
         let episode = journal.state().episodes.last();
         if let Some(episode) = episode {
             display.act("saving the work");
-            let saved = save(&run, episode, &foreman).await.and_then(|()| copy.remove());
+            let saved = save(&run, episode, &reviewer).await.and_then(|()| copy.remove());
             display.make_way();
             saved.with_context(|| {
                 format!(
@@ -128,23 +141,31 @@ impl Drive {
         }
         display.make_way();
         let money = display::outcome(&plan, journal.state()).map(|run| display::money(&plan, &run)).unwrap_or_default();
-        let (brief, ledger) = (&foreman.brief, &foreman.ledger());
-        let summary =
-            Closing { folder: &folder, plan: &plan, brief, ledger, episode, stall: stall.as_ref(), money }.write()?;
-        Ok(Finish { summary, is_met: episode.is_some_and(is_met), stall })
+        let (brief, ledger) = (&reviewer.brief, &reviewer.ledger());
+        let summary = DriveSummary {
+            folder: &folder,
+            plan: &plan,
+            brief,
+            ledger,
+            episode,
+            suspension: suspension.as_ref(),
+            money,
+        }
+        .write()?;
+        Ok(Finish { summary, is_met: episode.is_some_and(is_met), suspension })
     }
 }
 
 /// Work that a stall cut short goes on the branch too.
-async fn save(run: &Run<'_>, episode: &Episode, foreman: &Foreman) -> Result<()> {
+async fn save(run: &Run<'_>, episode: &Episode, reviewer: &DriveReviewer) -> Result<()> {
     let now = match &episode.end {
         Some(end) => Some(end.state.workspace),
         None => run.suspended_workspace().await.unwrap_or_else(|error| {
-            foreman.display.warn(&format!("the branch lacks the work of the last cycle: {error:#}"));
+            reviewer.display.warn(&format!("the branch lacks the work of the last cycle: {error:#}"));
             None
         }),
     };
-    foreman.save(episode, now).await
+    reviewer.save(episode, now).await
 }
 
 fn spent_budget(episode: &Episode, plan: &Plan) -> Option<String> {

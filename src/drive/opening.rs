@@ -8,8 +8,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Drive;
-use super::branch::Ledger;
-use super::brief::{Brief, Start};
+use super::branch::BranchState;
+use super::brief::{DriveSpec, Start};
 use super::checks::Checks;
 use super::settings::{Budget, CHECK_TIMEOUT, MAX_IDLE_CYCLES, MAX_TIME, Settings};
 use super::start::Copy;
@@ -65,7 +65,7 @@ impl Drive {
         let (solo, checks) = prepare(&folder, &plan, &brief, &slug(&name)).await?;
         plan.tasks.push(panel::planned(&solo.task, Setting::Type3)?);
         plan.tasks[0].path = brief.repository.clone();
-        if solo.stage.launcher.engine.kind() != SandboxKind::Docker {
+        if solo.task_env.launcher.engine.kind() != SandboxKind::Docker {
             warn_of_missing_programs(&brief, warn);
         }
 
@@ -77,7 +77,7 @@ impl Drive {
             fs::set_permissions(folder.path(), Permissions::from_mode(0o700))?;
             brief.start = Copy::of(&folder).make(git, &brief.copied, &solo.rules.secrets.keys_only(), warn)?;
             brief.write(&folder)?;
-            Ledger::open(git, &folder, &branch, &brief.start.commit)?;
+            BranchState::open(git, &folder, &branch, &brief.start.commit)?;
             brief.grants(&plan).remember(&plan).inspect(|warning| warn(warning));
             folder.write_plan(&plan)
         };
@@ -93,7 +93,7 @@ impl Drive {
         amend: impl FnOnce(&mut Plan) -> Result<()>,
     ) -> Result<Self> {
         let (_lock, folder) = (Lock::take(folder.path())?, Folder::at(&folder.path().canonicalize()?));
-        let (mut plan, mut brief) = (folder.read_plan()?, Brief::read(&folder)?);
+        let (mut plan, mut brief) = (folder.read_plan()?, DriveSpec::read(&folder)?);
         let grants = brief.grants(&plan);
         grants.ensure_trusted(&folder, &plan, &grants)?;
         amend(&mut plan)?;
@@ -105,7 +105,7 @@ impl Drive {
     }
 }
 
-async fn prepare(folder: &Folder, plan: &Plan, brief: &Brief, name: &str) -> Result<(Solo, Arc<Checks>)> {
+async fn prepare(folder: &Folder, plan: &Plan, brief: &DriveSpec, name: &str) -> Result<(Solo, Arc<Checks>)> {
     ensure!(plan.execution.executor == Executor::Local, "a drive runs on this machine, and not as a Slurm job");
     panel::ensure_cap_can_hold(plan)?;
     ensure_own_dotenv(plan)?;
@@ -139,7 +139,7 @@ async fn prepare(folder: &Folder, plan: &Plan, brief: &Brief, name: &str) -> Res
 }
 
 impl Request {
-    fn brief(&self) -> Result<Brief> {
+    fn brief(&self) -> Result<DriveSpec> {
         let (root, dir) = (self.git.root(), self.dir.canonicalize()?);
         let inside = dir.strip_prefix(root).ok().filter(|inside| *inside != Path::new(""));
         let from_there = |check: &String| match inside.filter(|_| !self.own_checks.is_empty()) {
@@ -161,8 +161,8 @@ impl Request {
             }
         };
         let commands = self.own_checks.iter().flat_map(|check| check.split(['&', '|', ';', '\n']));
-        Ok(Brief {
-            format: Brief::FORMAT,
+        Ok(DriveSpec {
+            format: DriveSpec::FORMAT,
             repository: root.to_owned(),
             goal: self.goal.clone(),
             checks: self.settings.checks.iter().map(from_there).collect(),
@@ -195,7 +195,7 @@ fn ensure_own_dotenv(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn warn_of_missing_programs(brief: &Brief, warn: &dyn Fn(&str)) {
+fn warn_of_missing_programs(brief: &DriveSpec, warn: &dyn Fn(&str)) {
     let is_local = |name: &str| {
         [".venv/bin", "venv/bin", "node_modules/.bin"].iter().any(|bin| brief.repository.join(bin).join(name).exists())
     };

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_with::{OneOrMany, serde_as};
 
-use super::brief::Brief;
+use super::brief::DriveSpec;
 use crate::net::OpenHost;
 use crate::panel::{Options, Pace};
 use crate::protocol::limits::Limits;
@@ -243,7 +243,7 @@ impl Budget {
         counts.iter().all(Option::is_none) && self.max_time.or(self.check_timeout).is_none()
     }
 
-    pub fn apply(&self, brief: &mut Brief, limits: &mut Limits) {
+    pub fn apply(&self, brief: &mut DriveSpec, limits: &mut Limits) {
         brief.max_time = self.max_time.unwrap_or(brief.max_time);
         brief.check_timeout = self.check_timeout.unwrap_or(brief.check_timeout);
         brief.max_idle_cycles = self.max_idle_cycles.map_or(brief.max_idle_cycles, u32::from);

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::branch::Ledger;
-use super::brief::Brief;
-use crate::episode::Stall;
+use super::branch::BranchState;
+use super::brief::DriveSpec;
+use crate::episode::Suspension;
 use crate::journal::{Episode, Folder};
 use crate::panel::{self, Grants};
 use crate::plan::Plan;
@@ -48,7 +48,7 @@ impl Sheet {
     }
 }
 
-pub fn opening(folder: &Folder, plan: &Plan, brief: &Brief, branch: &str, isolation: &Isolation) -> String {
+pub fn opening(folder: &Folder, plan: &Plan, brief: &DriveSpec, branch: &str, isolation: &Isolation) -> String {
     let (mut sheet, conditions) = (Sheet::default(), &plan.conditions);
     sheet.row("Goal", [one_line(&brief.goal, 200)]);
     let none = brief
@@ -95,20 +95,20 @@ pub fn opening(folder: &Folder, plan: &Plan, brief: &Brief, branch: &str, isolat
     sheet.0
 }
 
-pub struct Closing<'a> {
+pub struct DriveSummary<'a> {
     pub folder: &'a Folder,
     pub plan: &'a Plan,
-    pub brief: &'a Brief,
-    pub ledger: &'a Ledger,
+    pub brief: &'a DriveSpec,
+    pub ledger: &'a BranchState,
     pub episode: Option<&'a Episode>,
-    pub stall: Option<&'a Stall>,
+    pub suspension: Option<&'a Suspension>,
     pub money: String,
 }
 
-impl Closing<'_> {
+impl DriveSummary<'_> {
     pub fn write(&self) -> Result<String> {
         let (mut sheet, git) = (Sheet::default(), Git::at(&self.brief.repository));
-        let (start, Ledger { name, tip, left_out, .. }) = (&self.brief.start.commit, self.ledger);
+        let (start, BranchState { name, tip, left_out, .. }) = (&self.brief.start.commit, self.ledger);
         sheet.row("Ending", [self.ending()]);
         sheet.row("Checks", self.checks());
         let commits: usize = git.text(&["rev-list", "--count", &format!("{start}..{tip}")])?.parse()?;
@@ -145,8 +145,8 @@ impl Closing<'_> {
     }
 
     fn ending(&self) -> String {
-        match (self.stall, self.episode.and_then(|episode| episode.end.as_ref())) {
-            (Some(stall), _) => format!("{}: {}", stall.ending, stall.cause),
+        match (self.suspension, self.episode.and_then(|episode| episode.end.as_ref())) {
+            (Some(suspension), _) => format!("{}: {}", suspension.ending, suspension.cause),
             (None, _) if self.episode.is_some_and(is_met) => format!("{}: the goal is met", self.ending_name()),
             (None, Some(end)) if !end.detail.is_empty() => {
                 format!("{}: {}; the goal is not met", end.ending, end.detail)
@@ -181,8 +181,8 @@ impl Closing<'_> {
     fn more(&self) -> String {
         let (limits, end) = (&self.plan.conditions.limits, self.episode.and_then(|episode| episode.end.as_ref()));
         let more_turns = format!(" --max-turns {}", limits.max_turns.saturating_mul(2));
-        match (self.stall, end.map(|end| end.ending)) {
-            (Some(stall), _) if stall.ending == Unscored::CostCap => " --max-cost USD".into(),
+        match (self.suspension, end.map(|end| end.ending)) {
+            (Some(suspension), _) if suspension.ending == Unscored::CostCap => " --max-cost USD".into(),
             // The Worker has yet to remove what cannot be saved.
             (Some(_), None) if self.episode.is_some_and(|episode| episode.turns() >= limits.max_turns) => more_turns,
             (Some(_), _) | (_, Some(Ending::OutOfTime)) => String::new(),

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::brief::Brief;
+use super::brief::DriveSpec;
 use crate::protocol::setting::SandboxKind;
 use crate::sandbox::{Command, Program, SEARCH_PATH, Variables};
-use crate::task::Stage;
+use crate::task::TaskEnvironment;
 use crate::util::disk;
 
 const PROGRAMS: &str =
@@ -20,7 +20,7 @@ const LINK_CRATES: &str = include_str!("link_crates.sh");
 const SETUP_TIME: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-struct Kit {
+struct Toolchain {
     mounts: Vec<PathBuf>,
     hidden: Vec<PathBuf>,
     folders: Vec<PathBuf>,
@@ -29,12 +29,12 @@ struct Kit {
 }
 
 /// Gives the command that readies a new sandbox's home. An image brings its own tools.
-pub fn lend(brief: &Brief, stage: &mut Stage) -> Result<Option<Command>> {
-    let (kind, repository) = (stage.launcher.engine.kind(), &brief.repository);
+pub fn lend(brief: &DriveSpec, task_env: &mut TaskEnvironment) -> Result<Option<Command>> {
+    let (kind, repository) = (task_env.launcher.engine.kind(), &brief.repository);
     if kind == SandboxKind::Docker {
         return Ok(None);
     }
-    let mut kit = Kit::default();
+    let mut kit = Toolchain::default();
     let names = PROGRAMS.split(' ').chain(brief.programs.iter().map(String::as_str));
     names.filter_map(Program::find).for_each(|program| kit.add(program));
     kit.env.extend(CHOOSERS.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))));
@@ -43,9 +43,9 @@ pub fn lend(brief: &Brief, stage: &mut Stage) -> Result<Option<Command>> {
     kit.add_user_site(&home);
 
     if kind == SandboxKind::Bwrap {
-        let mut first: Vec<_> = stage.launcher.surroundings.mounts.iter().map(|mount| mount.join("bin")).collect();
+        let mut first: Vec<_> = task_env.launcher.host_access.mounts.iter().map(|mount| mount.join("bin")).collect();
         // They work only at the path where they were made.
-        let environments = brief.start.environments.iter().filter(|_| Path::new(&stage.spec.workdir) == repository);
+        let environments = brief.start.environments.iter().filter(|_| Path::new(&task_env.spec.workdir) == repository);
         for (inside, path) in
             environments.map(|inside| (inside, repository.join(inside))).filter(|(_, path)| path.is_dir())
         {
@@ -66,18 +66,18 @@ pub fn lend(brief: &Brief, stage: &mut Stage) -> Result<Option<Command>> {
         kit.mounts.dedup_by(|inner, outer| inner.starts_with(outer));
         let is_lent = |mount: &PathBuf| brief.start.environments.iter().any(|inside| *mount == repository.join(inside));
         kit.mounts.retain(|mount| !repository.starts_with(mount) && (!mount.starts_with(repository) || is_lent(mount)));
-        let surroundings = Arc::make_mut(&mut stage.launcher.surroundings);
-        surroundings.mounts.extend(kit.mounts);
+        let host_access = Arc::make_mut(&mut task_env.launcher.host_access);
+        host_access.mounts.extend(kit.mounts);
         // Where the workspace does not cover it, the repository may lie in a folder that is shown.
-        surroundings.hidden.extend((Path::new(&stage.spec.workdir) != repository).then(|| repository.clone()));
-        surroundings.hidden.extend(kit.hidden.iter().filter_map(|path| path.canonicalize().ok()));
+        host_access.hidden.extend((Path::new(&task_env.spec.workdir) != repository).then(|| repository.clone()));
+        host_access.hidden.extend(kit.hidden.iter().filter_map(|path| path.canonicalize().ok()));
     }
-    stage.spec.env = kit.env.into_iter().chain(std::mem::take(&mut stage.spec.env)).collect();
-    stage.launcher.accepts(&stage.spec)?;
+    task_env.spec.env = kit.env.into_iter().chain(std::mem::take(&mut task_env.spec.env)).collect();
+    task_env.launcher.accepts(&task_env.spec)?;
     Ok(kit.setup)
 }
 
-impl Kit {
+impl Toolchain {
     fn add(&mut self, program: Program) {
         self.hidden.extend(program.private_files());
         self.mounts.extend(program.mounts);

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::scribe::Scribe;
-use super::seat::{Seat, View};
-use super::{Flow, end};
+use super::context::RunContext;
+use super::role_model::{RoleModel, View};
+use super::{LoopResult, end};
 use crate::journal::{Call, Episode, Event};
 use crate::protocol::contract::Contract;
-use crate::protocol::controller_input::Briefing;
+use crate::protocol::controller_input::ControllerInput;
 use crate::protocol::ending::Ending;
 use crate::protocol::message::{Reply, Role};
 use crate::protocol::prompts::{PromptError, Prompts};
@@ -18,29 +18,30 @@ use crate::protocol::turn::{hand_back_text, signals_completion};
 
 #[async_trait]
 pub trait Controller: Send + Sync {
-    async fn decide(&self, briefing: Briefing, line: Line<'_, '_>) -> Flow<Contract>;
+    async fn decide(&self, controller_input: ControllerInput, line: Line<'_, '_>) -> LoopResult<Contract>;
 }
 
 /// Lets a Controller make a recorded model call, without showing it the episode.
-pub struct Line<'a, 'b>(&'a mut Scribe<'b>);
+pub struct Line<'a, 'b>(&'a mut RunContext<'b>);
 
 impl<'a, 'b> Line<'a, 'b> {
-    pub(super) fn to(scribe: &'a mut Scribe<'b>) -> Self {
-        Self(scribe)
+    pub(super) fn to(context: &'a mut RunContext<'b>) -> Self {
+        Self(context)
     }
 
-    async fn ask(&mut self, seat: &Seat, briefing: &Briefing) -> Flow<Arc<Reply>> {
+    async fn ask(&mut self, role_model: &RoleModel, controller_input: &ControllerInput) -> LoopResult<Arc<Reply>> {
         let prompts = self.0.prompts();
-        let view = View { units: briefing.rounds.len(), under: |cut| briefing.conversation(prompts, cut) };
-        seat.ask(self.0, view).await
+        let view =
+            View { units: controller_input.rounds.len(), under: |cut| controller_input.conversation(prompts, cut) };
+        role_model.ask(self.0, view).await
     }
 
-    pub(super) fn seed(&self) -> Flow<u32> {
+    pub(super) fn seed(&self) -> LoopResult<u32> {
         Ok(self.0.seed(Role::Controller)?)
     }
 
     /// Records a reply that no model wrote.
-    pub(super) async fn answer(&mut self, reply: Reply, took: Duration) -> Flow<Arc<Reply>> {
+    pub(super) async fn answer(&mut self, reply: Reply, took: Duration) -> LoopResult<Arc<Reply>> {
         let (reply, call) = (Arc::new(reply), Call { millis: took.as_millis() as u64, ..Call::default() });
         self.0.record(Event::Replied { role: Role::Controller, reply: reply.clone(), call }).await?;
         Ok(reply)
@@ -48,17 +49,17 @@ impl<'a, 'b> Line<'a, 'b> {
 }
 
 #[async_trait]
-impl Controller for Seat {
-    async fn decide(&self, briefing: Briefing, mut line: Line<'_, '_>) -> Flow<Contract> {
-        let reply = match briefing.unread_reply() {
+impl Controller for RoleModel {
+    async fn decide(&self, controller_input: ControllerInput, mut line: Line<'_, '_>) -> LoopResult<Contract> {
+        let reply = match controller_input.unread_reply() {
             Some(reply) => reply,
-            None => line.ask(self, &briefing).await?,
+            None => line.ask(self, &controller_input).await?,
         };
         read(&reply)
     }
 }
 
-pub(super) fn read(reply: &Reply) -> Flow<Contract> {
+pub(super) fn read(reply: &Reply) -> LoopResult<Contract> {
     if reply.cut_off {
         return end(Ending::ControllerOutputCap, "the output cap cut the Controller's reply");
     }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::arbiter::{Arbiter, rule};
+use super::context::RunContext;
 use super::controller::{self, Controller, Line};
-use super::scribe::Scribe;
-use super::seat::Seat;
+use super::reviewer::{Reviewer, rule};
+use super::role_model::RoleModel;
 use super::tools::Toolbox;
 use super::worker::{Worker, check_agent_time};
-use super::{Flow, end, reporter, services};
+use super::{LoopResult, end, reporter, services};
 use crate::journal::{Event, Phase};
 use crate::protocol::contract::Action;
 use crate::protocol::ending::Ending;
@@ -18,106 +18,110 @@ use crate::util::text::counted;
 use crate::workspace::TooLarge;
 
 /// Who plays one episode.
-pub struct Cast {
+pub struct Roles {
     pub worker: Box<dyn Worker>,
     pub steering: Steering,
     /// A benchmark has none.
-    pub arbiter: Option<Arc<dyn Arbiter>>,
+    pub reviewer: Option<Arc<dyn Reviewer>>,
 }
 
 pub enum Steering {
     None,
     Fixed,
-    Controlled { reporter: Option<Box<Seat>>, controller: Box<dyn Controller> },
+    Controlled { reporter: Option<Box<RoleModel>>, controller: Box<dyn Controller> },
 }
 
-/// Returns only by a [`super::Break`].
-pub async fn play(scribe: &mut Scribe<'_>, cast: &Cast, tools: &Toolbox<'_>) -> Flow<std::convert::Infallible> {
-    let arbiter = cast.arbiter.as_deref();
+/// Returns only by a [`super::LoopExit`].
+pub async fn play(
+    context: &mut RunContext<'_>,
+    roles: &Roles,
+    tools: &Toolbox<'_>,
+) -> LoopResult<std::convert::Infallible> {
+    let reviewer = roles.reviewer.as_deref();
     loop {
-        if let Some(arbiter) = arbiter {
-            send_back_if_too_large(scribe, tools).await?;
-            arbiter.allow(scribe.episode()?).await?;
+        if let Some(reviewer) = reviewer {
+            send_back_if_too_large(context, tools).await?;
+            reviewer.allow(context.episode()?).await?;
         }
-        match (scribe.episode()?.phase, &cast.steering) {
-            (Phase::Assigning, steering) => assign(scribe, !matches!(steering, Steering::None)).await?,
-            (Phase::Working, _) => work(scribe, cast, tools).await?,
+        match (context.episode()?.phase, &roles.steering) {
+            (Phase::Assigning, steering) => assign(context, !matches!(steering, Steering::None)).await?,
+            (Phase::Working, _) => work(context, roles, tools).await?,
             (Phase::HandedBack, Steering::None) => return end(Ending::Finished, ""),
             (Phase::HandedBack, _) => {
-                allow_another_cycle(scribe)?;
-                match tools.control_point(scribe.rules.is_forkable).await {
+                allow_another_cycle(context)?;
+                match tools.control_point(context.rules.is_forkable).await {
                     Err(error) if error.is::<TooLarge>() => {
                         return end(Ending::WorkspaceTooLarge, format!("{error:#}"));
                     }
-                    state => scribe.record(Event::ControlPoint { state: state? }).await?,
+                    state => context.record(Event::ControlPoint { state: state? }).await?,
                 }
             }
             (Phase::Reporting, Steering::Controlled { reporter, .. }) => {
-                reporter::report(scribe, reporter.as_deref(), tools.read_only()).await?;
+                reporter::report(context, reporter.as_deref(), tools.read_only()).await?;
             }
             (Phase::Deciding, Steering::Controlled { controller, .. }) => {
-                let briefing = scribe.episode()?.briefing(scribe.limits());
-                if briefing.unread_reply().is_none() {
-                    check_control_clock(scribe)?;
+                let controller_input = context.episode()?.controller_input(context.limits());
+                if controller_input.unread_reply().is_none() {
+                    check_control_clock(context)?;
                 }
-                let answer = controller.decide(briefing, Line::to(scribe)).await;
-                rule(scribe, arbiter, answer, tools.sandbox()).await?;
+                let answer = controller.decide(controller_input, Line::to(context)).await;
+                rule(context, reviewer, answer, tools.sandbox()).await?;
             }
             (Phase::Reporting | Phase::Deciding, _) => {
-                let contract = controller::fixed(scribe.episode()?, scribe.prompts())?;
-                rule(scribe, arbiter, Ok(contract), tools.sandbox()).await?;
+                let contract = controller::fixed(context.episode()?, context.prompts())?;
+                rule(context, reviewer, Ok(contract), tools.sandbox()).await?;
             }
             (Phase::Ended, _) => None.context("the episode has already ended")?,
         }
     }
 }
 
-async fn work(scribe: &mut Scribe<'_>, cast: &Cast, tools: &Toolbox<'_>) -> Flow {
-    if scribe.rules.conditions.worker.is_real() {
-        services::tell_of_losses(scribe)?;
+async fn work(context: &mut RunContext<'_>, roles: &Roles, tools: &Toolbox<'_>) -> LoopResult {
+    if context.rules.conditions.worker.is_real() {
+        services::tell_of_losses(context)?;
     }
-    cast.worker.work(scribe, tools).await?;
-    Ok(services::note_now(scribe, tools.sandbox()).await?)
+    roles.worker.work(context, tools).await?;
+    Ok(services::note_now(context, tools.sandbox()).await?)
 }
 
 /// In a benchmark such files are the Worker's failure. In a drive it is the work that matters.
-async fn send_back_if_too_large(scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow {
-    if scribe.episode()?.phase != Phase::HandedBack {
+async fn send_back_if_too_large(context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult {
+    if context.episode()?.phase != Phase::HandedBack {
         return Ok(());
     }
     match tools.control_point(false).await {
         Err(error) if error.is::<TooLarge>() => {
             let notice = format!("Your work cannot be saved: {error:#}. Remove that, and hand back again.").into();
-            Ok(scribe.record(Event::SentBack { notice }).await?)
+            Ok(context.record(Event::SentBack { notice }).await?)
         }
         saved => Ok(saved.map(drop)?),
     }
 }
 
-async fn assign(scribe: &mut Scribe<'_>, is_controlled: bool) -> Flow {
-    let episode = scribe.episode()?;
+async fn assign(context: &mut RunContext<'_>, is_controlled: bool) -> LoopResult {
+    let episode = context.episode()?;
     let text = match episode.decisions().next_back() {
-        None => scribe.prompts().opening(is_controlled, scribe.budget()?)?,
+        None => context.prompts().opening(is_controlled, context.budget()?)?,
         Some(contract) if contract.action() == Action::Stop => return end(Ending::Stopped, ""),
-        Some(contract) => scribe.prompts().assignment(&episode.task, contract, scribe.budget()?)?,
+        Some(contract) => context.prompts().assignment(&episode.task, contract, context.budget()?)?,
     };
-    Ok(scribe.record(Event::Assigned { text }).await?)
+    Ok(context.record(Event::Assigned { text }).await?)
 }
 
-fn allow_another_cycle(scribe: &Scribe<'_>) -> Flow {
-    let cycles = scribe.episode()?.cycles.len();
-    check_agent_time(scribe.episode()?)?;
-    if scribe.budget()?.left == 0 {
+fn allow_another_cycle(context: &RunContext<'_>) -> LoopResult {
+    let cycles = context.episode()?.cycles.len();
+    check_agent_time(context.episode()?)?;
+    if context.budget()?.left == 0 {
         return end(Ending::OutOfTurns, "the Worker handed back on its last turn");
     }
-    if cycles >= scribe.limits().max_cycles as usize {
+    if cycles >= context.limits().max_cycles as usize {
         return end(Ending::OutOfCycles, format!("no stop in {}", counted(cycles, "cycle")));
     }
-    check_control_clock(scribe)
+    check_control_clock(context)
 }
 
-fn check_control_clock(scribe: &Scribe<'_>) -> Flow {
-    let (meters, limit) = (&scribe.episode()?.meters, scribe.limits().max_control_seconds);
+fn check_control_clock(context: &RunContext<'_>) -> LoopResult {
+    let (meters, limit) = (&context.episode()?.meters, context.limits().max_control_seconds);
     if meters.reporter.millis.saturating_add(meters.controller.millis) / 1000 >= limit.into() {
         return end(Ending::OutOfTime, format!("the Reporter and the Controller used their {limit} s"));
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::Stall;
+use super::Suspension;
+use super::context::RunContext;
 use super::run::{GRADING, Live, Run, SANDBOX};
-use super::scribe::Scribe;
 use crate::journal::{Episode, Event};
 use crate::protocol::ending::Unscored;
 use crate::protocol::verdict::Verdict;
@@ -22,25 +22,25 @@ pub fn history(episodes: &[Episode]) -> Vec<StepWork> {
 
 impl Run<'_> {
     /// A sandbox in which something still runs does not outlast this.
-    pub(super) async fn grade_step(&self, scribe: &mut Scribe<'_>, live: &mut Live) -> Result<(), Stall> {
-        let has_services = !scribe.episode()?.services.running.is_empty();
+    pub(super) async fn grade_step(&self, context: &mut RunContext<'_>, live: &mut Live) -> Result<(), Suspension> {
+        let has_services = !context.episode()?.services.running.is_empty();
         let services_in = live.take_if(|_| has_services);
-        let graded = self.verdict(&scribe.state().episodes, services_in.clone(), live).await;
+        let graded = self.verdict(&context.state().episodes, services_in.clone(), live).await;
         if let Some(sandbox) = services_in {
             // A server that was slow to start may only now have its port.
             if let Ok(services) = sandbox.services().await {
-                super::services::note(scribe, services)?;
+                super::services::note(context, services)?;
             }
-            self.casts.iter().for_each(|cast| cast.worker.dismiss());
+            self.roles_by_step.iter().for_each(|roles| roles.worker.dismiss());
             sandbox.discard().await?;
         }
-        let verdict = graded.map_err(|error| Stall::new(Unscored::GraderError, error))?;
+        let verdict = graded.map_err(|error| Suspension::new(Unscored::GraderError, error))?;
         if let Some((named, used)) = self.rules.conditions.reward_key.as_ref().zip(verdict.reward_key.as_ref())
             && named != used
         {
-            self.supervisor.warn(&format!("{} has no reward named `{named}`, so `{used}` decides", self.task.id));
+            self.hooks.warn(&format!("{} has no reward named `{named}`, so `{used}` decides", self.task.id));
         }
-        Ok(scribe.record(Event::Graded { verdict }).await?)
+        Ok(context.record(Event::Graded { verdict }).await?)
     }
 
     async fn verdict(&self, episodes: &[Episode], services_in: Live, live: &mut Live) -> Result<Verdict> {
@@ -58,13 +58,13 @@ impl Run<'_> {
             }
             submission.services_in = self.restart_services(step, episode).await?.map(Arc::<dyn Sandbox>::from);
             let Some(sandbox) = &submission.services_in else {
-                let graded = self.task.grade(index, self.stage, &submission, &dir).await;
+                let graded = self.task.grade(index, self.task_env, &submission, &dir).await;
                 let lost = || anyhow!("an interruption ended the service on port {port}, and it did not start again");
                 return graded.ok().filter(|verdict| verdict.policy_pass.all_cases).ok_or_else(lost);
             };
             let graded = self.grade_or_blame(index, &submission).await;
             sandbox.discard().await?;
-            return self.stage.launcher.clear(&self.dir.join(SANDBOX)).await.and(graded);
+            return self.task_env.launcher.clear(&self.dir.join(SANDBOX)).await.and(graded);
         }
         self.grade_or_blame(index, &submission).await
     }
@@ -76,6 +76,6 @@ impl Run<'_> {
             Some(RewardedWork { state: episode.end?.state, had_services })
         };
         let others = || self.other_episodes(index).into_iter().filter_map(rewarded).collect();
-        self.task.grade_or_blame(index, self.stage, submission, &others, &self.dir.join(GRADING)).await
+        self.task.grade_or_blame(index, self.task_env, submission, &others, &self.dir.join(GRADING)).await
     }
 }

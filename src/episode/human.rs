@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::controller::{Controller, Line};
-use super::{Break, Flow, Stall};
+use super::{LoopExit, LoopResult, Suspension};
 use crate::protocol::contract::{Action, Contract};
-use crate::protocol::controller_input::{Briefing, Round};
+use crate::protocol::controller_input::{ControllerInput, Round};
 use crate::protocol::ending::Unscored;
 use crate::protocol::message::Entry;
 use crate::protocol::packet::transcribe;
@@ -35,31 +35,31 @@ impl Human {
 
 #[async_trait]
 impl Controller for Human {
-    async fn decide(&self, briefing: Briefing, _: Line<'_, '_>) -> Flow<Contract> {
+    async fn decide(&self, controller_input: ControllerInput, _: Line<'_, '_>) -> LoopResult<Contract> {
         let _turn = TERMINAL.lock().await;
-        let round = briefing.rounds.last().context("there is no report")?;
-        show(&format!("\n== {}, cycle {} ==", self.label, briefing.rounds.len()));
-        if briefing.rounds.len() == 1 {
-            show(section("Task", &briefing.task).trim_end());
+        let round = controller_input.rounds.last().context("there is no report")?;
+        show(&format!("\n== {}, cycle {} ==", self.label, controller_input.rounds.len()));
+        if controller_input.rounds.len() == 1 {
+            show(section("Task", &controller_input.task).trim_end());
         }
         show(&report(round));
         if let Some(Entry::Notice(notice)) = round.exchange.last() {
             show(section("From the harness", notice).trim_end());
         }
-        ask(&briefing, None).await
+        ask(&controller_input, None).await
     }
 }
 
 /// Shows a Controller's Contract, and gives the one that the person settles on.
-pub async fn approve(briefing: &Briefing, proposal: &Contract) -> Flow<Contract> {
+pub async fn approve(controller_input: &ControllerInput, proposal: &Contract) -> LoopResult<Contract> {
     let _turn = TERMINAL.lock().await;
-    show(&format!("\n== Cycle {}: the Controller proposes to {} ==", briefing.rounds.len(), proposal.action()));
+    show(&format!("\n== Cycle {}: the Controller proposes to {} ==", controller_input.rounds.len(), proposal.action()));
     show(&describe(proposal));
-    ask(briefing, Some(proposal)).await
+    ask(controller_input, Some(proposal)).await
 }
 
-async fn ask(briefing: &Briefing, proposal: Option<&Contract>) -> Flow<Contract> {
-    let round = briefing.rounds.last().context("there is no report")?;
+async fn ask(controller_input: &ControllerInput, proposal: Option<&Contract>) -> LoopResult<Contract> {
+    let round = controller_input.rounds.last().context("there is no report")?;
     let choices = if proposal.is_some() { format!("{CHOICES} Enter accepts.") } else { CHOICES.to_owned() };
     show(&choices);
     let blank = || json!(Contract::plain(Action::Advance, "", ""));
@@ -72,7 +72,7 @@ async fn ask(briefing: &Briefing, proposal: Option<&Contract>) -> Flow<Contract>
             ("stop", _) => return Ok(Contract::stop("The user stopped the work.")),
             ("q" | "quit", _) => return Err(left("the user left")),
             ("report", _) => Err(report(round)),
-            ("task", _) => Err(briefing.task.to_string()),
+            ("task", _) => Err(controller_input.task.to_string()),
             ("evidence", _) => Err(evidence(round)),
             ("e" | "edit", _) => match edit(draft.clone()).await {
                 Ok(edited) => {
@@ -96,8 +96,8 @@ async fn ask(briefing: &Briefing, proposal: Option<&Contract>) -> Flow<Contract>
     }
 }
 
-fn left(cause: &str) -> Break {
-    Break::Stalled(Stall::new(Unscored::Interrupted, cause).blocking())
+fn left(cause: &str) -> LoopExit {
+    LoopExit::Suspended(Suspension::new(Unscored::Interrupted, cause).blocking())
 }
 
 fn show(text: &str) {

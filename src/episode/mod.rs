@@ -1,7 +1,7 @@
 //! The loop: a Worker, its Reporter and a Controller, from the first assignment to the verdict.
 
 mod acp;
-mod arbiter;
+mod context;
 mod controller;
 mod cycle;
 mod grading;
@@ -9,9 +9,9 @@ mod human;
 mod program;
 mod recovery;
 mod reporter;
+mod reviewer;
+mod role_model;
 mod run;
-mod scribe;
-mod seat;
 mod services;
 mod tools;
 mod worker;
@@ -19,23 +19,23 @@ mod worker;
 use std::time::Duration;
 
 pub use self::acp::{Agent, Launch};
-pub use self::arbiter::{Arbiter, Ruling};
-pub use self::cycle::{Cast, Steering};
+pub use self::context::RunSettings;
+pub use self::cycle::{Roles, Steering};
 pub use self::grading::history;
 pub use self::human::{Human, approve};
 pub use self::program::Program;
+pub use self::reviewer::{Review, Reviewer};
+pub use self::role_model::RoleModel;
 pub use self::run::Run;
-pub use self::scribe::Rules;
-pub use self::seat::Seat;
 pub use self::worker::{Nop, Oracle, Worker};
 use crate::journal::{Event, RunState};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::prompts::PromptError;
 
 /// Watches a run from above: it holds the purse, and shows the progress.
-pub trait Supervisor: Send + Sync {
+pub trait RunHooks: Send + Sync {
     /// Why no model call may start now.
-    fn objection(&self) -> Option<Stall>;
+    fn refusal(&self) -> Option<Suspension>;
 
     /// `state` includes the event.
     fn recorded(&self, event: &Event, state: &RunState);
@@ -43,14 +43,14 @@ pub trait Supervisor: Send + Sync {
     fn warn(&self, warning: &str);
 
     /// The wait before an ending or a verdict is recorded, in which a signal can still void it.
-    fn hesitation(&self) -> Duration {
+    fn commit_delay(&self) -> Duration {
         Duration::ZERO
     }
 }
 
 /// Why an attempt at a run stopped short of a score.
 #[derive(Clone, Debug)]
-pub struct Stall {
+pub struct Suspension {
     pub ending: Unscored,
     pub cause: String,
     /// Trying again will not help, in this run or any other, until a person acts or `reopens_in` has passed.
@@ -62,7 +62,7 @@ pub struct Stall {
     pub is_rejection: bool,
 }
 
-impl Stall {
+impl Suspension {
     pub fn new(ending: Unscored, cause: impl std::fmt::Display) -> Self {
         Self {
             ending,
@@ -80,32 +80,32 @@ impl Stall {
 }
 
 /// What takes an episode out of its loop.
-pub enum Break {
+pub enum LoopExit {
     Ended(Ending, String),
-    Stalled(Stall),
+    Suspended(Suspension),
 }
 
-pub type Flow<T = ()> = Result<T, Break>;
+pub type LoopResult<T = ()> = Result<T, LoopExit>;
 
 /// Leaves the loop with an ending that counts.
-fn end<T>(ending: Ending, detail: impl ToString) -> Flow<T> {
-    Err(Break::Ended(ending, detail.to_string()))
+fn end<T>(ending: Ending, detail: impl ToString) -> LoopResult<T> {
+    Err(LoopExit::Ended(ending, detail.to_string()))
 }
 
 /// A fault of this machine says nothing about the models.
-impl From<anyhow::Error> for Stall {
+impl From<anyhow::Error> for Suspension {
     fn from(error: anyhow::Error) -> Self {
         Self::new(Unscored::SandboxError, error)
     }
 }
 
-impl From<anyhow::Error> for Break {
+impl From<anyhow::Error> for LoopExit {
     fn from(error: anyhow::Error) -> Self {
-        Self::Stalled(error.into())
+        Self::Suspended(error.into())
     }
 }
 
-impl From<PromptError> for Break {
+impl From<PromptError> for LoopExit {
     fn from(error: PromptError) -> Self {
         anyhow::Error::from(error).context("cannot render a prompt").into()
     }

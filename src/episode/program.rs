@@ -12,16 +12,16 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
 use super::controller::{self, Controller, Line};
-use super::{Break, Flow, Stall};
+use super::{LoopExit, LoopResult, Suspension};
 use crate::protocol::contract::{Action, Contract};
-use crate::protocol::controller_input::Briefing;
+use crate::protocol::controller_input::ControllerInput;
 use crate::protocol::ending::Unscored;
 use crate::protocol::limits::TurnBudget;
 use crate::protocol::message::{Reasoning, Reply, Thought, Turn};
 use crate::protocol::packet::Packet;
 use crate::protocol::report::Sections;
 use crate::util::stopwatch::Stopwatch;
-use crate::util::text::{is_blank, last_words, tail};
+use crate::util::text::{is_blank, tail, tail_line};
 
 /// Of the input, which `schemas/controller-input.schema.json` describes.
 const FORMAT: u32 = 1;
@@ -93,29 +93,33 @@ impl<'a> PacketView<'a> {
     }
 }
 
-fn input(briefing: &Briefing, seed: u32) -> Result<Vec<u8>> {
-    let (latest, earlier) = briefing.rounds.split_last().context("there is no Packet")?;
+fn input(controller_input: &ControllerInput, seed: u32) -> Result<Vec<u8>> {
+    let (latest, earlier) = controller_input.rounds.split_last().context("there is no Packet")?;
     let history = earlier.iter().filter_map(|round| {
         Some(Earlier { packet: PacketView::of(&round.packet), contract: round.contract.as_ref()? })
     });
     let packet = PacketView::of(&latest.packet);
     let remarks = latest.exchange.iter().flat_map(|entry| entry.user_parts()).map(|text| &**text).collect();
-    let input = Input { format: FORMAT, task: &briefing.task, seed, packet, history: history.collect(), remarks };
+    let input =
+        Input { format: FORMAT, task: &controller_input.task, seed, packet, history: history.collect(), remarks };
     Ok((serde_json::to_string(&input)? + "\n").into_bytes())
 }
 
 #[async_trait]
 impl Controller for Program {
-    async fn decide(&self, briefing: Briefing, mut line: Line<'_, '_>) -> Flow<Contract> {
-        let reply = match briefing.unread_reply() {
+    async fn decide(&self, controller_input: ControllerInput, mut line: Line<'_, '_>) -> LoopResult<Contract> {
+        let reply = match controller_input.unread_reply() {
             Some(reply) => reply,
             None => {
                 let started = Stopwatch::start();
                 // A crash is a bug to mend and not a decision, so the run waits, with the Worker's turns kept.
                 let unscored = |error: anyhow::Error| {
-                    Break::Stalled(Stall::new(Unscored::ProviderError, error.context(format!("cmd:{}", self.command))))
+                    LoopExit::Suspended(Suspension::new(
+                        Unscored::ProviderError,
+                        error.context(format!("cmd:{}", self.command)),
+                    ))
                 };
-                let reply = self.run(input(&briefing, line.seed()?)?).await.map_err(unscored)?;
+                let reply = self.run(input(&controller_input, line.seed()?)?).await.map_err(unscored)?;
                 line.answer(reply, Duration::from_millis(started.millis())).await?
             }
         };
@@ -160,7 +164,7 @@ impl Program {
             .map_err(|_| anyhow!("no Contract in {} s; see --request-timeout", self.timeout.as_secs_f64()))?;
         let (text, errors, status) = (text?, errors?, status?);
         let cut_off = text.len() > MAX_OUTPUT_BYTES;
-        ensure!(status.success() || cut_off, "it failed ({status}): {}", last_words(&errors, 600));
+        ensure!(status.success() || cut_off, "it failed ({status}): {}", tail_line(&errors, 600));
         let thought = Thought::Reasoning(tail(&errors, KEPT_ERROR_BYTES).to_owned());
         let reasoning = (!is_blank(&errors)).then(|| Reasoning { origin: "standard error".into(), thought });
         Ok(Reply { text, reasoning, cut_off, ..Reply::default() })

@@ -24,15 +24,15 @@ impl Run<'_> {
         // A reference solution that was cut off cannot be applied over itself.
         if purpose == Purpose::Work
             && !self.may_be_behind()
-            && let Some(sandbox) = self.stage.launcher.adopt(&self.stage.spec_for(purpose), &dir).await?
+            && let Some(sandbox) = self.task_env.launcher.adopt(&self.task_env.spec_for(purpose), &dir).await?
         {
             return Ok(sandbox);
         }
         disk::write_atomically(&self.dir.join(REBUILDING), b"")?;
         let (state, turns_before) = episode.last_saved();
-        let sandbox = self.stage.start(purpose, &dir, Some(state)).await?;
+        let sandbox = self.task_env.start(purpose, &dir, Some(state)).await?;
         if self.replay(&*sandbox, episode, turns_before).await? > 0 {
-            self.supervisor.warn("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
+            self.hooks.warn("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
         }
         Ok(sandbox)
     }
@@ -47,7 +47,7 @@ impl Run<'_> {
     /// Does the whole step again, for the sake of the services that the Worker had no chance to restart. It is they that
     /// are used, and not the files. `None` if they do not come back.
     pub(super) async fn restart_services(&self, step: &Step, episode: &Episode) -> Result<Option<Box<dyn Sandbox>>> {
-        let sandbox = self.stage.start(self.purpose(), &self.dir.join(SANDBOX), Some(&episode.start)).await?;
+        let sandbox = self.task_env.start(self.purpose(), &self.dir.join(SANDBOX), Some(&episode.start)).await?;
         if let Some(setup) = step.setup.as_ref().filter(|_| !episode.services.set_up_ports.is_empty()) {
             sandbox.exec(setup).await?;
         }
@@ -71,7 +71,7 @@ impl Run<'_> {
     /// Makes the Worker's edits and commands again, and says how many. One that was cut off is not among them: it may be
     /// what brought the sandbox down, and the Worker has decided since whether to repeat it.
     async fn replay(&self, sandbox: &dyn Sandbox, episode: &Episode, turns_before: u32) -> Result<usize> {
-        let tools = Toolbox::new(sandbox, &self.stage.launcher, episode.start.workspace);
+        let tools = Toolbox::new(sandbox, &self.task_env.launcher, episode.start.workspace);
         let mut count = 0;
         for turn in episode.worker.turns().skip(turns_before as usize) {
             if turn.results.first().is_some_and(|result| has_run(result))

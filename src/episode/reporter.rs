@@ -2,12 +2,12 @@
 
 use anyhow::Context;
 
-use super::scribe::Scribe;
-use super::seat::{Seat, View};
+use super::context::RunContext;
+use super::role_model::{RoleModel, View};
 use super::tools::ReadOnly;
-use super::{Flow, end};
+use super::{LoopResult, end};
 use crate::journal::Event;
-use crate::protocol::compaction::Cut;
+use crate::protocol::compaction::Compaction;
 use crate::protocol::ending::Ending;
 use crate::protocol::message::{Conversation, Entry, Reply, Role};
 use crate::protocol::prompts::Notice;
@@ -16,18 +16,20 @@ use crate::protocol::tools::ROUND_REPORT;
 use crate::protocol::turn::{self, Move, UNPARSED_CALL};
 use crate::util::stopwatch::Stopwatch;
 
-pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOnly<'_>) -> Flow {
-    let Some(seat) = seat else { return Ok(scribe.record(Event::Unreported).await?) };
+pub async fn report(context: &mut RunContext<'_>, role_model: Option<&RoleModel>, tools: &ReadOnly<'_>) -> LoopResult {
+    let Some(role_model) = role_model else { return Ok(context.record(Event::Unreported).await?) };
     loop {
-        let reply = match scribe.episode()?.unsettled_reply(Role::Reporter) {
+        let reply = match context.episode()?.unsettled_reply(Role::Reporter) {
             Some(reply) => reply,
-            None => ask(scribe, seat).await?,
+            None => ask(context, role_model).await?,
         };
         let (chosen, started) = (Move::of(&reply), Stopwatch::start());
         let (result, notice) = match &chosen {
             Move::Call { name: ROUND_REPORT, arguments } => {
-                match Report::validate(arguments, scribe.episode()?.turns()) {
-                    Ok(report) => return Ok(scribe.record(Event::Reported { cited: report.cited().to_vec() }).await?),
+                match Report::validate(arguments, context.episode()?.turns()) {
+                    Ok(report) => {
+                        return Ok(context.record(Event::Reported { cited: report.cited().to_vec() }).await?);
+                    }
                     Err(errors) => (Some(format!("error: {}", errors.join("; "))), Some(Notice::ReportRejected)),
                 }
             }
@@ -37,15 +39,15 @@ pub async fn report(scribe: &mut Scribe<'_>, seat: Option<&Seat>, tools: &ReadOn
             Move::UnparsedCall | Move::MalformedCall(_) => (None, None),
         };
         let result = result.unwrap_or_else(|| chosen.refusal());
-        let notice = notice.map(|notice| scribe.prompts().notice(notice)).transpose()?;
+        let notice = notice.map(|notice| context.prompts().notice(notice)).transpose()?;
         let notice = notice.or(matches!(chosen, Move::UnparsedCall).then(|| UNPARSED_CALL.into()));
         let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
-        scribe.record(Event::Settled { role: Role::Reporter, results, notice, millis }).await?;
+        context.record(Event::Settled { role: Role::Reporter, results, notice, millis }).await?;
     }
 }
 
-async fn ask(scribe: &mut Scribe<'_>, seat: &Seat) -> Flow<std::sync::Arc<Reply>> {
-    let (episode, limits, prompts) = (scribe.episode()?, scribe.limits(), scribe.prompts());
+async fn ask(context: &mut RunContext<'_>, role_model: &RoleModel) -> LoopResult<std::sync::Arc<Reply>> {
+    let (episode, limits, prompts) = (context.episode()?, context.limits(), context.prompts());
     let cycle = episode.cycles.last().context("no cycle has started")?;
     let own_turns = cycle.reporter.iter().filter_map(Entry::as_turn).count();
     if own_turns >= limits.max_reporter_turns as usize {
@@ -57,10 +59,10 @@ async fn ask(scribe: &mut Scribe<'_>, seat: &Seat) -> Flow<std::sync::Arc<Reply>
     let (task, history, own) = (episode.task.clone(), episode.worker.clone(), cycle.reporter.clone());
     // One cut runs over the quoted turns and then over the Reporter's own.
     let quoted_turns = cycle.turns as usize;
-    let under = |cut: Cut| {
+    let under = |cut: Compaction| {
         let prompt = prompts.reporter_prompt(&task, &history, cut.within(quoted_turns))?;
         let entries = cut.after(quoted_turns).apply(&[&[prompt], own.as_slice()].concat());
         Ok(Conversation { system: prompts.system(Role::Reporter)?, entries })
     };
-    seat.ask(scribe, View { units: quoted_turns + own_turns, under }).await
+    role_model.ask(context, View { units: quoted_turns + own_turns, under }).await
 }

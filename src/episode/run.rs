@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::cycle::{Cast, play};
-use super::scribe::{Rules, Scribe};
+use super::context::{RunContext, RunSettings};
+use super::cycle::{Roles, play};
 use super::tools::Toolbox;
-use super::{Break, Stall, Supervisor, services};
+use super::{LoopExit, RunHooks, Suspension, services};
 use crate::journal::{self, Episode, Event, Journal, StepOutcome, TAKEN_OVER};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::names::WorkerName;
 use crate::protocol::services::Services;
 use crate::protocol::setting::Source;
 use crate::sandbox::{Engine, Place, Purpose, Sandbox, Unstartable};
-use crate::task::{Stage, Step, Task};
+use crate::task::{Step, Task, TaskEnvironment};
 use crate::util::disk;
 use crate::workspace::{SavedState, SnapshotId, TooLarge};
 
@@ -30,11 +30,11 @@ const SHARED_PORTS: &str = "a task's tests use local ports, and its Workers shar
 
 pub struct Run<'a> {
     pub task: &'a Task,
-    pub stage: &'a Stage,
-    pub rules: &'a Rules,
-    pub supervisor: &'a dyn Supervisor,
+    pub task_env: &'a TaskEnvironment,
+    pub rules: &'a RunSettings,
+    pub hooks: &'a dyn RunHooks,
     /// One for each step.
-    pub casts: &'a [Cast],
+    pub roles_by_step: &'a [Roles],
     pub dir: &'a Path,
 }
 
@@ -44,31 +44,35 @@ impl Run<'_> {
     pub const GRADING: &'static str = GRADING;
 
     /// Goes on from wherever the journal ends, until the run is closed, stalls or is interrupted.
-    pub async fn attempt(&self, journal: &mut Journal, interrupted: impl Future<Output = ()>) -> Result<(), Stall> {
-        let scribe = &mut Scribe::new(journal, self.rules, self.supervisor);
+    pub async fn attempt(
+        &self,
+        journal: &mut Journal,
+        interrupted: impl Future<Output = ()>,
+    ) -> Result<(), Suspension> {
+        let context = &mut RunContext::new(journal, self.rules, self.hooks);
         let mut live = None;
         let result = tokio::select! {
             biased;
-            () = interrupted => Err(Stall::new(Unscored::Interrupted, "stopped by a signal")),
-            result = self.go_on(scribe, &mut live) => result,
+            () = interrupted => Err(Suspension::new(Unscored::Interrupted, "stopped by a signal")),
+            result = self.go_on(context, &mut live) => result,
         };
-        self.casts.iter().for_each(|cast| cast.worker.dismiss());
-        let Err(mut stall) = result else { return Ok(()) };
-        stall.cause = self.rules.secrets.redact(&stall.cause).into_owned();
+        self.roles_by_step.iter().for_each(|roles| roles.worker.dismiss());
+        let Err(mut suspension) = result else { return Ok(()) };
+        suspension.cause = self.rules.secrets.redact(&suspension.cause).into_owned();
         // The stall is what the user must hear of. Whatever fails here is mended by the next attempt.
         if let Some(sandbox) = live {
             sandbox.suspend().await.ok();
         }
-        self.stage.launcher.clear(&self.dir.join(GRADING)).await.ok();
-        scribe
+        self.task_env.launcher.clear(&self.dir.join(GRADING)).await.ok();
+        context
             .record(Event::Suspended {
-                ending: stall.ending,
-                cause: stall.cause.clone(),
-                is_rejection: stall.is_rejection,
+                ending: suspension.ending,
+                cause: suspension.cause.clone(),
+                is_rejection: suspension.is_rejection,
             })
             .await
             .ok();
-        Err(stall)
+        Err(suspension)
     }
 
     /// The workspace as a stalled attempt left it.
@@ -76,34 +80,35 @@ impl Run<'_> {
         if self.may_be_behind() {
             return Ok(None);
         }
-        let left = self.stage.launcher.adopt(&self.stage.spec_for(self.purpose()), &self.dir.join(SANDBOX)).await?;
+        let left =
+            self.task_env.launcher.adopt(&self.task_env.spec_for(self.purpose()), &self.dir.join(SANDBOX)).await?;
         let Some(sandbox) = left else { return Ok(None) };
         let snapshot = sandbox.snapshot().await;
         sandbox.suspend().await.and(snapshot).map(Some)
     }
 
-    async fn go_on(&self, scribe: &mut Scribe<'_>, live: &mut Live) -> Result<(), Stall> {
-        let isolation = self.stage.launcher.isolation(&self.stage.spec);
-        scribe.record(Event::AttemptStarted { version: env!("CARGO_PKG_VERSION").into(), isolation }).await?;
-        for (index, (step, cast)) in self.task.steps.iter().zip(self.casts).enumerate() {
-            if scribe.state().episodes.len() == index && !self.open_step(scribe, live, index).await? {
+    async fn go_on(&self, context: &mut RunContext<'_>, live: &mut Live) -> Result<(), Suspension> {
+        let isolation = self.task_env.launcher.isolation(&self.task_env.spec);
+        context.record(Event::AttemptStarted { version: env!("CARGO_PKG_VERSION").into(), isolation }).await?;
+        for (index, (step, roles)) in self.task.steps.iter().zip(self.roles_by_step).enumerate() {
+            if context.state().episodes.len() == index && !self.open_step(context, live, index).await? {
                 break;
             }
-            if scribe.state().episodes[index].end.is_none() {
-                self.play_step(scribe, live, cast).await?;
+            if context.state().episodes[index].end.is_none() {
+                self.play_step(context, live, roles).await?;
             }
-            if scribe.state().episodes[index].verdict.is_none() {
-                self.grade_step(scribe, live).await?;
+            if context.state().episodes[index].verdict.is_none() {
+                self.grade_step(context, live).await?;
             }
-            if self.ends_the_run(step, &scribe.state().episodes[index]) {
+            if self.ends_the_run(step, &context.state().episodes[index]) {
                 break;
             }
         }
         discard(live).await?;
         for folder in [SANDBOX, GRADING] {
-            self.stage.launcher.clear(&self.dir.join(folder)).await?;
+            self.task_env.launcher.clear(&self.dir.join(folder)).await?;
         }
-        Ok(scribe.record(Event::Closed).await?)
+        Ok(context.record(Event::Closed).await?)
     }
 
     pub(super) fn purpose(&self) -> Purpose {
@@ -120,11 +125,11 @@ impl Run<'_> {
     }
 
     /// False if the step's set-up refuses work that had already failed, which ends the run.
-    async fn open_step(&self, scribe: &mut Scribe<'_>, live: &mut Live, index: usize) -> Result<bool> {
+    async fn open_step(&self, context: &mut RunContext<'_>, live: &mut Live, index: usize) -> Result<bool> {
         let step = &self.task.steps[index];
-        let last_state = scribe.state().episodes.last().and_then(|last| Some(last.end.as_ref()?.state.clone()));
+        let last_state = context.state().episodes.last().and_then(|last| Some(last.end.as_ref()?.state.clone()));
         if let Err(error) = self.set_up(live, step, last_state.as_ref()).await? {
-            let (episodes, Some(state)) = (&scribe.state().episodes, last_state) else { return Err(error) };
+            let (episodes, Some(state)) = (&context.state().episodes, last_state) else { return Err(error) };
             if episodes.iter().any(fails_the_run) {
                 return Ok(false);
             }
@@ -133,30 +138,30 @@ impl Run<'_> {
                 self.other_episodes(index).into_iter().filter(|other| other.ending() != Some(Ending::SetupFailed));
             let starts =
                 episodes.last().map(|last| last.start.clone()).into_iter().chain(others.map(|other| other.start));
-            if !self.task.can_be_set_up(index, self.stage, &Vec::from_iter(starts), &self.dir.join(GRADING)).await? {
+            if !self.task.can_be_set_up(index, self.task_env, &Vec::from_iter(starts), &self.dir.join(GRADING)).await? {
                 return Err(error);
             }
             if let Err(error) = self.set_up(live, step, Some(&state)).await? {
-                scribe.note(&self.step_started(scribe, index, ".", state.clone(), None)?)?;
+                context.note(&self.step_started(context, index, ".", state.clone(), None)?)?;
                 let ended = Event::Ended { ending: Ending::SetupFailed, detail: format!("{error:#}"), state };
-                return scribe.note(&ended).map(|()| true);
+                return context.note(&ended).map(|()| true);
             }
         }
         let sandbox = &**live.as_ref().context("no sandbox was set up")?;
         if let Some(warm_up) = step.warm_up.as_ref().filter(|_| self.rules.conditions.worker.is_real()) {
             sandbox.exec(warm_up).await?;
         }
-        if self.rules.conditions.worker.is_real() && step.could_cross_runs(self.stage)? {
-            self.supervisor.warn(SHARED_PORTS);
+        if self.rules.conditions.worker.is_real() && step.could_cross_runs(self.task_env)? {
+            self.hooks.warn(SHARED_PORTS);
         }
         // With no sandbox the full path is this run's alone, and would lead a fork's Worker to its parent's folder.
-        let is_on_host = matches!(self.stage.launcher.engine, Engine::Host);
+        let is_on_host = matches!(self.task_env.launcher.engine, Engine::Host);
         let workdir = if is_on_host { ".".into() } else { sandbox.path(Place::Workspace) };
         let running = if step.setup.is_some() { sandbox.services().await? } else { Services::default() };
         let state = self.task.save(sandbox).await?;
-        scribe.record(self.step_started(scribe, index, &workdir, state, Some(&running))?).await?;
-        services::note(scribe, running)?;
-        services::note_refusals(scribe, sandbox).map(|_| true)
+        context.record(self.step_started(context, index, &workdir, state, Some(&running))?).await?;
+        services::note(context, running)?;
+        services::note_refusals(context, sandbox).map(|_| true)
     }
 
     /// The inner error may be the fault of the files that the last step left.
@@ -164,32 +169,32 @@ impl Run<'_> {
         let dir = self.dir.join(SANDBOX);
         let sandbox = match (live.take(), last_state) {
             (Some(sandbox), _) => sandbox,
-            (None, Some(state)) => match self.stage.start(self.purpose(), &dir, Some(state)).await {
+            (None, Some(state)) => match self.task_env.start(self.purpose(), &dir, Some(state)).await {
                 Err(error) if error.is::<Unstartable>() => return Ok(Err(error)),
                 started => started?.into(),
             },
-            (None, None) => self.task.open(self.stage, self.purpose(), &dir).await?.into(),
+            (None, None) => self.task.open(self.task_env, self.purpose(), &dir).await?.into(),
         };
         step.set_up(&**live.insert(sandbox)).await
     }
 
     fn step_started(
         &self,
-        scribe: &Scribe<'_>,
+        context: &RunContext<'_>,
         index: usize,
         workdir: &str,
         state: SavedState,
         running: Option<&Services>,
     ) -> Result<Event> {
-        let (step, prompts) = (&self.task.steps[index], scribe.prompts());
-        let prompt = prompts.worker_task(&step.instruction, workdir, scribe.limits().budget(0))?;
-        let before = scribe.state().episodes.last().map(|last| last.services.as_left());
+        let (step, prompts) = (&self.task.steps[index], context.prompts());
+        let prompt = prompts.worker_task(&step.instruction, workdir, context.limits().budget(0))?;
+        let before = context.state().episodes.last().map(|last| last.services.as_left());
         let notice = before.zip(running).and_then(|(before, now)| services::notice_of_new_step(&before, now));
         let agent_timeout = step.agent_timeout.filter(|_| self.rules.conditions.uses_task_time);
         Ok(Event::StepStarted {
             step: step.name.clone(),
             task: step.instruction.clone(),
-            system: self.casts[index].worker.system(prompts)?,
+            system: self.roles_by_step[index].worker.system(prompts)?,
             prompt: notice.map_or(prompt.clone(), |notice| format!("{prompt}\n\n{notice}").into()),
             state,
             agent_millis: agent_timeout.map(|timeout| timeout.as_millis() as u64),
@@ -197,12 +202,12 @@ impl Run<'_> {
         })
     }
 
-    async fn play_step(&self, scribe: &mut Scribe<'_>, live: &mut Live, cast: &Cast) -> Result<(), Stall> {
+    async fn play_step(&self, context: &mut RunContext<'_>, live: &mut Live, roles: &Roles) -> Result<(), Suspension> {
         let sandbox = match live.take() {
             Some(sandbox) => sandbox,
-            None => match self.recover(scribe.episode()?).await {
+            None => match self.recover(context.episode()?).await {
                 Ok(sandbox) => sandbox.into(),
-                Err(error) => return self.end_for_files(scribe, error).await,
+                Err(error) => return self.end_for_files(context, error).await,
             },
         };
         let sandbox = &**live.insert(sandbox);
@@ -210,40 +215,40 @@ impl Run<'_> {
             disk::remove(&self.dir.join(marker)).context("cannot write to the run's folder")?;
         }
         // A rebuild starts again what the commands that it repeats had started.
-        if !scribe.episode()?.services.lost.is_empty() {
-            services::note_now(scribe, sandbox).await?;
+        if !context.episode()?.services.lost.is_empty() {
+            services::note_now(context, sandbox).await?;
         }
-        let tools = Toolbox::new(sandbox, &self.stage.launcher, scribe.episode()?.start.workspace);
-        let (ending, detail) = match play(scribe, cast, &tools).await {
-            Err(Break::Ended(ending, detail)) => (ending, detail),
-            Err(Break::Stalled(stall)) => return Err(stall),
+        let tools = Toolbox::new(sandbox, &self.task_env.launcher, context.episode()?.start.workspace);
+        let (ending, detail) = match play(context, roles, &tools).await {
+            Err(LoopExit::Ended(ending, detail)) => (ending, detail),
+            Err(LoopExit::Suspended(suspension)) => return Err(suspension),
         };
-        services::note_now(scribe, sandbox).await?;
+        services::note_now(context, sandbox).await?;
         // An agent's services would end with it.
-        if scribe.episode()?.services.running.is_empty() {
-            cast.worker.dismiss();
+        if context.episode()?.services.running.is_empty() {
+            roles.worker.dismiss();
         }
         match self.task.save(sandbox).await {
-            Ok(state) => scribe.record(Event::Ended { ending, detail, state }).await?,
-            Err(error) => self.end_for_files(scribe, error).await?,
+            Ok(state) => context.record(Event::Ended { ending, detail, state }).await?,
+            Err(error) => self.end_for_files(context, error).await?,
         }
         if !self.task.keeps_outside {
-            cast.worker.dismiss();
+            roles.worker.dismiss();
             discard(live).await?;
         }
         Ok(())
     }
 
     /// Ends the episode as a failure if the Worker's own files caused the error. A drive keeps them, to be mended.
-    async fn end_for_files(&self, scribe: &mut Scribe<'_>, error: anyhow::Error) -> Result<(), Stall> {
+    async fn end_for_files(&self, context: &mut RunContext<'_>, error: anyhow::Error) -> Result<(), Suspension> {
         let ending = match self.task.source {
             Source::Repository => return Err(error.into()),
             _ if error.is::<TooLarge>() => Ending::WorkspaceTooLarge,
             _ if error.is::<Unstartable>() => Ending::BrokenEnvironment,
             _ => return Err(error.into()),
         };
-        let state = scribe.episode()?.last_saved().0.clone();
-        Ok(scribe.record(Event::Ended { ending, detail: format!("{error:#}"), state }).await?)
+        let state = context.episode()?.last_saved().0.clone();
+        Ok(context.record(Event::Ended { ending, detail: format!("{error:#}"), state }).await?)
     }
 
     fn ends_the_run(&self, step: &Step, episode: &Episode) -> bool {

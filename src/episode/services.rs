@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::scribe::Scribe;
+use super::context::RunContext;
 use crate::journal::Event;
 use crate::net::Refusal;
 use crate::protocol::services::Services;
@@ -10,31 +10,31 @@ use crate::sandbox::Sandbox;
 use crate::util::text::{Text, one_line};
 
 /// Records them if they are not what the journal has.
-pub fn note(scribe: &mut Scribe<'_>, services: Services) -> Result<()> {
-    match scribe.episode()?.services.running == services {
+pub fn note(context: &mut RunContext<'_>, services: Services) -> Result<()> {
+    match context.episode()?.services.running == services {
         true => Ok(()),
-        false => scribe.note(&Event::ServicesChanged { services }),
+        false => context.note(&Event::ServicesChanged { services }),
     }
 }
 
-pub async fn note_now(scribe: &mut Scribe<'_>, sandbox: &dyn Sandbox) -> Result<()> {
-    note(scribe, sandbox.services().await?)?;
-    note_refusals(scribe, sandbox).map(drop)
+pub async fn note_now(context: &mut RunContext<'_>, sandbox: &dyn Sandbox) -> Result<()> {
+    note(context, sandbox.services().await?)?;
+    note_refusals(context, sandbox).map(drop)
 }
 
-pub fn note_refusals(scribe: &mut Scribe<'_>, sandbox: &dyn Sandbox) -> Result<Vec<Refusal>> {
+pub fn note_refusals(context: &mut RunContext<'_>, sandbox: &dyn Sandbox) -> Result<Vec<Refusal>> {
     let refusals = sandbox.take_refusals();
     if !refusals.is_empty() {
-        scribe.note(&Event::ConnectionsRefused { refusals: refusals.clone() })?;
+        context.note(&Event::ConnectionsRefused { refusals: refusals.clone() })?;
     }
     Ok(refusals)
 }
 
 /// Tells the Worker what an interruption ended, once its last reply has its results.
-pub fn tell_of_losses(scribe: &mut Scribe<'_>) -> Result<()> {
-    let episode = scribe.episode()?;
+pub fn tell_of_losses(context: &mut RunContext<'_>) -> Result<()> {
+    let episode = context.episode()?;
     match notice("The sandbox was restarted, with its files", &episode.services.lost) {
-        Some(notice) if episode.unsettled.is_none() => scribe.note(&Event::ServicesLost { notice }),
+        Some(notice) if episode.unsettled.is_none() => context.note(&Event::ServicesLost { notice }),
         _ => Ok(()),
     }
 }

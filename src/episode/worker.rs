@@ -2,12 +2,12 @@
 
 use async_trait::async_trait;
 
-use super::scribe::Scribe;
-use super::seat::{Seat, View};
+use super::context::RunContext;
+use super::role_model::{RoleModel, View};
 use super::tools::Toolbox;
-use super::{Flow, end, services};
+use super::{LoopResult, end, services};
 use crate::journal::{Episode, Event};
-use crate::protocol::compaction::Cut;
+use crate::protocol::compaction::Compaction;
 use crate::protocol::ending::Ending;
 use crate::protocol::limits::MAX_BLANK_REPLIES;
 use crate::protocol::message::{Conversation, Entry, Role};
@@ -28,30 +28,30 @@ pub trait Worker: Send + Sync {
     fn dismiss(&self) {}
 
     /// Works on the latest assignment, until `HandedBack` is recorded or a call that was cut off is settled.
-    async fn work(&self, scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow;
+    async fn work(&self, context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult;
 }
 
 #[async_trait]
-impl Worker for Seat {
-    async fn work(&self, scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow {
+impl Worker for RoleModel {
+    async fn work(&self, context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult {
         loop {
-            let (reply, is_resumed) = match scribe.episode()?.unsettled_reply(Role::Worker) {
+            let (reply, is_resumed) = match context.episode()?.unsettled_reply(Role::Worker) {
                 Some(reply) => (reply, true),
                 None => {
-                    allow_another_turn(scribe)?;
-                    let history = scribe.episode()?.worker.clone();
-                    let under = |cut: Cut| {
+                    allow_another_turn(context)?;
+                    let history = context.episode()?.worker.clone();
+                    let under = |cut: Compaction| {
                         Ok(Conversation { system: history.system.clone(), entries: cut.apply(&history.entries) })
                     };
-                    (self.ask(scribe, View { units: history.turns().count(), under }).await?, false)
+                    (self.ask(context, View { units: history.turns().count(), under }).await?, false)
                 }
             };
             let (chosen, started) = (Move::of(&reply), Stopwatch::start());
             if chosen.is_hand_back() {
                 let results = vec!["Handed back.".into(); reply.calls.len()];
-                return Ok(scribe.record(Event::HandedBack { results }).await?);
+                return Ok(context.record(Event::HandedBack { results }).await?);
             }
-            let time_left = scribe.episode()?.agent_time_left();
+            let time_left = context.episode()?.agent_time_left();
             let result = match &chosen {
                 Move::Call { name, .. } if is_resumed && name.parse::<WriteTool>().is_ok() => Some(INTERRUPTED.into()),
                 Move::Call { .. } if time_left.is_some_and(|left| left.is_zero()) => Some(TIME_IS_UP.into()),
@@ -61,18 +61,18 @@ impl Worker for Seat {
             let mut result = result.unwrap_or_else(|| chosen.refusal());
             // Only a command reaches the network, and clients do not show why a proxy refused them.
             if let Some(running) = tools.take_services() {
-                services::note(scribe, running)?;
-                let refusals = services::note_refusals(scribe, tools.sandbox())?;
+                services::note(context, running)?;
+                let refusals = services::note_refusals(context, tools.sandbox())?;
                 result.extend(refusals.iter().map(|refusal| format!("\n[{refusal}]")));
             }
             let notice = match chosen {
-                Move::CutOff => Some(scribe.prompts().notice(Notice::CutOff)?),
-                Move::Blank => Some(scribe.prompts().notice(Notice::Blank)?),
+                Move::CutOff => Some(context.prompts().notice(Notice::CutOff)?),
+                Move::Blank => Some(context.prompts().notice(Notice::Blank)?),
                 Move::UnparsedCall => Some(UNPARSED_CALL.into()),
                 _ => None,
             };
             let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
-            scribe.record(Event::Settled { role: Role::Worker, results, notice, millis }).await?;
+            context.record(Event::Settled { role: Role::Worker, results, notice, millis }).await?;
             if is_resumed {
                 return Ok(());
             }
@@ -80,13 +80,13 @@ impl Worker for Seat {
     }
 }
 
-pub(super) fn allow_another_turn(scribe: &Scribe<'_>) -> Flow {
-    let (episode, limits) = (scribe.episode()?, scribe.limits());
+pub(super) fn allow_another_turn(context: &RunContext<'_>) -> LoopResult {
+    let (episode, limits) = (context.episode()?, context.limits());
     check_agent_time(episode)?;
     if blank_replies(episode) >= MAX_BLANK_REPLIES as usize {
         return end(Ending::WorkerSilent, format!("{MAX_BLANK_REPLIES} empty replies in a row"));
     }
-    if scribe.budget()?.left == 0 {
+    if context.budget()?.left == 0 {
         return end(Ending::OutOfTurns, format!("the Worker used its {} turns", limits.max_turns));
     }
     if episode.agent_millis.is_none() && episode.meters.worker.millis / 1000 >= limits.max_worker_seconds.into() {
@@ -95,7 +95,7 @@ pub(super) fn allow_another_turn(scribe: &Scribe<'_>) -> Flow {
     Ok(())
 }
 
-pub(super) fn check_agent_time(episode: &Episode) -> Flow {
+pub(super) fn check_agent_time(episode: &Episode) -> LoopResult {
     match episode.agent_millis.filter(|limit| episode.meters.worker.millis >= *limit) {
         Some(limit) => end(Ending::AgentTimeout, format!("the Worker used the task's {} s", limit as f64 / 1e3)),
         None => Ok(()),
@@ -113,9 +113,9 @@ pub struct Oracle(pub Step);
 
 #[async_trait]
 impl Worker for Oracle {
-    async fn work(&self, scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow {
+    async fn work(&self, context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult {
         self.0.solve(tools.sandbox()).await?;
-        Nop.work(scribe, tools).await
+        Nop.work(context, tools).await
     }
 }
 
@@ -123,7 +123,7 @@ pub struct Nop;
 
 #[async_trait]
 impl Worker for Nop {
-    async fn work(&self, scribe: &mut Scribe<'_>, _: &Toolbox<'_>) -> Flow {
-        Ok(scribe.record(Event::HandedBack { results: Vec::new() }).await?)
+    async fn work(&self, context: &mut RunContext<'_>, _: &Toolbox<'_>) -> LoopResult {
+        Ok(context.record(Event::HandedBack { results: Vec::new() }).await?)
     }
 }

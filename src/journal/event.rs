@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::net::Refusal;
-use crate::plan::{Luck, Parent, RunKey};
-use crate::protocol::compaction::Cut;
+use crate::plan::{Parent, RunKey, SeedSource};
+use crate::protocol::compaction::Compaction;
 use crate::protocol::contract::Contract;
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::{Reply, Role};
@@ -105,7 +105,7 @@ pub enum Event {
     /// All before this line is the parent's, which paid for it.
     Forked {
         parent: Parent,
-        luck: Luck,
+        luck: SeedSource,
         is_new_controller: bool,
     },
     Decided {
@@ -113,7 +113,7 @@ pub enum Event {
     },
     /// In a drive, the Controller's last answer does not stand, and it is told why.
     TurnedBack {
-        reason: Rebuff,
+        reason: RejectReason,
         notice: Text,
     },
     /// A drive goes on from where it stood or ended, with a new cycle. The instruction joins the task.
@@ -123,7 +123,7 @@ pub enum Event {
     },
     Compacted {
         role: Role,
-        cut: Cut,
+        cut: Compaction,
     },
     /// A server refused a request as too long, and this window is assumed from now on.
     Overflowed {
@@ -171,7 +171,7 @@ pub enum Event {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Rebuff {
+pub enum RejectReason {
     Invalid,
     ChecksFailed,
     Overruled,
@@ -194,7 +194,7 @@ pub struct Call {
 
 impl Event {
     /// Whether losing it to a power cut would cost money or change a score.
-    pub fn is_precious(&self) -> bool {
+    pub fn needs_sync(&self) -> bool {
         matches!(
             self,
             Self::Replied { .. } | Self::Ended { .. } | Self::Graded { .. } | Self::Suspended { .. } | Self::Closed

@@ -62,7 +62,7 @@ struct Holder {
     kernel: Option<String>,
 }
 
-enum Tenure {
+enum LockState {
     Free,
     Held { whereabouts: String },
     Silent,
@@ -100,10 +100,10 @@ impl Lock {
         // The file server's clock, which also dates the holder's file.
         let (number, tenure) = newest(locks, draft.as_file().metadata()?.modified()?)?;
         match tenure {
-            Tenure::Free => {}
-            Tenure::Held { whereabouts } => return Ok(Err(whereabouts)),
+            LockState::Free => {}
+            LockState::Held { whereabouts } => return Ok(Err(whereabouts)),
             // Before the claim, so that whoever comes after a crash here does all of it again.
-            Tenure::Silent => {
+            LockState::Silent => {
                 File::create(locks.join(SEIZED))?;
                 File::options().append(true).open(locks.join(number.to_string()))?.write_all(REVOKED.as_bytes())?;
                 std::thread::sleep(TRUST + TRUST / 4);
@@ -120,7 +120,7 @@ impl Lock {
     }
 
     pub fn is_held(dir: &Path) -> bool {
-        matches!(newest(&dir.join(LOCKS), SystemTime::now()), Ok((_, Tenure::Held { .. })))
+        matches!(newest(&dir.join(LOCKS), SystemTime::now()), Ok((_, LockState::Held { .. })))
     }
 
     /// To be called before each write. It mostly costs one look at the clock.
@@ -146,25 +146,27 @@ fn realm(file: &File) -> io::Result<String> {
 }
 
 /// The number of the last holder, or 0, and how it stands.
-fn newest(locks: &Path, now: SystemTime) -> io::Result<(u32, Tenure)> {
+fn newest(locks: &Path, now: SystemTime) -> io::Result<(u32, LockState)> {
     let names = fs::read_dir(locks)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
     let Some(number) = names.iter().filter_map(|name| name.to_str()?.parse::<u32>().ok()).max() else {
-        return Ok((0, Tenure::Free));
+        return Ok((0, LockState::Free));
     };
     let file = File::open(locks.join(number.to_string()))?;
     let text = io::read_to_string(&file)?;
     let tenure = match serde_json::from_str::<Holder>(&text) {
-        _ if text.contains(FREE) => Tenure::Free,
-        _ if text.contains(REVOKED) => Tenure::Silent,
+        _ if text.contains(FREE) => LockState::Free,
+        _ if text.contains(REVOKED) => LockState::Silent,
         Ok(Holder { kernel: Some(kernel), pid, .. }) if kernel == realm(&file)? => match file.try_lock_shared() {
-            Ok(()) => Tenure::Free,
-            Err(TryLockError::WouldBlock) => Tenure::Held { whereabouts: format!(" (pid {pid})") },
+            Ok(()) => LockState::Free,
+            Err(TryLockError::WouldBlock) => LockState::Held { whereabouts: format!(" (pid {pid})") },
             Err(TryLockError::Error(error)) => return Err(error),
         },
-        _ if now.duration_since(file.metadata()?.modified()?).is_ok_and(|age| age > SILENCE) => Tenure::Silent,
+        _ if now.duration_since(file.metadata()?.modified()?).is_ok_and(|age| age > SILENCE) => LockState::Silent,
         holder => {
             let who = holder.map_or(String::new(), |Holder { host, pid, .. }| format!(" (pid {pid} on {host})"));
-            Tenure::Held { whereabouts: format!("{who}; if it has died, the lock lapses in {} s", SILENCE.as_secs()) }
+            LockState::Held {
+                whereabouts: format!("{who}; if it has died, the lock lapses in {} s", SILENCE.as_secs()),
+            }
         }
     };
     Ok((number, tenure))
@@ -225,8 +227,8 @@ mod tests {
         let locks = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/slurm-1").join(LOCKS);
         let touched = locks.join("1").metadata().unwrap().modified().unwrap();
         let held = newest(&locks, touched).unwrap().1;
-        assert!(matches!(held, Tenure::Held { whereabouts } if whereabouts.contains("pid 4321 on node1")));
-        assert!(matches!(newest(&locks, touched + 2 * SILENCE).unwrap(), (1, Tenure::Silent)));
+        assert!(matches!(held, LockState::Held { whereabouts } if whereabouts.contains("pid 4321 on node1")));
+        assert!(matches!(newest(&locks, touched + 2 * SILENCE).unwrap(), (1, LockState::Silent)));
     }
 
     #[test]

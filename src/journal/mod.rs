@@ -12,11 +12,11 @@ mod services;
 mod state;
 mod writer;
 
-pub use event::{Call, Event, JOURNAL_FORMAT, Rebuff, Record};
+pub use event::{Call, Event, JOURNAL_FORMAT, Record, RejectReason};
 pub use fence::TAKEN_OVER;
 pub use folder::Folder;
 pub use lock::{Busy, Lock};
-pub use outcome::{Outcome, RoleSpend, Standing, StepOutcome};
+pub use outcome::{Outcome, RoleSpend, RunStatus, StepOutcome};
 pub use reader::{Folded, read, read_run};
 pub use regrade::{Regrade, Regraded, RegradedStep};
 pub use state::{Cycle, Episode, Phase, RunState};

@@ -18,7 +18,7 @@ use crate::protocol::verdict::{Groups, PassPolicy, PolicyPass, Rewards, Scoring,
 pub struct Outcome {
     pub key: RunKey,
     pub planned_steps: usize,
-    pub standing: Standing,
+    pub standing: RunStatus,
     pub steps: Vec<StepOutcome>,
     pub last_step_decides: bool,
     pub spend: PerRole<RoleSpend>,
@@ -30,7 +30,7 @@ pub struct Outcome {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum RunStatus {
     NotStarted,
     Running,
     Suspended(Unscored, String),
@@ -137,19 +137,19 @@ impl Outcome {
         let mut outcome = Self::of(&folded.state, plan, key, task);
         if let Err(error) = read {
             // The sound lines give no score, but what they spent was spent.
-            (outcome.standing, outcome.steps) = (Standing::Damaged(format!("{error:#}")), Vec::new());
-        } else if outcome.standing == Standing::Running && !Lock::is_held(&folder.run(&outcome.key)) {
-            outcome.standing = Standing::Suspended(Unscored::Interrupted, "its process ended".into());
+            (outcome.standing, outcome.steps) = (RunStatus::Damaged(format!("{error:#}")), Vec::new());
+        } else if outcome.standing == RunStatus::Running && !Lock::is_held(&folder.run(&outcome.key)) {
+            outcome.standing = RunStatus::Suspended(Unscored::Interrupted, "its process ended".into());
         }
         outcome
     }
 
     pub fn of(state: &RunState, plan: &Plan, key: RunKey, task: &PlannedTask) -> Self {
         let standing = match &state.suspension {
-            _ if state.is_closed => Standing::Closed,
-            Some((ending, cause)) => Standing::Suspended(*ending, cause.clone()),
-            None if state.key.is_none() => Standing::NotStarted,
-            None => Standing::Running,
+            _ if state.is_closed => RunStatus::Closed,
+            Some((ending, cause)) => RunStatus::Suspended(*ending, cause.clone()),
+            None if state.key.is_none() => RunStatus::NotStarted,
+            None => RunStatus::Running,
         };
         let meters = |role| state.episodes.iter().map(move |episode| &episode.meters[role]);
         Self {
@@ -199,13 +199,13 @@ impl Outcome {
     /// The cause, if a provider left it unscored in a way that other runs would meet too.
     pub fn outage(&self) -> Option<&str> {
         match &self.standing {
-            Standing::Suspended(Unscored::ProviderError, cause) if !self.was_rejected => Some(cause),
+            RunStatus::Suspended(Unscored::ProviderError, cause) if !self.was_rejected => Some(cause),
             _ => None,
         }
     }
 
     pub fn is_closed(&self) -> bool {
-        self.standing == Standing::Closed
+        self.standing == RunStatus::Closed
     }
 
     /// Whether steps are still to come, or were skipped.
@@ -219,7 +219,7 @@ impl Outcome {
             .values()
             .map(|spend| spend.cost)
             .sum::<Option<Cost>>()
-            .filter(|_| !matches!(self.standing, Standing::NotStarted | Standing::Damaged(_)))
+            .filter(|_| !matches!(self.standing, RunStatus::NotStarted | RunStatus::Damaged(_)))
     }
 
     /// The model calls that were answered.

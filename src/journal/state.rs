@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::event::{Call, Event, Rebuff};
+use super::event::{Call, Event, RejectReason};
 use super::services::ServiceRecord;
-use crate::plan::{Luck, RunKey};
-use crate::protocol::compaction::{Cut, Window};
+use crate::plan::{RunKey, SeedSource};
+use crate::protocol::compaction::{Compaction, Window};
 use crate::protocol::contract::Contract;
-use crate::protocol::controller_input::{Briefing, Round};
+use crate::protocol::controller_input::{ControllerInput, Round};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{Conversation, Entry, PerRole, Reply, Role, Turn};
@@ -41,7 +41,7 @@ pub struct RunState {
     pub was_rejected: bool,
     pub is_closed: bool,
     /// Set in a fork.
-    pub luck: Option<Luck>,
+    pub luck: Option<SeedSource>,
 }
 
 /// What is due next in an episode.
@@ -67,7 +67,7 @@ pub struct Episode {
     pub phase: Phase,
     pub worker: Conversation,
     pub cycles: Vec<Cycle>,
-    pub cuts: PerRole<Cut>,
+    pub cuts: PerRole<Compaction>,
     /// How many replies each role had made when its reasoning was last dropped.
     pub reasoning_dropped_at: PerRole<Option<usize>>,
     /// The same, for the last folding of its repeated calls.
@@ -99,7 +99,7 @@ pub struct Cycle {
     /// Its Packet has no report, because there is no Reporter.
     pub is_unreported: bool,
     pub controller: Vec<Entry>,
-    pub rebuffs: Vec<Rebuff>,
+    pub rebuffs: Vec<RejectReason>,
     pub contract: Option<Contract>,
 }
 
@@ -180,7 +180,7 @@ impl RunState {
     }
 
     /// The conversations, turns and clocks carry over, and the bill does not.
-    fn fork(&mut self, luck: &Luck, is_new_controller: bool) -> Result<()> {
+    fn fork(&mut self, luck: &SeedSource, is_new_controller: bool) -> Result<()> {
         let is_at_point = |episode: &&mut Episode| matches!(episode.phase, Phase::Reporting | Phase::Deciding);
         let episode = self.episodes.last_mut().filter(is_at_point).context("a fork begins at a control point")?;
         if is_new_controller {
@@ -351,7 +351,7 @@ impl Episode {
     }
 
     /// In the present cycle.
-    pub fn rebuffs(&self, reason: Rebuff) -> usize {
+    pub fn rebuffs(&self, reason: RejectReason) -> usize {
         self.cycles.last().map_or(0, |cycle| cycle.rebuffs.iter().filter(|each| **each == reason).count())
     }
 
@@ -435,7 +435,7 @@ impl Episode {
     }
 
     /// Packets are not stored: they follow from the reports and the turns.
-    pub fn briefing(&self, limits: &Limits) -> Briefing {
+    pub fn controller_input(&self, limits: &Limits) -> ControllerInput {
         // A reopened drive may have left a cycle undecided.
         let previous = self.cycles.iter().scan(None, |last, cycle| {
             Some(std::mem::replace(last, cycle.contract.as_ref().map(Contract::action).or(*last)))
@@ -450,6 +450,9 @@ impl Episode {
             turns_shown = cycle.turns;
             Some(Round { packet, exchange: cycle.controller.clone(), contract: cycle.contract.clone() })
         };
-        Briefing { task: self.task.clone(), rounds: self.cycles.iter().zip(previous).filter_map(round).collect() }
+        ControllerInput {
+            task: self.task.clone(),
+            rounds: self.cycles.iter().zip(previous).filter_map(round).collect(),
+        }
     }
 }

@@ -85,7 +85,7 @@ impl Journal {
         (&*self.file).write_all(&line).with_context(context)?;
         self.is_broken = false;
         self.lines += 1;
-        self.needs_sync |= event.is_precious();
+        self.needs_sync |= event.needs_sync();
         Ok(event)
     }
 

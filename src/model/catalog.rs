@@ -13,7 +13,7 @@ use super::outage::Health;
 use super::quirks::Quirks;
 use super::remote::{Remote, Server};
 use super::wire::{Wire, sensitive};
-use super::{Model, Patience, headers, sim};
+use super::{Model, RetryPolicy, headers, sim};
 use crate::protocol::message::{PerRole, Role};
 use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Api, Route, Sampling};
@@ -32,7 +32,7 @@ impl Catalog {
         cast: &[(Role, &ModelName)],
         routes: &PerRole<Route>,
         sampling: &PerRole<Sampling>,
-        patience: Patience,
+        retry_policy: RetryPolicy,
     ) -> Result<Self> {
         let (simulated, real): (Vec<_>, Vec<_>) = cast.iter().partition(|(_, name)| name.is_simulated());
         simulated.into_iter().try_for_each(|(role, name)| sim::model(name, role, <_>::default()).map(drop))?;
@@ -79,7 +79,7 @@ impl Catalog {
                 proxy,
                 key,
                 own_headers,
-                patience,
+                retry_policy,
                 secrets: catalog.secrets.clone(),
                 quirks: Quirks::with_blank_reasoning((provider.name == "deepseek").then_some("")).into(),
             };

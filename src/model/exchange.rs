@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::draft::Draft;
 use super::failure::{Failure, parse_wait};
 use super::provider::Provider;
-use super::retry::Patience;
+use super::retry::RetryPolicy;
 use super::wire::Wire;
 
 const MAX_RESPONSE_BYTES: usize = 64 << 20;
@@ -37,7 +37,7 @@ pub enum Piece {
 pub struct Exchange {
     pub provider: Provider,
     pub wire: Wire,
-    pub patience: Patience,
+    pub retry_policy: RetryPolicy,
     pub draft: Draft,
     pub status: Option<StatusCode>,
     /// The body was in the API's own form, as a reply or as an error.
@@ -46,14 +46,14 @@ pub struct Exchange {
 
 impl Exchange {
     pub async fn run(&mut self, request: RequestBuilder) -> Result<(), Failure> {
-        let deadline = self.patience.deadline;
+        let deadline = self.retry_policy.deadline;
         let late = |_| Err(Failure::transient(format!("no whole reply within {deadline:.0?}")));
         let received = timeout(deadline, self.receive(request)).await.unwrap_or_else(late);
         received.and_then(|()| self.draft.check())
     }
 
     async fn receive(&mut self, request: RequestBuilder) -> Result<(), Failure> {
-        let mut response = timeout(self.patience.idle, request.send()).await.map_err(|_| self.silence())??;
+        let mut response = timeout(self.retry_policy.idle, request.send()).await.map_err(|_| self.silence())??;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let exact_wait = header("retry-after-ms").and_then(parse_wait).map(|wait| wait / 1000);
         let wait = exact_wait.or(header("retry-after").and_then(parse_wait));
@@ -61,7 +61,7 @@ impl Exchange {
         // Gateways mislabel both kinds of body, so its first character decides.
         let mut body = Vec::new();
         while status.is_success() && body.trim_ascii().is_empty() && body.len() < MAX_ERROR_BYTES {
-            match timeout(self.patience.idle, response.chunk()).await.map_err(|_| self.silence())?? {
+            match timeout(self.retry_policy.idle, response.chunk()).await.map_err(|_| self.silence())?? {
                 Some(chunk) => body.extend(chunk),
                 None => break,
             }
@@ -103,7 +103,7 @@ impl Exchange {
         let mut first = Some(first);
         while !self.draft.is_done {
             let is_whole = self.draft.finish.is_some();
-            let idle = if is_whole { self.patience.idle.min(USAGE_WAIT) } else { self.patience.idle };
+            let idle = if is_whole { self.retry_policy.idle.min(USAGE_WAIT) } else { self.retry_policy.idle };
             let next = async { if first.is_some() { Ok(first.take()) } else { response.chunk().await } };
             let (mut chunk, is_last) = match timeout_at(last_progress + idle, next).await {
                 Ok(Ok(Some(chunk))) => (chunk, false),
@@ -152,7 +152,7 @@ impl Exchange {
     }
 
     fn silence(&self) -> Failure {
-        Failure::transient(format!("the server was silent for {:.0?}", self.patience.idle))
+        Failure::transient(format!("the server was silent for {:.0?}", self.retry_policy.idle))
     }
 }
 

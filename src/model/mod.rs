@@ -35,7 +35,7 @@ pub use self::catalog::Catalog;
 pub use self::defaults::{defaults, listed_name};
 pub use self::dotenv::Variables;
 pub use self::endpoint::{shown, storable, variable_names};
-pub use self::retry::{Patience, with_deadline};
+pub use self::retry::{RetryPolicy, with_deadline};
 pub use self::trust::{Approval, Provenance, state_folder};
 use crate::protocol::message::{Conversation, Reply, Role};
 use crate::protocol::money::Usage;
@@ -100,7 +100,7 @@ pub enum Fault {
 }
 
 /// Hears of each try of a call.
-pub trait Observer: Send {
+pub trait CallHooks: Send {
     /// Asked just before each try, after any wait.
     fn may_start(&mut self) -> bool;
 
@@ -113,7 +113,7 @@ pub trait Observer: Send {
 #[async_trait]
 pub trait Model: Send + Sync {
     /// Dropping the future abandons the call.
-    async fn complete(&self, request: Request<'_>, observer: &mut dyn Observer) -> Result<Answer, Fault>;
+    async fn complete(&self, request: Request<'_>, hooks: &mut dyn CallHooks) -> Result<Answer, Fault>;
 }
 
 impl<'a> Request<'a> {

@@ -17,9 +17,9 @@ use super::limiter::Limiter;
 use super::outage::Health;
 use super::provider::Provider;
 use super::quirks::{Lesson, Quirks, cap_of};
-use super::retry::{Patience, Retry};
+use super::retry::{Retry, RetryPolicy};
 use super::wire::{Replay, Wire};
-use super::{Answer, Fault, Model, Observer, Request, prices};
+use super::{Answer, CallHooks, Fault, Model, Request, prices};
 use crate::protocol::message::Reply;
 use crate::protocol::money::{ServiceTier, Usage};
 use crate::protocol::names::ModelName;
@@ -52,20 +52,20 @@ pub struct Remote {
     pub own_headers: HeaderMap,
     pub server: Arc<Server>,
     pub health: Arc<Health>,
-    pub patience: Patience,
+    pub retry_policy: RetryPolicy,
     pub secrets: Secrets,
     pub quirks: Mutex<Quirks>,
 }
 
 #[async_trait]
 impl Model for Remote {
-    async fn complete(&self, request: Request<'_>, observer: &mut dyn Observer) -> Result<Answer, Fault> {
+    async fn complete(&self, request: Request<'_>, hooks: &mut dyn CallHooks) -> Result<Answer, Fault> {
         let wire = Wire(request.sampling.api.unwrap_or(self.api));
-        let mut retry = Retry::new(self.patience, &self.health);
+        let mut retry = Retry::new(self.retry_policy, &self.health);
         let mut adaptations = 0;
         loop {
             let permit = self.server.limiter.admit().await;
-            if !observer.may_start() {
+            if !hooks.may_start() {
                 return Err(Fault::Withheld);
             }
             let quirks = self.quirks.lock().clone();
@@ -74,9 +74,9 @@ impl Model for Remote {
                 Ok(answer) => {
                     permit.answered();
                     if let Some(outage) = self.health.note_answer() {
-                        observer.warn(&format!("{} answers again, after {}", self.name, Period(outage)));
+                        hooks.warn(&format!("{} answers again, after {}", self.name, Period(outage)));
                     }
-                    self.warn_of_doubts(request, &answer, observer);
+                    self.warn_of_doubts(request, &answer, hooks);
                     return Ok(answer);
                 }
                 Err(failed) => failed,
@@ -88,7 +88,7 @@ impl Model for Remote {
                 drop(permit)
             }
             let cause = format!("{}: {}", self.name, one_line(&self.secrets.redact_error(&failure.message), 500));
-            observer.failed(&cause, wasted);
+            hooks.failed(&cause, wasted);
             let reopens_in = wait.filter(|_| kind == Kind::NoQuota);
             let blocked = |remedy: &str| Fault::Blocked { cause: format!("{cause} ({remedy})"), reopens_in };
             match kind {
@@ -110,7 +110,7 @@ impl Model for Remote {
                     match learned.learn(&failure, &sent, request.sampling) {
                         Lesson::CannotHonour(remedy) => return Err(blocked(&remedy)),
                         Lesson::Changed(change) if *learned != quirks && adaptations < MAX_ADAPTATIONS => {
-                            observer.warn(&format!("{} {change}", self.name));
+                            hooks.warn(&format!("{} {change}", self.name));
                         }
                         // Another call has learned it meanwhile.
                         _ if *learned != quirks && adaptations < MAX_ADAPTATIONS => {}
@@ -126,7 +126,7 @@ impl Model for Remote {
                             _ => Fault::Unavailable(cause),
                         });
                     };
-                    pause.notice.iter().for_each(|notice| observer.warn(&format!("{notice} {cause}")));
+                    pause.notice.iter().for_each(|notice| hooks.warn(&format!("{notice} {cause}")));
                     tokio::time::sleep(pause.length).await;
                 }
             }
@@ -152,8 +152,14 @@ impl Remote {
 
         let (started, began_at) = (Stopwatch::start(), jiff::Timestamp::now());
         let draft = Draft { takes_filtered: request.is_one_off, ..Draft::default() };
-        let mut exchange =
-            Exchange { provider: self.provider, wire, patience: self.patience, draft, status: None, has_events: false };
+        let mut exchange = Exchange {
+            provider: self.provider,
+            wire,
+            retry_policy: self.retry_policy,
+            draft,
+            status: None,
+            has_events: false,
+        };
         let result = exchange.run(post).await;
         let Exchange { mut draft, status, has_events, .. } = exchange;
         // A web page comes with a 200 too, and a proxy of plain HTTP gives its own 5xx for a host that is not there.
@@ -189,13 +195,13 @@ impl Remote {
         Ok(Answer { reply, usage, millis: started.millis(), sent: sent.clone(), version })
     }
 
-    fn warn_of_doubts(&self, request: Request<'_>, Answer { reply, usage, .. }: &Answer, observer: &mut dyn Observer) {
+    fn warn_of_doubts(&self, request: Request<'_>, Answer { reply, usage, .. }: &Answer, hooks: &mut dyn CallHooks) {
         // No tokenizer packs ordinary text and code this tightly.
         const IMPOSSIBLE_BYTES_PER_TOKEN: u64 = 10;
         if usage.estimated && !reply.has_unparsed_call {
-            observer.warn(&format!("{} reports no usage, so its tokens and cost are estimated", self.name));
+            hooks.warn(&format!("{} reports no usage, so its tokens and cost are estimated", self.name));
         } else if usage.input < request.size() as u64 / IMPOSSIBLE_BYTES_PER_TOKEN {
-            observer.warn(&format!(
+            hooks.warn(&format!(
                 "{} counts far fewer prompt tokens than it was sent: the server may be truncating the prompt; \
                  raise its context size, and give it with `--set context_window=N`",
                 self.name
@@ -203,7 +209,7 @@ impl Remote {
         }
         if reply.cut_off && !request.tools.is_empty() {
             let role = request.role.to_string().to_lowercase();
-            observer.warn(&format!(
+            hooks.warn(&format!(
                 "the output cap of {} tokens cut a reply of {}; `--set {role}.max_tokens=N` raises it",
                 request.output_cap, self.name
             ));

@@ -27,7 +27,7 @@ pub async fn with_deadline<T>(deadline: Instant, work: impl Future<Output = T>) 
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct RetryPolicy {
     pub retries: u32,
     pub first_delay: Duration,
     /// For one try.
@@ -38,7 +38,7 @@ pub struct Patience {
 }
 
 pub struct Retry<'a> {
-    patience: Patience,
+    retry_policy: RetryPolicy,
     health: &'a Health,
     delays: ExponentialBackoff,
     strikes: u32,
@@ -62,15 +62,15 @@ pub struct Pause {
 }
 
 impl<'a> Retry<'a> {
-    pub fn new(patience: Patience, health: &'a Health) -> Self {
-        Self { patience, health, delays: delays(patience), strikes: 0, mark: None, stage: Stage::Retrying }
+    pub fn new(retry_policy: RetryPolicy, health: &'a Health) -> Self {
+        Self { retry_policy, health, delays: delays(retry_policy), strikes: 0, mark: None, stage: Stage::Retrying }
     }
 
     /// `None` if the call is to be given up. A failure that `may_be_waited_out` cost nothing, and came from an address
     /// that is known to be right.
     pub fn pause_after(&mut self, failure: &Failure, may_be_waited_out: bool) -> Option<Pause> {
         let now = self.health.note_failure();
-        let left = self.health.wait_left(self.patience.max_wait);
+        let left = self.health.wait_left(self.retry_policy.max_wait);
         if failure.kind == Kind::NoQuota {
             let until_deadline = DEADLINE.try_with(|deadline| deadline.saturating_duration_since(Instant::now()));
             let left = left.min(until_deadline.unwrap_or(left));
@@ -82,12 +82,12 @@ impl<'a> Retry<'a> {
         let is_outage = self.mark.replace(now).is_none_or(|before| before == now) && may_be_waited_out;
         if self.stage == Stage::Waiting && !is_outage {
             // The outage used up the retries, and a server that has just come back often fails a few more.
-            *self = Self { mark: self.mark, stage: Stage::Recovering, ..Self::new(self.patience, self.health) };
+            *self = Self { mark: self.mark, stage: Stage::Recovering, ..Self::new(self.retry_policy, self.health) };
         }
         let length = failure.wait.max(self.delays.next()).unwrap_or_default();
         self.strikes =
             self.strikes.saturating_add(if failure.kind == Kind::Transient { RATE_LIMIT_PATIENCE } else { 1 });
-        if self.strikes <= self.patience.retries.saturating_mul(RATE_LIMIT_PATIENCE) {
+        if self.strikes <= self.retry_policy.retries.saturating_mul(RATE_LIMIT_PATIENCE) {
             let is_noticeable = failure.wait.is_some() || length >= NOTICEABLE;
             let notice = is_noticeable.then(|| format!("waiting {} s to retry", length.as_secs_f64().ceil()));
             return Some(Pause { length, notice });
@@ -103,9 +103,9 @@ impl<'a> Retry<'a> {
     }
 }
 
-fn delays(patience: Patience) -> ExponentialBackoff {
+fn delays(retry_policy: RetryPolicy) -> ExponentialBackoff {
     let backoff = ExponentialBuilder::new().with_jitter().without_max_times();
-    backoff.with_min_delay(patience.first_delay).with_max_delay(LONGEST_BACKOFF).build()
+    backoff.with_min_delay(retry_policy.first_delay).with_max_delay(LONGEST_BACKOFF).build()
 }
 
 /// The time after this wait.
@@ -120,11 +120,12 @@ mod tests {
     #[test]
     fn a_request_that_fails_alone_is_given_up_and_an_outage_renews_the_retries_once() {
         let hour = Duration::from_secs(3600);
-        let patience = Patience { retries: 1, first_delay: Duration::ZERO, deadline: hour, idle: hour, max_wait: hour };
+        let retry_policy =
+            RetryPolicy { retries: 1, first_delay: Duration::ZERO, deadline: hour, idle: hour, max_wait: hour };
         // Each `x` is a failure of this call, each `$` one that was billed, and each `a` an answer to another call.
         let survived = |history: &str| {
             let health = Health::default();
-            let mut retry = Retry::new(patience, &health);
+            let mut retry = Retry::new(retry_policy, &health);
             let goes_on = |event: &char| match event {
                 'a' => {
                     health.note_answer();

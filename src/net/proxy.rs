@@ -95,7 +95,7 @@ impl Proxy {
 
     async fn answer(&self, request: Request<Incoming>, tunnel: &Mutex<Option<Tunnel>>) -> Answer {
         let Some(destination) = destination_of(&request) else { return own_answer(StatusCode::BAD_REQUEST, USAGE) };
-        match self.carry_out(request, &destination, tunnel).await {
+        match self.execute(request, &destination, tunnel).await {
             Ok(answer) => answer,
             Err(Failure::Unreachable(error)) => {
                 own_answer(StatusCode::BAD_GATEWAY, &format!("cannot reach {destination}: {error:#}"))
@@ -112,7 +112,7 @@ impl Proxy {
         }
     }
 
-    async fn carry_out(
+    async fn execute(
         &self,
         request: Request<Incoming>,
         destination: &Destination,

@@ -12,7 +12,7 @@ use crate::net::OpenHost;
 use crate::plan::Plan;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Mount, Program};
-use crate::task::Stage;
+use crate::task::TaskEnvironment;
 use crate::util::secrets::Secrets;
 
 /// Where an agent that is given one of these keys finds its model.
@@ -42,11 +42,11 @@ pub fn add_secrets(plan: &Plan, secrets: &mut Secrets) -> Result<()> {
 }
 
 /// Makes room for the agent in the Worker's sandbox, which no grader shares.
-pub fn lodge(plan: &Plan, stage: &mut Stage) -> Result<Option<Launch>> {
+pub fn mount_agent(plan: &Plan, task_env: &mut TaskEnvironment) -> Result<Option<Launch>> {
     let Some(command) = plan.conditions.worker.agent() else { return Ok(None) };
     let (mut script, mut mounts) = (String::new(), Vec::new());
     // An image brings its own agent.
-    if stage.launcher.engine.kind() != SandboxKind::Docker {
+    if task_env.launcher.engine.kind() != SandboxKind::Docker {
         let name = Program::first_in(command).context("the agent's command names no program")?;
         let program = Program::find(&name).with_context(|| format!("cannot find the agent {name:?} on PATH"))?;
         let node = Program::find("node").unwrap_or_default();
@@ -68,15 +68,15 @@ pub fn lodge(plan: &Plan, stage: &mut Stage) -> Result<Option<Launch>> {
         mounts.push(Mount { path: path.clone(), is_writable: true });
     }
     // What the task's own toolchain shows is covered where it must be.
-    mounts.retain(|mount| mount.is_writable || !stage.spec.mounts.iter().any(|own| own.path == mount.path));
+    mounts.retain(|mount| mount.is_writable || !task_env.spec.mounts.iter().any(|own| own.path == mount.path));
     for mount in &mounts {
-        ensure_hides(&mount.path, &stage.launcher.surroundings.hidden)?;
+        ensure_hides(&mount.path, &task_env.launcher.host_access.hidden)?;
     }
-    stage.spec.agent_mounts = mounts;
+    task_env.spec.agent_mounts = mounts;
     let env = variables(plan)?;
-    open_way_to_model(plan, stage, &env)?;
-    let has_own_loopback = stage.launcher.network_in_force(&stage.spec) != Network::Host;
-    let hint = if has_own_loopback && local_ports(stage).is_empty() { LOCAL_MODEL_HINT } else { "" };
+    open_way_to_model(plan, task_env, &env)?;
+    let has_own_loopback = task_env.launcher.network_in_force(&task_env.spec) != Network::Host;
+    let hint = if has_own_loopback && local_ports(task_env).is_empty() { LOCAL_MODEL_HINT } else { "" };
     let idle = seconds(plan.execution.idle_timeout_seconds);
     Ok(Some(Launch {
         script: format!("{script}({command}\n)\necho \"[exit $?{hint}]\" >&2"),
@@ -86,16 +86,16 @@ pub fn lodge(plan: &Plan, stage: &mut Stage) -> Result<Option<Launch>> {
     }))
 }
 
-fn local_ports(stage: &Stage) -> Vec<u16> {
-    stage.launcher.surroundings.open_hosts.iter().filter_map(OpenHost::local_port).collect()
+fn local_ports(task_env: &TaskEnvironment) -> Vec<u16> {
+    task_env.launcher.host_access.open_hosts.iter().filter_map(OpenHost::local_port).collect()
 }
 
 /// A task's allow-list stays in force, with the model's host added, as in Harbor.
-fn open_way_to_model(plan: &Plan, stage: &mut Stage, env: &crate::sandbox::Variables) -> Result<()> {
-    if plan.conditions.network.is_none() && stage.spec.network == Network::None {
-        stage.spec.network = Network::Public;
+fn open_way_to_model(plan: &Plan, task_env: &mut TaskEnvironment, env: &crate::sandbox::Variables) -> Result<()> {
+    if plan.conditions.network.is_none() && task_env.spec.network == Network::None {
+        task_env.spec.network = Network::Public;
     }
-    let network = stage.launcher.network_in_force(&stage.spec);
+    let network = task_env.launcher.network_in_force(&task_env.spec);
     if network == Network::Host {
         return Ok(());
     }
@@ -106,7 +106,7 @@ fn open_way_to_model(plan: &Plan, stage: &mut Stage, env: &crate::sandbox::Varia
         let Some((host, port)) = url.host_str().zip(url.port_or_known_default()) else { continue };
         let is_local = format!("{host}:{port}").parse::<OpenHost>().is_ok_and(|open| open.local_port().is_some());
         ensure!(
-            !is_local || local_ports(stage).contains(&port),
+            !is_local || local_ports(task_env).contains(&port),
             "--agent-env {name} names a server on this machine, and the sandbox has a loopback of its own; \
              pass --allow-host {host}:{port}"
         );
@@ -114,10 +114,10 @@ fn open_way_to_model(plan: &Plan, stage: &mut Stage, env: &crate::sandbox::Varia
     }
     if network == Network::Allowlist {
         ensure!(
-            !hosts.is_empty() || !stage.launcher.surroundings.open_hosts.is_empty(),
+            !hosts.is_empty() || !task_env.launcher.host_access.open_hosts.is_empty(),
             "the task has an allow-list, and the agent must reach its model too; name that host with --allow-host"
         );
-        stage.spec.allowed_hosts.extend(hosts.iter().flat_map(|host| host.parse()));
+        task_env.spec.allowed_hosts.extend(hosts.iter().flat_map(|host| host.parse()));
     }
     Ok(())
 }

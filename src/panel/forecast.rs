@@ -13,7 +13,7 @@ use crate::util::text::counted;
 
 /// Billed dollars, by setting and policy.
 #[derive(Default)]
-pub struct Purse {
+pub struct Spend {
     groups: BTreeMap<(Setting, Policy), Group>,
     is_partly_unknown: bool,
 }
@@ -30,7 +30,7 @@ struct Tally {
     billed: f64,
 }
 
-impl Purse {
+impl Spend {
     pub fn of(plan: &Plan, outcomes: &[Outcome]) -> Self {
         let is_partly_unknown = plan.conditions.worker.agent().is_some() || super::amend::unpriced(plan).is_some();
         let mut purse = Self { is_partly_unknown, ..Self::default() };
@@ -77,7 +77,7 @@ impl Purse {
     }
 }
 
-impl std::fmt::Display for Purse {
+impl std::fmt::Display for Spend {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (self.is_partly_unknown, self.spent(), self.forecast()) {
             (true, 0.0, _) => f.write_str("cost unknown"),
@@ -106,7 +106,7 @@ pub fn describe(plan: &Plan, outcomes: &[Outcome], lists_tasks: bool) -> String 
     let unless = if conditions.uses_task_time { " (or the task's own)" } else { "" };
     line("Limits", format!("{turns} turns, {seconds} s of Worker time{unless} and {cycles} cycles an episode"));
     let cap = plan.execution.max_cost.map_or("no cap".into(), |cap| format!("cap {}", dollars(cap)));
-    line("Money", format!("{}; {cap}", Purse::of(plan, outcomes)));
+    line("Money", format!("{}; {cap}", Spend::of(plan, outcomes)));
     if conditions.worker.agent().is_some() {
         line("Agent", "its cost is unknown, so --max-cost caps the other roles only; its turns are tool calls".into());
     }

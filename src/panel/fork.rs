@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use crate::journal::{self, Event, Folder, JOURNAL_FORMAT, Lock, Record, RunState};
-use crate::plan::{Fork, Luck, Parent, Plan, PlannedTask, RunKey};
+use crate::plan::{Fork, Parent, Plan, PlannedTask, RunKey, SeedSource};
 use crate::protocol::contract::Contract;
 use crate::protocol::message::Role;
 use crate::protocol::names::Policy;
@@ -15,7 +15,7 @@ use crate::protocol::sampling::Route;
 use crate::sandbox::Daemon;
 use crate::task::Task;
 use crate::util::disk;
-use crate::workspace::{self, Outside, SavedState, SnapshotId, Store};
+use crate::workspace::{self, SavedState, SnapshotId, Store, SystemState};
 
 /// A control point of a recorded run.
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub struct Point {
     /// The run is a fork, and this was decided before it began.
     pub is_inherited: bool,
     state: SavedState,
-    luck: Luck,
+    luck: SeedSource,
     line: u64,
     /// The journal's line that completed the Packet, if one was made.
     packet_line: Option<u64>,
@@ -38,7 +38,7 @@ pub struct Point {
 /// The run's control points in order, and its last state.
 pub fn points(folder: &Folder, plan: &Plan, key: &RunKey) -> Result<(Vec<Point>, RunState)> {
     let real_path = folder.path().canonicalize().with_context(|| format!("cannot read {}", folder.path().display()))?;
-    let own_luck = Luck { seed: plan.conditions.seed, case_id: key.case_id.clone() };
+    let own_luck = SeedSource { seed: plan.conditions.seed, case_id: key.case_id.clone() };
     let (mut points, mut names_own_folder) = (Vec::<Point>::new(), false);
     let own_folder = format!("{}/sandbox/workspace", key.id());
     let folded = journal::read(&folder.journal(key), |record, run| match (&record.event, points.last_mut()) {
@@ -94,7 +94,7 @@ impl Point {
     pub async fn obstacle(&self) -> Result<Option<String>> {
         Ok(match (self.obstacle, &self.state.outside) {
             (Some(obstacle), _) => Some(obstacle.into()),
-            (None, Some(Outside::Image(id))) if !Daemon::connect().await?.has(id).await? => {
+            (None, Some(SystemState::Image(id))) if !Daemon::connect().await?.has(id).await? => {
                 Some(format!("this Docker engine does not have {id}, the image that its container was saved in"))
             }
             _ => None,
@@ -215,8 +215,8 @@ fn snapshots(run: &RunState) -> Vec<SnapshotId> {
         [&episode.start].into_iter().chain(later)
     });
     let folders = |state: &SavedState| match state.outside {
-        Some(Outside::Folders(snapshot)) => Some(snapshot),
-        Some(Outside::Image(_)) | None => None,
+        Some(SystemState::Folders(snapshot)) => Some(snapshot),
+        Some(SystemState::Image(_)) | None => None,
     };
     states.flat_map(|state| [Some(state.workspace), folders(state)]).flatten().collect()
 }

@@ -40,13 +40,13 @@ pub use self::progress::Bar;
 pub use self::schedule::Retries;
 pub use self::solo::Solo;
 pub use self::watch::{cap_reached, uncounted};
-use crate::episode::{Launch, Rules};
+use crate::episode::{Launch, RunSettings};
 use crate::journal::{Folder, Outcome};
-use crate::model::{Catalog, Patience, Variables, sim};
+use crate::model::{Catalog, RetryPolicy, Variables, sim};
 use crate::plan::{Conditions, Execution, Plan, PlannedTask, RunKey};
 use crate::protocol::prompts::Prompts;
 use crate::protocol::setting::{Setting, Source};
-use crate::task::{self, Permissions, Stage, Staging, Task};
+use crate::task::{self, Permissions, SandboxFactory, Task, TaskEnvironment};
 use crate::util::secrets::Secrets;
 
 const IS_A_DRIVE: &str = "a drive cannot be forked or graded again; `looparena resume` goes on with it";
@@ -55,35 +55,35 @@ const IS_A_DRIVE: &str = "a drive cannot be forked or graded again; `looparena r
 pub struct Panel {
     folder: Folder,
     plan: Plan,
-    rules: Rules,
+    rules: RunSettings,
     catalog: Catalog,
     /// Those with runs still to do.
-    cases: BTreeMap<Material, Case>,
+    cases: BTreeMap<TaskKey, Case>,
     outcomes: Vec<Outcome>,
     /// Why each of these tasks of the stored plan, by its folder, cannot be run now.
     held: BTreeMap<String, String>,
 }
 
 /// What a planned task is made of. Forks of one task share it, and are readied once.
-type Material = (PathBuf, String, Vec<String>);
+type TaskKey = (PathBuf, String, Vec<String>);
 
-fn material(task: &PlannedTask) -> Material {
+fn material(task: &PlannedTask) -> TaskKey {
     (task.path.clone(), task.hash.clone(), task.steps.clone())
 }
 
 struct Case {
     task: Task,
-    stage: Stage,
+    task_env: TaskEnvironment,
     /// One for each step if the Worker is simulated, else none.
     solutions: Vec<sim::Solution>,
     /// Of an `acp:` Worker.
     launch: Option<Launch>,
 }
 
-fn rules(plan: &Plan, catalog: &Catalog) -> Result<Rules> {
+fn rules(plan: &Plan, catalog: &Catalog) -> Result<RunSettings> {
     let prompts = Prompts::new(&plan.prompts).context("the plan's prompts are faulty")?;
     let (secrets, is_forkable) = (catalog.secrets.clone(), plan.execution.forkable);
-    Ok(Rules { conditions: plan.conditions.clone(), prompts, secrets, is_forkable })
+    Ok(RunSettings { conditions: plan.conditions.clone(), prompts, secrets, is_forkable })
 }
 
 /// Grades a panel's snapshots again, in sandboxes that are set up as its plan says.
@@ -118,13 +118,13 @@ fn permissions(conditions: &Conditions) -> Permissions {
     }
 }
 
-pub fn staging(conditions: &Conditions, folder: &Folder, secrets: &Secrets) -> Result<Staging> {
+pub fn sandboxes(conditions: &Conditions, folder: &Folder, secrets: &Secrets) -> Result<SandboxFactory> {
     let value_of = |name: &String| {
         let value = std::env::var(name).with_context(|| format!("--worker-env {name}"))?;
         ensure!(!secrets.holds_key(&value), "--worker-env {name} would hand a provider's key to the Worker");
         Ok((name.clone(), value))
     };
-    Ok(Staging {
+    Ok(SandboxFactory {
         choice: conditions.sandbox,
         may_use_host: !conditions.worker.is_real(),
         network: conditions.network,
@@ -133,13 +133,17 @@ pub fn staging(conditions: &Conditions, folder: &Folder, secrets: &Secrets) -> R
         mounts: conditions.mounts.clone(),
         hidden: vec![folder.path().to_owned()],
         worker_env: conditions.worker_env.iter().map(value_of).collect::<Result<_>>()?,
-        ..Staging::default()
+        ..SandboxFactory::default()
     })
 }
 
 fn open_catalog(plan: &Plan) -> Result<Catalog> {
-    let mut catalog =
-        Catalog::open(&plan.models(), &plan.execution.routes, &plan.conditions.sampling, patience(&plan.execution))?;
+    let mut catalog = Catalog::open(
+        &plan.models(),
+        &plan.execution.routes,
+        &plan.conditions.sampling,
+        retry_policy(&plan.execution),
+    )?;
     if !plan.conditions.agent_env.is_empty() {
         Variables::load()?.ensure_may_go_together(&plan.conditions.agent_env)?;
     }
@@ -148,8 +152,8 @@ fn open_catalog(plan: &Plan) -> Result<Catalog> {
     Ok(catalog)
 }
 
-pub fn patience(execution: &Execution) -> Patience {
-    Patience {
+pub fn retry_policy(execution: &Execution) -> RetryPolicy {
+    RetryPolicy {
         retries: execution.max_retries,
         first_delay: seconds(execution.retry_delay_seconds),
         deadline: seconds(execution.request_timeout_seconds),

@@ -89,7 +89,7 @@ pub async fn plan(options: &Options, folder: &Folder, notify: &dyn Fn(&str)) -> 
         bail!("the output folder lies inside the task {}; give another with -o", task.id);
     }
     plan.named_tasks = options.tasks.iter().flat_map(|path| path.canonicalize()).collect();
-    let staging = super::staging(&plan.conditions, folder, &Secrets::default())?;
+    let sandboxes = super::sandboxes(&plan.conditions, folder, &Secrets::default())?;
     let mut found = Vec::new();
     for task in &tasks {
         let obstacle = match cases(task, options, &plan, folder, notify).await {
@@ -98,7 +98,7 @@ pub async fn plan(options: &Options, folder: &Folder, notify: &dyn Fn(&str)) -> 
                 continue;
             }
             Err(error) if error.is::<Conflict>() || plan.named_tasks.contains(&task.path) => return Err(error),
-            Err(error) => Obstacle::of(error, task, &staging).await,
+            Err(error) => Obstacle::of(error, task, &sandboxes).await,
         };
         match obstacle {
             Obstacle::OfTask(error) => leave_out(&task.path, error),

@@ -8,14 +8,14 @@ use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 
 use super::amend::Changed;
-use super::{Case, Panel, agent, casting, left_out, load, masking, material, open_catalog, rules, slurm, staging};
+use super::{Case, Panel, agent, casting, left_out, load, masking, material, open_catalog, rules, sandboxes, slurm};
 use crate::journal::Folder;
 use crate::model::Catalog;
 use crate::plan::{Conditions, Executor, Plan, PlannedTask};
 use crate::protocol::names::{ModelName, WorkerName};
 use crate::protocol::setting::{SandboxChoice, SandboxKind};
 use crate::sandbox::Engine;
-use crate::task::{Staging, Task, Workshop};
+use crate::task::{SandboxFactory, Task, TempStore};
 
 /// How many tasks are readied at once.
 const PREPARING: usize = 4;
@@ -36,16 +36,16 @@ pub(super) enum Obstacle {
 
 impl Obstacle {
     /// For an error in staging the task.
-    pub(super) async fn of(error: anyhow::Error, task: &Task, staging: &Staging) -> Self {
-        let has_image = task.spec.container.image.is_some() || staging.image.is_some();
-        let sandbox = match staging.choice {
+    pub(super) async fn of(error: anyhow::Error, task: &Task, sandboxes: &SandboxFactory) -> Self {
+        let has_image = task.spec.container.image.is_some() || sandboxes.image.is_some();
+        let sandbox = match sandboxes.choice {
             SandboxChoice::Docker => SandboxKind::Docker,
-            SandboxChoice::Auto if staging.image.is_some() => SandboxKind::Docker,
-            SandboxChoice::Auto if !has_image && !staging.may_use_host => SandboxKind::Bwrap,
+            SandboxChoice::Auto if sandboxes.image.is_some() => SandboxKind::Docker,
+            SandboxChoice::Auto if !has_image && !sandboxes.may_use_host => SandboxKind::Bwrap,
             SandboxChoice::Bwrap => SandboxKind::Bwrap,
             SandboxChoice::Auto | SandboxChoice::Host => return Self::OfTask(error),
         };
-        if staging.engine.initialized() {
+        if sandboxes.engine.initialized() {
             return Self::OfTask(error);
         }
         Engine::find(sandbox).await.map_or_else(Self::OfPanel, |_| Self::OfTask(error))
@@ -76,8 +76,8 @@ impl Panel {
         if !folder.has_plan() {
             masking::ensure_no_key_is_stored(&plan, &catalog.secrets)?;
         }
-        let (mut staging, workshop) = (staging(&plan.conditions, &folder, &catalog.secrets)?, Workshop::new()?);
-        staging.hidden.extend(hidden);
+        let (mut sandboxes, temp_store) = (sandboxes(&plan.conditions, &folder, &catalog.secrets)?, TempStore::new()?);
+        sandboxes.hidden.extend(hidden);
         for program in
             plan.policies.iter().filter_map(|policy| casting::program(&plan, policy)).filter(|_| !unfinished.is_empty())
         {
@@ -88,7 +88,7 @@ impl Panel {
         let prepare = async |planned: &PlannedTask| {
             let is_proven = planned.fork.is_some() || graded.contains(&(planned.setting, &planned.case_id));
             let verifiers = if is_proven { Verifiers::NotTried } else { verifiers };
-            (planned.clone(), Case::prepare(planned, &plan, &staging, &workshop, verifiers).await)
+            (planned.clone(), Case::prepare(planned, &plan, &sandboxes, &temp_store, verifiers).await)
         };
         let (mut cases, mut faults) = (BTreeMap::new(), Vec::new());
         let mut prepared = stream::iter(wanted.into_values()).map(prepare).buffered(PREPARING);
@@ -152,19 +152,19 @@ impl Case {
     async fn prepare(
         planned: &PlannedTask,
         plan: &Plan,
-        staging: &Staging,
-        workshop: &Workshop,
+        sandboxes: &SandboxFactory,
+        temp_store: &TempStore,
         verifiers: Verifiers,
     ) -> Result<Self, Obstacle> {
         let task = load(planned, &plan.conditions)
             .map_err(|error| if error.is::<Changed>() { Obstacle::OfPanel(error) } else { Obstacle::OfTask(error) })?;
-        let stage = match staging.stage(&task, &workshop.store).await {
-            Ok(stage) => stage,
-            Err(error) => return Err(Obstacle::of(error, &task, staging).await),
+        let task_env = match sandboxes.environment_for(&task, &temp_store.store).await {
+            Ok(task_env) => task_env,
+            Err(error) => return Err(Obstacle::of(error, &task, sandboxes).await),
         };
-        let mut case = Self { task, stage, solutions: Vec::new(), launch: None };
-        case.try_out(planned, &plan.conditions, workshop, verifiers).await.map_err(Obstacle::OfTask)?;
-        case.launch = agent::lodge(plan, &mut case.stage).map_err(Obstacle::OfPanel)?;
+        let mut case = Self { task, task_env, solutions: Vec::new(), launch: None };
+        case.try_out(planned, &plan.conditions, temp_store, verifiers).await.map_err(Obstacle::OfTask)?;
+        case.launch = agent::mount_agent(plan, &mut case.task_env).map_err(Obstacle::OfPanel)?;
         Ok(case)
     }
 
@@ -173,10 +173,10 @@ impl Case {
         &mut self,
         planned: &PlannedTask,
         conditions: &Conditions,
-        workshop: &Workshop,
+        temp_store: &TempStore,
         verifiers: Verifiers,
     ) -> Result<()> {
-        let (task, stage, worker) = (&self.task, &self.stage, &conditions.worker);
+        let (task, task_env, worker) = (&self.task, &self.task_env, &conditions.worker);
         let is_simulated = worker.model().is_some_and(ModelName::is_simulated);
         if let Some(step) = task.steps.iter().find(|step| step.solution.is_none()) {
             ensure!(
@@ -187,14 +187,14 @@ impl Case {
             );
         }
         if is_simulated {
-            for reference in task.references(stage, task.steps.len(), &workshop.new_dir()).await? {
-                self.solutions.push(Arc::new(reference.written_files(&workshop.store)?));
+            for reference in task.references(task_env, task.steps.len(), &temp_store.new_dir()).await? {
+                self.solutions.push(Arc::new(reference.written_files(&temp_store.store)?));
             }
         } else if !task.prelude.is_empty() && planned.fork.is_none() {
-            task.references(stage, 0, &workshop.new_dir()).await?;
+            task.references(task_env, 0, &temp_store.new_dir()).await?;
         }
         if worker.is_real() && verifiers == Verifiers::Tried {
-            task.ensure_clear_rewards(stage, workshop).await?;
+            task.ensure_clear_rewards(task_env, temp_store).await?;
         }
         Ok(())
     }

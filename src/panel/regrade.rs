@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{load_as_it_stands, staging};
+use super::{load_as_it_stands, sandboxes};
 use crate::episode;
 use crate::journal::{self, Episode, Folder, Regrade, Regraded, RegradedStep};
 use crate::plan::{Plan, PlannedTask, RunKey};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::verdict::Verdict;
-use crate::task::{Stage, Staging, Submission, Task, Workshop, is_caused_by_files};
+use crate::task::{SandboxFactory, Submission, Task, TaskEnvironment, TempStore, is_caused_by_files};
 use crate::util::secrets::Secrets;
 use crate::workspace::{SavedState, Store};
 
@@ -28,12 +28,12 @@ pub struct Regrading {
     pub changed_tasks: BTreeSet<String>,
 }
 
-struct Bench<'a> {
+struct Regrader<'a> {
     folder: &'a Folder,
     task: Task,
     task_hash: String,
-    stage: Stage,
-    workshop: &'a Workshop,
+    task_env: TaskEnvironment,
+    temp_store: &'a TempStore,
     secrets: &'a Secrets,
     with_control_points: bool,
 }
@@ -41,7 +41,7 @@ struct Bench<'a> {
 /// Each run's `regrade.json` is written as soon as it is whole, and `done` is told of it.
 pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&RunKey)) -> Result<Regrading> {
     let plan = folder.read_plan()?;
-    let (staging, workshop) = (staging(&plan.conditions, folder, &Secrets::default())?, Workshop::new()?);
+    let (sandboxes, temp_store) = (sandboxes(&plan.conditions, folder, &Secrets::default())?, TempStore::new()?);
     let secrets = super::secrets(&plan);
     let (store, mut regrading) = (Store::open(&folder.snapshots())?, Regrading::default());
     let started: Vec<_> = plan.runs().into_iter().filter(|(key, _)| folder.journal(key).exists()).collect();
@@ -50,7 +50,7 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
         if keys.is_empty() {
             continue;
         }
-        let (task, task_hash, stage) = match prepare(&plan, planned, &staging, &store).await {
+        let (task, task_hash, task_env) = match prepare(&plan, planned, &sandboxes, &store).await {
             Ok(prepared) => prepared,
             Err(error) => {
                 regrading.faults.push((planned.case_id.clone(), format!("{error:#}")));
@@ -60,8 +60,15 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
         if task_hash != planned.hash {
             regrading.changed_tasks.insert(planned.case_id.clone());
         }
-        let bench =
-            Bench { folder, task, task_hash, stage, workshop: &workshop, secrets: &secrets, with_control_points };
+        let bench = Regrader {
+            folder,
+            task,
+            task_hash,
+            task_env,
+            temp_store: &temp_store,
+            secrets: &secrets,
+            with_control_points,
+        };
         let each = stream::iter(keys).map(|key| bench.run(key, done));
         for run in each.buffered(plan.execution.concurrency.max(1)).try_collect::<Vec<_>>().await? {
             regrading.runs += run.runs;
@@ -76,16 +83,16 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
 async fn prepare(
     plan: &Plan,
     planned: &PlannedTask,
-    staging: &Staging,
+    sandboxes: &SandboxFactory,
     store: &std::sync::Arc<Store>,
-) -> Result<(Task, String, Stage)> {
+) -> Result<(Task, String, TaskEnvironment)> {
     let task = load_as_it_stands(planned, &plan.conditions)?;
     ensure!(task.step_names() == planned.steps, "its steps are no longer those that were run");
-    let (hash, stage) = (task.hash()?, staging.stage(&task, store).await?);
-    Ok((task, hash, stage))
+    let (hash, task_env) = (task.hash()?, sandboxes.environment_for(&task, store).await?);
+    Ok((task, hash, task_env))
 }
 
-impl Bench<'_> {
+impl Regrader<'_> {
     async fn run(&self, key: &RunKey, done: &dyn Fn(&RunKey)) -> Result<Regrading> {
         let (mut found, dir) = (Regrading::default(), self.folder.run(key));
         let episodes = match journal::read(&self.folder.journal(key), |_, _| {}) {
@@ -151,10 +158,10 @@ impl Bench<'_> {
         if self.task.keeps_outside && state.outside.is_none() {
             return Regraded::Unavailable(CONTAINER_GONE.into());
         }
-        let (place, dir) = (episodes.len() - 1, self.workshop.new_dir());
+        let (place, dir) = (episodes.len() - 1, self.temp_store.new_dir());
         let mut submission = Submission { history: episode::history(episodes), services_in: None };
         submission.history.iter_mut().skip(place).for_each(|work| work.end = state.clone());
-        let graded = self.task.grade_or_blame(place, &self.stage, &submission, &Vec::new, &dir).await;
+        let graded = self.task.grade_or_blame(place, &self.task_env, &submission, &Vec::new, &dir).await;
         let has_passed = graded.as_ref().is_ok_and(|verdict| verdict.policy_pass.all_cases);
         let first = &episodes[place].verdict;
         let graded = match first.as_ref().filter(|first| first.failure.is_some()) {

@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::watch::Watch;
 use super::{Panel, fork, material, seconds, slurm};
-use crate::episode::{Run, Stall, Supervisor};
-use crate::journal::{Journal, Outcome, RunState, Standing};
+use crate::episode::{Run, RunHooks, Suspension};
+use crate::journal::{Journal, Outcome, RunState, RunStatus};
 use crate::plan::{Execution, Executor, PlannedTask, RunKey};
 use crate::protocol::ending::Unscored;
 use crate::util::disk;
@@ -21,9 +21,9 @@ use crate::workspace::usage::{LargeFile, Usage};
 const ATTEMPT_DELAY_FACTOR: f64 = 10.0;
 
 /// What a run shares with the others of its panel, be they in this process or in jobs.
-pub(super) trait Overseer: Supervisor {
+pub(super) trait Overseer: RunHooks {
     /// No call starts after this. Those in flight are paid for, so they are left to end.
-    fn pause(&self, stall: &Stall);
+    fn pause(&self, suspension: &Suspension);
 
     /// Takes note of a run that this process will not go on with.
     fn leave(&self, run: &Outcome);
@@ -32,7 +32,7 @@ pub(super) trait Overseer: Supervisor {
 pub struct Finish {
     pub outcomes: Vec<Outcome>,
     /// Why the panel stopped starting model calls, if it did.
-    pub pause: Option<Stall>,
+    pub pause: Option<Suspension>,
     /// Runs that this process could not take up, with the cause.
     pub refused: Vec<String>,
     /// Slurm jobs that go on without this process.
@@ -81,25 +81,25 @@ impl Panel {
         let open =
             runs.filter(|((_, task), run)| !run.is_closed() && self.cases.contains_key(&material(task)) && is_due(run));
         // A run that has begun may lack only its grading, which costs nothing.
-        let is_allowed = |outcome: &Outcome| outcome.standing != Standing::NotStarted || watch.objection().is_none();
+        let is_allowed = |outcome: &Outcome| outcome.standing != RunStatus::NotStarted || watch.refusal().is_none();
         let due = open.filter(|(_, outcome)| !interruption.is_cancelled() && is_allowed(outcome));
         let spawn = |((key, task), _): ((RunKey, &PlannedTask), _)| {
             let (panel, watch, task, interruption) = (self.clone(), watch.clone(), task.clone(), interruption.clone());
-            tokio::spawn(async move { panel.carry_out(key, &task, &*watch, &interruption).await })
+            tokio::spawn(async move { panel.execute_run(key, &task, &*watch, &interruption).await })
         };
         let results: Vec<_> =
             stream::iter(due).map(spawn).buffer_unordered(self.plan.execution.concurrency.max(1)).try_collect().await?;
         let refused = results.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
-        Ok(Finish { outcomes: self.folder.outcomes(&self.plan), pause: watch.objection(), refused, jobs_left: 0 })
+        Ok(Finish { outcomes: self.folder.outcomes(&self.plan), pause: watch.refusal(), refused, jobs_left: 0 })
     }
 
     pub(super) fn open_store(&mut self) -> Result<()> {
         let store = Store::open(&self.folder.snapshots())?;
-        self.cases.values_mut().for_each(|case| case.stage.launcher.store = store.clone());
+        self.cases.values_mut().for_each(|case| case.task_env.launcher.store = store.clone());
         Ok(())
     }
 
-    pub(super) async fn carry_out(
+    pub(super) async fn execute_run(
         &self,
         key: RunKey,
         task: &PlannedTask,
@@ -107,29 +107,29 @@ impl Panel {
         interruption: &CancellationToken,
     ) -> Result<()> {
         let case = self.cases.get(&material(task)).context("the task was not prepared")?;
-        let (dir, casts) = (self.folder.run(&key), self.casts(case, &key.method)?);
+        let (dir, roles_by_step) = (self.folder.run(&key), self.roles_by_step(case, &key.method)?);
         let open = {
             let (folder, key, task, store) =
-                (self.folder.clone(), key.clone(), task.clone(), case.stage.launcher.store.clone());
+                (self.folder.clone(), key.clone(), task.clone(), case.task_env.launcher.store.clone());
             move || fork::inherit(&folder, &key, &task, &store).and_then(|()| Journal::open(&folder.run(&key), &key))
         };
         let mut journal = disk::blocking(open).await.inspect_err(|_| self.brake_if_full(watch))?;
         let run = Run {
             task: &case.task,
-            stage: &case.stage,
+            task_env: &case.task_env,
             rules: &self.rules,
-            supervisor: watch,
-            casts: &casts,
+            hooks: watch,
+            roles_by_step: &roles_by_step,
             dir: &dir,
         };
         let mut retries = Retries::new(&self.plan.execution, journal.state());
         while !journal.state().is_closed {
-            let Err(stall) = run.attempt(&mut journal, interruption.cancelled()).await else { break };
+            let Err(suspension) = run.attempt(&mut journal, interruption.cancelled()).await else { break };
             self.brake_if_full(watch);
-            if stall.ending != Unscored::CostCap && (stall.is_blocking || journal.is_broken()) {
-                watch.pause(&stall);
+            if suspension.ending != Unscored::CostCap && (suspension.is_blocking || journal.is_broken()) {
+                watch.pause(&suspension);
             }
-            let Some(delay) = retries.delay_after(&stall, journal.state()).filter(|_| watch.objection().is_none())
+            let Some(delay) = retries.delay_after(&suspension, journal.state()).filter(|_| watch.refusal().is_none())
             else {
                 break;
             };
@@ -144,7 +144,7 @@ impl Panel {
     fn brake_if_full(&self, watch: &dyn Overseer) {
         if let Err(full) = disk::ensure_room(self.folder.path()) {
             let culprit = self.largest_run().map(|run| format!("; {run}")).unwrap_or_default();
-            watch.pause(&Stall::from(anyhow!("{full}{culprit}")));
+            watch.pause(&Suspension::from(anyhow!("{full}{culprit}")));
         }
     }
 
@@ -178,8 +178,8 @@ fn worth_another_try(runs: &[Outcome]) -> BTreeSet<String> {
         let graded = run.steps.iter().take_while(|step| step.policy_pass.is_some()).count();
         let elsewhere: Option<&bool> = is_rewarded.get(&(run.key.setting, &run.key.case_id, graded));
         match run.standing {
-            Standing::Suspended(Unscored::GraderError, _) => elsewhere == Some(&true),
-            Standing::Suspended(Unscored::SandboxError, _) => {
+            RunStatus::Suspended(Unscored::GraderError, _) => elsewhere == Some(&true),
+            RunStatus::Suspended(Unscored::SandboxError, _) => {
                 graded > 0 && graded == run.steps.len() && elsewhere.is_some()
             }
             _ => false,
@@ -191,26 +191,26 @@ fn worth_another_try(runs: &[Outcome]) -> BTreeSet<String> {
 /// Whether, and when, a run that stalled is tried again.
 pub struct Retries<'a> {
     execution: &'a Execution,
-    headway: usize,
+    progress: usize,
     fruitless: u32,
 }
 
 impl<'a> Retries<'a> {
     pub fn new(execution: &'a Execution, state: &RunState) -> Self {
-        Self { execution, headway: headway(state), fruitless: 0 }
+        Self { execution, progress: progress(state), fruitless: 0 }
     }
 
-    pub fn delay_after(&mut self, stall: &Stall, state: &RunState) -> Option<std::time::Duration> {
-        let before = std::mem::replace(&mut self.headway, headway(state));
-        self.fruitless = if self.headway > before { 1 } else { self.fruitless + 1 };
+    pub fn delay_after(&mut self, suspension: &Suspension, state: &RunState) -> Option<std::time::Duration> {
+        let before = std::mem::replace(&mut self.progress, progress(state));
+        self.fruitless = if self.progress > before { 1 } else { self.fruitless + 1 };
         let delay = seconds(self.execution.retry_delay_seconds * ATTEMPT_DELAY_FACTOR * f64::from(self.fruitless));
-        let delay = if stall.ending == Unscored::ProviderError { delay } else { delay / 10 };
-        (self.fruitless < self.execution.max_attempts && !stall.is_final).then_some(delay)
+        let delay = if suspension.ending == Unscored::ProviderError { delay } else { delay / 10 };
+        (self.fruitless < self.execution.max_attempts && !suspension.is_final).then_some(delay)
     }
 }
 
 /// Grows with each model call that is answered, and each step that is graded.
-fn headway(state: &RunState) -> usize {
+fn progress(state: &RunState) -> usize {
     let calls = state.episodes.iter().flat_map(|episode| episode.meters.values()).map(|meter| meter.calls.len());
     calls.sum::<usize>() + state.episodes.iter().filter(|episode| episode.verdict.is_some()).count()
 }

@@ -17,7 +17,7 @@ pub async fn choose(
     folder: &Folder,
     notify: &dyn Fn(&str),
 ) -> Result<Vec<Task>> {
-    let staging = super::staging(&plan.conditions, folder, &Secrets::default())?;
+    let sandboxes = super::sandboxes(&plan.conditions, folder, &Secrets::default())?;
     let is_planned =
         |slice: &Task| plan.tasks.iter().any(|known| known.setting == Setting::Type2 && known.case_id == slice.id);
     let mut chosen = Vec::new();
@@ -30,7 +30,7 @@ pub async fn choose(
                 break;
             }
 
-            let flaw = if is_planned(&slice) { None } else { slice.flaw_as_slice(&staging).await? };
+            let flaw = if is_planned(&slice) { None } else { slice.flaw_as_slice(&sandboxes).await? };
             match flaw {
                 Some(flaw) => notify(&format!("{} is not a valid slice: {flaw}", slice.id)),
                 None => valid.push(slice),

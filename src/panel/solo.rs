@@ -2,18 +2,18 @@
 
 use anyhow::{Context, Result};
 
-use super::{Case, Panel, agent, casting, masking, open_catalog, rules, staging};
-use crate::episode::{Cast, Rules};
+use super::{Case, Panel, agent, casting, masking, open_catalog, rules, sandboxes};
+use crate::episode::{Roles, RunSettings};
 use crate::journal::Folder;
 use crate::plan::Plan;
-use crate::task::{Stage, Task, Workshop};
+use crate::task::{Task, TaskEnvironment, TempStore};
 
 pub struct Solo {
-    pub rules: Rules,
+    pub rules: RunSettings,
     pub task: Task,
     /// Its store is a stand-in until the caller sets the folder's own.
-    pub stage: Stage,
-    pub casts: Vec<Cast>,
+    pub task_env: TaskEnvironment,
+    pub roles_by_step: Vec<Roles>,
 }
 
 impl Solo {
@@ -26,12 +26,17 @@ impl Solo {
         if let Some(program) = casting::program(plan, policy) {
             program.check().await?;
         }
-        let staging = staging(&plan.conditions, folder, &catalog.secrets)?;
-        let mut stage = staging.stage(&task, &Workshop::new()?.store).await?;
-        let case = Case { launch: agent::lodge(plan, &mut stage)?, task, stage, solutions: Vec::new() };
+        let sandboxes = sandboxes(&plan.conditions, folder, &catalog.secrets)?;
+        let mut task_env = sandboxes.environment_for(&task, &TempStore::new()?.store).await?;
+        let case = Case { launch: agent::mount_agent(plan, &mut task_env)?, task, task_env, solutions: Vec::new() };
         let (folder, plan, rules) = (folder.clone(), plan.clone(), rules(plan, &catalog)?);
         let panel =
             Panel { folder, plan, rules, catalog, cases: <_>::default(), outcomes: Vec::new(), held: <_>::default() };
-        Ok(Self { casts: panel.casts(&case, policy)?, rules: panel.rules, task: case.task, stage: case.stage })
+        Ok(Self {
+            roles_by_step: panel.roles_by_step(&case, policy)?,
+            rules: panel.rules,
+            task: case.task,
+            task_env: case.task_env,
+        })
     }
 }

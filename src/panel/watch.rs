@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::forecast::Purse;
+use super::forecast::Spend;
 use super::progress::Progress;
 use super::schedule::Overseer;
-use crate::episode::{Stall, Supervisor};
-use crate::journal::{Event, Outcome, RunState, Standing};
+use crate::episode::{RunHooks, Suspension};
+use crate::journal::{Event, Outcome, RunState, RunStatus};
 use crate::model::prices;
 use crate::plan::{Plan, RunKey};
 use crate::protocol::ending::Unscored;
@@ -26,9 +26,9 @@ pub struct Watch {
 }
 
 struct Shared {
-    purse: Purse,
+    purse: Spend,
     progress: Progress,
-    pause: Option<Stall>,
+    pause: Option<Suspension>,
     runs_lost_in_a_row: usize,
     warnings: BTreeSet<String>,
     versions: BTreeMap<ModelName, BTreeSet<String>>,
@@ -46,7 +46,7 @@ impl Watch {
         if plan.policies.contains(&Policy::Human) {
             progress.keep_to_lines();
         }
-        let purse = Purse::of(plan, outcomes);
+        let purse = Spend::of(plan, outcomes);
         let shared =
             Shared { purse, progress, pause: None, runs_lost_in_a_row: 0, warnings: BTreeSet::new(), versions };
         Self { plan: plan.clone(), shared: Mutex::new(shared) }
@@ -105,19 +105,19 @@ impl Watch {
 }
 
 impl Overseer for Watch {
-    fn pause(&self, stall: &Stall) {
-        self.shared().pause.get_or_insert_with(|| stall.clone().blocking());
+    fn pause(&self, suspension: &Suspension) {
+        self.shared().pause.get_or_insert_with(|| suspension.clone().blocking());
     }
 
     fn leave(&self, run: &Outcome) {
         let mut shared = self.shared();
         let result = match (&run.standing, run.success(Scoring::default())) {
-            (Standing::Suspended(Unscored::Interrupted, _), _) => return,
-            (Standing::Suspended(ending, cause), _) => format!("{ending}: {cause}"),
-            (Standing::Damaged(cause), _) => cause.clone(),
-            (Standing::Closed, Some(true)) => "passed".into(),
-            (Standing::Closed, _) => "failed".into(),
-            (Standing::NotStarted | Standing::Running, _) => "unscored".into(),
+            (RunStatus::Suspended(Unscored::Interrupted, _), _) => return,
+            (RunStatus::Suspended(ending, cause), _) => format!("{ending}: {cause}"),
+            (RunStatus::Damaged(cause), _) => cause.clone(),
+            (RunStatus::Closed, Some(true)) => "passed".into(),
+            (RunStatus::Closed, _) => "failed".into(),
+            (RunStatus::NotStarted | RunStatus::Running, _) => "unscored".into(),
         };
         if run.is_closed() {
             shared.purse.close(run);
@@ -130,8 +130,8 @@ impl Overseer for Watch {
     }
 }
 
-impl Supervisor for Watch {
-    fn objection(&self) -> Option<Stall> {
+impl RunHooks for Watch {
+    fn refusal(&self) -> Option<Suspension> {
         let shared = self.shared();
         shared.pause.clone().or_else(|| cap_reached(self.plan.execution.max_cost?, shared.purse.spent()))
     }
@@ -146,8 +146,8 @@ impl Supervisor for Watch {
         match event {
             Event::Replied { role, call, .. } => {
                 charge(role, &call.usage);
-                if let Some(stall) = self.plan.execution.max_cost.and_then(|_| uncounted(&self.plan, key, event)) {
-                    self.shared().pause.get_or_insert(stall);
+                if let Some(suspension) = self.plan.execution.max_cost.and_then(|_| uncounted(&self.plan, key, event)) {
+                    self.shared().pause.get_or_insert(suspension);
                 }
                 self.shared().runs_lost_in_a_row = 0;
                 if let (Some(model), Some(version)) = (self.plan.model(*role, &key.method), &call.version) {
@@ -168,20 +168,20 @@ impl Supervisor for Watch {
     }
 }
 
-pub fn cap_reached(cap: f64, spent: f64) -> Option<Stall> {
+pub fn cap_reached(cap: f64, spent: f64) -> Option<Suspension> {
     let cause = || format!("{} is spent, which reaches --max-cost {}", dollars(spent), dollars(cap));
-    (spent >= cap).then(|| Stall::new(Unscored::CostCap, cause()).blocking())
+    (spent >= cap).then(|| Suspension::new(Unscored::CostCap, cause()).blocking())
 }
 
 /// Why a cap cannot hold after this event, if it is a reply whose cost is unknown.
-pub fn uncounted(plan: &Plan, key: &RunKey, event: &Event) -> Option<Stall> {
+pub fn uncounted(plan: &Plan, key: &RunKey, event: &Event) -> Option<Suspension> {
     let Event::Replied { role, call, .. } = event else { return None };
     let is_unknown = Cost::of(&call.usage, plan.price(*role, &key.method)).is_none();
     let model = plan.model(*role, &key.method).filter(|_| is_unknown)?;
-    Some(Stall::new(Unscored::CostCap, prices::unstated(model)).blocking())
+    Some(Suspension::new(Unscored::CostCap, prices::unstated(model)).blocking())
 }
 
-pub fn outage(runs_lost_in_a_row: usize, last_cause: &str) -> Option<Stall> {
+pub fn outage(runs_lost_in_a_row: usize, last_cause: &str) -> Option<Suspension> {
     let cause = format!("{OUTAGE_RUNS} runs in a row got no answer; the last: {last_cause}");
-    (runs_lost_in_a_row >= OUTAGE_RUNS).then(|| Stall::new(Unscored::ProviderError, cause).blocking())
+    (runs_lost_in_a_row >= OUTAGE_RUNS).then(|| Suspension::new(Unscored::ProviderError, cause).blocking())
 }

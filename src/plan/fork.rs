@@ -16,7 +16,7 @@ pub struct Fork {
     pub lines: u64,
     /// At the control point. It shows that the parent is still the run that was forked.
     pub state: SavedState,
-    pub luck: Luck,
+    pub luck: SeedSource,
     /// The decision at the control point, in place of the policy's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contract: Option<Contract>,
@@ -34,7 +34,7 @@ pub struct Parent {
 
 /// What a fork's seeds come from, in place of its own panel's seed and its own name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Luck {
+pub struct SeedSource {
     pub seed: u64,
     pub case_id: String,
 }

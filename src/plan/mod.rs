@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::fork::{Fork, Luck, Parent};
+pub use self::fork::{Fork, Parent, SeedSource};
 use crate::net::OpenHost;
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};

@@ -1,7 +1,7 @@
 //! Fitting a conversation into a model's window.
 //!
 //! A conversation is a row of units: turns for the Worker and the Reporter, cycles for the
-//! Controller. A [`Cut`] says what becomes of the oldest. It changes what is sent, never what is
+//! Controller. A [`Compaction`] says what becomes of the oldest. It changes what is sent, never what is
 //! stored, and it holds until the next one, so that requests in between grow only by appending.
 
 use std::sync::{Arc, LazyLock};
@@ -20,7 +20,7 @@ const TARGET_SHARE: f64 = 0.6;
 
 /// Each count is of units from the start, and the harshest that covers a unit applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Cut {
+pub struct Compaction {
     pub dropped: usize,
     pub expired: usize,
     pub clipped: usize,
@@ -37,7 +37,7 @@ pub enum Fate {
     Dropped,
 }
 
-impl Cut {
+impl Compaction {
     pub fn fate(&self, unit: usize) -> Fate {
         match unit {
             _ if unit < self.dropped => Fate::Dropped,
@@ -63,10 +63,16 @@ impl Cut {
     }
 
     /// The mildest further cut that fits `limit` bytes with room to grow, or `None` if none fits.
-    pub fn tighten(self, role: Role, units: usize, limit: usize, size: impl Fn(Cut) -> usize) -> Option<Cut> {
+    pub fn tighten(
+        self,
+        role: Role,
+        units: usize,
+        limit: usize,
+        size: impl Fn(Compaction) -> usize,
+    ) -> Option<Compaction> {
         let older = units.saturating_sub(if role == Role::Controller { 1 } else { 6 });
         let all_but_last = units.saturating_sub(1);
-        let cut = |dropped: usize, expired: usize| Cut {
+        let cut = |dropped: usize, expired: usize| Compaction {
             dropped: dropped.max(self.dropped),
             expired: expired.max(self.expired),
             ..self
@@ -74,11 +80,12 @@ impl Cut {
         let expiring: Vec<_> = (0..=older).map(|count| cut(0, count)).collect();
         let dropping: Vec<_> = (0..=all_but_last).map(|count| cut(count, older.max(count))).collect();
         let clipping = |dropped: usize, sizes: &[usize]| -> Vec<_> {
-            let clip = |&clip_bytes| Cut { clipped: units, clip_bytes, ..cut(dropped, all_but_last) };
+            let clip = |&clip_bytes| Compaction { clipped: units, clip_bytes, ..cut(dropped, all_but_last) };
             sizes.iter().map(clip).collect()
         };
         let target = (limit as f64 * TARGET_SHARE) as usize;
-        let mildest = |cuts: &[Cut], bytes: usize| cuts.get(cuts.partition_point(|cut| size(*cut) > bytes)).copied();
+        let mildest =
+            |cuts: &[Compaction], bytes: usize| cuts.get(cuts.partition_point(|cut| size(*cut) > bytes)).copied();
         let harshest = || mildest(&clipping(all_but_last, &CLIP_SIZES), limit);
         if role == Role::Controller {
             // Earlier reports and decisions are the Controller's only memory, so they go last.
@@ -219,10 +226,10 @@ mod tests {
         entries
     }
 
-    fn fit(entries: &[Entry], limit: usize) -> Option<(Cut, Conversation)> {
-        let view = |cut: Cut| Conversation { system: "".into(), entries: cut.apply(entries) };
-        let units = view(Cut::default()).turns().count();
-        let cut = Cut::default().tighten(Role::Worker, units, limit, |cut| view(cut).size())?;
+    fn fit(entries: &[Entry], limit: usize) -> Option<(Compaction, Conversation)> {
+        let view = |cut: Compaction| Conversation { system: "".into(), entries: cut.apply(entries) };
+        let units = view(Compaction::default()).turns().count();
+        let cut = Compaction::default().tighten(Role::Worker, units, limit, |cut| view(cut).size())?;
         Some((cut, view(cut)))
     }
 

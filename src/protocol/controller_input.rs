@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::compaction::{Cut, Fate};
+use super::compaction::{Compaction, Fate};
 use super::contract::Contract;
 use super::message::{Conversation, Entry, Reply, Role, Turn};
 use super::packet::Packet;
 use super::prompts::{PromptError, Prompts};
 use crate::util::text::Text;
 
-pub struct Briefing {
+pub struct ControllerInput {
     pub task: Text,
     /// One for each cycle that had a Packet. The last awaits its decision.
     pub rounds: Vec<Round>,
@@ -22,8 +22,8 @@ pub struct Round {
     pub contract: Option<Contract>,
 }
 
-impl Briefing {
-    pub fn conversation(&self, prompts: &Prompts, cut: Cut) -> Result<Conversation, PromptError> {
+impl ControllerInput {
+    pub fn conversation(&self, prompts: &Prompts, cut: Compaction) -> Result<Conversation, PromptError> {
         let mut entries = Vec::new();
         for (unit, round) in self.rounds.iter().enumerate() {
             let fate = cut.fate(unit);

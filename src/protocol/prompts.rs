@@ -7,7 +7,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 
-use super::compaction::{Cut, Fate};
+use super::compaction::{Compaction, Fate};
 use super::contract::{Contract, InvalidContract};
 use super::limits::{Limits, TurnBudget};
 use super::message::{Conversation, Entry, Reply, Role, Turn};
@@ -63,7 +63,7 @@ impl Prompts {
             environment.add_template_owned(name.clone(), source.clone())?;
         }
         let prompts = Self(environment);
-        prompts.rehearse()?;
+        prompts.validate()?;
         Ok(prompts)
     }
 
@@ -118,7 +118,7 @@ impl Prompts {
 
     /// The Reporter's first message. What is fixed comes first and each segment is a part of its
     /// own, so that a later cycle's request starts with the same bytes.
-    pub fn reporter_prompt(&self, task: &str, history: &Conversation, cut: Cut) -> Rendered<Entry> {
+    pub fn reporter_prompt(&self, task: &str, history: &Conversation, cut: Compaction) -> Rendered<Entry> {
         let mut entries = cut.apply(&history.entries);
         entries.iter_mut().take(1).for_each(|first| *first = cut.without_task(first));
         let mut parts = vec![self.render("reporter_task.md", context! { task, worker_system => &*history.system })?];
@@ -151,7 +151,7 @@ impl Prompts {
         self.render("packet.md", variables)
     }
 
-    fn rehearse(&self) -> Rendered<()> {
+    fn validate(&self) -> Rendered<()> {
         let budget = Limits::default().budget(1);
         let turn = Turn::of(Reply::saying("text"));
         let entries = vec![Entry::prompt("task"), Entry::Turn(turn), Entry::Notice("notice".into())];
@@ -166,7 +166,7 @@ impl Prompts {
             {"goal":"g","context":"c","required_outcomes":["o"],"prohibited_actions":["p"],"completion_condition":"c"}}"#;
         let verify = Contract::read(verify)?;
         self.assignment("task", &verify, budget)?;
-        self.reporter_prompt("task", &history, Cut::default())?;
+        self.reporter_prompt("task", &history, Compaction::default())?;
         for notice in <Notice as strum::VariantArray>::VARIANTS {
             self.notice(*notice)?;
         }

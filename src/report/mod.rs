@@ -17,7 +17,7 @@ use self::results::Results;
 use self::summary::Summary;
 pub use self::timeline::Timeline;
 pub use self::view::{Access, Viewer};
-use crate::journal::{Folder, Standing};
+use crate::journal::{Folder, RunStatus};
 use crate::protocol::verdict::Scoring;
 use crate::util::json;
 
@@ -70,7 +70,7 @@ impl Report {
     pub fn damage(&self) -> std::collections::BTreeSet<&str> {
         let runs = self.results.groups.iter().flat_map(|group| group.journalled());
         let causes = runs.filter_map(|run| match &run.outcome.standing {
-            Standing::Damaged(cause) => Some(cause.as_str()),
+            RunStatus::Damaged(cause) => Some(cause.as_str()),
             _ => None,
         });
         causes.collect()

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::input::Manifest;
-use crate::journal::{Outcome, Regrade, Standing, StepOutcome};
+use crate::journal::{Outcome, Regrade, RunStatus, StepOutcome};
 use crate::plan::Conditions;
 use crate::protocol::ending::Ending;
 use crate::protocol::setting::{Setting, Source};
@@ -24,7 +24,7 @@ pub struct Group {
     pub kind: GroupKind,
     /// The folders or files that it was read from.
     pub inputs: Vec<String>,
-    pub boards: BTreeMap<Setting, Board>,
+    pub boards: BTreeMap<Setting, Leaderboard>,
     /// What the reader must know about how it was put together.
     pub notes: Vec<String>,
 }
@@ -39,7 +39,7 @@ pub enum GroupKind {
 
 /// Every method on the same cases, in one setting.
 #[derive(Clone, Default)]
-pub struct Board {
+pub struct Leaderboard {
     /// In the order of their ids.
     pub cases: Vec<Case>,
     pub entries: Vec<Entry>,
@@ -111,7 +111,7 @@ pub struct Journalled {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "lowercase")]
-pub enum Fate {
+pub enum RunResult {
     Passed,
     /// For a reason that is not recorded.
     Failed,
@@ -188,20 +188,20 @@ impl Run {
         }
     }
 
-    pub fn fate(&self, scoring: Scoring) -> Fate {
+    pub fn fate(&self, scoring: Scoring) -> RunResult {
         match self {
-            Self::Released(pass) if pass.under(scoring.pass_policy) => Fate::Passed,
-            Self::Released(_) => Fate::Failed,
-            Self::Journalled(run) => Fate::of(&run.outcome, scoring),
+            Self::Released(pass) if pass.under(scoring.pass_policy) => RunResult::Passed,
+            Self::Released(_) => RunResult::Failed,
+            Self::Journalled(run) => RunResult::of(&run.outcome, scoring),
         }
     }
 }
 
-impl Fate {
+impl RunResult {
     pub fn of(run: &Outcome, scoring: Scoring) -> Self {
         let mut of_steps = run.deciding_steps().iter().filter_map(|step| Self::of_step(step, scoring));
         match run.success(scoring) {
-            None if run.standing == Standing::Running => Self::Running,
+            None if run.standing == RunStatus::Running => Self::Running,
             None => Self::Unscored,
             Some(true) => Self::Passed,
             Some(false) => of_steps.find(|fate| *fate != Self::Passed).unwrap_or(Self::Failed),
@@ -226,9 +226,9 @@ impl Fate {
 /// Why a run has no score yet.
 pub fn unscored_cause(run: &Outcome) -> String {
     match &run.standing {
-        Standing::NotStarted => "not started".into(),
-        Standing::Running | Standing::Closed => "still running".into(),
-        Standing::Suspended(ending, cause) => format!("{ending}: {cause}"),
-        Standing::Damaged(cause) => cause.clone(),
+        RunStatus::NotStarted => "not started".into(),
+        RunStatus::Running | RunStatus::Closed => "still running".into(),
+        RunStatus::Suspended(ending, cause) => format!("{ending}: {cause}"),
+        RunStatus::Damaged(cause) => cause.clone(),
     }
 }

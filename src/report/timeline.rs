@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use crate::journal::{self, Call, Cycle, Episode, Event, Folder, Phase, Record, RunState};
 use crate::plan::{Plan, RunKey};
-use crate::protocol::compaction::Cut;
+use crate::protocol::compaction::Compaction;
 use crate::protocol::controller_input::Round;
 use crate::protocol::message::{Entry, PerRole, Reply, Role, Thought};
 use crate::protocol::money::Cost;
@@ -31,7 +31,7 @@ pub struct Log {
     /// A fork's parent did the Worker's turns.
     pub is_inherited: bool,
     /// The Controller's cut and the task as they stood, if there was a Packet.
-    deciding: Option<(Cut, Text)>,
+    deciding: Option<(Compaction, Text)>,
 }
 
 pub struct Answered {
@@ -59,7 +59,7 @@ struct ShownPacket {
     /// In the Controller's conversation.
     place: usize,
     round: Round,
-    cut: Cut,
+    cut: Compaction,
     task: Text,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Timeline<'a> {
         let (Some(episode), Some(logs)) = (self.state.episodes.get(step), self.logs.get(step)) else {
             return Vec::new();
         };
-        let mut rounds = episode.briefing(&self.plan.conditions.limits).rounds.into_iter().enumerate();
+        let mut rounds = episode.controller_input(&self.plan.conditions.limits).rounds.into_iter().enumerate();
         // The first message is the task.
         let assigned = episode.worker.entries.chunk_by(|_, next| !matches!(next, Entry::Prompt(_))).skip(1);
         let (mut segments, mut turns_before) = (Vec::new(), 0);

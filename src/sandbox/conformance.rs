@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use futures_util::future::LocalBoxFuture;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 
-use super::{Command, Denied, Exit, Launcher, Output, Place, Purpose, Sandbox, Spec, Variables};
+use super::{Command, Exit, FileError, Launcher, Output, Place, Purpose, Sandbox, Spec, Variables};
 use crate::protocol::setting::SandboxKind;
 use crate::workspace::{Bundle, SavedState};
 
@@ -118,13 +118,13 @@ impl Trial<'_> {
         let has_link = listed.iter().any(|entry| entry.name == "up" && entry.link_target.as_deref() == Some(".."));
         ensure!(listed.len() == 6 && has_link, "a folder was listed wrongly");
         for path in ["missing", "pipe", "big", "new dir", "out", "up/passwd", "../passwd"] {
-            ensure!(matches!(read(path).await, Err(Denied::Request(_))), "reading {path} was not refused");
+            ensure!(matches!(read(path).await, Err(FileError::Request(_))), "reading {path} was not refused");
         }
         for path in ["pipe", "out/escaped", "up/escaped", "up/deep/escaped"] {
             let written = sandbox.write(Path::new(path), Vec::new()).await;
-            ensure!(matches!(written, Err(Denied::Request(_))), "writing {path} was not refused");
+            ensure!(matches!(written, Err(FileError::Request(_))), "writing {path} was not refused");
         }
-        ensure!(matches!(sandbox.list(Path::new("up")).await, Err(Denied::Request(_))), "`up` was listed");
+        ensure!(matches!(sandbox.list(Path::new("up")).await, Err(FileError::Request(_))), "`up` was listed");
         Ok(())
     }
 
@@ -194,7 +194,7 @@ impl Trial<'_> {
         self.sandbox.discard().await?;
         ensure!(shell(&*self.sandbox, "true").await.is_err(), "a command ran");
         let read = self.sandbox.read(Place::Workspace, Path::new("file"), 10).await;
-        ensure!(matches!(read, Err(Denied::Sandbox(_))), "the fault was laid on the request");
+        ensure!(matches!(read, Err(FileError::Sandbox(_))), "the fault was laid on the request");
         Ok(())
     }
 }

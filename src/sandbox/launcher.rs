@@ -23,7 +23,7 @@ pub enum Engine {
 
 /// What of this machine a sandbox is to show and to hide.
 #[derive(Clone, Default)]
-pub struct Surroundings {
+pub struct HostAccess {
     /// Toolchains to show, read-only.
     pub mounts: Vec<PathBuf>,
     /// Paths to cover even where they lie inside something that is shown.
@@ -38,7 +38,7 @@ pub struct Surroundings {
 pub struct Launcher {
     pub engine: Engine,
     pub store: Arc<Store>,
-    pub surroundings: Arc<Surroundings>,
+    pub host_access: Arc<HostAccess>,
 }
 
 impl Engine {
@@ -64,14 +64,14 @@ impl Launcher {
     /// Refuses a spec that this engine cannot honour.
     pub fn accepts(&self, spec: &Spec) -> Result<()> {
         match self.engine {
-            Engine::Bwrap => bwrap::check(spec, &self.surroundings),
+            Engine::Bwrap => bwrap::check(spec, &self.host_access),
             Engine::Docker(_) => self.image(spec).and_then(|_| docker::check(spec)),
             Engine::Host => Ok(()),
         }
     }
 
     pub fn image(&self, spec: &Spec) -> Result<Image> {
-        let given = || self.surroundings.image.as_ref().map(Image::named);
+        let given = || self.host_access.image.as_ref().map(Image::named);
         spec.container.image.clone().or_else(given).context("the task names no image for Docker; name one with --image")
     }
 

@@ -22,7 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use command::Command;
 pub use container::{Container, Image, Pin, Replacement};
 pub use docker::{Daemon, HELPER_ARGUMENT, serve_as_helper};
-pub use launcher::{Engine, Launcher, Surroundings};
+pub use launcher::{Engine, HostAccess, Launcher};
 pub use local::bwrap::SEARCH_PATH;
 pub use local::{entry::serve as serve_as_guest, guest::GUEST_ARGUMENT};
 pub use output::{Exit, Output};
@@ -34,7 +34,7 @@ use crate::net::{HostPattern, Refusal};
 use crate::protocol::services::Services;
 use crate::protocol::setting::Network;
 use crate::util::disk;
-use crate::workspace::{Bundle, Outside, SavedState, SnapshotId};
+use crate::workspace::{Bundle, SavedState, SnapshotId, SystemState};
 
 pub type Variables = BTreeMap<String, String>;
 
@@ -122,7 +122,7 @@ pub enum Place {
 
 /// Says who should hear of a failure.
 #[derive(Debug, thiserror::Error)]
-pub enum Denied {
+pub enum FileError {
     /// The request was wrong. A model that made it is told, and goes on.
     #[error("{0}")]
     Request(String),
@@ -178,28 +178,28 @@ pub trait Sandbox: Send + Sync {
         anyhow::bail!("not built")
     }
 
-    async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, Denied>;
+    async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileError>;
 
     /// `None` if there is no such file, or none within the limit. Line ends are Unix's.
     async fn text_if_any(&self, place: Place, name: &str, max_bytes: u64) -> Result<Option<String>> {
         match self.read(place, Path::new(name), max_bytes).await {
             Ok(bytes) => Ok(Some(disk::normalise(&String::from_utf8_lossy(&bytes)))),
-            Err(Denied::Request(_)) => Ok(None),
-            Err(Denied::Sandbox(error)) => Err(error),
+            Err(FileError::Request(_)) => Ok(None),
+            Err(FileError::Sandbox(error)) => Err(error),
         }
     }
 
     /// Makes missing folders, and keeps the mode of a file that is there.
-    async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), Denied>;
+    async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError>;
 
-    async fn list(&self, path: &Path) -> Result<Vec<Listed>, Denied>;
+    async fn list(&self, path: &Path) -> Result<Vec<Listed>, FileError>;
 
     /// Lays the bundle over the workspace; any other place is emptied first.
     async fn upload(&self, place: Place, bundle: &Bundle) -> Result<()>;
 
     async fn snapshot(&self) -> Result<SnapshotId>;
 
-    async fn save_outside(&self) -> Result<Outside>;
+    async fn save_outside(&self) -> Result<SystemState>;
 
     /// A snapshot whose one entry is the file or folder at this absolute path, if there is one.
     async fn export(&self, _path: &Path) -> Result<Option<SnapshotId>> {
@@ -218,7 +218,7 @@ pub trait Sandbox: Send + Sync {
     async fn discard(&self) -> Result<()>;
 }
 
-impl Denied {
+impl FileError {
     pub fn outside() -> Self {
         Self::Request("the path leads outside the workspace".into())
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Exceeded;
 use crate::protocol::services::Services;
-use crate::util::text::{last_words, with_gap};
+use crate::util::text::{tail_line, with_gap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
@@ -37,7 +37,7 @@ impl Output {
             Exit::Code(code) => format!("exit {code}"),
             Exit::TimedOut => "timed out".to_owned(),
         };
-        match last_words(&self.text, 600) {
+        match tail_line(&self.text, 600) {
             words if words.is_empty() => ending,
             words => format!("{ending}: {words}"),
         }
@@ -51,14 +51,14 @@ impl Output {
 }
 
 /// Keeps the first quarter and the last three quarters of its capacity.
-pub(super) struct Ends {
+pub(super) struct OutputBuffer {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     capacity: usize,
     omitted: u64,
 }
 
-impl Ends {
+impl OutputBuffer {
     pub fn new(capacity: usize) -> Self {
         Self { head: Vec::new(), tail: VecDeque::new(), capacity, omitted: 0 }
     }

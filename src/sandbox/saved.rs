@@ -9,9 +9,9 @@ use super::docker::SavedImage;
 use super::local::bwrap;
 use super::{Engine, Launcher, Replacement, Spec};
 use crate::util::disk;
-use crate::workspace::{Item, Outside, SavedState, SnapshotId, Store, differing_paths, graft};
+use crate::workspace::{Item, SavedState, SnapshotId, Store, SystemState, differing_paths, graft};
 
-/// Where a local sandbox shows each folder of its `Outside::Folders`.
+/// Where a local sandbox shows each folder of its `SystemState::Folders`.
 const OUTSIDE_FOLDERS: [(&str, &str); 2] = [("home", bwrap::HOME), ("tmp", "/tmp")];
 
 pub struct SavedFiles {
@@ -34,7 +34,7 @@ impl SavedFiles {
     /// [`Launcher::clear`] on `dir` removes what this leaves.
     pub async fn open(launcher: &Launcher, spec: &Spec, state: &SavedState, dir: &Path) -> Result<Self> {
         let image = match (&launcher.engine, &state.outside) {
-            (Engine::Docker(_), Some(Outside::Image(id))) => {
+            (Engine::Docker(_), Some(SystemState::Image(id))) => {
                 Some(SavedImage::open(launcher, spec, dir, Some(id)).await?)
             }
             (Engine::Docker(_), _) => Some(SavedImage::open(launcher, spec, dir, None).await?),
@@ -42,7 +42,7 @@ impl SavedFiles {
         };
         let search_path = image.as_ref().map(SavedImage::search_path).unwrap_or_else(|| {
             let listed = spec.env.get("PATH").map_or(bwrap::SEARCH_PATH, String::as_str);
-            let mounted = launcher.surroundings.mounts.iter().map(|mount| mount.join("bin"));
+            let mounted = launcher.host_access.mounts.iter().map(|mount| mount.join("bin"));
             mounted.chain(std::env::split_paths(listed)).collect()
         });
         let workdir = image.as_ref().map_or(spec.workdir.as_str(), SavedImage::workdir).into();
@@ -51,8 +51,8 @@ impl SavedFiles {
 
     fn outside_folders(&self) -> Option<SnapshotId> {
         match self.state.outside {
-            Some(Outside::Folders(snapshot)) => Some(snapshot),
-            Some(Outside::Image(_)) | None => None,
+            Some(SystemState::Folders(snapshot)) => Some(snapshot),
+            Some(SystemState::Image(_)) | None => None,
         }
     }
 
@@ -73,7 +73,7 @@ impl SavedFiles {
         };
         let in_workspace = differing(earlier.workspace, self.state.workspace).await?;
         let mut paths: Vec<_> = in_workspace.iter().map(|path| self.workdir.join(path)).collect();
-        if let (Some(Outside::Folders(before)), Some(after)) = (&earlier.outside, self.outside_folders()) {
+        if let (Some(SystemState::Folders(before)), Some(after)) = (&earlier.outside, self.outside_folders()) {
             for path in differing(*before, after).await? {
                 let shown = |(name, shown): (&str, &str)| Some(Path::new(shown).join(path.strip_prefix(name).ok()?));
                 paths.extend(OUTSIDE_FOLDERS.into_iter().find_map(shown));
@@ -129,7 +129,7 @@ impl SavedFiles {
             graft(&self.store, snapshot, &Vec::from_iter(edits.iter().map(|(path, item)| (path.as_path(), *item))))
         };
         let outside = match self.outside_folders() {
-            Some(snapshot) => Some(Outside::Folders(apply(snapshot, &in_folders)?)),
+            Some(snapshot) => Some(SystemState::Folders(apply(snapshot, &in_folders)?)),
             None => self.state.outside.clone(),
         };
         Ok((SavedState { workspace: apply(self.state.workspace, &in_workspace)?, outside }, replacements))

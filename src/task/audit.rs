@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::trial::{Trial, fails_its_own_tests};
-use super::{Stage, Task, Workshop, leaks};
+use super::{Task, TaskEnvironment, TempStore, leaks};
 use crate::protocol::setting::Source;
 use crate::protocol::verdict::Verdict;
 
@@ -55,8 +55,8 @@ pub enum Kind {
 }
 
 /// Each workspace is graded `repeats` times.
-pub async fn audit(task: &Task, stage: &Stage, repeats: usize, workshop: &Workshop) -> Result<Audit> {
-    let mut trials = task.trials(stage, repeats, workshop).await.into_iter();
+pub async fn audit(task: &Task, task_env: &TaskEnvironment, repeats: usize, temp_store: &TempStore) -> Result<Audit> {
+    let mut trials = task.trials(task_env, repeats, temp_store).await.into_iter();
     let mut steps = Vec::new();
     for (index, step) in task.steps.iter().enumerate() {
         let mut audit = StepAudit { step: step.name.clone(), ..StepAudit::default() };
@@ -64,7 +64,7 @@ pub async fn audit(task: &Task, stage: &Stage, repeats: usize, workshop: &Worksh
             None => audit.find(Severity::Warning, Kind::NotChecked, "the step before could not be solved".into()),
             Some(Err(error)) => audit.find(Severity::Faulty, Kind::NotChecked, format!("{error:#}")),
             Some(Ok(trial)) => {
-                for leak in leaks::find(step, &trial.start_state, trial.solved_state.as_ref(), &workshop.store)? {
+                for leak in leaks::find(step, &trial.start_state, trial.solved_state.as_ref(), &temp_store.store)? {
                     audit.find(Severity::Faulty, Kind::Leak, leak);
                 }
                 let is_broken =

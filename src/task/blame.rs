@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::grading::{Submission, is_caused_by_files};
 use super::harbor::{JSON_REWARD_FILE, NoVerdict};
-use super::{Stage, Task, Workshop};
+use super::{Task, TaskEnvironment, TempStore};
 use crate::protocol::ending::Ending;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::Purpose;
@@ -34,29 +34,29 @@ impl Task {
     pub async fn grade_or_blame(
         &self,
         index: usize,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         submission: &Submission,
         other_runs: &(dyn Fn() -> Vec<RewardedWork> + Sync),
         dir: &Path,
     ) -> Result<Verdict> {
-        let error = match self.grade(index, stage, submission, dir).await {
+        let error = match self.grade(index, task_env, submission, dir).await {
             Err(error) if is_caused_by_files(&error) => error,
             graded => return graded,
         };
         let start = &submission.history.last().context("there is no work")?.start;
         // A verifier may write fewer keys when it leaves early, so only the reference shows that its full answer is clear.
         let is_sound = match is_ambiguous(&error) {
-            true => self.rewards_the_reference(index, stage).await,
+            true => self.rewards_the_reference(index, task_env).await,
             false => {
-                self.gives_reward(index, stage, start, dir).await
-                    || self.rewards_the_reference(index, stage).await
-                    || self.rewards_another_run(index, stage, other_runs(), dir).await
+                self.gives_reward(index, task_env, start, dir).await
+                    || self.rewards_the_reference(index, task_env).await
+                    || self.rewards_another_run(index, task_env, other_runs(), dir).await
             }
         };
         if !is_sound {
             return Err(error);
         }
-        match self.grade(index, stage, submission, dir).await {
+        match self.grade(index, task_env, submission, dir).await {
             Err(error) if is_caused_by_files(&error) => {
                 let ending = if error.is::<NoVerdict>() { Ending::NoReward } else { Ending::BrokenEnvironment };
                 Ok(Verdict::failure(ending, error.root_cause()))
@@ -65,18 +65,24 @@ impl Task {
         }
     }
 
-    async fn gives_reward(&self, index: usize, stage: &Stage, state: &SavedState, dir: &Path) -> bool {
-        let graded = self.grade(index, stage, &Submission::as_it_stands(state), dir).await;
+    async fn gives_reward(&self, index: usize, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> bool {
+        let graded = self.grade(index, task_env, &Submission::as_it_stands(state), dir).await;
         graded.is_ok_and(|verdict| !verdict.rewards.is_empty())
     }
 
-    async fn rewards_the_reference(&self, index: usize, stage: &Stage) -> bool {
-        self.grade_reference(index, stage).await.is_ok_and(|verdict| !verdict.rewards.is_empty())
+    async fn rewards_the_reference(&self, index: usize, task_env: &TaskEnvironment) -> bool {
+        self.grade_reference(index, task_env).await.is_ok_and(|verdict| !verdict.rewards.is_empty())
     }
 
-    async fn rewards_another_run(&self, index: usize, stage: &Stage, others: Vec<RewardedWork>, dir: &Path) -> bool {
+    async fn rewards_another_run(
+        &self,
+        index: usize,
+        task_env: &TaskEnvironment,
+        others: Vec<RewardedWork>,
+        dir: &Path,
+    ) -> bool {
         for other in others.iter().take(MAX_OTHER_RUNS) {
-            if self.gives_reward(index, stage, &other.state, dir).await {
+            if self.gives_reward(index, task_env, &other.state, dir).await {
                 return true;
             }
         }
@@ -84,29 +90,35 @@ impl Task {
     }
 
     /// In a store of its own, so that a panel's folder never holds the solution.
-    async fn grade_reference(&self, index: usize, stage: &Stage) -> Result<Verdict> {
-        let workshop = Workshop::new()?;
-        Box::pin(self.slice(index).grade_solution(&stage.with_store(&workshop.store), &workshop)).await
+    async fn grade_reference(&self, index: usize, task_env: &TaskEnvironment) -> Result<Verdict> {
+        let temp_store = TempStore::new()?;
+        Box::pin(self.slice(index).grade_solution(&task_env.with_store(&temp_store.store), &temp_store)).await
     }
 
     /// Whether this step's set-up works after one of these states, or after the reference solution of the step before.
-    pub async fn can_be_set_up(&self, index: usize, stage: &Stage, states: &[SavedState], dir: &Path) -> Result<bool> {
-        let workshop = Workshop::new()?;
+    pub async fn can_be_set_up(
+        &self,
+        index: usize,
+        task_env: &TaskEnvironment,
+        states: &[SavedState],
+        dir: &Path,
+    ) -> Result<bool> {
+        let temp_store = TempStore::new()?;
         let slice = self.slice(index);
         let has_reference = slice.prelude.iter().all(|step| step.solution.is_some());
-        let apart = stage.with_store(&workshop.store);
+        let apart = task_env.with_store(&temp_store.store);
         let origins = states.iter().take(MAX_OTHER_RUNS).map(Some).chain(has_reference.then_some(None));
         for origin in origins {
             let set_up = async {
                 let sandbox = match origin {
-                    Some(state) => stage.start(Purpose::Work, dir, Some(state)).await?,
+                    Some(state) => task_env.start(Purpose::Work, dir, Some(state)).await?,
                     None => slice.open(&apart, Purpose::Work, dir).await?,
                 };
                 let set_up = self.steps[index].set_up(&*sandbox).await;
                 sandbox.discard().await.and(set_up)?
             };
             let works = set_up.await.is_ok();
-            stage.launcher.clear(dir).await?;
+            task_env.launcher.clear(dir).await?;
             if works {
                 return Ok(true);
             }
@@ -116,8 +128,8 @@ impl Task {
 
     /// Fails if a verifier's rewards do not say which of them decides. `task.toml` does not list them, so each verifier
     /// that could write several is run once on the untouched start.
-    pub async fn ensure_clear_rewards(&self, stage: &Stage, workshop: &Workshop) -> Result<()> {
-        let stage = stage.with_store(&workshop.store);
+    pub async fn ensure_clear_rewards(&self, task_env: &TaskEnvironment, temp_store: &TempStore) -> Result<()> {
+        let task_env = task_env.with_store(&temp_store.store);
         let mut start = None;
         for (index, step) in self.steps.iter().enumerate() {
             let tests = step.grader.tests();
@@ -127,15 +139,15 @@ impl Task {
             }
             let state = match &start {
                 Some(state) => state,
-                None => start.insert(self.start_of(0, &stage, &workshop.new_dir()).await?),
+                None => start.insert(self.start_of(0, &task_env, &temp_store.new_dir()).await?),
             };
-            let graded = self.grade(index, &stage, &Submission::as_it_stands(state), &workshop.new_dir()).await;
+            let graded = self.grade(index, &task_env, &Submission::as_it_stands(state), &temp_store.new_dir()).await;
             let unclear = match graded {
                 Err(error) if is_ambiguous(&error) => {
-                    self.grade_reference(index, &stage).await.is_err().then_some(error)
+                    self.grade_reference(index, &task_env).await.is_err().then_some(error)
                 }
                 // It may have left before it wrote any.
-                Err(_) => self.grade_reference(index, &stage).await.err().filter(is_ambiguous),
+                Err(_) => self.grade_reference(index, &task_env).await.err().filter(is_ambiguous),
                 Ok(_) => None,
             };
             if let Some(error) = unclear {

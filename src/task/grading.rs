@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::harbor::NoVerdict;
 use super::runner::Restored;
-use super::{Stage, Step, Task, Workshop};
+use super::{Step, Task, TaskEnvironment, TempStore};
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Sandbox, Unstartable};
 use crate::workspace::{Bundle, SavedState, SnapshotId};
@@ -42,13 +42,19 @@ pub fn is_caused_by_files(error: &anyhow::Error) -> bool {
 
 impl Task {
     /// Leaves nothing under `dir`.
-    pub async fn grade(&self, index: usize, stage: &Stage, submission: &Submission, dir: &Path) -> Result<Verdict> {
+    pub async fn grade(
+        &self,
+        index: usize,
+        task_env: &TaskEnvironment,
+        submission: &Submission,
+        dir: &Path,
+    ) -> Result<Verdict> {
         let (Some(step), Some(work)) = (self.steps.get(index), submission.history.last()) else {
             anyhow::bail!("there is no work to grade")
         };
-        let restored = Box::pin(self.restore_runner(index, stage, &submission.history, dir)).await?;
+        let restored = Box::pin(self.restore_runner(index, task_env, &submission.history, dir)).await?;
         let (alone, state) =
-            restored.as_ref().map_or((stage, &work.end), |restored| (&restored.stage, &restored.state));
+            restored.as_ref().map_or((task_env, &work.end), |restored| (&restored.task_env, &restored.state));
         let mut verdict = match submission.services_in.as_ref().filter(|_| step.grader.reaches_services()) {
             Some(live) => grade_with_services(step, alone, state, live, dir).await?,
             None => step.grade(alone, state, dir).await?,
@@ -67,28 +73,28 @@ impl Task {
     pub async fn grade_workspace(
         &self,
         index: usize,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         workspace: SnapshotId,
-        workshop: &Workshop,
+        temp_store: &TempStore,
     ) -> Result<Verdict> {
         let mut submission = Submission::as_it_stands(&workspace.into());
         if self.steps[index].grader.with_tests(Bundle::default()).is_some() {
             let is_reachable = self.steps[..index].iter().all(|step| step.solution.is_some());
-            let start = self.start_of(if is_reachable { index } else { 0 }, stage, &workshop.new_dir()).await?;
+            let start = self.start_of(if is_reachable { index } else { 0 }, task_env, &temp_store.new_dir()).await?;
             submission.history = vec![StepWork { end: SavedState { workspace, ..start.clone() }, start }];
         }
-        self.grade_or_blame(index, stage, &submission, &Vec::new, &workshop.new_dir()).await
+        self.grade_or_blame(index, task_env, &submission, &Vec::new, &temp_store.new_dir()).await
     }
 }
 
 async fn grade_with_services(
     step: &Step,
-    alone: &Stage,
+    alone: &TaskEnvironment,
     state: &SavedState,
     live: &Arc<dyn Sandbox>,
     dir: &Path,
 ) -> Result<Verdict> {
-    let beside = Stage { services_in: Some(live.clone()), ..alone.clone() };
+    let beside = TaskEnvironment { services_in: Some(live.clone()), ..alone.clone() };
     let is_listening = async || anyhow::Ok(!live.services().await?.ports.is_empty());
     let was_listening = is_listening().await?;
     let graded = step.grade(if was_listening { &beside } else { alone }, state, dir).await;

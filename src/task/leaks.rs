@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::{Stage, Step, Task, Workshop};
+use super::{Step, Task, TaskEnvironment, TempStore};
 use crate::workspace::{SavedState, Store, changes, texts};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -83,15 +83,15 @@ pub fn find(step: &Step, start: &SavedState, solved: Option<&SavedState>, store:
 }
 
 /// The hidden tests of every step, and what its reference solution adds.
-pub async fn all_secrets(task: &Task, stage: &Stage, workshop: &Workshop) -> Result<Vec<Secret>> {
+pub async fn all_secrets(task: &Task, task_env: &TaskEnvironment, temp_store: &TempStore) -> Result<Vec<Secret>> {
     let references = match task.steps.iter().take_while(|step| step.solution.is_some()).count() {
         0 => Vec::new(),
-        solved => task.references(stage, solved, &workshop.new_dir()).await?,
+        solved => task.references(task_env, solved, &temp_store.new_dir()).await?,
     };
     let mut all = Vec::new();
     for (index, step) in task.steps.iter().enumerate() {
         let states = references.get(index).map(|reference| (&reference.start, &reference.solved));
-        all.extend(secrets(step, states, &workshop.store)?);
+        all.extend(secrets(step, states, &temp_store.store)?);
     }
     Ok(all)
 }

@@ -15,10 +15,10 @@ mod runner;
 mod scbench;
 mod slice;
 mod slice_file;
-mod stage;
 mod step;
+mod task_env;
+mod temp_store;
 mod trial;
-mod workshop;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -34,9 +34,9 @@ use self::hashes::Hashes;
 pub use self::manifest::Manifest;
 pub use self::scbench::Python;
 pub use self::slice_file::PartialFix;
-pub use self::stage::{Stage, Staging};
 pub use self::step::{Solution, Step};
-pub use self::workshop::Workshop;
+pub use self::task_env::{SandboxFactory, TaskEnvironment};
+pub use self::temp_store::TempStore;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::Spec;
@@ -93,13 +93,13 @@ pub trait Grader: Send + Sync {
     }
 
     /// Sets up what grading will need, so that a lack shows before any model call.
-    async fn prepare(&self, _stage: &Stage) -> Result<()> {
+    async fn prepare(&self, _stage: &TaskEnvironment) -> Result<()> {
         Ok(())
     }
 
     /// Grades a throwaway copy of `state`, made under `dir`. An error is the grader's fault, unless
     /// [`grading::is_caused_by_files`] leaves that open.
-    async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict>;
+    async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict>;
 }
 
 impl Task {

@@ -4,14 +4,14 @@ use std::fs::File;
 
 use anyhow::Result;
 
-use super::{Stage, Step};
+use super::{Step, TaskEnvironment};
 use crate::protocol::setting::Network;
 use crate::util::disk;
 
 const LOCAL_ADDRESSES: [&str; 4] = ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"];
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-impl Stage {
+impl TaskEnvironment {
     /// True with `--network host`, and with no sandbox.
     pub fn shares_ports(&self) -> bool {
         self.launcher.isolation(&self.spec).network == Network::Host
@@ -20,9 +20,9 @@ impl Stage {
 
 impl Step {
     /// Whether its tests name a local address, and its sandboxes share the ports there.
-    pub fn could_cross_runs(&self, stage: &Stage) -> Result<bool> {
+    pub fn could_cross_runs(&self, task_env: &TaskEnvironment) -> Result<bool> {
         let tests = self.grader.tests();
-        for path in tests.files().filter(|_| stage.shares_ports()) {
+        for path in tests.files().filter(|_| task_env.shares_ports()) {
             let text = tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default();
             if LOCAL_ADDRESSES.iter().any(|address| text.contains(address)) {
                 return Ok(true);

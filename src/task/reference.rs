@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::{Stage, Task};
+use super::{Task, TaskEnvironment};
 use crate::sandbox::{Place, Purpose, Sandbox};
 use crate::workspace::{SavedState, Store, changes};
 
@@ -16,9 +16,9 @@ pub struct Reference {
 
 impl Task {
     /// A sandbox in `dir` as the task begins, before the first step's own set-up.
-    pub async fn open(&self, stage: &Stage, purpose: Purpose, dir: &Path) -> Result<Box<dyn Sandbox>> {
+    pub async fn open(&self, task_env: &TaskEnvironment, purpose: Purpose, dir: &Path) -> Result<Box<dyn Sandbox>> {
         let first_purpose = if self.prelude.is_empty() { purpose } else { Purpose::Solve };
-        let sandbox = stage.start(first_purpose, dir, None).await?;
+        let sandbox = task_env.start(first_purpose, dir, None).await?;
         sandbox.upload(Place::Workspace, &self.start).await?;
         if self.prelude.is_empty() {
             return Ok(sandbox);
@@ -29,7 +29,7 @@ impl Task {
         }
         let state = self.save(&*sandbox).await?;
         sandbox.discard().await?;
-        stage.start(purpose, dir, Some(&state)).await
+        task_env.start(purpose, dir, Some(&state)).await
     }
 
     /// All that the next step, or a grader, is to find.
@@ -39,20 +39,20 @@ impl Task {
     }
 
     /// The state in which a step begins, after the reference solutions of those before. Leaves nothing under `dir`.
-    pub async fn start_of(&self, index: usize, stage: &Stage, dir: &Path) -> Result<SavedState> {
+    pub async fn start_of(&self, index: usize, task_env: &TaskEnvironment, dir: &Path) -> Result<SavedState> {
         let start = async {
-            let sandbox = self.slice(index).open(stage, Purpose::Work, dir).await?;
+            let sandbox = self.slice(index).open(task_env, Purpose::Work, dir).await?;
             self.steps[index].set_up(&*sandbox).await??;
             let state = self.save(&*sandbox).await;
             sandbox.discard().await.and(state)
         };
         let start = start.await;
-        stage.launcher.clear(dir).await.and(start)
+        task_env.launcher.clear(dir).await.and(start)
     }
 
     /// One for each of the first `steps` steps. Leaves nothing under `dir`.
-    pub async fn references(&self, stage: &Stage, steps: usize, dir: &Path) -> Result<Vec<Reference>> {
-        let sandbox = self.open(stage, Purpose::Solve, dir).await?;
+    pub async fn references(&self, task_env: &TaskEnvironment, steps: usize, dir: &Path) -> Result<Vec<Reference>> {
+        let sandbox = self.open(task_env, Purpose::Solve, dir).await?;
         let solve_all = async {
             let mut references = Vec::new();
             for step in self.steps.iter().take(steps) {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::trial::fails_its_own_tests;
-use super::{Staging, Task, Workshop};
+use super::{SandboxFactory, Task, TempStore};
 use crate::protocol::setting::{Setting, Source};
 
 impl Task {
@@ -28,29 +28,29 @@ impl Task {
     }
 
     /// Why this slice could not tell good work from none, if it could not.
-    pub async fn flaw_as_slice(&self, staging: &Staging) -> Result<Option<String>> {
+    pub async fn flaw_as_slice(&self, sandboxes: &SandboxFactory) -> Result<Option<String>> {
         if let Some(step) = self.prelude.iter().chain(&self.steps).find(|step| step.solution.is_none()) {
             return Ok(Some(format!("the step {} has no reference solution", step.name)));
         }
-        match self.flaw_of_step(staging).await? {
+        match self.flaw_of_step(sandboxes).await? {
             // A checkpoint's own tests take in the earlier ones that still hold.
-            None if self.source != Source::Scbench => self.flaw_of_prelude(staging).await,
+            None if self.source != Source::Scbench => self.flaw_of_prelude(sandboxes).await,
             flaw => Ok(flaw),
         }
     }
 
-    pub async fn flaw_of_step(&self, staging: &Staging) -> Result<Option<String>> {
-        let trial = Workshop::with(staging, self, async |stage, workshop| {
-            self.trials(stage, 1, workshop).await.into_iter().next().context("the slice has no step")?
+    pub async fn flaw_of_step(&self, sandboxes: &SandboxFactory) -> Result<Option<String>> {
+        let trial = TempStore::with(sandboxes, self, async |task_env, temp_store| {
+            self.trials(task_env, 1, temp_store).await.into_iter().next().context("the slice has no step")?
         });
         Ok(trial.await?.flaw_as_slice())
     }
 
-    async fn flaw_of_prelude(&self, staging: &Staging) -> Result<Option<String>> {
+    async fn flaw_of_prelude(&self, sandboxes: &SandboxFactory) -> Result<Option<String>> {
         let earlier = Self { prelude: Vec::new(), steps: self.prelude.clone(), ..self.clone() };
-        let first_flaw = Workshop::with(staging, &earlier, async |stage, workshop| {
+        let first_flaw = TempStore::with(sandboxes, &earlier, async |task_env, temp_store| {
             for (index, step) in earlier.steps.iter().enumerate() {
-                if !earlier.slice(index).grade_solution(stage, workshop).await?.policy_pass.all_cases {
+                if !earlier.slice(index).grade_solution(task_env, temp_store).await?.policy_pass.all_cases {
                     return Ok(Some(fails_its_own_tests(&step.name)));
                 }
             }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::Semaphore;
 
-use super::{Grader, Stage, ports};
+use super::{Grader, TaskEnvironment, ports};
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Place, Sandbox, Variables};
 use crate::util::disk;
@@ -117,15 +117,15 @@ impl Step {
     }
 
     /// Runs the grader on the state as it is. Leaves nothing under `dir`.
-    pub async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
+    pub async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let slot = GRADING_SLOTS.acquire().await?;
-        let _ports = if self.could_cross_runs(stage)? { Some(ports::reserve().await?) } else { None };
+        let _ports = if self.could_cross_runs(task_env)? { Some(ports::reserve().await?) } else { None };
         let stopwatch = Stopwatch::start();
-        let verdict = self.grader.grade(stage, state, dir).await;
+        let verdict = self.grader.grade(task_env, state, dir).await;
         let has_passed = verdict.as_ref().is_ok_and(|verdict| verdict.policy_pass.all_cases);
         let fairness = if has_passed { Ok(()) } else { ensure_fair(dir, &stopwatch) };
         drop(slot);
-        let cleared = stage.launcher.clear(dir).await;
+        let cleared = task_env.launcher.clear(dir).await;
         cleared.and(fairness).and(verdict).with_context(|| format!("cannot grade {}", self.name))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::grading::{StepWork, Submission, is_caused_by_files};
-use super::{Stage, Task, Workshop};
+use super::{Task, TaskEnvironment, TempStore};
 use crate::protocol::ending::Ending;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Purpose, Sandbox};
@@ -28,11 +28,16 @@ struct Played {
 
 impl Task {
     /// One for each step, up to the first that cannot be tried or has no reference solution.
-    pub async fn trials(&self, stage: &Stage, repeats: usize, workshop: &Workshop) -> Vec<Result<Trial>> {
+    pub async fn trials(
+        &self,
+        task_env: &TaskEnvironment,
+        repeats: usize,
+        temp_store: &TempStore,
+    ) -> Vec<Result<Trial>> {
         let mut history = Vec::new();
         let mut trials = Vec::new();
         for step in &self.steps {
-            trials.push(self.trial(&mut history, stage, repeats, workshop).await);
+            trials.push(self.trial(&mut history, task_env, repeats, temp_store).await);
             if step.solution.is_none() || matches!(trials.last(), Some(Err(_))) {
                 break;
             }
@@ -41,10 +46,10 @@ impl Task {
     }
 
     /// The verdict on the reference solution of the first step.
-    pub(super) async fn grade_solution(&self, stage: &Stage, workshop: &Workshop) -> Result<Verdict> {
+    pub(super) async fn grade_solution(&self, task_env: &TaskEnvironment, temp_store: &TempStore) -> Result<Verdict> {
         let has_solutions = self.prelude.iter().chain(&self.steps).all(|step| step.solution.is_some());
         anyhow::ensure!(has_solutions, "there is no reference solution");
-        let (_, mut verdicts) = self.play_and_grade(&[], true, stage, 1, workshop).await?;
+        let (_, mut verdicts) = self.play_and_grade(&[], true, task_env, 1, temp_store).await?;
         verdicts.pop().context("it was not graded")?
     }
 
@@ -52,20 +57,20 @@ impl Task {
     async fn trial(
         &self,
         history: &mut Vec<StepWork>,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         repeats: usize,
-        workshop: &Workshop,
+        temp_store: &TempStore,
     ) -> Result<Trial> {
         let is_solvable = self.steps[history.len()].solution.is_some();
-        let untouched = self.play_and_grade(history, false, stage, repeats, workshop);
+        let untouched = self.play_and_grade(history, false, task_env, repeats, temp_store);
         let solved = async {
             match is_solvable {
-                true => self.play_and_grade(history, true, stage, repeats, workshop).await.map(Some),
+                true => self.play_and_grade(history, true, task_env, repeats, temp_store).await.map(Some),
                 false => Ok(None),
             }
         };
         // Two at once would meet on the ports of a network that they share.
-        let (untouched, solved) = match stage.shares_ports() {
+        let (untouched, solved) = match task_env.shares_ports() {
             true => (untouched.await, solved.await),
             false => tokio::join!(untouched, solved),
         };
@@ -88,35 +93,35 @@ impl Task {
         &self,
         history: &[StepWork],
         is_solved: bool,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         repeats: usize,
-        workshop: &Workshop,
+        temp_store: &TempStore,
     ) -> Result<(StepWork, Vec<Result<Verdict>>)> {
-        let dir = workshop.new_dir();
+        let dir = temp_store.new_dir();
         let graded = async {
-            let Played { sandbox, submission } = self.play(history, is_solved, stage, &dir).await?;
+            let Played { sandbox, submission } = self.play(history, is_solved, task_env, &dir).await?;
             let mut verdicts = Vec::new();
             for _ in 0..repeats {
-                verdicts.push(self.grade(history.len(), stage, &submission, &workshop.new_dir()).await);
+                verdicts.push(self.grade(history.len(), task_env, &submission, &temp_store.new_dir()).await);
             }
             sandbox.discard().await?;
             Ok((submission.history.last().context("there is no work")?.clone(), verdicts))
         };
         let graded = graded.await;
-        stage.launcher.clear(&dir).await.and(graded)
+        task_env.launcher.clear(&dir).await.and(graded)
     }
 
     async fn play(
         &self,
         history: &[StepWork],
         is_solved: bool,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         dir: &std::path::Path,
     ) -> Result<Played> {
         let step = &self.steps[history.len()];
         let sandbox: Arc<dyn Sandbox> = match history.last() {
-            Some(earlier) => stage.start(Purpose::Solve, dir, Some(&earlier.end)).await?.into(),
-            None => self.open(stage, Purpose::Solve, dir).await?.into(),
+            Some(earlier) => task_env.start(Purpose::Solve, dir, Some(&earlier.end)).await?.into(),
+            None => self.open(task_env, Purpose::Solve, dir).await?.into(),
         };
         step.set_up(&*sandbox).await??;
         let start = self.save(&*sandbox).await?;

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::question::{self, Message};
 use super::receipts::{self, Receipt, Receipts};
 use crate::model::prices::Given;
-use crate::model::{Catalog, Fault, Observer, Patience, Request, listed_name, prices};
+use crate::model::{CallHooks, Catalog, Fault, Request, RetryPolicy, listed_name, prices};
 use crate::panel::Bar;
 use crate::protocol::message::{PerRole, Reply, Role};
 use crate::protocol::money::{Cost, Prices, Usage, dollars};
@@ -21,11 +21,11 @@ use crate::protocol::sampling::{Route, Sampling};
 const ROLE: Role = Role::Controller;
 
 /// Which models are called, and how.
-pub struct Line {
+pub struct ModelOptions {
     pub models: Vec<ModelName>,
     pub route: Route,
     pub sampling: Sampling,
-    pub patience: Patience,
+    pub retry_policy: RetryPolicy,
     pub prices: Option<PathBuf>,
 }
 
@@ -40,10 +40,10 @@ pub struct Caller {
     catalog: Catalog,
     sampling: Sampling,
     prices: Prices,
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<BuildState>,
 }
 
-struct Ledger {
+struct BuildState {
     receipts: Receipts,
     billed: f64,
     /// Why each of these models is called no more.
@@ -51,7 +51,7 @@ struct Ledger {
     warnings: BTreeSet<String>,
 }
 
-impl Line {
+impl ModelOptions {
     /// Fails, with the cause and the mend, if a model could not be called.
     pub fn connect(&self, has_cap: bool) -> Result<Catalog> {
         let real = self.models.iter().filter(|model| !model.is_simulated());
@@ -69,7 +69,7 @@ impl Line {
             &cast,
             &PerRole::from_fn(|_| self.route.clone()),
             &PerRole::from_fn(|_| self.sampling.clone()),
-            self.patience,
+            self.retry_policy,
         )
     }
 
@@ -91,16 +91,16 @@ impl Line {
 }
 
 impl Caller {
-    pub fn open(line: &Line, catalog: Catalog, receipts: &Path) -> Result<Self> {
+    pub fn open(line: &ModelOptions, catalog: Catalog, receipts: &Path) -> Result<Self> {
         let receipts = Receipts::open(receipts)?;
         let models: BTreeSet<_> = receipts.all().iter().map(|receipt| &receipt.model).chain(&line.models).collect();
         let prices = line.prices_of(&models.into_iter().cloned().collect::<Vec<_>>())?;
         let billed = receipts.all().iter().filter_map(|receipt| cost(&prices, receipt)).sum::<Cost>().billed;
-        let ledger = Ledger { receipts, billed, blocked: BTreeMap::new(), warnings: BTreeSet::new() };
+        let ledger = BuildState { receipts, billed, blocked: BTreeMap::new(), warnings: BTreeSet::new() };
         Ok(Self { catalog, sampling: line.sampling.clone(), prices, ledger: Mutex::new(ledger) })
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+    fn ledger(&self) -> MutexGuard<'_, BuildState> {
         self.ledger.lock()
     }
 
@@ -135,7 +135,7 @@ impl Caller {
         }
         let (conversation, sampling) = (&question::conversation(call.messages), &self.sampling);
         let request = Request { seed: call.seed, ..Request::one_off(ROLE, conversation, sampling) };
-        let mut witness = Witness { caller: self, call, hash, cap, progress, written: Ok(()) };
+        let mut witness = CallRecorder { caller: self, call, hash, cap, progress, written: Ok(()) };
         let answer = self.catalog.model(ROLE, call.model, <_>::default())?.complete(request, &mut witness).await;
         match &answer {
             Ok(answer) => {
@@ -165,7 +165,7 @@ fn cost(prices: &Prices, receipt: &Receipt) -> Option<Cost> {
     Some(if receipt.reply.is_some() { cost } else { cost.wasted() })
 }
 
-struct Witness<'a> {
+struct CallRecorder<'a> {
     caller: &'a Caller,
     call: &'a Call<'a>,
     hash: String,
@@ -174,7 +174,7 @@ struct Witness<'a> {
     written: Result<()>,
 }
 
-impl Witness<'_> {
+impl CallRecorder<'_> {
     fn file(&mut self, reply: Option<Reply>, usage: Usage, version: Option<String>) {
         let (id, model, request) = (self.call.id.to_owned(), self.call.model.clone(), self.hash.clone());
         let receipt = Receipt { format: receipts::FORMAT, id, model, request, reply, usage, version };
@@ -186,7 +186,7 @@ impl Witness<'_> {
     }
 }
 
-impl Observer for Witness<'_> {
+impl CallHooks for CallRecorder<'_> {
     fn may_start(&mut self) -> bool {
         self.written.is_ok() && self.cap.is_none_or(|cap| self.caller.billed() < cap)
     }

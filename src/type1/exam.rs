@@ -8,9 +8,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use super::caller::{Call, Caller, Line};
+use super::caller::{Call, Caller, ModelOptions};
 use super::question::{self, Question};
-use super::sheet::{self, Conditions, Record, Sheet};
+use super::sheet::{self, Conditions, ModelResults, Record};
 use super::{answer, layout};
 use crate::model::{Catalog, Fault};
 use crate::panel::Bar;
@@ -22,8 +22,8 @@ use crate::protocol::names::ModelName;
 use crate::util::disk;
 use crate::util::text::counted;
 
-pub struct Terms {
-    pub line: Line,
+pub struct EvaluationOptions {
+    pub line: ModelOptions,
     pub limit: Option<usize>,
     pub shuffles: bool,
     pub seed: Option<u32>,
@@ -32,8 +32,8 @@ pub struct Terms {
 }
 
 /// Questions that are sound, for models that can be called.
-pub struct Exam {
-    terms: Terms,
+pub struct Evaluation {
+    terms: EvaluationOptions,
     data: PathBuf,
     questions: Vec<Question>,
     /// Of the questions as they were stored.
@@ -41,8 +41,8 @@ pub struct Exam {
     catalog: Catalog,
 }
 
-impl Exam {
-    pub fn prepare(data: &Path, terms: Terms) -> Result<Self> {
+impl Evaluation {
+    pub fn prepare(data: &Path, terms: EvaluationOptions) -> Result<Self> {
         let mut questions = question::load(data)?;
         questions.truncate(terms.limit.unwrap_or(usize::MAX));
         let hash = question::hash(&questions)?;
@@ -73,7 +73,7 @@ impl Exam {
         output: &Path,
         interruption: &CancellationToken,
         warn: &dyn Fn(&str),
-    ) -> Result<Vec<Sheet>> {
+    ) -> Result<Vec<ModelResults>> {
         let mut catalog = std::mem::take(&mut self.catalog);
         let (models, receipts) = (&self.terms.line.models, receipts_file(output));
         let mut sittings = Vec::new();
@@ -100,7 +100,7 @@ impl Exam {
                 hashes.insert(hash);
             }
             let cost = caller.cost_of(|receipt| hashes.contains(&receipt.request));
-            sheets.push(Sheet::write(file, &records, conditions, self.hash.clone(), cost)?);
+            sheets.push(ModelResults::write(file, &records, conditions, self.hash.clone(), cost)?);
         }
         Ok(sheets)
     }

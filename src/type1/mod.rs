@@ -10,7 +10,7 @@ mod question;
 mod receipts;
 mod sheet;
 
-pub use self::caller::Line;
-pub use self::exam::{Exam, Terms};
+pub use self::caller::ModelOptions;
+pub use self::exam::{Evaluation, EvaluationOptions};
 pub use self::question::load;
 pub use self::sheet::table;

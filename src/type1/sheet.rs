@@ -218,13 +218,13 @@ struct Position {
     correct: usize,
 }
 
-pub struct Sheet {
+pub struct ModelResults {
     pub file: PathBuf,
     summary: Summary,
     first_error: Option<String>,
 }
 
-impl Sheet {
+impl ModelResults {
     pub fn write(
         file: PathBuf,
         records: &[Record],
@@ -290,7 +290,7 @@ impl Sheet {
     }
 }
 
-pub fn table(sheets: &[Sheet]) -> String {
+pub fn table(sheets: &[ModelResults]) -> String {
     let counts = |summary: &Summary, count: fn(&Position) -> usize| {
         summary.positions.values().map(|position| count(position).to_string()).collect::<Vec<_>>().join("/")
     };
@@ -303,5 +303,5 @@ pub fn table(sheets: &[Sheet]) -> String {
         .figure("Chose A/B/C/D", |it| Some(counts(it, |position| position.chosen)))
         .figure("Right was", |it| Some(counts(it, |position| position.ideal)))
         .figure("Cost", |it| Some(it.cost_usd.map_or("unknown".into(), dollars)));
-    table.drawn() + &printable(&sheets.iter().flat_map(Sheet::notes).collect::<String>())
+    table.drawn() + &printable(&sheets.iter().flat_map(ModelResults::notes).collect::<String>())
 }

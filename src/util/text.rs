@@ -48,7 +48,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// The end of what a program printed, on one line.
-pub fn last_words(text: &str, max_bytes: usize) -> String {
+pub fn tail_line(text: &str, max_bytes: usize) -> String {
     one_line(tail(text, max_bytes), max_bytes)
 }
 

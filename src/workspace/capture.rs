@@ -42,7 +42,7 @@ struct Stamp {
 /// What can be learnt of a file only by opening it.
 type Known = HashMap<Stamp, (Content, Xattrs)>;
 
-pub struct Camera {
+pub struct Snapshotter {
     store: Arc<Store>,
     root: PathBuf,
     known: Known,
@@ -64,7 +64,7 @@ struct LazyFolder<'a> {
     handle: &'a OnceCell<Option<Handle>>,
 }
 
-impl Camera {
+impl Snapshotter {
     /// `root` may be a link to a folder. One that takes the folder's place later is not followed.
     pub fn new(store: Arc<Store>, root: PathBuf) -> Self {
         Self { store, root: root.canonicalize().unwrap_or(root), known: Known::new() }

@@ -22,14 +22,14 @@ mod visible;
 mod xattrs;
 
 pub use bundle::Bundle;
-pub use capture::Camera;
+pub use capture::Snapshotter;
 pub use copy::copy;
 pub use diff::{Change, changes};
 pub use graft::{Item, differing_paths, graft};
 pub use limits::{Excess, TooLarge};
 pub use restore::restore;
 pub use search::{search, texts};
-pub use state::{Outside, SavedState};
+pub use state::{SavedState, SystemState};
 pub use store::Store;
 pub use tarball::{Patch, Tar, snapshot_of_tar};
 pub use tree::{Owner, SnapshotId, without};

@@ -13,7 +13,7 @@ use crate::util::disk::Scratch;
 struct Studio {
     scratch: Scratch,
     store: Arc<Store>,
-    camera: Camera,
+    snapshotter: Snapshotter,
 }
 
 impl Studio {
@@ -21,8 +21,8 @@ impl Studio {
         let scratch = Scratch::new().unwrap();
         let store = Store::open(&scratch.path().join("store")).unwrap();
         fs::create_dir(scratch.path().join("work")).unwrap();
-        let camera = Camera::new(store.clone(), scratch.path().join("work"));
-        Self { scratch, store, camera }
+        let snapshotter = Snapshotter::new(store.clone(), scratch.path().join("work"));
+        Self { scratch, store, snapshotter }
     }
 
     fn path(&self, name: &str) -> std::path::PathBuf {
@@ -49,7 +49,7 @@ impl Studio {
     }
 
     fn snapshot_of(&self, folder: &str) -> SnapshotId {
-        Camera::new(self.store.clone(), self.path(folder)).snapshot().unwrap()
+        Snapshotter::new(self.store.clone(), self.path(folder)).snapshot().unwrap()
     }
 
     fn stored_bytes(&self) -> u64 {
@@ -77,7 +77,7 @@ fn a_snapshot_restores_exactly_from_another_process() {
     for (name, mode) in [("run.sh", 0o751), ("locked/secret", 0), ("locked", 0o100)] {
         fs::set_permissions(studio.path("work").join(name), PermissionsExt::from_mode(mode)).unwrap();
     }
-    let snapshot = studio.camera.snapshot().unwrap();
+    let snapshot = studio.snapshotter.snapshot().unwrap();
 
     fs::create_dir(studio.path("copy")).unwrap();
     restore(&other_process, snapshot, &studio.path("copy")).unwrap();
@@ -89,18 +89,18 @@ fn a_snapshot_restores_exactly_from_another_process() {
     assert_eq!(fs::metadata(studio.path("work/locked")).unwrap().mode() & 0o777, 0o100);
     assert_eq!(fs::read(studio.path("copy/ignored.log")).unwrap(), noise(1, 2_500_000));
     assert_eq!(fs::read_link(studio.path("copy/link")).unwrap(), Path::new("/nowhere"));
-    assert_eq!(Camera::new(other_process, studio.path("copy")).snapshot().unwrap(), snapshot);
+    assert_eq!(Snapshotter::new(other_process, studio.path("copy")).snapshot().unwrap(), snapshot);
 }
 
 #[test]
 fn a_snapshot_stores_only_what_changed() {
     let mut studio = Studio::new();
     (0..3000).for_each(|number| studio.write(&format!("flat/{number}"), noise(number, 300)));
-    let first = studio.camera.snapshot().unwrap();
+    let first = studio.snapshotter.snapshot().unwrap();
     let whole = studio.stored_bytes();
-    assert_eq!((studio.camera.snapshot().unwrap(), studio.stored_bytes()), (first, whole));
+    assert_eq!((studio.snapshotter.snapshot().unwrap(), studio.stored_bytes()), (first, whole));
     studio.write("flat/7", "new");
-    studio.camera.snapshot().unwrap();
+    studio.snapshotter.snapshot().unwrap();
     assert!(studio.stored_bytes() - whole < whole / 5);
 }
 
@@ -109,23 +109,23 @@ fn an_edit_that_keeps_size_and_time_is_still_seen() {
     let mut studio = Studio::new();
     studio.write("a", "old");
     std::thread::sleep(std::time::Duration::from_millis(80));
-    let before = studio.camera.snapshot().unwrap();
+    let before = studio.snapshotter.snapshot().unwrap();
     let time = fs::metadata(studio.path("work/a")).unwrap().modified().unwrap();
     studio.write("a", "new");
     fs::File::open(studio.path("work/a")).unwrap().set_modified(time).unwrap();
-    assert_ne!(studio.camera.snapshot().unwrap(), before);
+    assert_ne!(studio.snapshotter.snapshot().unwrap(), before);
 }
 
 #[test]
 fn changes_show_new_files_and_skip_ignored_ones_unless_named() {
     let mut studio = Studio::new();
     ["same", "edited", "gone/file"].iter().for_each(|name| studio.write(name, "one\n"));
-    let before = studio.camera.snapshot().unwrap();
+    let before = studio.snapshotter.snapshot().unwrap();
     fs::remove_dir_all(studio.path("work/gone")).unwrap();
     studio.write("same", "one\n");
     studio.write("sub/.gitignore", "/out\n");
     ["edited", "out", "sub/out/x", ".venv/y"].iter().for_each(|name| studio.write(name, "two\n"));
-    let after = studio.camera.snapshot().unwrap();
+    let after = studio.snapshotter.snapshot().unwrap();
     let list = |scope: &str| {
         let found = changes(&studio.store, before, after, Path::new(scope)).unwrap();
         found.iter().map(|change| format!("{} {}", change.letter(), change.path.display())).collect::<Vec<_>>()
@@ -138,7 +138,7 @@ fn changes_show_new_files_and_skip_ignored_ones_unless_named() {
 fn a_damaged_pack_is_named() {
     let mut studio = Studio::new();
     studio.write("a", noise(1, 4000));
-    let snapshot = studio.camera.snapshot().unwrap();
+    let snapshot = studio.snapshotter.snapshot().unwrap();
     let pack = fs::read_dir(studio.path("store")).unwrap().next().unwrap().unwrap().path();
     let mut bytes = fs::read(&pack).unwrap();
     bytes[100] ^= 1;

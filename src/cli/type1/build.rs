@@ -12,7 +12,7 @@ use crate::journal::Folder;
 use crate::panel::{self, Pace};
 use crate::protocol::names::{ModelName, Policy};
 use crate::protocol::verdict::Scoring;
-use crate::type1::build::{Build, Order};
+use crate::type1::build::{Build, BuildOptions};
 use crate::util::text::{counted, printable};
 
 #[derive(clap::Args)]
@@ -55,11 +55,11 @@ pub async fn execute(args: Args) -> Result<Status> {
     let mut execution = original.execution.clone();
     args.pace.apply(&mut execution);
     let detaches = execution.detaches;
-    let order = Order {
+    let order = BuildOptions {
         source,
         output: args.output,
         preferences: args.preferences,
-        authors: args.model_flags.line(args.authors, panel::patience(&execution))?,
+        authors: args.model_flags.line(args.authors, panel::retry_policy(&execution))?,
         questions: args.questions.map(|count| count.get() as usize),
         seed: args.seed,
         continue_with: args.continue_with,

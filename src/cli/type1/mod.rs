@@ -9,12 +9,12 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::status::{Status, Usage, interruption, print, say, warn};
-use crate::model::Patience;
+use crate::model::RetryPolicy;
 use crate::panel::{Options, Pace};
 use crate::plan::Execution;
 use crate::protocol::names::ModelName;
 use crate::protocol::sampling::Route;
-use crate::type1::{self, Exam, Line, Terms, baselines};
+use crate::type1::{self, Evaluation, EvaluationOptions, ModelOptions, baselines};
 use crate::util::json;
 use crate::util::text::printable;
 
@@ -104,18 +104,18 @@ pub struct BaselineArgs {
 }
 
 impl ModelFlags {
-    pub fn line(self, named: Vec<ModelName>, patience: Patience) -> Result<Line> {
+    pub fn line(self, named: Vec<ModelName>, retry_policy: RetryPolicy) -> Result<ModelOptions> {
         if let Some(other) = self.set.iter().find(|text| text.starts_with("worker.") || text.starts_with("reporter.")) {
             return Err(Usage(format!("--set {other}: this command sets up no Worker or Reporter")).into());
         }
         let set = [vec![format!("max_tokens={}", self.max_tokens)], self.set].concat();
         let sampling = Options { set, ..Options::default() }.sampling().map_err(|error| Usage(format!("{error:#}")))?;
         let is_first = |(index, model): &(usize, &ModelName)| !named[..*index].contains(model);
-        Ok(Line {
+        Ok(ModelOptions {
             models: named.iter().enumerate().filter(is_first).map(|(_, model)| model.clone()).collect(),
             route: Route { base_url: self.base_url, base_url_env: None, api_key_env: self.api_key_env },
             sampling: sampling.controller,
-            patience,
+            retry_policy,
             prices: self.prices,
         })
     }
@@ -140,22 +140,22 @@ async fn run(args: RunArgs) -> Result<Status> {
         return Err(Usage(format!("--timeout must be above 0 and at most {} seconds", Execution::MAX_SECONDS)).into());
     }
     let deadline = Duration::from_secs_f64(args.timeout);
-    let patience = Patience {
+    let retry_policy = RetryPolicy {
         retries: args.max_retries,
         first_delay: Duration::from_millis(500),
         deadline,
         idle: deadline,
         max_wait: Duration::ZERO,
     };
-    let terms = Terms {
-        line: args.model_flags.line(args.models, patience)?,
+    let terms = EvaluationOptions {
+        line: args.model_flags.line(args.models, retry_policy)?,
         limit: args.limit.map(|limit| limit.get() as usize),
         shuffles: args.shuffle,
         seed: args.seed,
         concurrency: args.concurrency.get() as usize,
         max_cost: args.max_cost,
     };
-    let exam = Exam::prepare(&args.data, terms)?;
+    let exam = Evaluation::prepare(&args.data, terms)?;
     let Some(output) = args.output.filter(|_| !args.preflight_only) else {
         return print(&exam.forecast()?).map(|()| Status::Done);
     };

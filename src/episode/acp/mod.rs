@@ -1,6 +1,6 @@
 //! A Worker that is someone else's agent, spoken to over the Agent Client Protocol inside the sandbox.
 
-mod link;
+mod connection;
 mod transcript;
 
 use std::sync::Arc;
@@ -12,12 +12,12 @@ use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use self::link::{Fault, Link, Message};
-use self::transcript::{Deed, Transcript};
-use super::scribe::Scribe;
+use self::connection::{Connection, Fault, Message};
+use self::transcript::{FinishedCall, Transcript};
+use super::context::RunContext;
 use super::tools::Toolbox;
 use super::worker::{Worker, allow_another_turn};
-use super::{Break, Flow, Stall, end};
+use super::{LoopExit, LoopResult, Suspension, end};
 use crate::journal::{Call, Event};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::{Entry, Reply, Role, ToolCall};
@@ -52,19 +52,19 @@ pub struct Agent {
 }
 
 struct Session {
-    link: Link,
+    connection: Connection,
     /// `None` until the agent has opened one.
     id: Option<Value>,
 }
 
 enum Halt {
     Fault(Fault),
-    Break(Break),
+    LoopExit(LoopExit),
 }
 
-impl<T: Into<Break>> From<T> for Halt {
+impl<T: Into<LoopExit>> From<T> for Halt {
     fn from(cause: T) -> Self {
-        Self::Break(cause.into())
+        Self::LoopExit(cause.into())
     }
 }
 
@@ -74,35 +74,35 @@ impl Worker for Agent {
         prompts.agent_system()
     }
 
-    async fn work(&self, scribe: &mut Scribe<'_>, tools: &Toolbox<'_>) -> Flow {
-        match scribe.episode()?.unsettled_reply(Role::Worker) {
-            Some(reply) if reply.calls.is_empty() => return hand_back(scribe).await,
-            Some(_) => return settle(scribe, INTERRUPTED).await,
+    async fn work(&self, context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult {
+        match context.episode()?.unsettled_reply(Role::Worker) {
+            Some(reply) if reply.calls.is_empty() => return hand_back(context).await,
+            Some(_) => return settle(context, INTERRUPTED).await,
             None => {}
         }
-        allow_another_turn(scribe)?;
-        if let Some(stall) = scribe.supervisor.objection() {
-            return Err(Break::Stalled(stall));
+        allow_another_turn(context)?;
+        if let Some(suspension) = context.hooks.refusal() {
+            return Err(LoopExit::Suspended(suspension));
         }
         let kept = self.session().take();
         let mut session = match kept {
             Some(session) => session,
             None => Session {
-                link: Link::to(tools.sandbox().spawn(&self.launch.script, &self.launch.env).await?),
+                connection: Connection::to(tools.sandbox().spawn(&self.launch.script, &self.launch.env).await?),
                 id: None,
             },
         };
-        match self.assign(&mut session, scribe, tools.sandbox()).await {
+        match self.assign(&mut session, context, tools.sandbox()).await {
             Ok(()) => {
                 self.faults.store(0, Ordering::Relaxed);
                 *self.session() = Some(session);
-                hand_back(scribe).await
+                hand_back(context).await
             }
-            Err(Halt::Break(cause)) => {
+            Err(Halt::LoopExit(cause)) => {
                 session.cancel().await;
                 Err(cause)
             }
-            Err(Halt::Fault(fault)) => Err(Break::Stalled(self.blame(session, fault, scribe).await?)),
+            Err(Halt::Fault(fault)) => Err(LoopExit::Suspended(self.blame(session, fault, context).await?)),
         }
     }
 
@@ -121,29 +121,34 @@ impl Agent {
     }
 
     /// Sends one prompt, and records what comes of it up to the agent's last words.
-    async fn assign(&self, session: &mut Session, scribe: &mut Scribe<'_>, sandbox: &dyn Sandbox) -> Result<(), Halt> {
-        let text = prompt(scribe, session.id.is_none())?;
+    async fn assign(
+        &self,
+        session: &mut Session,
+        context: &mut RunContext<'_>,
+        sandbox: &dyn Sandbox,
+    ) -> Result<(), Halt> {
+        let text = prompt(context, session.id.is_none())?;
         if session.id.is_none() {
             session.open(&sandbox.path(Place::Workspace), self.launch.idle).await.map_err(Halt::Fault)?;
         }
         let params = json!({"sessionId": session.id, "prompt": [{"type": "text", "text": text}]});
-        session.link.request("session/prompt", params);
+        session.connection.request("session/prompt", params);
 
         let (mut transcript, mut clock, limit) =
-            (Transcript::default(), Stopwatch::start(), scribe.limits().max_worker_seconds);
-        let used = Duration::from_millis(scribe.episode()?.meters.worker.millis);
-        let agent_time_left = scribe.episode()?.agent_time_left();
+            (Transcript::default(), Stopwatch::start(), context.limits().max_worker_seconds);
+        let used = Duration::from_millis(context.episode()?.meters.worker.millis);
+        let agent_time_left = context.episode()?.agent_time_left();
         let time_left = agent_time_left.unwrap_or(Duration::from_secs(limit.into()).saturating_sub(used));
         let (whole, began) = (Stopwatch::start(), Instant::now());
         let out_of_time = || began + time_left + whole.frozen();
         let answer = loop {
             let idle = if transcript.is_in_a_call() { self.launch.idle_in_a_call } else { self.launch.idle };
             let wait = Stopwatch::start();
-            match session.link.next(out_of_time().min(Instant::now() + idle)).await {
+            match session.connection.next(out_of_time().min(Instant::now() + idle)).await {
                 Ok(Message::Update(update)) => {
                     if let Some(deed) = transcript.add(update) {
-                        record_deed(scribe, deed, &mut clock).await?;
-                        allow_another_turn(scribe)?;
+                        record_deed(context, deed, &mut clock).await?;
+                        allow_another_turn(context)?;
                     }
                 }
                 Ok(Message::Other) => {}
@@ -153,7 +158,7 @@ impl Agent {
             }
         };
         while let Some(deed) = transcript.leftover() {
-            record_deed(scribe, deed, &mut clock).await?;
+            record_deed(context, deed, &mut clock).await?;
         }
         let answer = match answer {
             Err(Fault::Hung) if Instant::now() >= out_of_time() && agent_time_left.is_some() => {
@@ -170,63 +175,63 @@ impl Agent {
                 format!("it stopped with `{reason}` {}", tail(&transcript.said, 500))
             }
             _ if transcript.is_empty() => "it answered with no words and no tool call".to_owned(),
-            _ => return Ok(record(scribe, &transcript.said, None, &mut clock).await?),
+            _ => return Ok(record(context, &transcript.said, None, &mut clock).await?),
         };
         Err(Halt::Fault(Fault::Failed(failure.trim_end().to_owned())))
     }
 
     /// An agent's fault says nothing of the Controller, so the run is unscored, and tried again in a new session.
-    async fn blame(&self, mut session: Session, fault: Fault, scribe: &mut Scribe<'_>) -> Flow<Stall> {
+    async fn blame(&self, mut session: Session, fault: Fault, context: &mut RunContext<'_>) -> LoopResult<Suspension> {
         if matches!(fault, Fault::Hung) {
             session.cancel().await;
         }
         let cannot_start = session.id.is_none() && !matches!(fault, Fault::Hung);
         let mut cause = format!("the agent {fault}{}", if session.id.is_none() { ", as it started" } else { "" });
-        match session.link.hang_up().await {
+        match session.connection.hang_up().await {
             words if words.is_empty() => {}
             words => cause += &format!("; its standard error ends: {words}"),
         }
-        scribe.record(Event::CallFailed { role: Role::Worker, cause: cause.clone(), usage: Some(unknown()) }).await?;
+        context.record(Event::CallFailed { role: Role::Worker, cause: cause.clone(), usage: Some(unknown()) }).await?;
         self.faults.fetch_add(1, Ordering::Relaxed);
         let is_blocking = cannot_start || matches!(fault, Fault::LoggedOut(_));
-        Ok(Stall {
+        Ok(Suspension {
             is_blocking,
             is_final: self.faults.load(Ordering::Relaxed) >= MAX_FAULTS,
-            ..Stall::new(Unscored::ProviderError, cause)
+            ..Suspension::new(Unscored::ProviderError, cause)
         })
     }
 }
 
 impl Session {
-    async fn open(&mut self, workdir: &str, patience: Duration) -> Result<(), Fault> {
+    async fn open(&mut self, workdir: &str, retry_policy: Duration) -> Result<(), Fault> {
         let client = json!({"name": "looparena", "version": env!("CARGO_PKG_VERSION")});
         // With no file system or terminal of ours on offer, the agent uses its own, inside the sandbox.
         let offer = json!({"fs": {"readTextFile": false, "writeTextFile": false}, "terminal": false});
         let params = json!({"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": offer, "clientInfo": client});
-        self.link.request("initialize", params);
-        let version = &self.link.answer(patience).await?["protocolVersion"];
+        self.connection.request("initialize", params);
+        let version = &self.connection.answer(retry_policy).await?["protocolVersion"];
         if version.as_u64().is_some_and(|version| version > PROTOCOL_VERSION) {
             return Err(Fault::Failed(format!(
                 "it needs version {version} of the protocol, and we speak {PROTOCOL_VERSION}"
             )));
         }
-        self.link.request("session/new", json!({"cwd": workdir, "mcpServers": []}));
-        let id = self.link.answer(patience).await?.get("sessionId").cloned();
+        self.connection.request("session/new", json!({"cwd": workdir, "mcpServers": []}));
+        let id = self.connection.answer(retry_policy).await?.get("sessionId").cloned();
         self.id = Some(id.ok_or(Fault::Failed("it opened no session".into()))?);
         Ok(())
     }
 
     async fn cancel(&mut self) {
         if let Some(id) = self.id.clone() {
-            self.link.notify("session/cancel", json!({"sessionId": id}));
-            self.link.answer(CANCEL_TIME).await.ok();
+            self.connection.notify("session/cancel", json!({"sessionId": id}));
+            self.connection.answer(CANCEL_TIME).await.ok();
         }
     }
 }
 
 /// The latest assignment. A new session is first told the task, and what any session before it said.
-fn prompt(scribe: &Scribe<'_>, is_new: bool) -> Flow<String> {
-    let history = &scribe.episode()?.worker;
+fn prompt(context: &RunContext<'_>, is_new: bool) -> LoopResult<String> {
+    let history = &context.episode()?.worker;
     // A hand-back that was sent back is no new assignment.
     if let Some(Entry::Notice(notice)) = history.entries.last().filter(|_| !is_new) {
         return Ok(notice.to_string());
@@ -240,7 +245,7 @@ fn prompt(scribe: &Scribe<'_>, is_new: bool) -> Flow<String> {
         if history.turns().next().is_some() {
             let hand_backs = history.turns().filter(|turn| turn.reply.calls.is_empty());
             let said = hand_backs.map(|turn| turn.reply.text.as_str()).collect::<Vec<_>>().join("\n\n");
-            parts.push(scribe.prompts().agent_recap(tail(&said, MAX_RECAP_BYTES))?);
+            parts.push(context.prompts().agent_recap(tail(&said, MAX_RECAP_BYTES))?);
         }
     }
     parts.extend(prompts.next_back().into_iter().flat_map(Entry::user_parts).cloned());
@@ -252,11 +257,11 @@ fn unknown() -> Usage {
     Usage { estimated: true, ..Usage::default() }
 }
 
-async fn record(scribe: &mut Scribe<'_>, said: &str, call: Option<ToolCall>, clock: &mut Stopwatch) -> Flow {
+async fn record(context: &mut RunContext<'_>, said: &str, call: Option<ToolCall>, clock: &mut Stopwatch) -> LoopResult {
     let text = said.trim().to_owned();
     let reply = Arc::new(Reply { text, calls: call.into_iter().collect(), ..Reply::default() });
     let millis = std::mem::replace(clock, Stopwatch::start()).millis();
-    Ok(scribe
+    Ok(context
         .record(Event::Replied {
             role: Role::Worker,
             reply,
@@ -265,18 +270,18 @@ async fn record(scribe: &mut Scribe<'_>, said: &str, call: Option<ToolCall>, clo
         .await?)
 }
 
-async fn record_deed(scribe: &mut Scribe<'_>, deed: Deed, clock: &mut Stopwatch) -> Flow {
-    let id = format!("call_{}", scribe.episode()?.turns() + 1);
+async fn record_deed(context: &mut RunContext<'_>, deed: FinishedCall, clock: &mut Stopwatch) -> LoopResult {
+    let id = format!("call_{}", context.episode()?.turns() + 1);
     let call = ToolCall::new(id, deed.name, deed.arguments);
-    record(scribe, &deed.said, Some(call), clock).await?;
-    settle(scribe, &deed.result).await
+    record(context, &deed.said, Some(call), clock).await?;
+    settle(context, &deed.result).await
 }
 
-async fn settle(scribe: &mut Scribe<'_>, result: &str) -> Flow {
+async fn settle(context: &mut RunContext<'_>, result: &str) -> LoopResult {
     let results = vec![result.into()];
-    Ok(scribe.record(Event::Settled { role: Role::Worker, results, notice: None, millis: 0 }).await?)
+    Ok(context.record(Event::Settled { role: Role::Worker, results, notice: None, millis: 0 }).await?)
 }
 
-async fn hand_back(scribe: &mut Scribe<'_>) -> Flow {
-    Ok(scribe.record(Event::HandedBack { results: Vec::new() }).await?)
+async fn hand_back(context: &mut RunContext<'_>) -> LoopResult {
+    Ok(context.record(Event::HandedBack { results: Vec::new() }).await?)
 }

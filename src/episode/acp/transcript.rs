@@ -60,7 +60,7 @@ struct Draft {
 }
 
 /// A tool call that is over.
-pub struct Deed {
+pub struct FinishedCall {
     pub said: String,
     pub name: String,
     pub arguments: String,
@@ -84,7 +84,7 @@ impl Transcript {
         is_blank(&self.said) && self.open.is_empty() && self.closed.is_empty()
     }
 
-    pub fn add(&mut self, update: Update) -> Option<Deed> {
+    pub fn add(&mut self, update: Update) -> Option<FinishedCall> {
         match update {
             Update::AgentMessageChunk { content } => {
                 let room = MAX_TEXT_BYTES.saturating_sub(self.said.len());
@@ -97,7 +97,7 @@ impl Transcript {
         }
     }
 
-    fn amend(&mut self, call: Call) -> Option<Deed> {
+    fn amend(&mut self, call: Call) -> Option<FinishedCall> {
         let index = self.open.iter().position(|draft| draft.id == call.tool_call_id).unwrap_or_else(|| {
             // Some models give every call the same id.
             self.closed.retain(|id| *id != call.tool_call_id);
@@ -115,11 +115,11 @@ impl Transcript {
     }
 
     /// A call whose end the agent never reported.
-    pub fn leftover(&mut self) -> Option<Deed> {
+    pub fn leftover(&mut self) -> Option<FinishedCall> {
         self.is_in_a_call().then(|| self.close(0, Status::Open))
     }
 
-    fn close(&mut self, index: usize, status: Status) -> Deed {
+    fn close(&mut self, index: usize, status: Status) -> FinishedCall {
         let Draft { id, said, kind, title, input, content, raw_output } = self.open.remove(index);
         self.closed.push(id);
         let ending = match status {
@@ -135,7 +135,7 @@ impl Transcript {
         };
         let arguments =
             [("title".to_owned(), title.into())].into_iter().chain(input.map(|input| ("input".into(), input)));
-        Deed {
+        FinishedCall {
             said,
             name: if kind.is_empty() { "other".into() } else { kind },
             arguments: Value::Object(Map::from_iter(arguments)).to_string(),

@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use crate::sandbox::{Denied, Place, Sandbox};
+use crate::sandbox::{FileError, Place, Sandbox};
 
 pub struct Arguments<'a> {
     values: &'a Map<String, Value>,
@@ -17,18 +17,18 @@ impl<'a> Arguments<'a> {
         Self { values, workdir: sandbox.path(Place::Workspace) }
     }
 
-    pub fn text(&self, name: &str) -> Result<&'a str, Denied> {
+    pub fn text(&self, name: &str) -> Result<&'a str, FileError> {
         match self.values.get(name) {
             Some(Value::String(text)) => Ok(text),
-            None | Some(Value::Null) => Err(Denied::Request(format!("`{name}` is missing"))),
-            Some(_) => Err(Denied::Request(format!("`{name}` must be a string"))),
+            None | Some(Value::Null) => Err(FileError::Request(format!("`{name}` is missing"))),
+            Some(_) => Err(FileError::Request(format!("`{name}` must be a string"))),
         }
     }
 
     /// Text for the system, which cannot take a NUL.
-    pub fn word(&self, name: &str) -> Result<&'a str, Denied> {
+    pub fn word(&self, name: &str) -> Result<&'a str, FileError> {
         let text = self.text(name)?;
-        if text.contains('\0') { Err(Denied::Request(format!("`{name}` holds a NUL character"))) } else { Ok(text) }
+        if text.contains('\0') { Err(FileError::Request(format!("`{name}` holds a NUL character"))) } else { Ok(text) }
     }
 
     pub fn integer(&self, name: &str, range: RangeInclusive<i64>, default: i64) -> i64 {
@@ -38,7 +38,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// `path`, relative to the workspace. Links are the sandbox's to confine.
-    pub fn path(&self) -> Result<PathBuf, Denied> {
+    pub fn path(&self) -> Result<PathBuf, FileError> {
         let given = Path::new(self.word("path")?);
         let mut path = PathBuf::new();
         for part in given.strip_prefix(&self.workdir).unwrap_or(given).components() {
@@ -46,22 +46,22 @@ impl<'a> Arguments<'a> {
                 Component::Normal(name) => path.push(name),
                 Component::CurDir => {}
                 Component::ParentDir if path.pop() => {}
-                _ => return Err(Denied::outside()),
+                _ => return Err(FileError::outside()),
             }
         }
         Ok(path)
     }
 
     /// The same, where it may be left out to mean the whole workspace.
-    pub fn scope(&self) -> Result<PathBuf, Denied> {
+    pub fn scope(&self) -> Result<PathBuf, FileError> {
         if self.values.get("path").is_none_or(Value::is_null) { Ok(PathBuf::new()) } else { self.path() }
     }
 }
 
 /// Names the file in what the model is told.
-pub fn about(path: &Path) -> impl Fn(Denied) -> Denied {
+pub fn about(path: &Path) -> impl Fn(FileError) -> FileError {
     move |denied| match denied {
-        Denied::Request(cause) => Denied::Request(format!("{}: {cause}", Path::new(".").join(path).display())),
+        FileError::Request(cause) => FileError::Request(format!("{}: {cause}", Path::new(".").join(path).display())),
         broken => broken,
     }
 }

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use super::MAX_FILE_BYTES;
 use super::arguments::{Arguments, about};
-use crate::sandbox::{Denied, Place, Sandbox};
+use crate::sandbox::{FileError, Place, Sandbox};
 use crate::util::text::counted;
 
-pub async fn create(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, Denied> {
+pub async fn create(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, FileError> {
     let (path, given) = (arguments.path()?, arguments.text("file_text")?);
     let old = match sandbox.read(Place::Workspace, &path, MAX_FILE_BYTES).await {
         Ok(bytes) if !bytes.contains(&0) => bytes,
-        Ok(_) | Err(Denied::Request(_)) => Vec::new(),
+        Ok(_) | Err(FileError::Request(_)) => Vec::new(),
         Err(broken) => return Err(broken),
     };
     let new = text::rewrite(&String::from_utf8_lossy(&old), given);
@@ -22,19 +22,19 @@ pub async fn create(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<
     Ok(write(sandbox, &path, new).await? + note)
 }
 
-pub async fn replace(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, Denied> {
+pub async fn replace(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, FileError> {
     let (path, old, new) = (arguments.path()?, arguments.text("old_str")?, arguments.text("new_str")?);
     let file = read(sandbox, &path).await?;
     match text::replace(&file, old, new) {
-        _ if old.is_empty() => Err(Denied::Request("`old_str` is empty".into())),
+        _ if old.is_empty() => Err(FileError::Request("`old_str` is empty".into())),
         Ok(edited) => write(sandbox, &path, edited).await,
-        Err(count) => {
-            Err(about(&path)(Denied::Request(format!("`old_str` must occur exactly once, and occurs {count} times"))))
-        }
+        Err(count) => Err(about(&path)(FileError::Request(format!(
+            "`old_str` must occur exactly once, and occurs {count} times"
+        )))),
     }
 }
 
-pub async fn insert(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, Denied> {
+pub async fn insert(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<String, FileError> {
     let (path, new) = (arguments.path()?, arguments.text("new_str")?);
     let file = read(sandbox, &path).await?;
     let count = text::line_count(&file) as i64;
@@ -43,12 +43,12 @@ pub async fn insert(sandbox: &dyn Sandbox, arguments: &Arguments<'_>) -> Result<
     write(sandbox, &path, text::insert(&file, lines_before as usize, new)).await
 }
 
-async fn read(sandbox: &dyn Sandbox, path: &Path) -> Result<String, Denied> {
+async fn read(sandbox: &dyn Sandbox, path: &Path) -> Result<String, FileError> {
     let bytes = sandbox.read(Place::Workspace, path, MAX_FILE_BYTES).await.map_err(about(path))?;
-    String::from_utf8(bytes).map_err(|_| about(path)(Denied::Request("it is not UTF-8 text".into())))
+    String::from_utf8(bytes).map_err(|_| about(path)(FileError::Request("it is not UTF-8 text".into())))
 }
 
-async fn write(sandbox: &dyn Sandbox, path: &Path, file: String) -> Result<String, Denied> {
+async fn write(sandbox: &dyn Sandbox, path: &Path, file: String) -> Result<String, FileError> {
     let lines = counted(text::line_count(&file), "line");
     sandbox.write(path, file.into_bytes()).await.map_err(about(path))?;
     Ok(format!("Wrote {} ({lines}).", path.display()))

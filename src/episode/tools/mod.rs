@@ -17,7 +17,7 @@ pub use self::read::ReadOnly;
 use crate::protocol::services::Services;
 use crate::protocol::setting::SandboxKind;
 use crate::protocol::tools::WriteTool;
-use crate::sandbox::{Command, Denied, Launcher, Sandbox, Variables};
+use crate::sandbox::{Command, FileError, Launcher, Sandbox, Variables};
 use crate::util::text::{head, one_line};
 use crate::workspace::{SavedState, SnapshotId, TooLarge};
 
@@ -84,7 +84,7 @@ impl<'a> Toolbox<'a> {
         })
     }
 
-    async fn run(&self, command: Result<Command, Denied>, time_left: Option<Duration>) -> Result<String, Denied> {
+    async fn run(&self, command: Result<Command, FileError>, time_left: Option<Duration>) -> Result<String, FileError> {
         let mut command = command?;
         command.env = self.login_env.get_or_try_init(|| shell::login_env(self.sandbox)).await?.clone();
         command.timeout = command.timeout.min(time_left.unwrap_or(Duration::MAX));
@@ -95,13 +95,13 @@ impl<'a> Toolbox<'a> {
     }
 }
 
-fn settle(done: Result<String, Denied>) -> Result<Option<String>> {
+fn settle(done: Result<String, FileError>) -> Result<Option<String>> {
     match done {
         Ok(result) => Ok(Some(result)),
-        Err(Denied::Request(cause)) => Ok(Some(format!("error: {}", one_line(&cause, 2000)))),
+        Err(FileError::Request(cause)) => Ok(Some(format!("error: {}", one_line(&cause, 2000)))),
         // The Worker made it so, and can still mend it.
-        Err(Denied::Sandbox(error)) if error.is::<TooLarge>() => Ok(Some(format!("error: {error:#}; remove some"))),
-        Err(Denied::Sandbox(error)) => Err(error),
+        Err(FileError::Sandbox(error)) if error.is::<TooLarge>() => Ok(Some(format!("error: {error:#}; remove some"))),
+        Err(FileError::Sandbox(error)) => Err(error),
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::arguments::{Arguments, about};
 use super::{MAX_FILE_BYTES, MAX_RESULT_BYTES, clip_line, listing, settle};
 use crate::protocol::tools::ReadTool;
-use crate::sandbox::{Denied, Listed, Place, Sandbox};
+use crate::sandbox::{FileError, Listed, Place, Sandbox};
 use crate::util::disk::{self, blocking};
 use crate::util::text::counted;
 use crate::workspace::{self, Change, SnapshotId, Store};
@@ -42,7 +42,7 @@ impl<'a> ReadOnly<'a> {
         })
     }
 
-    async fn read_file(&self, arguments: &Arguments<'_>) -> Result<String, Denied> {
+    async fn read_file(&self, arguments: &Arguments<'_>) -> Result<String, FileError> {
         let path = arguments.path()?;
         let bytes = self.sandbox.read(Place::Workspace, &path, MAX_FILE_BYTES).await.map_err(about(&path))?;
         let text = disk::lossy_text(&bytes);
@@ -65,7 +65,7 @@ impl<'a> ReadOnly<'a> {
         })
     }
 
-    async fn list_files(&self, arguments: &Arguments<'_>) -> Result<String, Denied> {
+    async fn list_files(&self, arguments: &Arguments<'_>) -> Result<String, FileError> {
         let path = arguments.scope()?;
         let mut entries = self.sandbox.list(&path).await.map_err(about(&path))?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
@@ -79,15 +79,15 @@ impl<'a> ReadOnly<'a> {
         Ok(listing(entries.into_iter().map(describe), "[the directory is empty]"))
     }
 
-    async fn search(&self, arguments: &Arguments<'_>) -> Result<String, Denied> {
+    async fn search(&self, arguments: &Arguments<'_>) -> Result<String, FileError> {
         let pattern = regex::Regex::new(arguments.text("query")?);
         let pattern =
-            pattern.map_err(|error| Denied::Request(format!("`query` is not a regular expression: {error}")))?;
+            pattern.map_err(|error| FileError::Request(format!("`query` is not a regular expression: {error}")))?;
         let (scope, most) = (arguments.scope()?, arguments.integer("max_results", 1..=200, 40) as usize);
         let (store, now, missing) = (
             self.store.clone(),
             self.sandbox.snapshot().await?,
-            about(&scope)(Denied::Request("no such file or directory".into())),
+            about(&scope)(FileError::Request("no such file or directory".into())),
         );
         let hits =
             blocking(move || workspace::search(&store, now, &scope, &pattern, most + 1)).await?.ok_or(missing)?;
@@ -103,7 +103,7 @@ impl<'a> ReadOnly<'a> {
         &self,
         arguments: &Arguments<'_>,
         describe: fn(&Change, &Store) -> Result<String>,
-    ) -> Result<String, Denied> {
+    ) -> Result<String, FileError> {
         let (store, start, now, scope) =
             (self.store.clone(), self.start, self.sandbox.snapshot().await?, arguments.scope()?);
         let described = blocking(move || {

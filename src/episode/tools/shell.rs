@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::arguments::Arguments;
-use crate::sandbox::{Command, Denied, Exit, Output, Sandbox, Variables};
+use crate::sandbox::{Command, Exit, FileError, Output, Sandbox, Variables};
 
 const SERVICE_LOG_BYTES: usize = 8192;
 
@@ -34,12 +34,12 @@ pub async fn login_env(sandbox: &dyn Sandbox) -> Result<Variables> {
     Ok(login)
 }
 
-pub fn command(arguments: &Arguments<'_>) -> Result<Command, Denied> {
+pub fn command(arguments: &Arguments<'_>) -> Result<Command, FileError> {
     let command = Command::new(arguments.word("command")?, Duration::from_secs(timeout(arguments)));
     Ok(Command { keeps_leftovers: true, ..command })
 }
 
-pub fn service_check(arguments: &Arguments<'_>) -> Result<Command, Denied> {
+pub fn service_check(arguments: &Arguments<'_>) -> Result<Command, FileError> {
     let (service, check) =
         (Command::quote(arguments.word("service_command")?), Command::quote(arguments.word("check_command")?));
     let delay = arguments.integer("ready_delay_sec", 0..=30, 1) as u64;

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::{Answer, Fault, Model, Observer, Request};
+use super::{Answer, CallHooks, Fault, Model, Request};
 use crate::protocol::message::{Reply, Role, ToolCall};
 use crate::protocol::money::Usage;
 use crate::protocol::names::ModelName;
@@ -46,8 +46,8 @@ pub fn model(name: &ModelName, role: Role, solution: Solution) -> Result<Arc<dyn
 
 #[async_trait]
 impl Model for Simulated {
-    async fn complete(&self, request: Request<'_>, observer: &mut dyn Observer) -> Result<Answer, Fault> {
-        if !observer.may_start() {
+    async fn complete(&self, request: Request<'_>, hooks: &mut dyn CallHooks) -> Result<Answer, Fault> {
+        if !hooks.may_start() {
             return Err(Fault::Withheld);
         }
         let mut luck = fastrand::Rng::with_seed(request.seed.unwrap_or(0).into());

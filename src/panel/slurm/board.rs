@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::batch;
-use crate::episode::Stall;
+use crate::episode::Suspension;
 use crate::journal::Folder;
 use crate::plan::RunKey;
 use crate::protocol::ending::Unscored;
@@ -75,13 +75,13 @@ impl Board {
         Ok(())
     }
 
-    pub fn pause(&self, stall: &Stall) -> Result<()> {
-        disk::write_atomically(&self.dir.join(PAUSE), &serde_json::to_vec(&(stall.ending, &stall.cause))?)
+    pub fn pause(&self, suspension: &Suspension) -> Result<()> {
+        disk::write_atomically(&self.dir.join(PAUSE), &serde_json::to_vec(&(suspension.ending, &suspension.cause))?)
     }
 
-    pub fn paused(&self) -> Option<Stall> {
+    pub fn paused(&self) -> Option<Suspension> {
         let (ending, cause): (Unscored, String) = serde_json::from_slice(&fs::read(self.dir.join(PAUSE)).ok()?).ok()?;
-        Some(Stall::new(ending, cause).blocking())
+        Some(Suspension::new(ending, cause).blocking())
     }
 
     /// Gives how many runs in a row have now got no answer.

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use super::batch::Batch;
 use super::cluster::State;
-use crate::episode::Supervisor;
-use crate::journal::{Folded, Folder, Outcome, Standing};
+use crate::episode::RunHooks;
+use crate::journal::{Folded, Folder, Outcome, RunStatus};
 use crate::panel::watch::Watch;
 use crate::plan::{Plan, PlannedTask};
 use crate::protocol::ending::Unscored;
@@ -24,7 +24,7 @@ pub struct Slot {
     pub state: State,
 }
 
-pub struct Followed<'a> {
+pub struct TrackedRun<'a> {
     folder: &'a Folder,
     plan: &'a Plan,
     task: &'a PlannedTask,
@@ -44,7 +44,7 @@ pub struct Followed<'a> {
 }
 
 /// How a job left its run.
-pub struct Parting {
+pub struct JobEnd {
     /// For people.
     pub account: String,
     pub was_taken_up: bool,
@@ -52,7 +52,7 @@ pub struct Parting {
     pub was_cut_off: bool,
 }
 
-impl<'a> Followed<'a> {
+impl<'a> TrackedRun<'a> {
     pub fn new(
         folder: &'a Folder,
         plan: &'a Plan,
@@ -84,7 +84,7 @@ impl<'a> Followed<'a> {
     }
 
     pub fn is_interrupted(&self) -> bool {
-        matches!(self.outcome.standing, Standing::Running | Standing::Suspended(Unscored::Interrupted, _))
+        matches!(self.outcome.standing, RunStatus::Running | RunStatus::Suspended(Unscored::Interrupted, _))
     }
 
     /// Grading costs nothing, so it is worth one job even when no call may start.
@@ -111,33 +111,34 @@ impl<'a> Followed<'a> {
     }
 
     /// Reads the log of its job, which has ended, and passes on its warnings. `None` if the run had no job.
-    pub fn part_from_job(&mut self, watch: &Watch, end: Option<State>) -> Option<Parting> {
+    pub fn part_from_job(&mut self, watch: &Watch, end: Option<State>) -> Option<JobEnd> {
         let Slot { batch, array, index, .. } = self.slot.take()?;
         (self.journal, self.has_had_a_job) = (Folded::default(), true);
-        let (log, mut last_words) = (batch.log(index), None);
+        let (log, mut tail_line) = (batch.log(index), None);
         for line in File::open(&log).into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok)) {
             match line.strip_prefix("warning: ") {
                 Some(warning) => watch.warn(warning),
-                None => last_words = Some(one_line(&line, 500)),
+                None => tail_line = Some(one_line(&line, 500)),
             }
         }
         let how = end.map_or("left the queue".into(), |state| format!("ended as {state}"));
-        let account = match (last_words, end) {
+        let account = match (tail_line, end) {
             (Some(words), _) => format!("job {array}_{index} {how}, and {} ends: {words}", log.display()),
             (None, Some(State::Failed)) => {
                 format!("job {array}_{index} {how} with no log; can its node reach {}?", batch.dir.display())
             }
             (None, _) => format!("job {array}_{index} {how}"),
         };
-        let was_taken_up = self.outcome.attempts > self.before.attempts || self.before.standing == Standing::Running;
+        let was_taken_up = self.outcome.attempts > self.before.attempts || self.before.standing == RunStatus::Running;
         // Slurm forgets a job a few minutes after its end.
         let was_killed = matches!(end, Some(State::Failed) | None) && was_taken_up && self.is_interrupted();
         let is_due = std::mem::take(&mut self.is_owed_a_job) || was_killed || end.is_some_and(State::is_mishap);
-        self.fruitless_jobs = if headway(&self.outcome) > headway(&self.before) { 0 } else { self.fruitless_jobs + 1 };
-        Some(Parting { account, was_taken_up, was_cut_off: is_due && !self.outcome.is_closed() })
+        self.fruitless_jobs =
+            if progress(&self.outcome) > progress(&self.before) { 0 } else { self.fruitless_jobs + 1 };
+        Some(JobEnd { account, was_taken_up, was_cut_off: is_due && !self.outcome.is_closed() })
     }
 }
 
-fn headway(run: &Outcome) -> usize {
+fn progress(run: &Outcome) -> usize {
     run.calls() + run.steps.iter().filter(|step| step.policy_pass.is_some()).count()
 }

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::batch::Batch;
 use super::board::Board;
-use crate::episode::{Stall, Supervisor};
-use crate::journal::{Busy, Event, Folder, Outcome, RunState, Standing};
+use crate::episode::{RunHooks, Suspension};
+use crate::journal::{Busy, Event, Folder, Outcome, RunState, RunStatus};
 use crate::model::{Approval, Variables};
 use crate::panel::preparing::task_folders;
 use crate::panel::schedule::Overseer;
@@ -35,7 +35,7 @@ struct Job {
     secrets: Secrets,
     board: Mutex<Board>,
     /// Holds even if the board cannot be written.
-    pause: OnceLock<Stall>,
+    pause: OnceLock<Suspension>,
 }
 
 /// Carries out the run at `index` of a batch. True if it is then closed.
@@ -55,11 +55,11 @@ pub async fn work(folder: &Folder, batch: u32, index: usize, interruption: &Canc
     job.log(&format!("{} on {}, at {}", job.key.id(), disk::host_name(), jiff::Timestamp::now()));
     let outcome = || Outcome::read(folder, &job.plan, job.key.clone(), &job.task);
     job.board().spent()?;
-    match (outcome().standing, job.objection()) {
-        (Standing::Closed, _) => {}
-        (Standing::NotStarted, Some(stall)) => job.log(&format!("not started: {}", stall.cause)),
+    match (outcome().standing, job.refusal()) {
+        (RunStatus::Closed, _) => {}
+        (RunStatus::NotStarted, Some(suspension)) => job.log(&format!("not started: {}", suspension.cause)),
         _ => {
-            let done = job.carry_out(folder, hidden, interruption).await;
+            let done = job.execute(folder, hidden, interruption).await;
             done.map_err(|error| anyhow!("{}", job.secrets.redact(&format!("{error:#}"))))?;
         }
     }
@@ -84,7 +84,7 @@ impl Job {
         writeln!(std::io::stderr(), "{}", printable(&self.secrets.redact(line))).ok();
     }
 
-    async fn carry_out(
+    async fn execute(
         &self,
         folder: &Folder,
         hidden: BTreeSet<PathBuf>,
@@ -95,7 +95,7 @@ impl Job {
         panel.open_store()?;
         // A requeued job's earlier self may be alive. It then finishes the run, or falls silent and loses the lock.
         for tries in 0.. {
-            match panel.carry_out(self.key.clone(), &self.task, self, interruption).await {
+            match panel.execute_run(self.key.clone(), &self.task, self, interruption).await {
                 Err(busy) if busy.is::<Busy>() && tries == 0 => self.log(&format!("waiting, because {busy}")),
                 Err(busy) if busy.is::<Busy>() => {}
                 done => return done,
@@ -111,15 +111,15 @@ impl Job {
         self.board.lock()
     }
 
-    fn cap_reached(&self) -> Result<Option<Stall>> {
+    fn cap_reached(&self) -> Result<Option<Suspension>> {
         let mut board = self.board();
         let Some(cap) = board.cap()? else { return Ok(None) };
         Ok(cap_reached(cap, board.spent()?))
     }
 }
 
-impl Supervisor for Job {
-    fn objection(&self) -> Option<Stall> {
+impl RunHooks for Job {
+    fn refusal(&self) -> Option<Suspension> {
         let pause = self.pause.get().cloned().or_else(|| self.board().paused());
         pause.or_else(|| self.cap_reached().unwrap_or_else(|error| Some(error.into())))
     }
@@ -137,36 +137,38 @@ impl Supervisor for Job {
         if let Err(error) = posted {
             self.pause(&error.into());
         }
-        let has_cap = |_: &Stall| self.board().cap().is_ok_and(|cap| cap.is_some());
-        uncounted(&self.plan, &self.key, event).filter(has_cap).inspect(|stall| self.pause(stall));
+        let has_cap = |_: &Suspension| self.board().cap().is_ok_and(|cap| cap.is_some());
+        uncounted(&self.plan, &self.key, event).filter(has_cap).inspect(|suspension| self.pause(suspension));
     }
 
     fn warn(&self, warning: &str) {
         self.log(&format!("warning: {}", one_line(warning, 2000)));
     }
 
-    fn hesitation(&self) -> Duration {
+    fn commit_delay(&self) -> Duration {
         SIGNAL_SPREAD
     }
 }
 
 impl Overseer for Job {
-    fn pause(&self, stall: &Stall) {
-        let masked = || Stall { cause: self.secrets.redact(&stall.cause).into_owned(), ..stall.clone() }.blocking();
-        let (stall, board) = (self.pause.get_or_init(masked), self.board());
+    fn pause(&self, suspension: &Suspension) {
+        let masked = || {
+            Suspension { cause: self.secrets.redact(&suspension.cause).into_owned(), ..suspension.clone() }.blocking()
+        };
+        let (suspension, board) = (self.pause.get_or_init(masked), self.board());
         if board.paused().is_none()
-            && let Err(error) = board.pause(stall)
+            && let Err(error) = board.pause(suspension)
         {
             self.warn(&format!("the other jobs were not told to pause: {error:#}"));
         }
     }
 
     fn leave(&self, run: &Outcome) {
-        let Standing::Suspended(ending, cause) = &run.standing else { return self.log("done") };
+        let RunStatus::Suspended(ending, cause) = &run.standing else { return self.log("done") };
         self.log(&format!("{ending}: {cause}"));
         if run.outage().is_some() {
             let in_a_row = self.board().note_no_answer(&self.key).unwrap_or(0);
-            outage(in_a_row, cause).inspect(|stall| self.pause(stall));
+            outage(in_a_row, cause).inspect(|suspension| self.pause(suspension));
         }
     }
 }

@@ -11,9 +11,9 @@ use tokio_util::sync::CancellationToken;
 use super::batch::Batch;
 use super::board::Board;
 use super::cluster::{self, Job, State};
-use super::followed::{Followed, Slot};
-use crate::episode::{Stall, Supervisor};
-use crate::journal::{Folder, Outcome, Standing};
+use super::followed::{Slot, TrackedRun};
+use crate::episode::{RunHooks, Suspension};
+use crate::journal::{Folder, Outcome, RunStatus};
 use crate::model::Approval;
 use crate::panel::schedule::{Finish, Overseer};
 use crate::panel::watch::Watch;
@@ -39,7 +39,7 @@ struct Submitter<'a> {
     board: Board,
     array_limit: usize,
     /// The runs that are not yet left, by their place in the plan.
-    runs: BTreeMap<usize, Followed<'a>>,
+    runs: BTreeMap<usize, TrackedRun<'a>>,
     /// The site takes no more jobs until ours have ended, or with none of ours until it is next asked.
     is_queue_full: bool,
     false_starts: u32,
@@ -59,7 +59,7 @@ pub async fn submit_and_follow(folder: &Folder, plan: &Plan, interruption: &Canc
     let jobs_left = submitter.runs.values().filter(|run| run.slot.is_some()).count();
     Ok(Finish {
         outcomes: folder.outcomes(plan),
-        pause: submitter.watch.objection(),
+        pause: submitter.watch.refusal(),
         refused: submitter.refused,
         jobs_left,
     })
@@ -83,9 +83,9 @@ impl<'a> Submitter<'a> {
                 board.post(&outcome.key, outcome.known_billed())?;
             }
             match &outcome.standing {
-                Standing::Closed => {}
-                Standing::Damaged(cause) => refused.push(cause.clone()),
-                _ => drop(runs.insert(place, Followed::new(folder, plan, task, outcome, slot))),
+                RunStatus::Closed => {}
+                RunStatus::Damaged(cause) => refused.push(cause.clone()),
+                _ => drop(runs.insert(place, TrackedRun::new(folder, plan, task, outcome, slot))),
             }
         }
         let submitter = Self {
@@ -149,7 +149,7 @@ impl<'a> Submitter<'a> {
 
     /// An array waits for those before it, where that is needed for `-n` to hold for the whole panel.
     async fn submit(&mut self, interruption: &CancellationToken) -> Result<()> {
-        if self.watch.objection().is_some() {
+        if self.watch.refusal().is_some() {
             self.runs.retain(|_, run| run.slot.is_some() || run.may_need_only_grading());
         }
         let mut size = self.array_limit;
@@ -204,8 +204,8 @@ impl<'a> Submitter<'a> {
             self.watch.warn(&format!("Slurm is holding back jobs of array {array}: {reason}{mend}"));
         }
         let states: HashMap<_, _> = jobs.iter().map(|job| ((job.array, job.index), job.state)).collect();
-        if let Some(stall) = self.board.paused() {
-            self.watch.pause(&stall);
+        if let Some(suspension) = self.board.paused() {
+            self.watch.pause(&suspension);
         }
         let mut ended = BTreeMap::new();
         for (&place, run) in &mut self.runs {
@@ -229,9 +229,9 @@ impl<'a> Submitter<'a> {
     }
 
     /// Deals with a run whose job has ended, in a way that Slurm may no longer know. True if it is due another job.
-    fn conclude(&mut self, run: &mut Followed, end: Option<State>) -> bool {
+    fn conclude(&mut self, run: &mut TrackedRun, end: Option<State>) -> bool {
         let Some(parting) = run.part_from_job(&self.watch, end) else { return false };
-        let is_halted = self.watch.objection().is_some();
+        let is_halted = self.watch.refusal().is_some();
         if parting.was_cut_off && !is_halted && run.fruitless_jobs < self.execution.max_attempts {
             self.watch.say(&format!("{}: {}; it goes on in another job", run.outcome.key.id(), parting.account));
             return true;
@@ -245,12 +245,12 @@ impl<'a> Submitter<'a> {
         }
         if self.false_starts >= FALSE_STARTS {
             let cause = format!("{FALSE_STARTS} jobs in a row could not start; the last: {}", parting.account);
-            self.watch.pause(&Stall::new(Unscored::SandboxError, cause));
+            self.watch.pause(&Suspension::new(Unscored::SandboxError, cause));
         }
         let speaks_for_itself = run.outcome.is_closed() || (parting.was_taken_up && !run.is_interrupted());
         let standing = match speaks_for_itself {
             true => run.outcome.standing.clone(),
-            false => Standing::Suspended(Unscored::SandboxError, parting.account),
+            false => RunStatus::Suspended(Unscored::SandboxError, parting.account),
         };
         self.watch.leave(&Outcome { standing, ..run.outcome.clone() });
         false
@@ -258,11 +258,11 @@ impl<'a> Submitter<'a> {
 
     /// Jobs that could only start and stop again need not wait for their turn.
     async fn brake(&mut self) -> Result<()> {
-        let Some(stall) = self.watch.objection() else { return Ok(()) };
-        if stall.ending != Unscored::CostCap && self.board.paused().is_none() {
-            self.board.pause(&stall)?;
+        let Some(suspension) = self.watch.refusal() else { return Ok(()) };
+        if suspension.ending != Unscored::CostCap && self.board.paused().is_none() {
+            self.board.pause(&suspension)?;
         }
-        let is_pending = |run: &&Followed| run.slot.as_ref().is_some_and(|slot| slot.state == State::Pending);
+        let is_pending = |run: &&TrackedRun| run.slot.as_ref().is_some_and(|slot| slot.state == State::Pending);
         let pending: Vec<_> = self.runs.values().filter(is_pending).collect();
         // With a filter, scancel takes all of an array's pending tasks, whichever are named.
         if !pending.is_empty() && !pending.iter().any(|run| run.may_need_only_grading()) {

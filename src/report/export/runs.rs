@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::journal::{Folder, Outcome, Standing};
+use crate::journal::{Folder, Outcome, RunStatus};
 use crate::plan::RunKey;
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::verdict::{Rewards, Scoring};
@@ -50,7 +50,7 @@ enum AnyEnding {
 impl<'a> Line<'a> {
     fn of(run: &'a Outcome, scoring: Scoring) -> Self {
         let suspension = match run.standing {
-            Standing::Suspended(ending, _) => Some(AnyEnding::Unscored(ending)),
+            RunStatus::Suspended(ending, _) => Some(AnyEnding::Unscored(ending)),
             _ => None,
         };
         let steps = run.steps.iter().map(|step| Step {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::report::results::{Board, Entry, Group, GroupKind, Origin};
+use crate::report::results::{Entry, Group, GroupKind, Leaderboard, Origin};
 
 /// One for each group of panels and each release that share a case.
 pub fn groups(groups: &[Group]) -> Vec<Group> {
@@ -23,7 +23,7 @@ fn combine(own: &Group, release: &Group) -> Option<Group> {
     (!boards.is_empty()).then_some(Group { kind, inputs, boards, notes: [vec![note], own.notes.clone()].concat() })
 }
 
-fn shared_board(own: &Board, released: &Board) -> Option<Board> {
+fn shared_board(own: &Leaderboard, released: &Leaderboard) -> Option<Leaderboard> {
     let (mut own, mut board) = (within(own, released), within(released, own));
     for entry in &mut own.entries {
         entry.method.origin = Origin::AnotherHarness;
@@ -40,7 +40,7 @@ fn shared_board(own: &Board, released: &Board) -> Option<Board> {
 }
 
 /// The board, less the cases that the other lacks.
-fn within(board: &Board, other: &Board) -> Board {
+fn within(board: &Leaderboard, other: &Leaderboard) -> Leaderboard {
     fn keep<T: Clone>(items: &[T], places: &[usize]) -> Vec<T> {
         places.iter().map(|&place| items[place].clone()).collect()
     }
@@ -52,5 +52,5 @@ fn within(board: &Board, other: &Board) -> Board {
         stated_cost: entry.stated_cost.filter(|_| places.len() == board.cases.len()),
         repeats: entry.repeats.iter().map(|(&id, runs)| (id, keep(runs, &places))).collect(),
     };
-    Board { cases: keep(&board.cases, &places), entries: board.entries.iter().map(narrowed).collect() }
+    Leaderboard { cases: keep(&board.cases, &places), entries: board.entries.iter().map(narrowed).collect() }
 }

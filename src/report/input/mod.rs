@@ -86,13 +86,13 @@ fn identify(path: &Path) -> Result<Vec<Input>> {
         return Ok(vec![Input::Answers(records)]);
     }
     #[derive(serde::Deserialize)]
-    struct Telltale {
+    struct FormatProbe {
         policy_pass: Option<IgnoredAny>,
         ideal: Option<IgnoredAny>,
     }
     match json::first_line(path)? {
-        Telltale { policy_pass: Some(_), .. } => Ok(vec![Input::Outcomes(path.to_owned())]),
-        Telltale { ideal: Some(_), .. } => Ok(vec![Input::Answers(path.to_owned())]),
+        FormatProbe { policy_pass: Some(_), .. } => Ok(vec![Input::Outcomes(path.to_owned())]),
+        FormatProbe { ideal: Some(_), .. } => Ok(vec![Input::Answers(path.to_owned())]),
         _ => bail!(
             "{}: the first record has neither the `policy_pass` of an outcome nor the `ideal` of a Type I answer",
             path.display()

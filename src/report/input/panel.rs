@@ -10,7 +10,7 @@ use crate::journal::{Folder, Outcome, Regrade};
 use crate::plan::{Conditions, Fork, Plan, PlannedTask};
 use crate::protocol::names::Policy;
 use crate::protocol::setting::{Network, SandboxKind, Setting};
-use crate::report::results::{Board, Case, Entry, Group, GroupKind, Journalled, Method, MethodRole, Origin, Run};
+use crate::report::results::{Case, Entry, Group, GroupKind, Journalled, Leaderboard, Method, MethodRole, Origin, Run};
 
 pub struct Panel {
     pub folder: Folder,
@@ -39,7 +39,7 @@ impl Panel {
     }
 
     pub fn group(&self) -> Group {
-        let mut boards = BTreeMap::<Setting, Board>::new();
+        let mut boards = BTreeMap::<Setting, Leaderboard>::new();
         for task in &self.plan.tasks {
             boards.entry(task.setting).or_default().cases.push(case(task));
         }
@@ -89,8 +89,8 @@ impl Panel {
         let GroupKind::Panels(theirs) = &other.kind else { return vec!["harness"] };
         let Conditions { worker, reporter, limits, sampling, prompts_hash, network, image, worker_env, .. } =
             &self.plan.conditions;
-        let has_other_cases = |(setting, board): (_, &Board)| {
-            other.boards.get(setting).is_some_and(|their_board: &Board| their_board.cases != board.cases)
+        let has_other_cases = |(setting, board): (_, &Leaderboard)| {
+            other.boards.get(setting).is_some_and(|their_board: &Leaderboard| their_board.cases != board.cases)
         };
         let checks = [
             ("Worker", *worker != theirs.worker),
@@ -124,8 +124,8 @@ impl Panel {
         }
         let GroupKind::Panels(conditions) = &group.kind else { return };
         let is_same_controller = conditions.sampling.controller == self.plan.conditions.sampling.controller;
-        for (setting, Board { cases, entries }) in own.boards {
-            let board = group.boards.entry(setting).or_insert(Board { cases, entries: Vec::new() });
+        for (setting, Leaderboard { cases, entries }) in own.boards {
+            let board = group.boards.entry(setting).or_insert(Leaderboard { cases, entries: Vec::new() });
             for mut entry in entries {
                 let is_alike = is_same_controller || !entry.method.is_controller();
                 match board.entries.iter_mut().find(|known| known.method.name == entry.method.name) {
@@ -180,7 +180,7 @@ impl Group {
     }
 }
 
-impl Board {
+impl Leaderboard {
     pub(super) fn put_references_first(&mut self) {
         self.entries.sort_by_key(|entry| entry.method.is_controller());
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Panel;
-use crate::journal::{Regraded, Standing};
+use crate::journal::{Regraded, RunStatus};
 use crate::protocol::ending::Unscored;
 use crate::report::results::Journalled;
 
@@ -51,7 +51,7 @@ impl Journalled {
         }
         if has_changed && run.is_closed() && run.steps.len() < run.planned_steps {
             let cause = "it skipped steps on a verdict that has since changed";
-            run.standing = Standing::Suspended(Unscored::GraderError, cause.into());
+            run.standing = RunStatus::Suspended(Unscored::GraderError, cause.into());
         }
         Ok(regrade.task_hash.clone())
     }

@@ -11,7 +11,7 @@ use serde_with::{serde_as, skip_serializing_none};
 use crate::protocol::names::ModelName;
 use crate::protocol::setting::{AnyCase, Setting, Source};
 use crate::protocol::verdict::PolicyPass;
-use crate::report::results::{Board, Case, Entry, Group, GroupKind, Method, MethodRole, Origin, Run};
+use crate::report::results::{Case, Entry, Group, GroupKind, Leaderboard, Method, MethodRole, Origin, Run};
 use crate::stats::Interval;
 use crate::util::json;
 
@@ -173,8 +173,8 @@ impl<'a> Index<'a> {
         }
     }
 
-    fn board(&self, setting: Setting, ids: &BTreeSet<String>, manifest: &Manifest) -> Result<Board> {
-        let mut board = Board::default();
+    fn board(&self, setting: Setting, ids: &BTreeSet<String>, manifest: &Manifest) -> Result<Leaderboard> {
+        let mut board = Leaderboard::default();
         let mut line_before = 0;
         for (number, method) in manifest.methods.iter().enumerate() {
             let mut repeats = BTreeMap::<u32, Vec<Run>>::new();
@@ -233,7 +233,7 @@ pub fn read_pairs(path: &Path) -> Result<Vec<Pair>> {
 }
 
 /// Gives Type II cases their parents, and counts those that got one.
-pub fn apply_pairs(board: &mut Board, pairs: &[Pair]) -> usize {
+pub fn apply_pairs(board: &mut Leaderboard, pairs: &[Pair]) -> usize {
     let parents: HashMap<_, _> = pairs.iter().map(|pair| (&pair.case_id, &pair.source_type3_case_id)).collect();
     let mut paired = 0;
     for case in &mut board.cases {

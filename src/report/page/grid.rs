@@ -6,11 +6,11 @@ use maud::{Markup, html};
 
 use super::notes;
 use crate::protocol::verdict::Scoring;
-use crate::report::results::{Board, Entry, Fate, Run};
+use crate::report::results::{Entry, Leaderboard, Run, RunResult};
 use crate::report::summary::BoardSummary;
 use crate::report::tables;
 
-pub fn grid(board: &Board, summed: &BoardSummary, scoring: Scoring, is_linked: bool) -> Markup {
+pub fn grid(board: &Leaderboard, summed: &BoardSummary, scoring: Scoring, is_linked: bool) -> Markup {
     let entry = |name: &str| board.entries.iter().find(|entry| entry.method.name == name);
     let entries: Vec<&Entry> = tables::shown_order(summed).iter().filter_map(|row| entry(&row.method.name)).collect();
     let square = |run: &Run, label: String| {
@@ -42,7 +42,7 @@ pub fn grid(board: &Board, summed: &BoardSummary, scoring: Scoring, is_linked: b
     }
 }
 
-pub fn legend(fates: impl IntoIterator<Item = Fate>) -> Markup {
+pub fn legend(fates: impl IntoIterator<Item = RunResult>) -> Markup {
     html! {
         p.legend { @for fate in BTreeSet::from_iter(fates) {
             span { span class={ "square " (fate.class()) } aria-hidden="true" { (fate.glyph()) } (fate) }

@@ -14,7 +14,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub use self::overview::overview;
 pub use self::part::{Part, part};
 pub use self::run::{RunView, runs};
-use super::results::{Fate, Method};
+use super::results::{Method, RunResult};
 use super::tables::Table;
 
 pub const SCRIPT: &str = include_str!("viewer.js");
@@ -84,7 +84,7 @@ fn tags(method: &Method) -> Markup {
     html! { @for mark in method.marks() { " " span.tag { (mark) } } }
 }
 
-impl Fate {
+impl RunResult {
     /// So that colour is never the only sign.
     fn glyph(self) -> &'static str {
         match self {

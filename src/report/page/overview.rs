@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::{Serving, chart, frame, grid, notes, table, tags};
-use crate::journal::Standing;
+use crate::journal::RunStatus;
 use crate::report::Report;
 use crate::report::results::{Group, Method};
 use crate::report::summary::{BoardSummary, GroupSummary, Row, Summary};
@@ -28,7 +28,7 @@ pub fn overview(report: &Report, serving: Serving<'_>) -> String {
 
 fn group_section(id: &str, group: &Group, summed: &GroupSummary, summary: &Summary, serving: Serving<'_>) -> Markup {
     let scoring = summary.scoring();
-    let running = group.journalled().filter(|run| run.outcome.standing == Standing::Running).count();
+    let running = group.journalled().filter(|run| run.outcome.standing == RunStatus::Running).count();
     let remarks: Vec<_> = summed.notes.iter().cloned().chain(tables::unscored(summed)).collect();
     let findings = tables::findings(summed);
     html! {

@@ -4,13 +4,13 @@ use maud::{Markup, html};
 
 use super::cycle::{self, Place};
 use super::{Serving, frame};
-use crate::journal::{Episode, Regraded, RegradedStep, Standing, StepOutcome};
+use crate::journal::{Episode, Regraded, RegradedStep, RunStatus, StepOutcome};
 use crate::plan::PlannedTask;
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Source;
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
-use crate::report::results::{Fate, Journalled, unscored_cause};
+use crate::report::results::{Journalled, RunResult, unscored_cause};
 use crate::report::timeline::Timeline;
 use crate::util::text::counted;
 use crate::workspace::Store;
@@ -31,9 +31,9 @@ impl RunView<'_> {
         self.brief.regrade.as_ref().ok()?.as_ref()?.steps.get(step)
     }
 
-    fn fate(&self) -> Fate {
-        match Fate::of(&self.brief.outcome, self.scoring) {
-            Fate::Running if !self.is_running => Fate::Unscored,
+    fn fate(&self) -> RunResult {
+        match RunResult::of(&self.brief.outcome, self.scoring) {
+            RunResult::Running if !self.is_running => RunResult::Unscored,
             fate => fate,
         }
     }
@@ -117,8 +117,8 @@ fn figures(run: &RunView<'_>) -> Markup {
         ("Sandbox", outcome.isolation.as_ref().map(|used| format!("{}, network {}", used.sandbox, used.network))),
     ];
     let unfinished = match outcome.standing {
-        Standing::Closed => None,
-        Standing::Running if !run.is_running => Some("interrupted: its process ended".into()),
+        RunStatus::Closed => None,
+        RunStatus::Running if !run.is_running => Some("interrupted: its process ended".into()),
         _ => Some(unscored_cause(outcome)),
     };
     let remarks = unfinished.map(|cause| format!("This run is not over: {cause}")).into_iter();
@@ -135,7 +135,7 @@ fn outline(run: &RunView<'_>) -> Markup {
             @for (step, outcome) in run.brief.outcome.steps.iter().enumerate() {
                 @let place = Place { run, side: "", step };
                 a.step-link href={ "#" (place.anchor("step")) } {
-                    (outcome.step) @if let Some(fate) = Fate::of_step(outcome, run.scoring) {
+                    (outcome.step) @if let Some(fate) = RunResult::of_step(outcome, run.scoring) {
                         span class={ "square " (fate.class()) } title=(fate) { (fate.glyph()) }
                     }
                 }
@@ -157,7 +157,7 @@ fn step(run: &RunView<'_>, side: &str, step: usize) -> Markup {
             h2 id=(id) {
                 a href={ "#" (id) } { (episode.step) } " "
                 small { (counted(outcome.worker_turns as usize, "turn")) } " "
-                @if let Some(fate) = Fate::of_step(&outcome, run.scoring) { (fate.badge()) }
+                @if let Some(fate) = RunResult::of_step(&outcome, run.scoring) { (fate.badge()) }
             }
             div.card.folds {
                 details id=(place.anchor("task")) { summary { "The task" } pre { (episode.task) } }
@@ -190,7 +190,7 @@ fn ending(place: &Place<'_>, episode: &Episode) -> Markup {
 }
 
 fn passes(name: &str, has_passed: bool) -> Markup {
-    let fate = if has_passed { Fate::Passed } else { Fate::Failed };
+    let fate = if has_passed { RunResult::Passed } else { RunResult::Failed };
     html! { span class={ "badge " (fate.class()) } { (fate.glyph()) " " (name) " " (fate) } " " }
 }
 

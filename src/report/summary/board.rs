@@ -12,7 +12,7 @@ use super::sampling::Layout;
 use crate::protocol::money::Cost;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::{PassPolicy, Scoring};
-use crate::report::results::{Board, Entry, Group, Method, Run};
+use crate::report::results::{Entry, Group, Leaderboard, Method, Run};
 use crate::stats::{Estimate, Interval, mean, percent, round};
 
 #[derive(Serialize)]
@@ -125,7 +125,7 @@ impl BoardSummary {
     }
 }
 
-fn unanimous_cases(board: &Board, scoring: Scoring, is_solved: bool) -> Vec<String> {
+fn unanimous_cases(board: &Leaderboard, scoring: Scoring, is_solved: bool) -> Vec<String> {
     let repeats = || board.entries.iter().flat_map(|entry| entry.repeats.values());
     let is_unanimous = |place: usize| repeats().all(|runs| runs[place].success(scoring) == Some(is_solved));
     board.cases.iter().enumerate().filter(|(place, _)| is_unanimous(*place)).map(|(_, case)| case.id.clone()).collect()
@@ -133,7 +133,7 @@ fn unanimous_cases(board: &Board, scoring: Scoring, is_solved: bool) -> Vec<Stri
 
 impl Row {
     /// All but what takes the bootstrap or the other rows.
-    fn counted(board: &Board, entry: &Entry, whole: &WholeRepeats, scoring: Scoring) -> Self {
+    fn counted(board: &Leaderboard, entry: &Entry, whole: &WholeRepeats, scoring: Scoring) -> Self {
         let tally = Tally::of(whole.values().flatten());
         let mut by_source = BTreeMap::<_, Vec<&bool>>::new();
         let mut cases_by_successes = vec![0; whole.len() + 1];

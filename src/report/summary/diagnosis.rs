@@ -10,14 +10,14 @@ use crate::protocol::ending::Ending;
 use crate::protocol::message::PerRole;
 use crate::protocol::money::Cost;
 use crate::protocol::verdict::Scoring;
-use crate::report::results::{Fate, Journalled};
+use crate::report::results::{Journalled, RunResult};
 use crate::stats::{mean, round};
 
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub runs: usize,
     /// Of runs.
-    pub fates: BTreeMap<Fate, usize>,
+    pub fates: BTreeMap<RunResult, usize>,
     /// Of episodes.
     pub endings: BTreeMap<Ending, usize>,
     pub stops_with_failing_tests: usize,
@@ -77,7 +77,7 @@ impl Diagnosis {
         let has_put_back = |run: &&&Journalled| run.outcome.steps.iter().any(|step| !step.put_back.is_empty());
         (!runs.is_empty()).then(|| Self {
             runs: runs.len(),
-            fates: tally(runs.iter().map(|run| Fate::of(&run.outcome, scoring))),
+            fates: tally(runs.iter().map(|run| RunResult::of(&run.outcome, scoring))),
             endings: tally(steps().filter_map(|step| step.ending)),
             stops_with_failing_tests: steps().filter(is_wrong_stop).count(),
             runs_with_runner_put_back: runs.iter().filter(has_put_back).count(),

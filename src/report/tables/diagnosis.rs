@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Builder, Table, shown_order};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
-use crate::report::results::{Fate, Method};
+use crate::report::results::{Method, RunResult};
 use crate::report::summary::{BoardSummary, Diagnosis, RoleUse};
 
 type Diagnosed<'a> = (&'a Method, &'a Diagnosis);
@@ -25,11 +25,11 @@ fn fates(rows: &[Diagnosed<'_>]) -> Option<Table> {
     let count = |fate| move |(_, seen): &Diagnosed<'_>| Some(seen.fates.get(&fate).copied().unwrap_or_default());
     by_method("Why runs fail", rows)
         .figure("Scored runs", |(_, seen)| Some(seen.runs))
-        .figure("Passed", count(Fate::Passed))
-        .figure("Wrong code", count(Fate::WrongCode))
-        .figure("Out of budget", count(Fate::OutOfBudget))
-        .figure("Protocol failure", count(Fate::ProtocolFailure))
-        .count("Other", |row| count(Fate::Failed)(row).unwrap_or_default())
+        .figure("Passed", count(RunResult::Passed))
+        .figure("Wrong code", count(RunResult::WrongCode))
+        .figure("Out of budget", count(RunResult::OutOfBudget))
+        .figure("Protocol failure", count(RunResult::ProtocolFailure))
+        .count("Other", |row| count(RunResult::Failed)(row).unwrap_or_default())
         .count("Runner put back", |(_, seen)| seen.runs_with_runner_put_back)
         .note(
             "Runner put back: the Worker had changed the test runner or its settings, and was graded without that change.",

@@ -15,11 +15,11 @@ use tokio_util::io::StreamReader;
 use super::daemon::Daemon;
 use super::image::{Found, is_reference};
 use super::transfer::{self, Archive};
-use crate::sandbox::output::Ends;
+use crate::sandbox::output::OutputBuffer;
 use crate::sandbox::{Image, Progress};
 use crate::util::disk;
 use crate::util::disk::normalise;
-use crate::util::text::{last_words, one_line};
+use crate::util::text::{one_line, tail_line};
 use crate::workspace::{Bundle, Owner};
 
 const REPOSITORY: &str = "looparena-task";
@@ -55,7 +55,7 @@ impl Daemon {
         }
         progress(&format!("building {image}"));
         let (archive, written) = transfer::stream(move |tar| context.append_to(tar, Path::new(""), Owner::ROOT));
-        let (mut log, step) = (Ends::new(4096), Regex::new(STEP)?);
+        let (mut log, step) = (OutputBuffer::new(4096), Regex::new(STEP)?);
         let mut hear = |text: &str| {
             log.push(text.as_bytes());
             if step.is_match(text) {
@@ -70,7 +70,7 @@ impl Daemon {
         };
         let built = tokio::time::timeout(timeout, build).await;
         let built = built.with_context(|| format!("the build took more than {} s", timeout.as_secs_f64()))?;
-        built.with_context(|| format!("the build failed after: {}", last_words(&log.text(), 600)))?;
+        built.with_context(|| format!("the build failed after: {}", tail_line(&log.text(), 600)))?;
         written.await??;
         // The build may have pulled a base.
         let lasting = self.tag_for(&dockerfile, hasher).await?;

@@ -15,7 +15,7 @@ use super::home::{Home, SUSPENDED};
 use super::leftovers::SAVED;
 use super::limits::size_by_engine;
 use super::processes::Tag;
-use super::warden::Warden;
+use super::warden::ContainerInit;
 use super::{Docker, Unfinished};
 use crate::sandbox::ResourceLimits;
 use crate::workspace::{Excess, TooLarge};
@@ -71,7 +71,7 @@ impl Daemon {
         let command = inspected.config.as_ref().and_then(|config| config.entrypoint.as_ref());
         // The helper runs only in a running container. One whose files keep it from starting is saved as it is.
         let _warden = match !is_running && self.binary.is_ok() && command == Some(&warden_command()) {
-            true => Warden::start(&self.api, container).await.ok(),
+            true => ContainerInit::start(&self.api, container).await.ok(),
             false => None,
         };
         let request = Request::SetAside { since: creation_time(&inspected)?, ends_processes: true };

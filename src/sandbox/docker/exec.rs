@@ -18,10 +18,10 @@ use super::limits::SHOW_MEMORY_EVENTS;
 use super::network::WayOut;
 use super::processes::{Member, Tag};
 use super::records::HOSTS_FILE;
-use super::warden::{Warden, blames_files};
+use super::warden::{ContainerInit, blames_files};
 use super::{Docker, Unfinished};
 use crate::sandbox::command::READ_AND_RUN;
-use crate::sandbox::output::Ends;
+use crate::sandbox::output::OutputBuffer;
 use crate::sandbox::{Command, Exit, Output, Process, Variables};
 
 pub type Frames = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;
@@ -122,10 +122,10 @@ impl Docker {
         self.processes.begin(tag);
         self.limits.begin(Some(tag));
         turn.command = Some(tag);
-        let supervisor = format!("{}; {SUPERVISE}", tag.claim());
-        let mut ends = Ends::new(command.max_output_bytes);
+        let hooks = format!("{}; {SUPERVISE}", tag.claim());
+        let mut ends = OutputBuffer::new(command.max_output_bytes);
         let variables = self.variables_with(&command.env).await?;
-        let (exit, mut members) = match self.launch(user, &supervisor, &[&self.enter_and_run()], &variables).await? {
+        let (exit, mut members) = match self.launch(user, &hooks, &[&self.enter_and_run()], &variables).await? {
             Ok(started) => self.follow(started, command, tag, &mut ends).await?,
             Err(refused) => {
                 ends.push(refused.as_bytes());
@@ -164,7 +164,7 @@ impl Docker {
         started: Started,
         command: &Command,
         tag: Tag,
-        ends: &mut Ends,
+        ends: &mut OutputBuffer,
     ) -> Result<(Exit, Vec<Member>)> {
         let Started { id, mut input, mut frames } = started;
         let finish = async {
@@ -208,7 +208,7 @@ impl Docker {
             Ok(started) => started,
             Err(refused) => return Ok(Answer { code: NOT_RUN, output: refused.into(), errors: String::new() }),
         };
-        let (mut output, mut errors) = (Vec::new(), Ends::new(2048));
+        let (mut output, mut errors) = (Vec::new(), OutputBuffer::new(2048));
         let feed = async {
             // A script that has refused reads no more.
             started.input.write_all(input).await.ok();
@@ -247,7 +247,7 @@ impl Docker {
         let first = timeout(HELPER_TIMEOUT, frames.try_next()).await??.map(|frame| frame.to_string());
         let first = first.unwrap_or_default();
         let session: u32 = first.trim().parse().with_context(|| format!("cannot start a process: {first}"))?;
-        let lifeline = Lifeline { warden: self.warden.clone(), session, runtime: tokio::runtime::Handle::current() };
+        let lifeline = KillOnDrop { warden: self.warden.clone(), session, runtime: tokio::runtime::Handle::current() };
         input.write_all(format!("{script}\0").as_bytes()).await?;
         let (output, mut output_end) = tokio::io::duplex(PIPE_BYTES);
         let (errors, mut errors_end) = tokio::io::duplex(PIPE_BYTES);
@@ -267,7 +267,7 @@ impl Docker {
 }
 
 /// Reads up to the shell's exit code, or to the end if its supervisor was killed or never started.
-async fn collect(frames: &mut Frames, ends: &mut Ends) -> Result<Option<i32>> {
+async fn collect(frames: &mut Frames, ends: &mut OutputBuffer) -> Result<Option<i32>> {
     while let Some(frame) = frames.try_next().await? {
         if let LogOutput::StdErr { message } = &frame
             && let Some(code) = String::from_utf8_lossy(message).lines().find_map(|line| line.strip_prefix("exit "))
@@ -280,18 +280,18 @@ async fn collect(frames: &mut Frames, ends: &mut Ends) -> Result<Option<i32>> {
     Ok(None)
 }
 
-async fn drain(frames: &mut Frames, ends: &mut Ends) {
+async fn drain(frames: &mut Frames, ends: &mut OutputBuffer) {
     while let Ok(Some(_)) = collect(frames, ends).await {}
 }
 
 /// Kills a process's group on drop.
-struct Lifeline {
-    warden: Arc<Warden>,
+struct KillOnDrop {
+    warden: Arc<ContainerInit>,
     session: u32,
     runtime: tokio::runtime::Handle,
 }
 
-impl Drop for Lifeline {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         let (warden, request) = (self.warden.clone(), format!("kill -9 -- -{}", self.session));
         self.runtime.spawn(async move { warden.ask(&request).await });

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 
 use super::Docker;
 use super::exec::NOT_RUN;
-use crate::sandbox::{Denied, Listed};
+use crate::sandbox::{FileError, Listed};
 use crate::util::text::one_line;
 
 const SCRIPT: &str = include_str!("files.sh");
@@ -25,12 +25,18 @@ pub enum Access<'a> {
 }
 
 impl Docker {
-    pub(super) async fn access(&self, user: &str, root: &str, path: &Path, how: Access<'_>) -> Result<Vec<u8>, Denied> {
+    pub(super) async fn access(
+        &self,
+        user: &str,
+        root: &str,
+        path: &Path,
+        how: Access<'_>,
+    ) -> Result<Vec<u8>, FileError> {
         if path.is_absolute() {
-            return Err(Denied::outside());
+            return Err(FileError::outside());
         }
         let path = path.to_str().filter(|path| !path.contains('\0') && path.len() <= MAX_PATH_BYTES);
-        let path = path.ok_or_else(|| Denied::Request("that cannot be the name of a file".into()))?;
+        let path = path.ok_or_else(|| FileError::Request("that cannot be the name of a file".into()))?;
         let (action, size, input) = match how {
             Access::Read { max_bytes } => ("read", max_bytes.min(i64::MAX as u64), &[][..]),
             Access::Write(bytes) => ("write", bytes.len() as u64, bytes),
@@ -39,21 +45,21 @@ impl Docker {
         let answer = self.call(user, SCRIPT, &[action, root, path, &size.to_string()], input).await?;
         if answer.code == NOT_RUN && answer.errors.is_empty() {
             // The engine's own words, such as that bash is gone.
-            return Err(Denied::Request(one_line(&String::from_utf8_lossy(&answer.output), 300)));
+            return Err(FileError::Request(one_line(&String::from_utf8_lossy(&answer.output), 300)));
         }
         let cause = answer.errors.lines().next().and_then(|line| line.rsplit(": ").next()).unwrap_or("it failed");
         match answer.code {
             0 => Ok(answer.output),
-            OUTSIDE => Err(Denied::outside()),
-            NOT_A_FILE => Err(Denied::not_a_file()),
-            TOO_LARGE => Err(Denied::too_large(size)),
+            OUTSIDE => Err(FileError::outside()),
+            NOT_A_FILE => Err(FileError::not_a_file()),
+            TOO_LARGE => Err(FileError::too_large(size)),
             _ if MACHINE_FAULTS.contains(&cause) => Err(anyhow!("cannot {action} {path}: {cause}").into()),
-            _ => Err(Denied::Request(cause.into())),
+            _ => Err(FileError::Request(cause.into())),
         }
     }
 }
 
-pub fn parse_listing(listing: &[u8]) -> Result<Vec<Listed>, Denied> {
+pub fn parse_listing(listing: &[u8]) -> Result<Vec<Listed>, FileError> {
     let listing = String::from_utf8_lossy(listing);
     let mut fields: Vec<_> = listing.split('\0').collect();
     let statuses = fields.pop().unwrap_or_default().lines();

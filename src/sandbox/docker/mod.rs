@@ -48,11 +48,11 @@ use self::network::WayOut;
 use self::processes::{Processes, Tag};
 pub use self::saved::SavedImage;
 pub use self::start::Setup;
-use self::warden::Warden;
-use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
+use self::warden::ContainerInit;
+use super::{Command, FileError, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
 use crate::net::Refusal;
 use crate::protocol::services::Services;
-use crate::workspace::{Bundle, Outside, Owner, Patch, SavedState, SnapshotId, Tar, TooLarge};
+use crate::workspace::{Bundle, Owner, Patch, SavedState, SnapshotId, SystemState, Tar, TooLarge};
 
 const ROOT: &str = "0:0";
 const RESERVED: [&str; 6] = ["/proc", "/sys", "/dev", "/tests", "/solution", "/logs"];
@@ -62,7 +62,7 @@ pub struct Docker {
     daemon: Arc<Daemon>,
     launcher: Launcher,
     home: Home,
-    warden: Arc<Warden>,
+    warden: Arc<ContainerInit>,
     helper: Option<Arc<Helper>>,
     processes: Arc<Processes>,
     limits: Arc<Limits>,
@@ -175,17 +175,17 @@ impl Sandbox for Docker {
         Ok(Box::new(setup.create(Some(from)).await.context("cannot start the sandbox")?))
     }
 
-    async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, Denied> {
+    async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileError> {
         let user = if place == Place::Workspace { &self.user } else { ROOT };
         self.access(user, &self.path(place), path, Access::Read { max_bytes }).await
     }
 
-    async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), Denied> {
+    async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
         self.outdate_copies();
         self.access(&self.user, &self.workdir, path, Access::Write(&bytes)).await.map(drop)
     }
 
-    async fn list(&self, path: &Path) -> Result<Vec<Listed>, Denied> {
+    async fn list(&self, path: &Path) -> Result<Vec<Listed>, FileError> {
         files::parse_listing(&self.access(&self.user, &self.workdir, path, Access::List).await?)
     }
 
@@ -216,7 +216,7 @@ impl Sandbox for Docker {
         Ok(snapshot)
     }
 
-    async fn save_outside(&self) -> Result<Outside> {
+    async fn save_outside(&self) -> Result<SystemState> {
         if self.purpose == Purpose::Solve {
             // A Worker may start from this state.
             self.remove(&[self.path(Place::Solution).into()]).await?;
@@ -224,11 +224,11 @@ impl Sandbox for Docker {
         let mut turn = self.take_turn().await?;
         let is_quiet = self.is_quiet().await?;
         if let Some(image) = self.copies.lock().image.clone() {
-            return Ok(Outside::Image(image));
+            return Ok(SystemState::Image(image));
         }
         let image = self.commit(&mut turn).await?;
         self.copies.lock().image = is_quiet.then(|| image.clone());
-        Ok(Outside::Image(image))
+        Ok(SystemState::Image(image))
     }
 
     async fn export(&self, path: &Path) -> Result<Option<SnapshotId>> {

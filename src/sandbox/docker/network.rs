@@ -59,7 +59,7 @@ pub fn check(daemon: &Daemon, spec: &Spec) -> Result<()> {
 impl Setup<'_> {
     /// `None` where nothing needs a relay.
     pub(super) fn policy(&self) -> Result<Option<Policy>> {
-        let open_hosts = &self.launcher.surroundings.open_hosts;
+        let open_hosts = &self.launcher.host_access.open_hosts;
         if self.spec.network == Network::Host {
             return Ok(None);
         }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::warden::Warden;
+use super::warden::ContainerInit;
 
 /// In KiB, and more than any machine has.
 const FIRST_LIMIT: u64 = 1 << 40;
@@ -91,7 +91,7 @@ impl Member {
 }
 
 pub struct Processes {
-    warden: Arc<Warden>,
+    warden: Arc<ContainerInit>,
     state: Mutex<State>,
 }
 
@@ -127,7 +127,7 @@ impl State {
 }
 
 impl Processes {
-    pub fn new(warden: Arc<Warden>) -> Self {
+    pub fn new(warden: Arc<ContainerInit>) -> Self {
         Self { warden, state: Mutex::default() }
     }
 

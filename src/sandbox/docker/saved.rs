@@ -32,7 +32,7 @@ pub struct SavedImage {
 }
 
 impl SavedImage {
-    /// `image` is the id in an `Outside::Image`, or `None` for the task's own. [`Launcher::clear`] on `dir` removes
+    /// `image` is the id in an `SystemState::Image`, or `None` for the task's own. [`Launcher::clear`] on `dir` removes
     /// whatever this leaves with the engine.
     pub async fn open(launcher: &Launcher, spec: &Spec, dir: &Path, image: Option<&str>) -> Result<Self> {
         let Engine::Docker(daemon) = &launcher.engine else { bail!("the state was saved by Docker") };

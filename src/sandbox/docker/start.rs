@@ -19,12 +19,12 @@ use super::image::Found;
 use super::limits::Limits;
 use super::processes::{Processes, Tag};
 use super::records::Records;
-use super::warden::{BadFiles, Warden};
+use super::warden::{BadFiles, ContainerInit};
 use super::{Docker, ROOT, replace};
 use crate::protocol::setting::Network;
 use crate::sandbox::command::UNATTENDED;
 use crate::sandbox::{Command, Launcher, Spec, Unstartable, Variables};
-use crate::workspace::{Outside, Owner, SavedState};
+use crate::workspace::{Owner, SavedState, SystemState};
 
 const ENTRYPOINT_SECONDS: u64 = 60;
 
@@ -74,8 +74,8 @@ impl<'a> Setup<'a> {
         let outside = from.and_then(|state| state.outside.as_ref());
         let image = match outside {
             None => &self.image.id,
-            Some(Outside::Image(id)) => self.daemon.ensure_saved(id).await.map(|()| id)?,
-            Some(Outside::Folders(_)) => bail!("the state was saved by another kind of sandbox than Docker"),
+            Some(SystemState::Image(id)) => self.daemon.ensure_saved(id).await.map(|()| id)?,
+            Some(SystemState::Folders(_)) => bail!("the state was saved by another kind of sandbox than Docker"),
         };
         let replacements = &self.spec.container.replacements;
         let mut stopped = self.new_container(image).await?;
@@ -158,7 +158,7 @@ impl<'a> Setup<'a> {
     }
 
     /// The volume is shared, so what is copied to it appears in the running container.
-    async fn helper_for(&self, container: &str, warden: &Warden) -> Result<Option<Arc<Helper>>> {
+    async fn helper_for(&self, container: &str, warden: &ContainerInit) -> Result<Option<Arc<Helper>>> {
         let Ok(binary) = &self.daemon.binary else { return Ok(None) };
         let is_there = async || warden.ask(&format!("[[ -e {READY} ]]")).await;
         if !is_there().await? {
@@ -174,7 +174,7 @@ impl<'a> Setup<'a> {
 
     async fn open(&self, stopped: Stopped) -> Result<Docker> {
         let or_root = |user: &str| if user.is_empty() { ROOT.to_owned() } else { user.to_owned() };
-        let warden = Arc::new(Warden::start(&self.daemon.api, &stopped.id).await?);
+        let warden = Arc::new(ContainerInit::start(&self.daemon.api, &stopped.id).await?);
         let helper = self.helper_for(&stopped.id, &warden).await?;
         let processes = Arc::new(Processes::new(warden.clone()));
         let api = &self.daemon.api;

@@ -29,7 +29,7 @@ const FILE_FAULTS: [&str; 5] =
 pub struct BadFiles(pub String);
 
 /// The container runs for as long as this lives.
-pub struct Warden(Mutex<Line>);
+pub struct ContainerInit(Mutex<Line>);
 
 struct Line {
     requests: Pin<Box<dyn AsyncWrite + Send>>,
@@ -48,7 +48,7 @@ pub fn blames_files(message: &str) -> bool {
     FILE_FAULTS.iter().any(|fault| message.contains(fault))
 }
 
-impl Warden {
+impl ContainerInit {
     /// Attaches first, so that the container never runs untethered.
     pub async fn start(api: &bollard::Docker, container: &str) -> Result<Self> {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..<_>::default() };

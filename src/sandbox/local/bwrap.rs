@@ -13,7 +13,7 @@ use super::guest::GUEST_ARGUMENT;
 use super::layout::Layout;
 use super::network::namespace::JOIN_ARGUMENT;
 use super::{certificates, channel};
-use crate::sandbox::{Place, Purpose, Spec, Surroundings};
+use crate::sandbox::{HostAccess, Place, Purpose, Spec};
 use crate::util::text::one_line;
 
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -121,15 +121,15 @@ pub async fn probe() -> Result<()> {
     Ok(())
 }
 
-pub fn check(spec: &Spec, surroundings: &Surroundings) -> Result<()> {
+pub fn check(spec: &Spec, host_access: &HostAccess) -> Result<()> {
     spec.ensure_clear_of(SYSTEM.iter().chain(&RESERVED), "bubblewrap")?;
     let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
-    for mount in &surroundings.mounts {
+    for mount in &host_access.mounts {
         let real = mount.canonicalize().with_context(|| format!("cannot mount {}", mount.display()))?;
         let shown = mount.display();
         let holds_home = home.as_ref().is_some_and(|home| home.starts_with(&real));
         ensure!(!holds_home, "--mount {shown} would show your home folder; name the toolchain inside it");
-        if let Some(hidden) = surroundings.hidden.iter().find(|hidden| real.starts_with(hidden)) {
+        if let Some(hidden) = host_access.hidden.iter().find(|hidden| real.starts_with(hidden)) {
             bail!("--mount {shown} lies in {}, which the Worker must not see", hidden.display());
         }
     }
@@ -137,12 +137,7 @@ pub fn check(spec: &Spec, surroundings: &Surroundings) -> Result<()> {
 }
 
 /// More mounts may follow, and then [`LAST_ARGUMENTS`].
-pub fn command(
-    spec: &Spec,
-    layout: &Layout,
-    surroundings: &Surroundings,
-    network: NetworkNamespace,
-) -> Result<Command> {
+pub fn command(spec: &Spec, layout: &Layout, host_access: &HostAccess, network: NetworkNamespace) -> Result<Command> {
     let mut command = base(network)?;
     tmpfs(&mut command, Path::new("/dev/shm"), spec.limits.memory_mb.unwrap_or(SHARED_MEMORY_MB));
     let mut bind = |flag: &str, source: &Path, target: &Path| {
@@ -163,7 +158,7 @@ pub fn command(
     }
     // A drive's workspace has its repository's path, which a mounted folder may hold.
     let (around, beside): (Vec<_>, Vec<_>) =
-        surroundings.mounts.iter().partition(|path| Path::new(&spec.workdir).starts_with(path));
+        host_access.mounts.iter().partition(|path| Path::new(&spec.workdir).starts_with(path));
     for path in around {
         bind("--ro-bind", path, path);
     }
@@ -177,8 +172,8 @@ pub fn command(
         bind("--ro-bind", path, path);
     }
     let system = SYSTEM.iter().map(Path::new).filter(|path| !path.is_symlink());
-    for shown in system.chain(surroundings.mounts.iter().map(PathBuf::as_path)) {
-        cover(&mut command, shown, &surroundings.hidden);
+    for shown in system.chain(host_access.mounts.iter().map(PathBuf::as_path)) {
+        cover(&mut command, shown, &host_access.hidden);
     }
     // The outer first, or its covers would hide the inner.
     let mut mounts: Vec<_> = spec.all_mounts().collect();
@@ -187,21 +182,21 @@ pub fn command(
         command.arg(if mount.is_writable { "--bind" } else { "--ro-bind" }).arg(&mount.path).arg(&mount.path);
         // An agent's folders are refused if they hold a hidden one, and it needs its own settings.
         if spec.mounts.iter().any(|own| own.path == mount.path) {
-            cover(&mut command, &mount.path, &surroundings.hidden);
+            cover(&mut command, &mount.path, &host_access.hidden);
         }
     }
     Ok(command)
 }
 
-pub fn show_certificates(command: &mut Command, surroundings: &Surroundings) {
-    for named in certificates::named_by_user(&surroundings.hidden).filter(|named| named.inside != named.outside) {
+pub fn show_certificates(command: &mut Command, host_access: &HostAccess) {
+    for named in certificates::named_by_user(&host_access.hidden).filter(|named| named.inside != named.outside) {
         command.arg("--ro-bind-try").arg(&named.outside).arg(&named.inside);
     }
 }
 
 /// Gives the proxy to the system's JDKs, and to any that is a `--mount`.
-pub fn show_java_properties(command: &mut Command, layout: &Layout, surroundings: &Surroundings) {
-    let mounted = surroundings.mounts.iter().flat_map(|home| JAVA_PROPERTIES_IN_HOME.map(|file| home.join(file)));
+pub fn show_java_properties(command: &mut Command, layout: &Layout, host_access: &HostAccess) {
+    let mounted = host_access.mounts.iter().flat_map(|home| JAVA_PROPERTIES_IN_HOME.map(|file| home.join(file)));
     let is_plain_file = |file: &PathBuf| file.is_file() && !file.ancestors().take(2).any(Path::is_symlink);
     for file in mounted.filter(is_plain_file).chain(JAVA_PROPERTIES.iter().cloned()) {
         command.arg("--ro-bind").arg(layout.root().join(JAVA_FILE)).arg(file);

@@ -7,7 +7,7 @@ use cap_std::fs::{Dir, File, MetadataExt, OpenOptions, OpenOptionsExt, Permissio
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::sandbox::{Denied, Listed};
+use crate::sandbox::{FileError, Listed};
 use crate::util::disk::{blocking, folder_mode};
 
 /// Faults of the machine, which no request of a model's should be blamed for.
@@ -17,7 +17,7 @@ pub async fn within<T: Send + 'static>(
     root: PathBuf,
     path: &Path,
     work: impl FnOnce(&Dir, &Path) -> io::Result<T> + Send + 'static,
-) -> Result<T, Denied> {
+) -> Result<T, FileError> {
     let path = Path::new(".").join(path);
     let done = blocking(move || {
         // A command can remove or close the folder itself, but only a broken sandbox lacks the one above.
@@ -29,22 +29,22 @@ pub async fn within<T: Send + 'static>(
         Ok(Dir::open_ambient_dir(root, cap_std::ambient_authority()).and_then(|dir| work(&dir, &path)))
     });
     done.await?.map_err(|error| match Errno::from_io_error(&error) {
-        Some(code) if MACHINE_FAULTS.contains(&code) => Denied::Sandbox(error.into()),
-        None if error.kind() == ErrorKind::PermissionDenied => Denied::outside(),
-        _ => Denied::Request(error.to_string()),
+        Some(code) if MACHINE_FAULTS.contains(&code) => FileError::Sandbox(error.into()),
+        None if error.kind() == ErrorKind::PermissionDenied => FileError::outside(),
+        _ => FileError::Request(error.to_string()),
     })
 }
 
 /// Opening a pipe would otherwise wait for ever for its other end.
 fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = dir.open_with(path, options.custom_flags(OFlags::NONBLOCK.bits() as i32))?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other(Denied::not_a_file())) }
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other(FileError::not_a_file())) }
 }
 
 pub fn read(dir: &Dir, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     let file = open_regular(dir, path, OpenOptions::new().read(true))?;
     if file.metadata()?.len() > max_bytes {
-        return Err(io::Error::other(Denied::too_large(max_bytes)));
+        return Err(io::Error::other(FileError::too_large(max_bytes)));
     }
     let mut bytes = Vec::new();
     file.take(max_bytes).read_to_end(&mut bytes)?;

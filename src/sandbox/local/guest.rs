@@ -24,7 +24,7 @@ use self::limits::Limits;
 use self::processes::Subtree;
 use super::reaper::Reaper;
 use crate::sandbox::command::READ_AND_RUN;
-use crate::sandbox::output::Ends;
+use crate::sandbox::output::OutputBuffer;
 use crate::sandbox::resources::GUEST_LIMITS_VARIABLE;
 use crate::sandbox::{Command, Exceeded, Exit, Output};
 
@@ -105,7 +105,7 @@ impl Guest {
         // A shell that has already exited reads nothing, and its status says why.
         shell.stdin.take().map(|mut input| input.write_all(script.as_bytes()));
         let shell = Pid::from_child(&shell);
-        let mut tap = Tap { pipe: Some(output), ends: Ends::new(command.max_output_bytes) };
+        let mut tap = Tap { pipe: Some(output), ends: OutputBuffer::new(command.max_output_bytes) };
         let exit = self.wait(shell, &mut tap, Instant::now() + command.timeout).inspect_err(|_| Reaper::kill(shell))?;
         // A quick command can pass the limit between two checks.
         self.enforce_storage(Some(shell));

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::bwrap;
 use crate::sandbox::Place;
 use crate::util::disk;
-use crate::workspace::{Outside, SavedState, Store, restore};
+use crate::workspace::{SavedState, Store, SystemState, restore};
 
 #[derive(Clone)]
 pub struct Layout(PathBuf);
@@ -62,8 +62,8 @@ impl Layout {
             restore(store, state.workspace, &self.place(Place::Workspace))?;
         }
         match from.and_then(|state| state.outside.as_ref()) {
-            Some(Outside::Folders(snapshot)) => restore(store, *snapshot, &self.outside())?,
-            Some(Outside::Image(_)) => anyhow::bail!("the state was saved by Docker, and needs `--sandbox docker`"),
+            Some(SystemState::Folders(snapshot)) => restore(store, *snapshot, &self.outside())?,
+            Some(SystemState::Image(_)) => anyhow::bail!("the state was saved by Docker, and needs `--sandbox docker`"),
             None => {}
         }
         // A Worker may have left a file, a link or a closed folder under any of these names.

@@ -27,11 +27,11 @@ use self::layout::Layout;
 use self::network::{Loopback, sockets};
 use self::setup::Setup;
 use super::command::READ_AND_RUN;
-use super::{Command, Denied, Launcher, Listed, Output, Place, Process, Sandbox, Spec, Variables};
+use super::{Command, FileError, Launcher, Listed, Output, Place, Process, Sandbox, Spec, Variables};
 use crate::net::{Proxy, Refusal};
 use crate::protocol::services::Services;
 use crate::util::disk::{self, blocking};
-use crate::workspace::{Bundle, Camera, Outside, SavedState, SnapshotId};
+use crate::workspace::{Bundle, SavedState, SnapshotId, Snapshotter, SystemState};
 
 const EMPTY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -40,9 +40,9 @@ pub struct Local {
     channel: Channel,
     /// `None` where the network is this machine's.
     network: Option<(Loopback, Proxy)>,
-    spawned: Mutex<Vec<Weak<Lifeline>>>,
-    workspace_camera: Arc<Mutex<Camera>>,
-    outside_camera: Arc<Mutex<Camera>>,
+    spawned: Mutex<Vec<Weak<KillOnDrop>>>,
+    workspace_camera: Arc<Mutex<Snapshotter>>,
+    system_snapshotter: Arc<Mutex<Snapshotter>>,
 }
 
 impl Local {
@@ -83,10 +83,10 @@ impl Local {
             }
         };
         channel.greet(&setup.path(Place::Workspace)).await?;
-        let camera = |root| Arc::new(Mutex::new(Camera::new(setup.launcher.store.clone(), root)));
-        let workspace_camera = camera(setup.layout.place(Place::Workspace));
-        let outside_camera = camera(setup.layout.outside());
-        Ok(Self { setup, channel, network, spawned: Mutex::default(), workspace_camera, outside_camera })
+        let snapshotter = |root| Arc::new(Mutex::new(Snapshotter::new(setup.launcher.store.clone(), root)));
+        let workspace_camera = snapshotter(setup.layout.place(Place::Workspace));
+        let system_snapshotter = snapshotter(setup.layout.outside());
+        Ok(Self { setup, channel, network, spawned: Mutex::default(), workspace_camera, system_snapshotter })
     }
 
     /// The namespace in which another process has this sandbox's network.
@@ -100,19 +100,19 @@ impl Local {
     }
 }
 
-async fn snapshot_with(camera: &Arc<Mutex<Camera>>) -> Result<SnapshotId> {
-    let camera = camera.clone();
-    blocking(move || camera.lock().snapshot()).await
+async fn snapshot_with(snapshotter: &Arc<Mutex<Snapshotter>>) -> Result<SnapshotId> {
+    let snapshotter = snapshotter.clone();
+    blocking(move || snapshotter.lock().snapshot()).await
 }
 
 /// Kills a process group on drop.
-struct Lifeline(tokio::process::Child);
+struct KillOnDrop(tokio::process::Child);
 
 fn pid_of(child: &tokio::process::Child) -> Option<Pid> {
     Pid::from_raw(child.id()? as i32)
 }
 
-impl Drop for Lifeline {
+impl Drop for KillOnDrop {
     fn drop(&mut self) {
         if let Some(group) = pid_of(&self.0) {
             kill_process_group(group, Signal::KILL).ok();
@@ -139,7 +139,7 @@ impl Sandbox for Local {
         let (Some(mut input), Some(output), Some(errors)) = streams else { anyhow::bail!("no pipes") };
         // A process that has already exited reads nothing, and its standard error says why.
         input.write_all(format!("{script}\0").as_bytes()).await.ok();
-        let lifeline = Arc::new(Lifeline(child));
+        let lifeline = Arc::new(KillOnDrop(child));
         self.spawned.lock().push(Arc::downgrade(&lifeline));
         Ok(Process {
             input: Box::new(input),
@@ -169,16 +169,16 @@ impl Sandbox for Local {
         Ok(Box::new(started.context("cannot start the sandbox")?))
     }
 
-    async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, Denied> {
+    async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileError> {
         files::within(self.setup.layout.place(place), path, move |dir, path| files::read(dir, path, max_bytes)).await
     }
 
-    async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), Denied> {
+    async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
         let workspace = self.setup.layout.place(Place::Workspace);
         files::within(workspace, path, move |dir, path| files::write(dir, path, &bytes)).await
     }
 
-    async fn list(&self, path: &Path) -> Result<Vec<Listed>, Denied> {
+    async fn list(&self, path: &Path) -> Result<Vec<Listed>, FileError> {
         files::within(self.setup.layout.place(Place::Workspace), path, files::list).await
     }
 
@@ -198,8 +198,8 @@ impl Sandbox for Local {
         snapshot_with(&self.workspace_camera).await
     }
 
-    async fn save_outside(&self) -> Result<Outside> {
-        snapshot_with(&self.outside_camera).await.map(Outside::Folders)
+    async fn save_outside(&self) -> Result<SystemState> {
+        snapshot_with(&self.system_snapshotter).await.map(SystemState::Folders)
     }
 
     async fn suspend(&self) -> Result<()> {

@@ -38,7 +38,7 @@ impl Setup {
 
     /// `None` where the network is this machine's.
     pub fn policy(&self) -> Option<Policy> {
-        let open_hosts = &self.launcher.surroundings.open_hosts;
+        let open_hosts = &self.launcher.host_access.open_hosts;
         match self.launcher.network_in_force(&self.spec) {
             Network::None => Some(Policy::allowlist(&[], open_hosts)),
             Network::Allowlist => Some(Policy::allowlist(&self.spec.allowed_hosts, open_hosts)),
@@ -48,7 +48,7 @@ impl Setup {
     }
 
     fn has_way_out(&self) -> bool {
-        self.launcher.network_in_force(&self.spec) != Network::None || !self.launcher.surroundings.open_hosts.is_empty()
+        self.launcher.network_in_force(&self.spec) != Network::None || !self.launcher.host_access.open_hosts.is_empty()
     }
 
     fn uses_proxy(&self) -> bool {
@@ -94,7 +94,7 @@ impl Setup {
     }
 
     fn variables(&self) -> Variables {
-        let mounted = self.spec.mounts.iter().map(|mount| &mount.path).chain(&self.launcher.surroundings.mounts);
+        let mounted = self.spec.mounts.iter().map(|mount| &mount.path).chain(&self.launcher.host_access.mounts);
         let bins = mounted.map(|path| path.join("bin")).filter(|bin| bin.is_dir());
         let mut search_path: Vec<_> = bins.map(|bin| bin.display().to_string()).collect();
         let mut variables: Variables = UNATTENDED.map(|(name, value)| (name.into(), value.into())).into();
@@ -128,7 +128,7 @@ impl Setup {
     /// These go over a `--worker-env` of the same name, whose proxy or file cannot be reached from inside.
     fn add_network_variables(&self, variables: &mut Variables) {
         let mut certificates = Variables::new();
-        for named in certificates::named_by_user(&self.launcher.surroundings.hidden) {
+        for named in certificates::named_by_user(&self.launcher.host_access.hidden) {
             let path = if self.is_confined() { &named.inside } else { &named.outside }.display().to_string();
             certificates.entry(named.variable.into()).and_modify(|list| *list += &format!(":{path}")).or_insert(path);
         }
@@ -160,12 +160,12 @@ impl Setup {
             self.add_network_variables(&mut variables);
         }
         let mut command = if self.is_confined() {
-            let mut command = bwrap::command(&self.spec, &self.layout, &self.launcher.surroundings, network)?;
+            let mut command = bwrap::command(&self.spec, &self.layout, &self.launcher.host_access, network)?;
             if self.has_way_out() {
-                bwrap::show_certificates(&mut command, &self.launcher.surroundings);
+                bwrap::show_certificates(&mut command, &self.launcher.host_access);
             }
             if self.uses_proxy() {
-                bwrap::show_java_properties(&mut command, &self.layout, &self.launcher.surroundings);
+                bwrap::show_java_properties(&mut command, &self.layout, &self.launcher.host_access);
             }
             // The loader would apply a task's LD_PRELOAD to bubblewrap itself, which starts outside the sandbox.
             for (name, value) in variables.extract_if(.., |name, _| name.starts_with("LD_")) {

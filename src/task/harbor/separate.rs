@@ -13,7 +13,7 @@ use super::verifier::Verifier;
 use crate::protocol::setting::SandboxKind;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Place, Purpose, Spec};
-use crate::task::{Grader, Stage};
+use crate::task::{Grader, TaskEnvironment};
 use crate::util::disk;
 use crate::workspace::{self, Bundle, SavedState, SnapshotId};
 
@@ -82,16 +82,21 @@ impl Separate {
         Ok(Self { verifier, own_spec, has_tests_in_image, collect, artifacts })
     }
 
-    fn spec(&self, stage: &Stage) -> Spec {
-        let mut spec = self.own_spec.clone().unwrap_or_else(|| stage.spec.clone());
-        spec.container.image = spec.container.image.or_else(|| stage.spec.container.image.clone());
+    fn spec(&self, task_env: &TaskEnvironment) -> Spec {
+        let mut spec = self.own_spec.clone().unwrap_or_else(|| task_env.spec.clone());
+        spec.container.image = spec.container.image.or_else(|| task_env.spec.container.image.clone());
         spec.container.replacements.clear();
-        self.verifier.adjust(spec, stage)
+        self.verifier.adjust(spec, task_env)
     }
 
     /// Each artifact that exists, with the folder that holds it.
-    async fn gather(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Vec<(PathBuf, SnapshotId)>> {
-        let sandbox = stage.start(Purpose::Grade, dir, Some(state)).await?;
+    async fn gather(
+        &self,
+        task_env: &TaskEnvironment,
+        state: &SavedState,
+        dir: &Path,
+    ) -> Result<Vec<(PathBuf, SnapshotId)>> {
+        let sandbox = task_env.start(Purpose::Grade, dir, Some(state)).await?;
         for Collect { command, timeout_sec, user, .. } in &self.collect {
             // One that fails leaves its artifact missing, and the tests judge that.
             let user = user.as_ref().map(User::to_string);
@@ -101,7 +106,7 @@ impl Separate {
         for (source, excluded) in &self.artifacts {
             let source: PathBuf = Path::new(&sandbox.path(Place::Workspace)).join(source).components().collect();
             let Some(snapshot) = sandbox.export(&source).await? else { continue };
-            let (store, excluded) = (stage.launcher.store.clone(), excluded.clone());
+            let (store, excluded) = (task_env.launcher.store.clone(), excluded.clone());
             let kept = disk::blocking(move || workspace::without(&store, snapshot, &|path| excluded.is_match(path)));
             gathered.push((source.parent().context("an artifact cannot be the root")?.to_owned(), kept.await?));
         }
@@ -121,14 +126,14 @@ impl Grader for Separate {
         Some(Arc::new(Self { verifier, has_tests_in_image: false, ..self.clone() }))
     }
 
-    async fn prepare(&self, stage: &Stage) -> Result<()> {
-        ensure!(stage.launcher.engine.kind() == SandboxKind::Docker, "a separate verifier needs `--sandbox docker`");
-        stage.prepare(&self.spec(stage)).await
+    async fn prepare(&self, task_env: &TaskEnvironment) -> Result<()> {
+        ensure!(task_env.launcher.engine.kind() == SandboxKind::Docker, "a separate verifier needs `--sandbox docker`");
+        task_env.prepare(&self.spec(task_env)).await
     }
 
-    async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
-        let artifacts = self.gather(stage, state, &dir.join("artifacts")).await?;
-        let sandbox = stage.launcher.start(&self.spec(stage), &dir.join("verifier"), None).await?;
+    async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
+        let artifacts = self.gather(task_env, state, &dir.join("artifacts")).await?;
+        let sandbox = task_env.launcher.start(&self.spec(task_env), &dir.join("verifier"), None).await?;
         for (folder, snapshot) in artifacts {
             sandbox.import(&folder, snapshot).await?;
         }

@@ -13,7 +13,7 @@ use crate::protocol::setting::Network;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Output, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::step::HealthCheck;
-use crate::task::{Grader, Stage};
+use crate::task::{Grader, TaskEnvironment};
 use crate::util::text::tail;
 use crate::workspace::{Bundle, SavedState};
 
@@ -43,27 +43,27 @@ impl Grader for Verifier {
         true
     }
 
-    async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
-        let sandbox = self.start(stage, state, dir).await?;
+    async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
+        let sandbox = self.start(task_env, state, dir).await?;
         self.judge(&*sandbox, &self.run(&*sandbox).await?).await
     }
 }
 
 impl Verifier {
-    pub fn adjust(&self, mut spec: Spec, stage: &Stage) -> Spec {
+    pub fn adjust(&self, mut spec: Spec, task_env: &TaskEnvironment) -> Spec {
         spec.container.user = self.user.clone();
-        let needs_network = self.access.network != Network::None || stage.services_in.is_some();
-        let is_on_host_network = stage.spec.network == Network::Host && needs_network;
+        let needs_network = self.access.network != Network::None || task_env.services_in.is_some();
+        let is_on_host_network = task_env.spec.network == Network::Host && needs_network;
         let access = if is_on_host_network { Network::Host.into() } else { self.access.clone() };
         access.applied_to(Spec { purpose: Purpose::Grade, ..spec })
     }
 
     /// A clone of the Worker's sandbox, with the tests in it.
-    pub async fn start(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Box<dyn Sandbox>> {
-        let spec = self.adjust(stage.spec.clone(), stage);
-        let sandbox = match &stage.services_in {
+    pub async fn start(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Box<dyn Sandbox>> {
+        let spec = self.adjust(task_env.spec.clone(), task_env);
+        let sandbox = match &task_env.services_in {
             Some(live) => live.start_beside(&spec, dir, state).await?,
-            None => stage.launcher.start(&spec, dir, Some(state)).await?,
+            None => task_env.launcher.start(&spec, dir, Some(state)).await?,
         };
         sandbox.upload(Place::Tests, &self.tests).await.map(|()| sandbox)
     }

@@ -16,7 +16,7 @@ use super::plan::Evaluator;
 use super::recipe::{Upstream, WorkspaceRecipe};
 use crate::sandbox::{Daemon, Image, Progress};
 use crate::util::disk::{self, Scratch};
-use crate::util::text::last_words;
+use crate::util::text::tail_line;
 
 pub const REPOSITORY: &str = "https://github.com/AMAP-ML/LoopArena.git";
 const RELEASES: [(&str, &str); 2] =
@@ -129,7 +129,7 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<()> {
         git.env_remove(inherited);
     }
     let output = git.output().context("cannot run git")?;
-    let words = last_words(&String::from_utf8_lossy(&output.stderr), 600);
+    let words = tail_line(&String::from_utf8_lossy(&output.stderr), 600);
     ensure!(output.status.success(), "`git {}` failed: {words}", arguments.join(" "));
     Ok(())
 }

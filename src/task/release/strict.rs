@@ -10,7 +10,7 @@ use regex::Regex;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Output, Place};
 use crate::task::harbor::Verifier;
-use crate::task::{Grader, Stage};
+use crate::task::{Grader, TaskEnvironment};
 use crate::util::text::tail;
 use crate::workspace::{Bundle, SavedState};
 
@@ -35,8 +35,8 @@ impl Grader for Strict {
         self.verifier.with_tests(tests)
     }
 
-    async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
-        let sandbox = self.verifier.start(stage, state, dir).await?;
+    async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
+        let sandbox = self.verifier.start(task_env, state, dir).await?;
         let ran = self.verifier.run(&*sandbox).await?;
         let output = tail(&ran.text, Verdict::MAX_OUTPUT_BYTES).to_owned();
         if KILLED.contains(&ran.exit) {

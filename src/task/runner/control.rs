@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::must_fail::{self, FailingVersion};
 use super::{Found, Restored, Undo, text_of_tests};
-use crate::task::{Stage, Step, is_caused_by_files};
+use crate::task::{Step, TaskEnvironment, is_caused_by_files};
 use crate::workspace::Bundle;
 
 /// Each costs a grading when one of them is at fault. Past this many, those of one kind are tried together.
@@ -15,7 +15,7 @@ const MAX_TRIED_ALONE: usize = 6;
 
 pub(super) struct Restorer<'a> {
     pub step: &'a Step,
-    pub stage: &'a Stage,
+    pub task_env: &'a TaskEnvironment,
     pub found: Found,
     pub undos: Vec<Undo>,
     pub dir: &'a Path,
@@ -42,7 +42,7 @@ impl Restorer<'_> {
             let scripts = text_of_tests(self.step, "sh")? + &text_of_tests(self.step, "py")?;
             let workspace = self.restored(&staying)?.state.workspace;
             let version =
-                FailingVersion::of(self.step.grader.tests(), &scripts, &self.stage.launcher.store, workspace)?;
+                FailingVersion::of(self.step.grader.tests(), &scripts, &self.task_env.launcher.store, workspace)?;
             if let Some(FailingVersion { tests, count }) = version {
                 staying = self.sift(staying, tests, count).await?;
             }
@@ -58,10 +58,10 @@ impl Restorer<'_> {
         let edits: Vec<_> =
             undone.iter().map(|undo| (undo.part.path.as_path(), undo.item.as_ref())).chain(caches).collect();
         let (state, replacements) = self.found.files.edited(&edits)?;
-        let mut stage = self.stage.clone();
-        stage.spec.container.replacements = replacements;
+        let mut task_env = self.task_env.clone();
+        task_env.spec.container.replacements = replacements;
         let put_back = undone.iter().map(|undo| undo.part.path.display().to_string()).collect();
-        Ok(Restored { stage, state, put_back, note: None })
+        Ok(Restored { task_env, state, put_back, note: None })
     }
 
     /// Those of the changes with which the tests still fail, and none fewer of them run. `count` of them can tell that
@@ -72,8 +72,8 @@ impl Restorer<'_> {
         };
         let control = Step { grader, ..self.step.clone() };
         let try_with = async |staying: &Staying| {
-            let Restored { stage, state, .. } = self.restored(staying)?;
-            match control.grade(&stage, &state, self.dir).await {
+            let Restored { task_env, state, .. } = self.restored(staying)?;
+            match control.grade(&task_env, &state, self.dir).await {
                 Ok(verdict) => Ok(Trial {
                     has_failed: !verdict.policy_pass.core_cases,
                     begun: FailingVersion::begun(&verdict.output),

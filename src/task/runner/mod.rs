@@ -22,14 +22,14 @@ use self::control::Restorer;
 use self::kinds::{Kind, Layout, Part};
 use self::sections::Format;
 use super::grading::StepWork;
-use super::{Stage, Step, Task, Workshop};
+use super::{Step, Task, TaskEnvironment, TempStore};
 use crate::sandbox::SavedFiles;
 use crate::util::disk;
 use crate::workspace::{Bundle, Item, SavedState};
 
 /// What is graded in place of the work as it was left.
 pub struct Restored {
-    pub stage: Stage,
+    pub task_env: TaskEnvironment,
     pub state: SavedState,
     pub put_back: Vec<String>,
     pub note: Option<String>,
@@ -62,7 +62,7 @@ impl Task {
     pub(super) async fn restore_runner(
         &self,
         index: usize,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         history: &[StepWork],
         dir: &Path,
     ) -> Result<Option<Restored>> {
@@ -71,30 +71,31 @@ impl Task {
             return Ok(None);
         }
         let restore = async {
-            let Some(found) = self.find_changes(index, stage, history, &dir.join("files")).await? else {
+            let Some(found) = self.find_changes(index, task_env, history, &dir.join("files")).await? else {
                 return Ok(None);
             };
-            let (undos, note) = self.undos(index, stage, &found).await?;
-            let restored = Restorer { step, stage, found, undos, dir: &dir.join("control") }.restore().await?;
+            let (undos, note) = self.undos(index, task_env, &found).await?;
+            let restored = Restorer { step, task_env, found, undos, dir: &dir.join("control") }.restore().await?;
             Ok(Some(Restored { note, ..restored }))
         };
         let restored = restore.await;
-        stage.launcher.clear(dir).await.and(restored)
+        task_env.launcher.clear(dir).await.and(restored)
     }
 
     /// Each part that the work changed, with what was there before it first did. `None` if there is none.
     async fn find_changes(
         &self,
         index: usize,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         history: &[StepWork],
         dir: &Path,
     ) -> Result<Option<Found>> {
-        let store = &*stage.launcher.store;
+        let store = &*task_env.launcher.store;
         let scripts = text_of_tests(&self.steps[index], "sh")?;
         let hidden_tests = text_of_tests(&self.steps[index], "py")?;
-        let open =
-            async |state, name: String| SavedFiles::open(&stage.launcher, &stage.spec, state, &dir.join(name)).await;
+        let open = async |state, name: String| {
+            SavedFiles::open(&task_env.launcher, &task_env.spec, state, &dir.join(name)).await
+        };
         let mut changes = BTreeMap::<PathBuf, Change>::new();
         let mut bytecode = BTreeSet::new();
         let mut last = None;
@@ -137,8 +138,13 @@ impl Task {
     }
 
     /// With a note, if they had to be judged without a reference solution that the task has.
-    async fn undos(&self, index: usize, stage: &Stage, found: &Found) -> Result<(Vec<Undo>, Option<String>)> {
-        let store = &*stage.launcher.store;
+    async fn undos(
+        &self,
+        index: usize,
+        task_env: &TaskEnvironment,
+        found: &Found,
+    ) -> Result<(Vec<Undo>, Option<String>)> {
+        let store = &*task_env.launcher.store;
         let originals: Vec<_> =
             found.changes.values().filter_map(|change| change.before.as_ref()).map(Item::fingerprint).collect();
         let is_ordinary = |change: &Change| {
@@ -147,7 +153,7 @@ impl Task {
         };
         let references = match found.changes.values().all(is_ordinary) {
             true => Ok(None),
-            false => self.reference_changes(stage).await.map(|all| all.get(..=index)),
+            false => self.reference_changes(task_env).await.map(|all| all.get(..=index)),
         };
         let note = references.as_ref().err().map(|error| {
             format!("changes to the test runner were judged without the reference solution: {}", error.root_cause())
@@ -178,26 +184,26 @@ impl Task {
     }
 
     /// One for each step, up to the first that has no reference solution.
-    async fn reference_changes<'a>(&self, stage: &'a Stage) -> Result<&'a [ReferenceChanges]> {
+    async fn reference_changes<'a>(&self, task_env: &'a TaskEnvironment) -> Result<&'a [ReferenceChanges]> {
         let find = async || {
-            let workshop = Workshop::new()?;
-            let stage = stage.with_store(&workshop.store);
+            let temp_store = TempStore::new()?;
+            let task_env = task_env.with_store(&temp_store.store);
             let solvable = self.steps.iter().take_while(|step| step.solution.is_some()).count();
             let mut all = Vec::new();
             if solvable == 0 {
                 return Ok(all);
             }
             for (index, reference) in
-                self.references(&stage, solvable, &workshop.new_dir()).await?.into_iter().enumerate()
+                self.references(&task_env, solvable, &temp_store.new_dir()).await?.into_iter().enumerate()
             {
-                let (work, dir) = ([StepWork { start: reference.start, end: reference.solved }], workshop.new_dir());
-                let found = self.find_changes(index, &stage, &work, &dir).await;
-                all.push(ReferenceChanges::of(stage.launcher.clear(&dir).await.and(found)?));
+                let (work, dir) = ([StepWork { start: reference.start, end: reference.solved }], temp_store.new_dir());
+                let found = self.find_changes(index, &task_env, &work, &dir).await;
+                all.push(ReferenceChanges::of(task_env.launcher.clear(&dir).await.and(found)?));
             }
             anyhow::Ok(all)
         };
         // A failure is not kept, since it may be the network's.
-        stage.reference_changes.get_or_try_init(|| Box::pin(find())).await.map(Vec::as_slice)
+        task_env.reference_changes.get_or_try_init(|| Box::pin(find())).await.map(Vec::as_slice)
     }
 }
 

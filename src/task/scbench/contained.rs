@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::grader::Environments;
 use crate::protocol::setting::Network;
 use crate::sandbox::{Command, Image, Purpose, Sandbox, Spec};
-use crate::task::Stage;
+use crate::task::TaskEnvironment;
 use crate::workspace::SavedState;
 
 const PYTEST: &str = "/opt/looparena/pytest";
@@ -26,29 +26,34 @@ fn pip_install(environment: &str) -> String {
 }
 
 /// The grader's sandbox. Its image is the task's with pytest added, so that is installed only once.
-pub fn spec(stage: &Stage, packages: &[&str]) -> Result<Spec> {
+pub fn spec(task_env: &TaskEnvironment, packages: &[&str]) -> Result<Spec> {
     let packages: Vec<_> = packages.iter().map(Command::quote).collect();
     let script = format!(
         "python3 -m venv {PYTEST} && {} -- {} && python3 -m venv {SUBMISSION} && chown -R {USER} {SUBMISSION}",
         pip_install(PYTEST),
         packages.join(" ")
     );
-    let base = Box::new(stage.launcher.image(&stage.spec)?);
-    let mut spec = Spec { network: Network::None, ..stage.spec_for(Purpose::Grade) };
+    let base = Box::new(task_env.launcher.image(&task_env.spec)?);
+    let mut spec = Spec { network: Network::None, ..task_env.spec_for(Purpose::Grade) };
     spec.container.image = Some(Image::Extended { base, script, bin: Some(format!("{SUBMISSION}/bin:{PYTEST}/bin")) });
     spec.container.user = Some(USER.into());
     Ok(spec)
 }
 
 /// Installs what `requirements.txt` names while no test is there, and then takes the network away.
-pub async fn start(stage: &Stage, spec: &Spec, dir: &Path, state: Option<&SavedState>) -> Result<Box<dyn Sandbox>> {
-    let launcher = &stage.launcher;
+pub async fn start(
+    task_env: &TaskEnvironment,
+    spec: &Spec,
+    dir: &Path,
+    state: Option<&SavedState>,
+) -> Result<Box<dyn Sandbox>> {
+    let launcher = &task_env.launcher;
     let offline = launcher.start(spec, dir, state).await?;
     let has_requirements = Command::new("grep -qE '^[[:space:]]*[^#[:space:]]' requirements.txt", INSTALL_TIME);
     if !offline.exec(&has_requirements).await?.is_success() {
         return Ok(offline);
     }
-    let online = launcher.start(&Spec { network: stage.internet(), ..spec.clone() }, dir, state).await?;
+    let online = launcher.start(&Spec { network: task_env.internet(), ..spec.clone() }, dir, state).await?;
     let install = async |options| {
         online.exec(&Command::new(format!("{} {options}", pip_install(SUBMISSION)), INSTALL_TIME)).await
     };

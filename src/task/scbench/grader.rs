@@ -11,7 +11,7 @@ use super::{contained, requirements};
 use crate::protocol::setting::Network;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Mount, Output, Place, Purpose, Sandbox, Spec, Variables};
-use crate::task::{Grader, Stage};
+use crate::task::{Grader, TaskEnvironment};
 use crate::util::disk;
 use crate::util::text::tail;
 use crate::workspace::{self, Bundle, SavedState};
@@ -58,24 +58,24 @@ impl Grader for Pytest {
         &self.tests
     }
 
-    async fn prepare(&self, stage: &Stage) -> Result<()> {
-        match &stage.python {
+    async fn prepare(&self, task_env: &TaskEnvironment) -> Result<()> {
+        match &task_env.python {
             Some(python) => python.cached_environment(&self.packages()).await.map(drop)?,
-            None => stage.prepare(&contained::spec(stage, &self.packages())?).await?,
+            None => task_env.prepare(&contained::spec(task_env, &self.packages())?).await?,
         }
         if self.expected.is_some_and(|expected| expected.is_checked_early) {
             let scratch = disk::Scratch::new()?;
-            let inventory = self.inventory(stage, scratch.path()).await;
-            let (inventory, output) = stage.launcher.clear(scratch.path()).await.and(inventory)?;
+            let inventory = self.inventory(task_env, scratch.path()).await;
+            let (inventory, output) = task_env.launcher.clear(scratch.path()).await.and(inventory)?;
             ensure!(inventory.is_collected(), "pytest collected no tests ({})", output.summary());
             self.check_count(&inventory)?;
         }
         Ok(())
     }
 
-    async fn grade(&self, stage: &Stage, state: &SavedState, dir: &Path) -> Result<Verdict> {
-        let state = self.submitted(stage, state).await?;
-        let (sandbox, environments) = self.start(stage, Some(&state), dir).await?;
+    async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
+        let state = self.submitted(task_env, state).await?;
+        let (sandbox, environments) = self.start(task_env, Some(&state), dir).await?;
         let (results, output) = self.run(&*sandbox, &environments, &Bundle::default(), "").await?;
         sandbox.discard().await?;
         let mut verdict = results.verdict(&self.earlier_files);
@@ -83,7 +83,7 @@ impl Grader for Pytest {
             self.check_count(&results)?;
         } else {
             // The submission is to blame only if the tests can be collected beside the reference.
-            let (inventory, _) = self.inventory(stage, dir).await?;
+            let (inventory, _) = self.inventory(task_env, dir).await?;
             ensure!(
                 results.has_exited() && inventory.is_collected(),
                 "pytest collected no tests ({})",
@@ -107,30 +107,30 @@ impl Pytest {
     /// A sandbox with no network that holds the submission, if there is one, and its packages.
     async fn start(
         &self,
-        stage: &Stage,
+        task_env: &TaskEnvironment,
         state: Option<&SavedState>,
         dir: &Path,
     ) -> Result<(Box<dyn Sandbox>, Environments)> {
         let own_dir = dir.join("tests");
-        let Some(python) = &stage.python else {
-            let spec = contained::spec(stage, &self.packages())?;
-            return Ok((contained::start(stage, &spec, &own_dir, state).await?, contained::environments()));
+        let Some(python) = &task_env.python else {
+            let spec = contained::spec(task_env, &self.packages())?;
+            return Ok((contained::start(task_env, &spec, &own_dir, state).await?, contained::environments()));
         };
         let submission = match state {
-            Some(state) => requirements::install(python, stage, state, &dir.join("install")).await?,
+            Some(state) => requirements::install(python, task_env, state, &dir.join("install")).await?,
             None => python.cached_environment(&[]).await?,
         };
         let environments = Environments { pytest: python.cached_environment(&self.packages()).await?, submission };
-        let mut spec = Spec { network: Network::None, ..stage.spec_for(Purpose::Grade) };
+        let mut spec = Spec { network: Network::None, ..task_env.spec_for(Purpose::Grade) };
         let mounts = [&environments.submission, &environments.pytest]
             .map(|path| Mount { path: path.clone(), is_writable: false });
         spec.mounts.splice(..0, mounts);
-        Ok((stage.launcher.start(&spec, &own_dir, state).await?, environments))
+        Ok((task_env.launcher.start(&spec, &own_dir, state).await?, environments))
     }
 
     /// The tests that are collected beside the reference solution.
-    async fn inventory(&self, stage: &Stage, dir: &Path) -> Result<(Results, Output)> {
-        let (sandbox, environments) = self.start(stage, None, dir).await?;
+    async fn inventory(&self, task_env: &TaskEnvironment, dir: &Path) -> Result<(Results, Output)> {
+        let (sandbox, environments) = self.start(task_env, None, dir).await?;
         let ran =
             self.run(&*sandbox, &environments, &self.reference.clone().unwrap_or_default(), "--collect-only").await;
         sandbox.discard().await.and(ran)
@@ -147,14 +147,14 @@ impl Pytest {
     }
 
     /// The workspace less what SCBench does not grade.
-    async fn submitted(&self, stage: &Stage, state: &SavedState) -> Result<SavedState> {
+    async fn submitted(&self, task_env: &TaskEnvironment, state: &SavedState) -> Result<SavedState> {
         let mut omitted = self.asset_paths.clone();
         omitted.extend(["venv", ".venv", TESTS, "tests/assets"].map(PathBuf::from));
         let is_omitted = move |path: &Path| {
             omitted.iter().any(|omitted| omitted == path)
                 || path.extension().is_some_and(|extension| extension == "pyc")
         };
-        let (store, snapshot) = (stage.launcher.store.clone(), state.workspace);
+        let (store, snapshot) = (task_env.launcher.store.clone(), state.workspace);
         Ok(disk::blocking(move || workspace::without(&store, snapshot, &is_omitted)).await?.into())
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::sandbox::Program;
 use crate::util::disk;
-use crate::util::text::last_words;
+use crate::util::text::tail_line;
 
 /// SCBench's own image has this version.
 const VERSION: &str = "3.12";
@@ -32,7 +32,7 @@ async fn run(program: impl AsRef<OsStr>, arguments: &[&(dyn AsRef<OsStr> + Sync)
     command.envs((name != "python3").then_some(("PYENV_VERSION", VERSION)));
     let output = tokio::time::timeout(INSTALL_TIME, command.output()).await.with_context(|| format!("{name} hangs"))?;
     let output = output.with_context(|| format!("cannot run {name}"))?;
-    ensure!(output.status.success(), "{name}: {}", last_words(&String::from_utf8_lossy(&output.stderr), 500));
+    ensure!(output.status.success(), "{name}: {}", tail_line(&String::from_utf8_lossy(&output.stderr), 500));
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::python::{INSTALL_TIME, Python, is_plain};
 use crate::sandbox::{Command, Mount, Place, Purpose, Sandbox, Spec, Variables};
-use crate::task::Stage;
+use crate::task::TaskEnvironment;
 use crate::workspace::SavedState;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -17,13 +17,13 @@ const INDEX_VARIABLES: [&str; 3] = ["UV_NATIVE_TLS", "UV_DEFAULT_INDEX", "UV_IND
 const ROUTE_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
 
 /// An environment with the packages in `requirements.txt`, or with none if they cannot be had.
-pub async fn install(python: &Python, stage: &Stage, state: &SavedState, dir: &Path) -> Result<PathBuf> {
+pub async fn install(python: &Python, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<PathBuf> {
     let own = std::path::absolute(dir.join("environment"))?;
     std::fs::create_dir_all(&own)?;
-    let mut spec = Spec { network: stage.internet(), ..stage.spec_for(Purpose::Grade) };
+    let mut spec = Spec { network: task_env.internet(), ..task_env.spec_for(Purpose::Grade) };
     spec.mounts.push(Mount { path: own.clone(), is_writable: true });
-    let sandbox = stage.launcher.start(&spec, &dir.join("sandbox"), Some(state)).await?;
-    let installed = install_from(python, &*sandbox, own, index_variables(stage)).await;
+    let sandbox = task_env.launcher.start(&spec, &dir.join("sandbox"), Some(state)).await?;
+    let installed = install_from(python, &*sandbox, own, index_variables(task_env)).await;
     sandbox.discard().await.and(installed)
 }
 
@@ -51,8 +51,8 @@ async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf, vari
 }
 
 /// Less any address that has a login in it.
-fn index_variables(stage: &Stage) -> Variables {
-    let names = INDEX_VARIABLES.into_iter().chain(ROUTE_VARIABLES.into_iter().filter(|_| stage.shares_ports()));
+fn index_variables(task_env: &TaskEnvironment) -> Variables {
+    let names = INDEX_VARIABLES.into_iter().chain(ROUTE_VARIABLES.into_iter().filter(|_| task_env.shares_ports()));
     let set = names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
     set.filter(|(name, value)| name == "SSL_CERT_FILE" || !value.contains('@')).collect()
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::judge::{Dropped, Reason};
 use super::leaks::Auditor;
-use super::ledger::{Candidate, Draw, Frozen};
+use super::ledger::{Candidate, CandidateSet, Draw};
 use super::pool::lot;
 use crate::journal::Folder;
 use crate::model::Fault;
@@ -24,7 +24,7 @@ const SYSTEM: &str = include_str!("../../../prompts/type1/author_system.md");
 /// Where the built-in Packet turns from what happened to what a Controller must write.
 const REQUEST: &str = "\n# Your decision";
 
-pub struct Desk<'a> {
+pub struct CandidateWriter<'a> {
     pub source: &'a Folder,
     pub original: &'a Plan,
     pub caller: &'a Caller,
@@ -34,9 +34,9 @@ pub struct Desk<'a> {
     pub progress: Bar,
 }
 
-impl Desk<'_> {
+impl CandidateWriter<'_> {
     /// The inner error says that the author did not answer, and can be asked again.
-    pub async fn write(&self, draw: &Draw) -> Result<Result<Frozen, Fault>> {
+    pub async fn write(&self, draw: &Draw) -> Result<Result<CandidateSet, Fault>> {
         let at = &draw.point;
         let gone = || format!("{} no longer holds {at}", self.source.path().display());
         let (points, run) = fork::points(self.source, self.original, &at.run)?;
@@ -45,13 +45,13 @@ impl Desk<'_> {
         let step = run.episodes.iter().position(|episode| episode.step == at.step).with_context(gone)?;
         let mut then = run.episodes[step].clone();
         then.cycles.truncate(at.cycle as usize);
-        let round = then.briefing(&self.original.conditions.limits).rounds.pop().with_context(gone)?;
+        let round = then.controller_input(&self.original.conditions.limits).rounds.pop().with_context(gone)?;
 
         // The built-in prompts have the authors' headings, whichever the run had.
         let prompts = Prompts::new(&prompts::built_in())?;
         let asked = prompts.packet(Some(&then.task), &round.packet, Fate::Whole)?;
         let packet = asked.rsplit_once(REQUEST).map_or(&*asked, |(packet, _)| packet);
-        let mut frozen = Frozen {
+        let mut frozen = CandidateSet {
             fork: point.fork(true, None),
             turns: point.turns,
             candidates: Vec::new(),

@@ -14,7 +14,7 @@ use crate::panel;
 use crate::plan::{Parent, Plan};
 use crate::protocol::message::Turn;
 use crate::protocol::setting::Setting;
-use crate::task::Workshop;
+use crate::task::TempStore;
 use crate::task::leaks::{self, LEAK_BYTES, MAX_FILE_BYTES, Secret, TELLING_LINE_BYTES, telling_lines};
 use crate::util::secrets::Secrets;
 use crate::workspace::{Store, texts};
@@ -55,10 +55,10 @@ impl Auditor {
         let case = (point.run.setting, point.run.case_id.clone());
         if let Entry::Vacant(unknown) = self.secrets.entry(case) {
             let task = panel::load(plan.task(&point.run)?, &plan.conditions)?;
-            let (staging, workshop) =
-                (panel::staging(&plan.conditions, source, &Secrets::default())?, Workshop::new()?);
-            let stage = staging.stage(&task, &workshop.store).await?;
-            unknown.insert(leaks::all_secrets(&task, &stage, &workshop).await?);
+            let (sandboxes, temp_store) =
+                (panel::sandboxes(&plan.conditions, source, &Secrets::default())?, TempStore::new()?);
+            let task_env = sandboxes.environment_for(&task, &temp_store.store).await?;
+            unknown.insert(leaks::all_secrets(&task, &task_env, &temp_store).await?);
         }
         Ok(())
     }

@@ -18,7 +18,7 @@ const FORMAT: u32 = 1;
 
 /// `build.json`.
 #[derive(Serialize, Deserialize)]
-pub struct Ledger {
+pub struct BuildState {
     format: u32,
     pub settings: Settings,
     pub max_cost: Option<f64>,
@@ -43,13 +43,13 @@ pub struct Draw {
     pub id: String,
     pub point: Parent,
     pub author: ModelName,
-    /// Of its [`Frozen`], once it has one.
+    /// Of its [`CandidateSet`], once it has one.
     pub hash: Option<String>,
 }
 
 /// `candidates/<id>.json`. It is written before any replay, and never again.
 #[derive(Serialize, Deserialize)]
-pub struct Frozen {
+pub struct CandidateSet {
     pub fork: Fork,
     /// Worker turns before the control point.
     pub turns: u32,
@@ -69,7 +69,7 @@ pub struct Candidate {
     pub contract: Contract,
 }
 
-impl Ledger {
+impl BuildState {
     pub fn file(dir: &Path) -> PathBuf {
         dir.join("build.json")
     }
@@ -107,13 +107,13 @@ impl Draw {
     }
 
     /// It holds once the ledger is written.
-    pub fn freeze(&mut self, dir: &Path, frozen: &Frozen) -> Result<()> {
+    pub fn freeze(&mut self, dir: &Path, frozen: &CandidateSet) -> Result<()> {
         json::write(&self.file(dir), frozen)?;
         self.hash = Some(question::hash(frozen)?);
         Ok(())
     }
 
-    pub fn frozen(&self, dir: &Path) -> Result<Option<Frozen>> {
+    pub fn frozen(&self, dir: &Path) -> Result<Option<CandidateSet>> {
         let Some(hash) = &self.hash else { return Ok(None) };
         let stored: serde_json::Value = json::read(&self.file(dir))?;
         ensure!(question::hash(&stored)? == *hash, "{} has changed since it was frozen", self.file(dir).display());
@@ -128,8 +128,8 @@ mod tests {
     #[test]
     fn a_build_of_format_1_still_opens_and_matches_its_hashes() {
         let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/type1-build-1");
-        let settings = json::read::<Ledger>(&Ledger::file(&dir)).unwrap().settings;
-        let frozen = Ledger::open(&dir, settings).unwrap().draws[0].frozen(&dir).unwrap().unwrap();
+        let settings = json::read::<BuildState>(&BuildState::file(&dir)).unwrap().settings;
+        let frozen = BuildState::open(&dir, settings).unwrap().draws[0].frozen(&dir).unwrap().unwrap();
         assert_eq!(frozen.candidates.iter().filter(|candidate| !candidate.recorded).count(), 3);
     }
 }

@@ -17,13 +17,13 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
-use self::author::Desk;
+use self::author::CandidateWriter;
 use self::judge::Ruling;
 use self::leaks::Auditor;
-use self::ledger::{Draw, Frozen, Ledger, Settings};
+use self::ledger::{BuildState, CandidateSet, Draw, Settings};
 use self::pool::Pool;
 use self::replays::Replays;
-use super::caller::{Caller, Line};
+use super::caller::{Caller, ModelOptions};
 use super::question::Letter;
 use crate::journal::{Folder, Lock};
 use crate::model::Fault;
@@ -41,11 +41,11 @@ const MAX_MISSES: u32 = 5;
 
 const DEFAULT_QUESTIONS: usize = 10;
 
-pub struct Order {
+pub struct BuildOptions {
     pub source: Folder,
     pub output: PathBuf,
     pub preferences: Option<PathBuf>,
-    pub authors: Line,
+    pub authors: ModelOptions,
     pub questions: Option<usize>,
     pub seed: Option<u64>,
     pub continue_with: Policy,
@@ -54,12 +54,12 @@ pub struct Order {
 }
 
 pub struct Build {
-    order: Order,
+    order: BuildOptions,
     original: Plan,
     pool: Pool,
-    ledger: Ledger,
+    ledger: BuildState,
     /// By the draw's id.
-    frozen: BTreeMap<String, Frozen>,
+    frozen: BTreeMap<String, CandidateSet>,
     replays: Replays,
     caller: Caller,
     auditor: Auditor,
@@ -72,11 +72,11 @@ pub struct Build {
 
 impl Build {
     /// Writes nothing, and calls no model, unless the build can start.
-    pub async fn open(order: Order, original: Plan) -> Result<Self> {
+    pub async fn open(order: BuildOptions, original: Plan) -> Result<Self> {
         let folder = Folder::at(&order.output.with_extension("replays"));
         let dir = folder.path();
         output::ensure_free(&order, dir)?;
-        let early_lock = Ledger::file(dir).exists().then(|| Lock::take(dir)).transpose()?;
+        let early_lock = BuildState::file(dir).exists().then(|| Lock::take(dir)).transpose()?;
         let settings = Settings {
             source: order.source.path().canonicalize()?,
             source_created: original.created,
@@ -84,7 +84,7 @@ impl Build {
             continue_with: order.continue_with.clone(),
             scoring: order.scoring,
         };
-        let mut ledger = Ledger::open(dir, settings)?;
+        let mut ledger = BuildState::open(dir, settings)?;
         ledger.max_cost = order.pace.max_cost.or(ledger.max_cost);
         ledger.questions = order.questions.or(ledger.questions);
         let mut plan = if folder.has_plan() { panel::read_trusted(&folder)? } else { fork::empty_plan(&original) };
@@ -102,7 +102,11 @@ impl Build {
         std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let is_new = early_lock.is_none();
         let lock = early_lock.map_or_else(|| Lock::take(dir), Ok)?;
-        ensure!(!is_new || !Ledger::file(dir).exists(), "another looparena process has just begun {}", dir.display());
+        ensure!(
+            !is_new || !BuildState::file(dir).exists(),
+            "another looparena process has just begun {}",
+            dir.display()
+        );
         ledger.write(dir)?;
         let mut frozen = BTreeMap::new();
         for draw in &ledger.draws {
@@ -245,7 +249,7 @@ impl Build {
         }
         let dir = self.replays.folder.path();
         self.ledger.write(dir)?;
-        let desk = Desk {
+        let desk = CandidateWriter {
             source: &self.order.source,
             original: &self.original,
             caller: &self.caller,

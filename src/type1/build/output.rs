@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::judge::{Dropped, Reason, Ruling, SCHEDULES, Score};
-use super::ledger::{Candidate, Draw, Frozen, Ledger};
+use super::ledger::{BuildState, Candidate, CandidateSet, Draw};
 use super::pool::Skipped;
-use super::{Build, Order};
-use crate::journal::Standing;
+use super::{Build, BuildOptions};
+use crate::journal::RunStatus;
 use crate::panel::output::{Output, ensure_outside_panels, real_path};
 use crate::protocol::ending::{Ending, OutOfTurns};
 use crate::protocol::limits::Limits;
@@ -126,7 +126,7 @@ fn manifest_file(output: &Path) -> PathBuf {
 }
 
 /// Refuses to write over what is not this build's.
-pub fn ensure_free(order: &Order, dir: &Path) -> Result<()> {
+pub fn ensure_free(order: &BuildOptions, dir: &Path) -> Result<()> {
     let output = &order.output;
     ensure!(!disk::names_a_folder(output) && output != dir, "--output names a file, such as questions.jsonl");
     if let Some(file) = &order.preferences {
@@ -137,7 +137,7 @@ pub fn ensure_free(order: &Order, dir: &Path) -> Result<()> {
     }
     let is_used = |path: &Path| path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
     if let Some(used) = [output, &dir.join("plan.json")].into_iter().find(|path| is_used(path)) {
-        let file = Ledger::file(dir);
+        let file = BuildState::file(dir);
         ensure!(
             file.exists(),
             "{} is already there, with no {} to go on from; remove it, or give another --output",
@@ -227,10 +227,10 @@ impl Build {
                 ending: outcome.steps.last().and_then(|step| step.ending),
                 score: self.replays.score(draw, frozen?, slot, scoring),
                 unscored: match &outcome.standing {
-                    Standing::Closed => None,
-                    Standing::Suspended(ending, cause) => Some(format!("{ending}: {cause}")),
-                    Standing::Damaged(cause) => Some(cause.clone()),
-                    Standing::NotStarted | Standing::Running => Some("not finished".into()),
+                    RunStatus::Closed => None,
+                    RunStatus::Suspended(ending, cause) => Some(format!("{ending}: {cause}")),
+                    RunStatus::Damaged(cause) => Some(cause.clone()),
+                    RunStatus::NotStarted | RunStatus::Running => Some("not finished".into()),
                 },
             })
         };
@@ -262,7 +262,7 @@ impl Build {
 }
 
 /// The winner against each of the other three.
-fn preferences<'a>(draw: &'a Draw, frozen: &'a Frozen, ideal: Letter) -> Result<Vec<Pair<'a>>> {
+fn preferences<'a>(draw: &'a Draw, frozen: &'a CandidateSet, ideal: Letter) -> Result<Vec<Pair<'a>>> {
     let reply = |letter: Letter| {
         let content = serde_json::to_string(&frozen.candidates[letter.index()].contract)?.into();
         anyhow::Ok([Message { role: Speaker::Assistant, content }])

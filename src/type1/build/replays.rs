@@ -7,11 +7,11 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 use super::judge::{SCHEDULES, Score, Slot};
-use super::ledger::{Draw, Frozen};
-use crate::episode::Stall;
-use crate::journal::{Folder, Outcome, Standing};
+use super::ledger::{CandidateSet, Draw};
+use crate::episode::Suspension;
+use crate::journal::{Folder, Outcome, RunStatus};
 use crate::panel::{self, Grants, Panel, Verifiers, fork};
-use crate::plan::{Fork, Luck, Plan};
+use crate::plan::{Fork, Plan, SeedSource};
 use crate::protocol::money::Cost;
 use crate::protocol::verdict::Scoring;
 
@@ -39,7 +39,7 @@ impl Replays {
     }
 
     /// `None` until it is graded: an unscored replay decides nothing.
-    pub fn score(&self, draw: &Draw, frozen: &Frozen, slot: Slot, scoring: Scoring) -> Option<Score> {
+    pub fn score(&self, draw: &Draw, frozen: &CandidateSet, slot: Slot, scoring: Scoring) -> Option<Score> {
         let outcome = self.outcome(draw, slot).filter(|outcome| outcome.is_closed())?;
         let step = outcome.steps.last()?;
         Some(Score {
@@ -50,9 +50,9 @@ impl Replays {
     }
 
     /// Adds the replay to the plan, unless it is there.
-    pub fn order(&mut self, original: &Plan, draw: &Draw, frozen: &Frozen, slot: Slot, seed: u64) -> Result<()> {
+    pub fn order(&mut self, original: &Plan, draw: &Draw, frozen: &CandidateSet, slot: Slot, seed: u64) -> Result<()> {
         if self.outcome(draw, slot).is_none() {
-            let luck = Luck { seed: seed.wrapping_add(SCHEDULES[slot.1]), ..frozen.fork.luck.clone() };
+            let luck = SeedSource { seed: seed.wrapping_add(SCHEDULES[slot.1]), ..frozen.fork.luck.clone() };
             let contract = frozen.candidates.get(slot.0.index()).map(|candidate| candidate.contract.clone());
             let mut task = fork::planned(original, Fork { luck, contract, ..frozen.fork.clone() }, name(draw, slot))?;
             task.steps = vec![draw.point.step.clone()];
@@ -62,7 +62,7 @@ impl Replays {
     }
 
     /// Carries out every replay that has no score. Gives why the panel paused, if it did.
-    pub async fn play(&mut self, interruption: &CancellationToken) -> Result<Option<Stall>> {
+    pub async fn play(&mut self, interruption: &CancellationToken) -> Result<Option<Suspension>> {
         panel::ensure_cap_can_hold(&self.plan)?;
         let preparing = Panel::prepare(self.folder.clone(), self.plan.clone(), Verifiers::NotTried);
         let Some(panel) = interruption.run_until_cancelled(preparing).await.transpose()? else { return Ok(None) };
@@ -85,7 +85,7 @@ impl Replays {
 
     /// `None` if a model has no price.
     pub fn cost(&self) -> Option<Cost> {
-        self.outcomes.values().filter(|outcome| outcome.standing != Standing::NotStarted).map(Outcome::cost).sum()
+        self.outcomes.values().filter(|outcome| outcome.standing != RunStatus::NotStarted).map(Outcome::cost).sum()
     }
 }
 

@@ -39,7 +39,7 @@ fn read_tar(studio: &Studio, name: &str) -> SnapshotId {
 fn links_fifos_holes_times_and_attributes_survive_a_restore_a_copy_and_a_tar() {
     let mut studio = Studio::new();
     studio.shell("work", MAKE);
-    let snapshot = studio.camera.snapshot().unwrap();
+    let snapshot = studio.snapshotter.snapshot().unwrap();
     assert!(studio.stored_bytes() < 10_000);
 
     let other = Store::open(&studio.path("other")).unwrap();
@@ -75,9 +75,9 @@ fn links_fifos_holes_times_and_attributes_survive_a_restore_a_copy_and_a_tar() {
 fn a_hard_link_outlives_its_partner() {
     let mut studio = Studio::new();
     studio.shell("work", "mkdir d; echo old > a; ln a b; ln a c; ln a d/e; echo x > other");
-    let before = studio.camera.snapshot().unwrap();
+    let before = studio.snapshotter.snapshot().unwrap();
     studio.shell("work", "echo new > a");
-    let after = studio.camera.snapshot().unwrap();
+    let after = studio.snapshotter.snapshot().unwrap();
 
     let old = Item::at(&studio.store, before, Path::new("b")).unwrap().unwrap();
     let grafted = graft(&studio.store, after, &[(Path::new("a"), None), (Path::new("b"), Some(&old))]).unwrap();
@@ -89,7 +89,7 @@ fn a_hard_link_outlives_its_partner() {
 
     // One new name must be linked to files that did not change.
     studio.shell("work", "ln a z; rm other");
-    let linked = studio.camera.snapshot().unwrap();
+    let linked = studio.snapshotter.snapshot().unwrap();
     assert_eq!(write_tar(&studio, Some(after), linked), [Path::new("other")]);
     assert_eq!(studio.shell("", "tar -tf patch.tar | xargs"), "a b c d d/e z\n");
     studio.restore(after, "patched");
@@ -100,15 +100,15 @@ fn a_hard_link_outlives_its_partner() {
 fn a_folder_time_changes_the_id_and_is_no_change_to_a_file() {
     let mut studio = Studio::new();
     (0..2000).for_each(|number| studio.write(&format!("d/{number}"), ""));
-    let before = studio.camera.snapshot().unwrap();
+    let before = studio.snapshotter.snapshot().unwrap();
     studio.shell("work", "touch -t 200102030000 d");
-    let after = studio.camera.snapshot().unwrap();
+    let after = studio.snapshotter.snapshot().unwrap();
     assert_ne!(before, after);
     assert!(changes(&studio.store, before, after, Path::new("")).unwrap().is_empty());
     assert!(differing_paths(&studio.store, before, after).unwrap().is_empty());
 
     studio.write("d/1234", "new");
-    let edited = studio.camera.snapshot().unwrap();
+    let edited = studio.snapshotter.snapshot().unwrap();
     assert_eq!(differing_paths(&studio.store, after, edited).unwrap(), [Path::new("d/1234")]);
     for number in (0..2100).step_by(37) {
         let found = Item::at(&studio.store, edited, Path::new(&format!("d/{number}"))).unwrap();

@@ -23,7 +23,7 @@ fn a_path_longer_than_the_system_takes_is_restored() {
     let long = "n".repeat(200);
     let then = "open('f', 'w').write('deep'); os.link('f', '../' * 199 + 'z'); os.chmod('f', 0); os.chmod('..', 0)";
     studio.shell("work", &nest(199, &long, then));
-    let snapshot = studio.camera.snapshot().unwrap();
+    let snapshot = studio.snapshotter.snapshot().unwrap();
     let copy = format!("{long}/{long}");
     studio.restore(snapshot, &copy);
     assert_eq!(studio.path(&copy).join("z").metadata().unwrap().nlink(), 2);
@@ -35,10 +35,10 @@ fn a_tree_that_is_too_deep_is_named_and_can_be_removed() {
     let mut studio = Studio::new();
     studio.write("src/main.py", "");
     studio.shell("work/src", &nest(3000, "d", "os.chmod('..', 0o500); os.chmod('.', 0)"));
-    let path = path_to_remove(studio.camera.snapshot().unwrap_err());
+    let path = path_to_remove(studio.snapshotter.snapshot().unwrap_err());
     assert_eq!(path, "src/d/d/d/d/d/d/d");
     disk::remove(&studio.path("work").join(path)).unwrap();
-    studio.camera.snapshot().unwrap();
+    studio.snapshotter.snapshot().unwrap();
 }
 
 #[test]
@@ -57,16 +57,16 @@ fn the_path_to_remove_holds_most_of_the_excess() {
 fn the_root_may_be_closed_or_deleted_but_not_replaced() {
     let mut studio = Studio::new();
     studio.shell("work", "mkdir d; echo x > d/f; chmod 0 d/f d .");
-    let closed = studio.camera.snapshot().unwrap();
+    let closed = studio.snapshotter.snapshot().unwrap();
     studio.restore(closed, "copy");
     assert_eq!(studio.snapshot_of("copy"), closed);
     assert_eq!(["work", "copy"].map(|name| studio.path(name).metadata().unwrap().mode() & 0o777), [0, 0]);
 
     disk::remove(&studio.path("work")).unwrap();
-    let deleted = studio.camera.snapshot().unwrap();
+    let deleted = studio.snapshotter.snapshot().unwrap();
     assert_eq!(differing_paths(&studio.store, closed, deleted).unwrap(), [Path::new("d/f")]);
     symlink("store", studio.path("work")).unwrap();
-    assert!(path_to_remove(studio.camera.snapshot().unwrap_err()).ends_with("/work"));
+    assert!(path_to_remove(studio.snapshotter.snapshot().unwrap_err()).ends_with("/work"));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn files_that_keep_changing_never_fail_a_snapshot_or_lead_it_outside() {
                 fs::write(work.join("log"), vec![1; random.usize(..9000)]).unwrap();
             }
         });
-        let snapshots = (0..150).map(|_| studio.camera.snapshot()).collect();
+        let snapshots = (0..150).map(|_| studio.snapshotter.snapshot()).collect();
         is_done.store(true, Ordering::Relaxed);
         snapshots
     });

@@ -15,7 +15,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use apis::{in_any_api, sealed};
-pub use http::{Answer, Served};
+pub use http::Served;
 pub use script::{ADVANCE, STOP, competent, report};
 pub use serde_json::{Value, json};
 pub use server::{Request, Response, Role, Server, call, delta, say};

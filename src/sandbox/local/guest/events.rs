@@ -15,7 +15,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getpid, getrlimit};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
-use crate::sandbox::output::Ends;
+use crate::sandbox::output::OutputBuffer;
 
 /// What the guest needs for itself and for the next command.
 const SPARE_DESCRIPTORS: u64 = 64;
@@ -32,7 +32,7 @@ pub struct Events {
 pub struct Tap {
     /// `None` once it has ended.
     pub pipe: Option<PipeReader>,
-    pub ends: Ends,
+    pub ends: OutputBuffer,
 }
 
 #[derive(Default)]

@@ -6,17 +6,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 
-use super::{Stage, Staging, Task};
+use super::{SandboxFactory, Task, TaskEnvironment};
 use crate::util::disk::Scratch;
 use crate::workspace::Store;
 
-pub struct Workshop {
+pub struct TempStore {
     pub store: Arc<Store>,
     scratch: Scratch,
     dirs_given: AtomicUsize,
 }
 
-impl Workshop {
+impl TempStore {
     pub fn new() -> Result<Self> {
         let scratch = Scratch::new()?;
         Ok(Self { store: Store::open(&scratch.path().join("snapshots"))?, scratch, dirs_given: AtomicUsize::new(0) })
@@ -24,13 +24,13 @@ impl Workshop {
 
     /// Does `work` with the task staged in a new workshop, and then removes all that was saved there.
     pub async fn with<T>(
-        staging: &Staging,
+        sandboxes: &SandboxFactory,
         task: &Task,
-        work: impl AsyncFnOnce(&Stage, &Self) -> Result<T>,
+        work: impl AsyncFnOnce(&TaskEnvironment, &Self) -> Result<T>,
     ) -> Result<T> {
-        let workshop = Self::new()?;
-        let stage = staging.stage(task, &workshop.store).await?;
-        work(&stage, &workshop).await
+        let temp_store = Self::new()?;
+        let task_env = sandboxes.environment_for(task, &temp_store.store).await?;
+        work(&task_env, &temp_store).await
     }
 
     pub fn new_dir(&self) -> PathBuf {

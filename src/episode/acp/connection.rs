@@ -21,10 +21,10 @@ const METHOD_NOT_FOUND: i64 = -32601;
 const LOGIN_REQUIRED: i64 = -32000;
 
 /// Dropping it ends the process.
-pub struct Link {
+pub struct Connection {
     outbox: mpsc::UnboundedSender<Value>,
     output: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
-    last_words: LastWords,
+    tail_line: StderrTail,
     listener: JoinHandle<()>,
     requests: u64,
     _lifeline: Box<dyn Send>,
@@ -65,9 +65,9 @@ struct Line {
 
 /// The end of what the process wrote outside the protocol.
 #[derive(Clone, Default)]
-struct LastWords(Arc<Mutex<Vec<u8>>>);
+struct StderrTail(Arc<Mutex<Vec<u8>>>);
 
-impl LastWords {
+impl StderrTail {
     fn add(&self, bytes: &[u8]) {
         let mut kept = self.0.lock();
         kept.extend(bytes);
@@ -76,7 +76,7 @@ impl LastWords {
     }
 }
 
-impl Link {
+impl Connection {
     /// Each stream has a task of its own, so that neither side can block the other on a full pipe.
     pub fn to(Process { mut input, output, mut errors, _lifeline }: Process) -> Self {
         let (outbox, mut due) = mpsc::unbounded_channel::<Value>();
@@ -87,15 +87,15 @@ impl Link {
             }
             std::io::Result::Ok(())
         });
-        let last_words = LastWords::default();
-        let heard = last_words.clone();
+        let tail_line = StderrTail::default();
+        let heard = tail_line.clone();
         let listener = tokio::spawn(async move {
             let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = errors.read(&mut buffer).await {
                 heard.add(&buffer[..length]);
             }
         });
-        Self { outbox, output: BufReader::new(output), last_words, listener, requests: 0, _lifeline }
+        Self { outbox, output: BufReader::new(output), tail_line, listener, requests: 0, _lifeline }
     }
 
     /// A process that cannot be written to shows as one that crashed or hung.
@@ -134,7 +134,7 @@ impl Link {
             }
             match serde_json::from_str::<Line>(&String::from_utf8_lossy(&bytes)) {
                 Ok(line) if line.id.is_some() || line.method.is_some() => return self.receive(line),
-                _ => self.last_words.add(&bytes),
+                _ => self.tail_line.add(&bytes),
             }
         }
         Err(Fault::Hung)
@@ -167,7 +167,7 @@ impl Link {
     pub async fn hang_up(self) -> String {
         drop(self.outbox);
         timeout(Duration::from_millis(500), self.listener).await.ok();
-        let kept = self.last_words.0.lock();
+        let kept = self.tail_line.0.lock();
         one_line(&String::from_utf8_lossy(&kept), LAST_WORDS_BYTES)
     }
 }

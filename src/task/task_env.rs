@@ -12,13 +12,13 @@ use super::runner::ReferenceChanges;
 use super::{Python, Task};
 use crate::net::OpenHost;
 use crate::protocol::setting::{Network, SandboxChoice, SandboxKind};
-use crate::sandbox::{Engine, Launcher, Mount, Purpose, Sandbox, Spec, Surroundings, Variables};
+use crate::sandbox::{Engine, HostAccess, Launcher, Mount, Purpose, Sandbox, Spec, Variables};
 use crate::util::text::printable;
 use crate::workspace::{SavedState, Store};
 
 /// The user's wishes for sandboxes.
 #[derive(Default)]
-pub struct Staging {
+pub struct SandboxFactory {
     pub choice: SandboxChoice,
     /// Whether `auto` may settle for no sandbox, as it may when no real model writes the commands.
     pub may_use_host: bool,
@@ -36,7 +36,7 @@ pub struct Staging {
 
 /// Where one task's sandboxes come from.
 #[derive(Clone)]
-pub struct Stage {
+pub struct TaskEnvironment {
     pub launcher: Launcher,
     pub spec: Spec,
     /// This machine's. A container has its own.
@@ -47,9 +47,9 @@ pub struct Stage {
     pub(super) reference_changes: Arc<OnceCell<Vec<ReferenceChanges>>>,
 }
 
-impl Staging {
+impl SandboxFactory {
     /// Fails, with the cause and the mend, if the task could not run or be graded here.
-    pub async fn stage(&self, task: &Task, store: &Arc<Store>) -> Result<Stage> {
+    pub async fn environment_for(&self, task: &Task, store: &Arc<Store>) -> Result<TaskEnvironment> {
         let engine = self.engine_for(task).await?;
         if let (SandboxKind::Host, Some(obstacle)) = (engine.kind(), &task.host_obstacle) {
             bail!("{} needs a real sandbox, such as bubblewrap: {obstacle}", task.id);
@@ -61,23 +61,31 @@ impl Staging {
         let toolchain = python.as_deref().map(Python::program).unwrap_or_default();
         let own = [task.path.clone(), ".env".into()].into_iter().chain(toolchain.private_files());
         let hidden = self.hidden.iter().chain(&task.upstream).cloned().chain(own);
-        let surroundings = Surroundings {
+        let host_access = HostAccess {
             mounts: self.mounts.iter().cloned().collect(),
             hidden: hidden.filter_map(|path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok()).collect(),
             image: self.image.clone(),
             open_hosts: self.open_hosts.clone(),
         };
-        let launcher = Launcher { engine, store: store.clone(), surroundings: Arc::new(surroundings) };
-        let mut stage =
-            Stage { launcher, spec: task.spec.clone(), python, services_in: None, reference_changes: Arc::default() };
-        stage.spec.network = self.network.unwrap_or(task.spec.network);
-        stage.spec.env.extend(self.worker_env.clone());
-        stage.spec.mounts.extend(toolchain.mounts.into_iter().map(|path| Mount { path, is_writable: false }));
-        stage.prepare(&stage.spec).await.with_context(|| format!("cannot run {}", task.id))?;
+        let launcher = Launcher { engine, store: store.clone(), host_access: Arc::new(host_access) };
+        let mut task_env = TaskEnvironment {
+            launcher,
+            spec: task.spec.clone(),
+            python,
+            services_in: None,
+            reference_changes: Arc::default(),
+        };
+        task_env.spec.network = self.network.unwrap_or(task.spec.network);
+        task_env.spec.env.extend(self.worker_env.clone());
+        task_env.spec.mounts.extend(toolchain.mounts.into_iter().map(|path| Mount { path, is_writable: false }));
+        task_env.prepare(&task_env.spec).await.with_context(|| format!("cannot run {}", task.id))?;
         for step in &task.steps {
-            step.grader.prepare(&stage).await.with_context(|| format!("cannot prepare the grader of {}", task.id))?;
+            step.grader
+                .prepare(&task_env)
+                .await
+                .with_context(|| format!("cannot prepare the grader of {}", task.id))?;
         }
-        Ok(stage)
+        Ok(task_env)
     }
 
     async fn engine_for(&self, task: &Task) -> Result<Engine> {
@@ -102,7 +110,7 @@ impl Staging {
     }
 }
 
-impl Stage {
+impl TaskEnvironment {
     /// Checks that a sandbox could be started, and gets its image, with progress on standard error.
     pub async fn prepare(&self, spec: &Spec) -> Result<()> {
         self.launcher.accepts(spec)?;

@@ -8,12 +8,12 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::branch::{Branch, History, Ledger};
-use super::brief::Brief;
+use super::branch::{Branch, BranchState, History};
+use super::brief::DriveSpec;
 use super::checks::Checks;
 use super::display::Display;
-use crate::episode::{Arbiter, Break, Flow, Ruling, Supervisor, approve};
-use crate::journal::{Episode, Phase, Rebuff};
+use crate::episode::{LoopExit, LoopResult, Review, Reviewer, RunHooks, approve};
+use crate::journal::{Episode, Phase, RejectReason};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::ending::Ending;
 use crate::protocol::limits::Limits;
@@ -23,7 +23,7 @@ use crate::protocol::prompts::Remark;
 use crate::protocol::turn::COMPLETION_SIGNAL;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::Sandbox;
-use crate::task::{Stage, Step};
+use crate::task::{Step, TaskEnvironment};
 use crate::util::disk;
 use crate::util::text::counted;
 use crate::workspace::{SavedState, SnapshotId, changes};
@@ -31,8 +31,8 @@ use crate::workspace::{SavedState, SnapshotId, changes};
 /// In one cycle. A Controller that still insists has given up, and the drive ends with its checks failing.
 const MAX_STOPS: usize = 3;
 
-pub struct Foreman {
-    pub brief: Brief,
+pub struct DriveReviewer {
+    pub brief: DriveSpec,
     pub policy: Policy,
     pub limits: Limits,
     pub deadline: Instant,
@@ -40,14 +40,14 @@ pub struct Foreman {
     pub branch: Arc<Mutex<Branch>>,
     pub checks: Arc<Checks>,
     pub step: Step,
-    pub stage: Stage,
+    pub task_env: TaskEnvironment,
     /// Where the checks' sandbox goes.
     pub grading: PathBuf,
 }
 
 #[async_trait]
-impl Arbiter for Foreman {
-    async fn allow(&self, episode: &Episode) -> Flow {
+impl Reviewer for DriveReviewer {
+    async fn allow(&self, episode: &Episode) -> LoopResult {
         self.checks.ports.lock().clone_from(&episode.services.running.ports);
         if episode.phase == Phase::Reporting
             && let Err(error) = self.save(episode, None).await
@@ -61,40 +61,43 @@ impl Arbiter for Foreman {
             return Ok(());
         }
         if Instant::now() >= self.deadline {
-            return Err(Break::Ended(Ending::OutOfTime, format!("--max-time {} has passed", self.brief.max_time)));
+            return Err(LoopExit::Ended(Ending::OutOfTime, format!("--max-time {} has passed", self.brief.max_time)));
         }
         if episode.phase == Phase::Assigning && self.is_idle(episode).await? {
             let cycles = counted(self.brief.max_idle_cycles as usize, "cycle");
-            return Err(Break::Ended(Ending::Blocked, format!("no file changed in {cycles}")));
+            return Err(LoopExit::Ended(Ending::Blocked, format!("no file changed in {cycles}")));
         }
         Ok(())
     }
 
-    async fn review(&self, episode: &Episode, proposal: Contract, sandbox: &dyn Sandbox) -> Flow<Ruling> {
+    async fn review(&self, episode: &Episode, proposal: Contract, sandbox: &dyn Sandbox) -> LoopResult<Review> {
         let (mut contract, mut remarks) = (proposal.clone(), Vec::new());
         if self.brief.approve {
             self.display.make_way();
-            contract = approve(&episode.briefing(&self.limits), &proposal).await?;
+            contract = approve(&episode.controller_input(&self.limits), &proposal).await?;
         }
         if contract != proposal {
-            remarks.push((Rebuff::Overruled, Remark::Overruled { contract: serde_json::json!(contract).to_string() }));
+            remarks.push((
+                RejectReason::Overruled,
+                Remark::Overruled { contract: serde_json::json!(contract).to_string() },
+            ));
         }
         if contract.action() != Action::Stop {
-            return Ok(Ruling { remarks, contract: Some(contract) });
+            return Ok(Review { remarks, contract: Some(contract) });
         }
         let verdict = self.check(episode, sandbox).await.context("cannot run the checks")?;
-        if verdict.policy_pass.all_cases || episode.rebuffs(Rebuff::ChecksFailed) + 1 >= MAX_STOPS {
-            return Ok(Ruling { remarks, contract: Some(contract) });
+        if verdict.policy_pass.all_cases || episode.rebuffs(RejectReason::ChecksFailed) + 1 >= MAX_STOPS {
+            return Ok(Review { remarks, contract: Some(contract) });
         }
         // Fixed control cannot be asked again.
         let goal = format!("Make the failing checks pass. Only when they do, end with the line: {COMPLETION_SIGNAL}");
         let contract = (self.policy == Policy::Fixed).then(|| Contract::plain(Action::Advance, &goal, &verdict.output));
-        remarks.push((Rebuff::ChecksFailed, Remark::ChecksFailed { output: verdict.output }));
-        Ok(Ruling { remarks, contract })
+        remarks.push((RejectReason::ChecksFailed, Remark::ChecksFailed { output: verdict.output }));
+        Ok(Review { remarks, contract })
     }
 }
 
-impl Foreman {
+impl DriveReviewer {
     /// Brings the branch up to the last control point, or up to `now`.
     pub async fn save(&self, episode: &Episode, now: Option<SnapshotId>) -> Result<()> {
         let (branch, history) = (self.branch.clone(), History::of(episode, now));
@@ -103,7 +106,7 @@ impl Foreman {
         Ok(())
     }
 
-    pub fn ledger(&self) -> Ledger {
+    pub fn ledger(&self) -> BranchState {
         self.branch.lock().ledger.clone()
     }
 
@@ -111,7 +114,7 @@ impl Foreman {
         let cycles = episode.cycles.get(episode.reopened_after..).unwrap_or_default();
         let Some(first) = cycles.len().checked_sub(self.brief.max_idle_cycles as usize + 1) else { return Ok(false) };
         let snapshots: Vec<_> = cycles[first..].iter().map(|cycle| cycle.state.workspace).collect();
-        let store = self.stage.launcher.store.clone();
+        let store = self.task_env.launcher.store.clone();
         disk::blocking(move || {
             let is_same = |pair: &[SnapshotId]| Ok(changes(&store, pair[0], pair[1], Path::new(""))?.is_empty());
             snapshots.windows(2).try_fold(true, |so_far, pair| if so_far { is_same(pair) } else { Ok(false) })
@@ -131,7 +134,7 @@ impl Foreman {
         // A check may fail by chance, or for what lies outside the workspace.
         self.checks.forget();
         let state = SavedState { workspace: saved.workspace, outside: Some(outside) };
-        let verdict = self.step.grade(&self.stage, &state, &self.grading).await?;
+        let verdict = self.step.grade(&self.task_env, &state, &self.grading).await?;
         self.display.checked(&verdict);
         Ok(verdict)
     }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use super::scribe::Scribe;
-use super::{Break, Flow, Stall, end};
+use super::context::RunContext;
+use super::{LoopExit, LoopResult, Suspension, end};
 use crate::journal::{Call, Event};
-use crate::model::{Answer, Fault, Model, Observer, Request, caching};
-use crate::protocol::compaction::{Cut, Window};
+use crate::model::{Answer, CallHooks, Fault, Model, Request, caching};
+use crate::protocol::compaction::{Compaction, Window};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::{Conversation, Reply, Role, Thought};
 use crate::protocol::money::Usage;
@@ -21,7 +21,7 @@ use crate::protocol::tools;
 const MAX_REFUSALS: u32 = 24;
 
 #[derive(Clone)]
-pub struct Seat {
+pub struct RoleModel {
     pub role: Role,
     pub model: Arc<dyn Model>,
     pub sampling: Sampling,
@@ -38,28 +38,28 @@ pub struct View<F> {
     pub under: F,
 }
 
-fn unscored(cause: impl std::fmt::Display) -> Stall {
-    Stall::new(Unscored::ProviderError, cause)
+fn unscored(cause: impl std::fmt::Display) -> Suspension {
+    Suspension::new(Unscored::ProviderError, cause)
 }
 
-fn rejected(cause: impl std::fmt::Display) -> Stall {
-    Stall { is_rejection: true, ..unscored(cause) }
+fn rejected(cause: impl std::fmt::Display) -> Suspension {
+    Suspension { is_rejection: true, ..unscored(cause) }
 }
 
-impl Seat {
+impl RoleModel {
     pub(super) async fn ask(
         &self,
-        scribe: &mut Scribe<'_>,
-        view: View<impl Fn(Cut) -> Result<Conversation, PromptError>>,
-    ) -> Flow<Arc<Reply>> {
-        let (role, cut) = (self.role, scribe.episode()?.cuts[self.role]);
+        context: &mut RunContext<'_>,
+        view: View<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
+    ) -> LoopResult<Arc<Reply>> {
+        let (role, cut) = (self.role, context.episode()?.cuts[self.role]);
         let mut limit = None;
-        match self.ask_until_it_fits(scribe, &view, &mut limit).await {
+        match self.ask_until_it_fits(context, &view, &mut limit).await {
             // The model could have taken the request, so the run waits for a higher limit with its context whole.
-            Err(Break::Ended(Ending::ContextOverflow, _)) if self.imposed_window(scribe).is_some() => {
-                scribe.note(&Event::Compacted { role, cut })?;
+            Err(LoopExit::Ended(Ending::ContextOverflow, _)) if self.imposed_window(context).is_some() => {
+                context.note(&Event::Compacted { role, cut })?;
                 let limit = limit.map(|cause| format!(": {cause}")).unwrap_or_default();
-                Err(Break::Stalled(rejected(format!(
+                Err(LoopExit::Suspended(rejected(format!(
                     "no request of the {role} fits the account's or a proxy's limit{limit}"
                 ))))
             }
@@ -70,23 +70,23 @@ impl Seat {
     /// `limit` gets the words of a server that imposes one.
     async fn ask_until_it_fits(
         &self,
-        scribe: &mut Scribe<'_>,
-        view: &View<impl Fn(Cut) -> Result<Conversation, PromptError>>,
+        context: &mut RunContext<'_>,
+        view: &View<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
         limit: &mut Option<String>,
-    ) -> Flow<Arc<Reply>> {
+    ) -> LoopResult<Arc<Reply>> {
         let role = self.role;
-        let seed = Some(scribe.seed(role)?);
-        let run = scribe.state().key.as_ref().context("the run is not open")?.id();
+        let seed = Some(context.seed(role)?);
+        let run = context.state().key.as_ref().context("the run is not open")?.id();
         let cache_key = blake3::hash(format!("{run}\0{role}").as_bytes()).to_hex();
         for refusals in 0..MAX_REFUSALS {
-            let window = self.window(scribe);
+            let window = self.window(context);
             let output_cap = window.output_cap(self.output_cap);
             let room = window.byte_limit(role, output_cap).saturating_sub(tools::size_for(role));
             // Until the server has counted some tokens, it is the better judge of what fits.
             let is_guess = refusals == 0 && window.bytes_per_token.is_none();
-            let conversation = self.fit(scribe, view, room, is_guess)?;
-            let (conversation, stale_turns) = self.mended(scribe, conversation)?;
-            let meters = &scribe.episode()?.meters;
+            let conversation = self.fit(context, view, room, is_guess)?;
+            let (conversation, stale_turns) = self.mended(context, conversation)?;
+            let meters = &context.episode()?.meters;
             let request = Request {
                 role,
                 conversation: &conversation,
@@ -99,13 +99,13 @@ impl Seat {
                 has_long_waits: caching::has_long_waits(role, &meters[Role::Worker].calls, &meters[role].calls),
                 stale_turns,
             };
-            let remedy = match self.model.complete(request, &mut Witness { scribe, role }).await {
-                Ok(answer) => return self.record(scribe, answer, request.size()).await,
+            let remedy = match self.model.complete(request, &mut CallRecorder { context, role }).await {
+                Ok(answer) => return self.record(context, answer, request.size()).await,
                 Err(Fault::Overflow { window: stated, is_imposed, cause }) => {
                     if is_imposed {
                         let warning = "an account's or a proxy's limit makes requests shorter than the model could take, \
                                        so these scores are for a smaller window";
-                        scribe.supervisor.warn(warning);
+                        context.hooks.warn(warning);
                         *limit = Some(cause);
                     }
                     Event::Overflowed {
@@ -117,48 +117,48 @@ impl Seat {
                 Err(Fault::StaleReasoning(_)) if stale_turns < conversation.turns().count() => {
                     Event::ReasoningDropped { role }
                 }
-                Err(Fault::RepeatedCalls(cause)) => match self.next_folding(scribe)? {
+                Err(Fault::RepeatedCalls(cause)) => match self.next_folding(context)? {
                     Some(folding) => Event::RepeatsFolded { role, folding },
-                    None => return Err(Break::Stalled(rejected(cause))),
+                    None => return Err(LoopExit::Suspended(rejected(cause))),
                 },
                 Err(Fault::Rejected(cause) | Fault::StaleReasoning(cause)) => {
-                    return Err(Break::Stalled(rejected(cause)));
+                    return Err(LoopExit::Suspended(rejected(cause)));
                 }
                 Err(Fault::Blocked { cause, reopens_in }) => {
-                    return Err(Break::Stalled(Stall { reopens_in, ..unscored(cause).blocking() }));
+                    return Err(LoopExit::Suspended(Suspension { reopens_in, ..unscored(cause).blocking() }));
                 }
-                Err(Fault::Unavailable(cause)) => return Err(Break::Stalled(unscored(cause))),
+                Err(Fault::Unavailable(cause)) => return Err(LoopExit::Suspended(unscored(cause))),
                 Err(fault @ Fault::Withheld) => {
-                    return Err(Break::Stalled(scribe.supervisor.objection().unwrap_or_else(|| unscored(fault))));
+                    return Err(LoopExit::Suspended(context.hooks.refusal().unwrap_or_else(|| unscored(fault))));
                 }
             };
-            scribe.record(remedy).await?;
+            context.record(remedy).await?;
         }
         end(Ending::ContextOverflow, format!("the server refused each request of the {role} as too long"))
     }
 
-    fn imposed_window(&self, scribe: &Scribe<'_>) -> Option<u32> {
-        self.roles.iter().filter_map(|role| scribe.state().imposed_windows[*role]).min()
+    fn imposed_window(&self, context: &RunContext<'_>) -> Option<u32> {
+        self.roles.iter().filter_map(|role| context.state().imposed_windows[*role]).min()
     }
 
-    fn window(&self, scribe: &Scribe<'_>) -> Window {
-        let windows = &scribe.state().windows;
+    fn window(&self, context: &RunContext<'_>) -> Window {
+        let windows = &context.state().windows;
         let learned = self.roles.iter().filter_map(|role| windows[*role].tokens);
         let measured = [&self.role].into_iter().chain(&self.roles).find_map(|role| windows[*role].bytes_per_token);
         Window {
-            tokens: learned.chain(self.window).chain(self.imposed_window(scribe)).min(),
+            tokens: learned.chain(self.window).chain(self.imposed_window(context)).min(),
             bytes_per_token: measured,
         }
     }
 
     fn fit(
         &self,
-        scribe: &mut Scribe<'_>,
-        view: &View<impl Fn(Cut) -> Result<Conversation, PromptError>>,
+        context: &mut RunContext<'_>,
+        view: &View<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
         limit: usize,
         is_guess: bool,
-    ) -> Flow<Conversation> {
-        let (role, cut) = (self.role, scribe.episode()?.cuts[self.role]);
+    ) -> LoopResult<Conversation> {
+        let (role, cut) = (self.role, context.episode()?.cuts[self.role]);
         let conversation = (view.under)(cut)?;
         if conversation.size() <= limit {
             return Ok(conversation);
@@ -168,9 +168,9 @@ impl Seat {
                 // Claude's thinking is bound to all that came before it, which the cut changes.
                 let mut thoughts = conversation.turns().filter_map(|turn| turn.reply.reasoning.as_ref());
                 if thoughts.any(|reasoning| matches!(reasoning.thought, Thought::Blocks(_))) {
-                    scribe.note(&Event::ReasoningDropped { role })?;
+                    context.note(&Event::ReasoningDropped { role })?;
                 }
-                scribe.note(&Event::Compacted { role, cut })?;
+                context.note(&Event::Compacted { role, cut })?;
                 Ok((view.under)(cut)?)
             }
             None if is_guess => Ok(conversation),
@@ -182,8 +182,8 @@ impl Seat {
     }
 
     /// The conversation as the server takes it, and how many of its turns have reasoning that is no longer valid.
-    fn mended(&self, scribe: &Scribe<'_>, mut conversation: Conversation) -> Flow<(Conversation, usize)> {
-        let episode = scribe.episode()?;
+    fn mended(&self, context: &RunContext<'_>, mut conversation: Conversation) -> LoopResult<(Conversation, usize)> {
+        let episode = context.episode()?;
         let since = |then: usize| episode.meters[self.role].replies().saturating_sub(then);
         if let Some((then, folding)) = episode.folded_at[self.role] {
             conversation.entries = repeats::fold(conversation.entries, folding, since(then));
@@ -194,8 +194,8 @@ impl Seat {
     }
 
     /// `None` once all that can be folded is.
-    fn next_folding(&self, scribe: &Scribe<'_>) -> Flow<Option<Folding>> {
-        let episode = scribe.episode()?;
+    fn next_folding(&self, context: &RunContext<'_>) -> LoopResult<Option<Folding>> {
+        let episode = context.episode()?;
         Ok(match episode.folded_at[self.role] {
             None => Some(Folding::InARow),
             Some((then, folding)) if then < episode.meters[self.role].replies() => Some(folding),
@@ -204,31 +204,36 @@ impl Seat {
         })
     }
 
-    async fn record(&self, scribe: &mut Scribe<'_>, answer: Answer, request_bytes: usize) -> Flow<Arc<Reply>> {
+    async fn record(
+        &self,
+        context: &mut RunContext<'_>,
+        answer: Answer,
+        request_bytes: usize,
+    ) -> LoopResult<Arc<Reply>> {
         let Answer { mut reply, usage, millis, sent, version } = answer;
-        reply.make_call_ids_unique(scribe.episode()?.entries(self.role));
+        reply.make_call_ids_unique(context.episode()?.entries(self.role));
         let (reply, call) = (Arc::new(reply), Call { usage, millis, request_bytes, sent, version });
-        scribe.record(Event::Replied { role: self.role, reply: reply.clone(), call }).await?;
+        context.record(Event::Replied { role: self.role, reply: reply.clone(), call }).await?;
         Ok(reply)
     }
 }
 
-struct Witness<'a, 'b> {
-    scribe: &'a mut Scribe<'b>,
+struct CallRecorder<'a, 'b> {
+    context: &'a mut RunContext<'b>,
     role: Role,
 }
 
-impl Observer for Witness<'_, '_> {
+impl CallHooks for CallRecorder<'_, '_> {
     fn may_start(&mut self) -> bool {
-        self.scribe.supervisor.objection().is_none() && !self.scribe.is_broken()
+        self.context.hooks.refusal().is_none() && !self.context.is_broken()
     }
 
     fn failed(&mut self, cause: &str, usage: Option<Usage>) {
         // A journal that cannot be written stops the next try.
-        self.scribe.note(&Event::CallFailed { role: self.role, cause: cause.to_owned(), usage }).ok();
+        self.context.note(&Event::CallFailed { role: self.role, cause: cause.to_owned(), usage }).ok();
     }
 
     fn warn(&mut self, warning: &str) {
-        self.scribe.supervisor.warn(warning);
+        self.context.hooks.warn(warning);
     }
 }

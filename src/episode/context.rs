@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use super::Supervisor;
+use super::RunHooks;
 use crate::journal::{Episode, Event, Journal, RunState};
 use crate::plan::Conditions;
 use crate::protocol::limits::{Limits, TurnBudget};
@@ -12,7 +12,7 @@ use crate::protocol::sampling::Seeds;
 use crate::util::secrets::Secrets;
 
 /// What all the runs of a panel play by.
-pub struct Rules {
+pub struct RunSettings {
     pub conditions: Conditions,
     pub prompts: Prompts,
     pub secrets: Secrets,
@@ -20,17 +20,17 @@ pub struct Rules {
     pub is_forkable: bool,
 }
 
-pub struct Scribe<'a> {
+pub struct RunContext<'a> {
     journal: &'a mut Journal,
-    pub rules: &'a Rules,
-    pub supervisor: &'a dyn Supervisor,
+    pub rules: &'a RunSettings,
+    pub hooks: &'a dyn RunHooks,
 }
 
-impl<'a> Scribe<'a> {
-    pub fn new(journal: &'a mut Journal, rules: &'a Rules, supervisor: &'a dyn Supervisor) -> Self {
+impl<'a> RunContext<'a> {
+    pub fn new(journal: &'a mut Journal, rules: &'a RunSettings, hooks: &'a dyn RunHooks) -> Self {
         let secrets = rules.secrets.clone();
         journal.mask_with(Box::new(move |event, spared| secrets.masked(event, spared)));
-        Self { journal, rules, supervisor }
+        Self { journal, rules, hooks }
     }
 
     pub fn state(&self) -> &RunState {
@@ -69,14 +69,14 @@ impl<'a> Scribe<'a> {
     /// Records an event that a power cut may lose.
     pub fn note(&mut self, event: &Event) -> Result<()> {
         let stored = self.journal.append(event)?;
-        self.supervisor.recorded(&stored, self.journal.state());
+        self.hooks.recorded(&stored, self.journal.state());
         Ok(())
     }
 
     pub async fn record(&mut self, event: Event) -> Result<()> {
-        let hesitation = self.supervisor.hesitation();
-        if !hesitation.is_zero() && matches!(event, Event::Ended { .. } | Event::Graded { .. }) {
-            tokio::time::sleep(hesitation).await;
+        let commit_delay = self.hooks.commit_delay();
+        if !commit_delay.is_zero() && matches!(event, Event::Ended { .. } | Event::Graded { .. }) {
+            tokio::time::sleep(commit_delay).await;
         }
         self.note(&event)?;
         self.journal.sync().await
