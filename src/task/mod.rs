@@ -92,8 +92,13 @@ pub trait Grader: Send + Sync {
         false
     }
 
-    /// Sets up what grading will need, so that a lack shows before any model call.
-    async fn prepare(&self, _stage: &TaskEnvironment) -> Result<()> {
+    /// Refuses an environment that it cannot grade in. It installs and starts nothing.
+    fn check(&self, _task_env: &TaskEnvironment) -> Result<()> {
+        Ok(())
+    }
+
+    /// Sets up what grading will need, so that anything missing shows before any model call.
+    async fn prepare(&self, _task_env: &TaskEnvironment) -> Result<()> {
         Ok(())
     }
 

@@ -48,16 +48,39 @@ pub struct TaskEnvironment {
 }
 
 impl SandboxFactory {
-    /// Fails, with the cause and the mend, if the task could not run or be graded here.
+    /// Makes every check that needs no pull, build, container or package install.
+    #[allow(dead_code, reason = "`run --dry-run` is about to call it")]
+    pub async fn check(&self, task: &Task, store: &Arc<Store>) -> Result<()> {
+        let engine = self.engine_for(task).await?;
+        self.checked_environment(task, store, engine, None).map(drop)
+    }
+
+    /// Checks the task, and gets its images and its graders' packages. An error says what this machine lacks.
     pub async fn environment_for(&self, task: &Task, store: &Arc<Store>) -> Result<TaskEnvironment> {
         let engine = self.engine_for(task).await?;
-        if let (SandboxKind::Host, Some(obstacle)) = (engine.kind(), &task.host_obstacle) {
-            bail!("{} needs a real sandbox, such as bubblewrap: {obstacle}", task.id);
-        }
         let python = match task.needs_python && engine.kind() != SandboxKind::Docker {
             true => Some(self.python.get_or_try_init(|| async { Python::find().await.map(Arc::new) }).await?.clone()),
             false => None,
         };
+        let task_env = self.checked_environment(task, store, engine, python)?;
+        task_env.prepare(&task_env.spec).await.with_context(|| format!("cannot run {}", task.id))?;
+        for step in &task.steps {
+            let prepared = step.grader.prepare(&task_env).await;
+            prepared.with_context(|| format!("cannot prepare the grader of {}", task.id))?;
+        }
+        Ok(task_env)
+    }
+
+    fn checked_environment(
+        &self,
+        task: &Task,
+        store: &Arc<Store>,
+        engine: Engine,
+        python: Option<Arc<Python>>,
+    ) -> Result<TaskEnvironment> {
+        if let (SandboxKind::Host, Some(obstacle)) = (engine.kind(), &task.host_obstacle) {
+            bail!("{} needs a real sandbox, such as bubblewrap: {obstacle}", task.id);
+        }
         let toolchain = python.as_deref().map(Python::program).unwrap_or_default();
         let own = [task.path.clone(), ".env".into()].into_iter().chain(toolchain.private_files());
         let hidden = self.hidden.iter().chain(&task.upstream).cloned().chain(own);
@@ -78,12 +101,9 @@ impl SandboxFactory {
         task_env.spec.network = self.network.unwrap_or(task.spec.network);
         task_env.spec.env.extend(self.worker_env.clone());
         task_env.spec.mounts.extend(toolchain.mounts.into_iter().map(|path| Mount { path, is_writable: false }));
-        task_env.prepare(&task_env.spec).await.with_context(|| format!("cannot run {}", task.id))?;
+        task_env.launcher.accepts(&task_env.spec).with_context(|| format!("cannot run {}", task.id))?;
         for step in &task.steps {
-            step.grader
-                .prepare(&task_env)
-                .await
-                .with_context(|| format!("cannot prepare the grader of {}", task.id))?;
+            step.grader.check(&task_env).with_context(|| format!("cannot prepare the grader of {}", task.id))?;
         }
         Ok(task_env)
     }

@@ -126,8 +126,12 @@ impl Grader for Separate {
         Some(Arc::new(Self { verifier, has_tests_in_image: false, ..self.clone() }))
     }
 
-    async fn prepare(&self, task_env: &TaskEnvironment) -> Result<()> {
+    fn check(&self, task_env: &TaskEnvironment) -> Result<()> {
         ensure!(task_env.launcher.engine.kind() == SandboxKind::Docker, "a separate verifier needs `--sandbox docker`");
+        task_env.launcher.accepts(&self.spec(task_env))
+    }
+
+    async fn prepare(&self, task_env: &TaskEnvironment) -> Result<()> {
         task_env.prepare(&self.spec(task_env)).await
     }
 
