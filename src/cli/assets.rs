@@ -8,7 +8,7 @@ use super::status::{Status, Usage, print, say};
 use crate::journal::Lock;
 use crate::sandbox::Daemon;
 use crate::task::release::assets::{self, Preparation, Sources};
-use crate::task::release::case::{self, Case};
+use crate::task::release::case::{self, ReleaseCase};
 use crate::task::release::fetch;
 use crate::task::release::plan::Evaluator;
 use crate::util::text::{counted, shell_word};
@@ -136,7 +136,7 @@ impl Prepare {
     }
 }
 
-fn announce(cases: &[Case], checkout: &Path, root: &Path) -> Result<Status> {
+fn announce(cases: &[ReleaseCase], checkout: &Path, root: &Path) -> Result<Status> {
     let tasks = match cases {
         [only] => only.dir.clone(),
         _ => checkout.join("benchmarks/type3"),
@@ -151,7 +151,7 @@ fn announce(cases: &[Case], checkout: &Path, root: &Path) -> Result<Status> {
 
 impl Scope {
     /// The checkout's `benchmarks` folder, and the cases in it that were asked for.
-    fn cases(&self, checkout: &Path) -> Result<(PathBuf, Vec<Case>)> {
+    fn cases(&self, checkout: &Path) -> Result<(PathBuf, Vec<ReleaseCase>)> {
         let benchmarks = checkout.join("benchmarks");
         let mut dirs = case::listed_in(&benchmarks)?;
         ensure!(
@@ -167,7 +167,7 @@ impl Scope {
             case::read_supported(&dirs, &say)?
         } else {
             dirs.retain(|dir| self.cases.iter().any(|id| is_named(dir, id)));
-            dirs.iter().map(|dir| Case::read(dir)).collect::<Result<_>>()?
+            dirs.iter().map(|dir| ReleaseCase::read(dir)).collect::<Result<_>>()?
         };
         cases.retain(|case| match (self.only, &case.plan().evaluator) {
             (Only::All, _) | (Only::Scbench, Evaluator::Scbench(_)) | (Only::Beyondswe, Evaluator::Beyondswe(_)) => {

@@ -114,14 +114,14 @@ async fn converse(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> 
 
     let Answer { mut reply, usage: first, .. } = ask(&conversation).await?;
     ensure!(!reply.cut_off, "its reply did not fit in {output_cap} tokens; try again with `--set max_tokens=N`");
-    ensure!(!reply.calls.is_empty(), "it answered without calling the tool: {:?}", one_line(reply.speech(), 200));
+    ensure!(!reply.calls.is_empty(), "it answered without calling the tool: {:?}", one_line(reply.visible_text(), 200));
     reply.make_call_ids_unique(&[]);
     row("ok", "it called a tool")?;
     let results = reply.calls.iter().map(|_| NUMBER.into()).collect();
     conversation.entries.push(Entry::Turn(Turn { results, ..Turn::of(reply) }));
 
     let Answer { reply, usage: second, .. } = ask(&conversation).await?;
-    match reply.speech().contains(NUMBER) {
+    match reply.visible_text().contains(NUMBER) {
         true => row("ok", "it read the tool's result")?,
         false => row("ok", "the server took the tool's result, though the answer does not use it")?,
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::status::{Status, print};
 use crate::model;
-use crate::model::prices::{self, Facts, Given, PUBLIC_LIST};
+use crate::model::prices::{self, Facts, PUBLIC_LIST, PriceFile};
 use crate::protocol::money::Price;
 use crate::protocol::names::ModelName;
 use crate::protocol::sampling::Route;
@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    let given = Given::read(args.prices.as_deref())?;
+    let given = PriceFile::read(args.prices.as_deref())?;
     if args.update {
         let file = args.output.or_else(prices::updated_file).context("there is no home folder; name a file with -o")?;
         let count = prices::update(args.from.as_deref().unwrap_or(PUBLIC_LIST), &file).await?;

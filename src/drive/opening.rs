@@ -128,11 +128,11 @@ async fn prepare(folder: &Folder, plan: &Plan, brief: &DriveSpec, name: &str) ->
         upstream: Vec::new(),
         spec: Spec { workdir: workdir.into(), network: Network::Public, is_benchmark: false, ..Spec::default() },
         needs_python: false,
-        host_obstacle: None,
+        why_not_on_host: None,
         start: <_>::default(),
         prelude: Vec::new(),
         steps: vec![Step::new("goal", &prompts.drive_task(&brief.goal, &brief.checks)?, checks.clone())],
-        keeps_outside: true,
+        keeps_system_state: true,
         config: String::new(),
     };
     Ok((Solo::prepare(folder, plan, task).await?, checks))

@@ -82,7 +82,7 @@ impl<'a> PacketView<'a> {
         let turn = |(number, turn): &'a (u32, Turn)| {
             let calls = turn.interactions();
             let calls = calls.map(|(call, result)| CallView { name: &call.name, arguments: &call.arguments, result });
-            TurnView { turn: *number, text: turn.reply.speech(), calls: calls.collect() }
+            TurnView { turn: *number, text: turn.reply.visible_text(), calls: calls.collect() }
         };
         Self {
             previous_action: packet.previous_action,

@@ -9,7 +9,7 @@ use super::tools::Toolbox;
 use crate::journal::{Episode, TAKEN_OVER};
 use crate::protocol::setting::Source;
 use crate::protocol::tools::WriteTool;
-use crate::protocol::turn::{Move, has_run};
+use crate::protocol::turn::{ReplyKind, has_run};
 use crate::sandbox::{Purpose, Sandbox};
 use crate::task::Step;
 use crate::util::disk;
@@ -75,7 +75,7 @@ impl Run<'_> {
         let mut count = 0;
         for turn in episode.worker.turns().skip(turns_before as usize) {
             if turn.results.first().is_some_and(|result| has_run(result))
-                && let Move::Call { name, arguments } = Move::of(&turn.reply)
+                && let ReplyKind::Call { name, arguments } = ReplyKind::of(&turn.reply)
                 && name.parse::<WriteTool>().is_ok()
             {
                 tools.call(name, &arguments, None).await?;

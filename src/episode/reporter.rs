@@ -13,7 +13,7 @@ use crate::protocol::message::{Conversation, Entry, Reply, Role};
 use crate::protocol::prompts::Notice;
 use crate::protocol::report::Report;
 use crate::protocol::tools::ROUND_REPORT;
-use crate::protocol::turn::{self, Move, UNPARSED_CALL};
+use crate::protocol::turn::{self, ReplyKind, UNPARSED_CALL};
 use crate::util::stopwatch::Stopwatch;
 
 pub async fn report(context: &mut RunContext<'_>, role_model: Option<&RoleModel>, tools: &ReadOnly<'_>) -> LoopResult {
@@ -23,9 +23,9 @@ pub async fn report(context: &mut RunContext<'_>, role_model: Option<&RoleModel>
             Some(reply) => reply,
             None => ask(context, role_model).await?,
         };
-        let (chosen, started) = (Move::of(&reply), Stopwatch::start());
+        let (chosen, started) = (ReplyKind::of(&reply), Stopwatch::start());
         let (result, notice) = match &chosen {
-            Move::Call { name: ROUND_REPORT, arguments } => {
+            ReplyKind::Call { name: ROUND_REPORT, arguments } => {
                 match Report::validate(arguments, context.episode()?.turns()) {
                     Ok(report) => {
                         return Ok(context.record(Event::Reported { cited: report.cited().to_vec() }).await?);
@@ -33,14 +33,14 @@ pub async fn report(context: &mut RunContext<'_>, role_model: Option<&RoleModel>
                     Err(errors) => (Some(format!("error: {}", errors.join("; "))), Some(Notice::ReportRejected)),
                 }
             }
-            Move::Call { name, arguments } => (tools.call(name, arguments).await?, None),
-            Move::CutOff => (None, Some(Notice::CutOff)),
-            Move::Blank | Move::Text => (None, Some(Notice::ReportMissing)),
-            Move::UnparsedCall | Move::MalformedCall(_) => (None, None),
+            ReplyKind::Call { name, arguments } => (tools.call(name, arguments).await?, None),
+            ReplyKind::CutOff => (None, Some(Notice::CutOff)),
+            ReplyKind::Blank | ReplyKind::Text => (None, Some(Notice::ReportMissing)),
+            ReplyKind::UnparsedCall | ReplyKind::MalformedCall(_) => (None, None),
         };
         let result = result.unwrap_or_else(|| chosen.refusal());
         let notice = notice.map(|notice| context.prompts().notice(notice)).transpose()?;
-        let notice = notice.or(matches!(chosen, Move::UnparsedCall).then(|| UNPARSED_CALL.into()));
+        let notice = notice.or(matches!(chosen, ReplyKind::UnparsedCall).then(|| UNPARSED_CALL.into()));
         let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
         context.record(Event::Settled { role: Role::Reporter, results, notice, millis }).await?;
     }

@@ -151,7 +151,7 @@ impl Run<'_> {
         if let Some(warm_up) = step.warm_up.as_ref().filter(|_| self.rules.conditions.worker.is_real()) {
             sandbox.exec(warm_up).await?;
         }
-        if self.rules.conditions.worker.is_real() && step.could_cross_runs(self.task_env)? {
+        if self.rules.conditions.worker.is_real() && step.may_reach_other_runs(self.task_env)? {
             self.hooks.warn(SHARED_PORTS);
         }
         // With no sandbox the full path is this run's alone, and would lead a fork's Worker to its parent's folder.
@@ -232,7 +232,7 @@ impl Run<'_> {
             Ok(state) => context.record(Event::Ended { ending, detail, state }).await?,
             Err(error) => self.end_for_files(context, error).await?,
         }
-        if !self.task.keeps_outside {
+        if !self.task.keeps_system_state {
             roles.worker.dismiss();
             discard(live).await?;
         }
@@ -255,7 +255,7 @@ impl Run<'_> {
         let failure = episode.verdict.as_ref().and_then(|verdict| verdict.failure);
         (self.rules.conditions.fail_fast && fails_the_run(episode))
             || failure.is_some_and(Ending::leaves_nothing_to_grade)
-            || episode.verdict.as_ref().is_some_and(|verdict| !step.lets_the_run_go_on(verdict))
+            || episode.verdict.as_ref().is_some_and(|verdict| !step.meets_min_reward(verdict))
     }
 }
 

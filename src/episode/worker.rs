@@ -13,7 +13,7 @@ use crate::protocol::limits::MAX_BLANK_REPLIES;
 use crate::protocol::message::{Conversation, Entry, Role};
 use crate::protocol::prompts::{Notice, PromptError, Prompts};
 use crate::protocol::tools::WriteTool;
-use crate::protocol::turn::{self, INTERRUPTED, Move, TIME_IS_UP, UNPARSED_CALL};
+use crate::protocol::turn::{self, INTERRUPTED, ReplyKind, TIME_IS_UP, UNPARSED_CALL};
 use crate::task::Step;
 use crate::util::stopwatch::Stopwatch;
 use crate::util::text::Text;
@@ -46,16 +46,18 @@ impl Worker for RoleModel {
                     (self.ask(context, View { units: history.turns().count(), under }).await?, false)
                 }
             };
-            let (chosen, started) = (Move::of(&reply), Stopwatch::start());
+            let (chosen, started) = (ReplyKind::of(&reply), Stopwatch::start());
             if chosen.is_hand_back() {
                 let results = vec!["Handed back.".into(); reply.calls.len()];
                 return Ok(context.record(Event::HandedBack { results }).await?);
             }
             let time_left = context.episode()?.agent_time_left();
             let result = match &chosen {
-                Move::Call { name, .. } if is_resumed && name.parse::<WriteTool>().is_ok() => Some(INTERRUPTED.into()),
-                Move::Call { .. } if time_left.is_some_and(|left| left.is_zero()) => Some(TIME_IS_UP.into()),
-                Move::Call { name, arguments } => tools.call(name, arguments, time_left).await?,
+                ReplyKind::Call { name, .. } if is_resumed && name.parse::<WriteTool>().is_ok() => {
+                    Some(INTERRUPTED.into())
+                }
+                ReplyKind::Call { .. } if time_left.is_some_and(|left| left.is_zero()) => Some(TIME_IS_UP.into()),
+                ReplyKind::Call { name, arguments } => tools.call(name, arguments, time_left).await?,
                 _ => None,
             };
             let mut result = result.unwrap_or_else(|| chosen.refusal());
@@ -66,9 +68,9 @@ impl Worker for RoleModel {
                 result.extend(refusals.iter().map(|refusal| format!("\n[{refusal}]")));
             }
             let notice = match chosen {
-                Move::CutOff => Some(context.prompts().notice(Notice::CutOff)?),
-                Move::Blank => Some(context.prompts().notice(Notice::Blank)?),
-                Move::UnparsedCall => Some(UNPARSED_CALL.into()),
+                ReplyKind::CutOff => Some(context.prompts().notice(Notice::CutOff)?),
+                ReplyKind::Blank => Some(context.prompts().notice(Notice::Blank)?),
+                ReplyKind::UnparsedCall => Some(UNPARSED_CALL.into()),
                 _ => None,
             };
             let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
@@ -106,7 +108,7 @@ pub(super) fn check_agent_time(episode: &Episode) -> LoopResult {
 fn blank_replies(episode: &Episode) -> usize {
     let segment = episode.worker.entries.iter().rev().take_while(|entry| !matches!(entry, Entry::Prompt(_)));
     let whole = segment.filter_map(Entry::as_turn).filter(|turn| !turn.reply.cut_off);
-    whole.take_while(|turn| matches!(Move::of(&turn.reply), Move::Blank)).count()
+    whole.take_while(|turn| matches!(ReplyKind::of(&turn.reply), ReplyKind::Blank)).count()
 }
 
 pub struct Oracle(pub Step);

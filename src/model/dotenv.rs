@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::{Result, anyhow, ensure};
 use reqwest::Url;
 
-use super::endpoint::{parse, shown};
 use super::trust::{Approval, Provenance};
 use crate::util::disk;
+use crate::util::url::{parse, shown};
 
 pub const FILE: &str = ".env";
 

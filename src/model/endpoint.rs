@@ -7,6 +7,8 @@ use super::dotenv::{FILE, Variable, Variables};
 use super::provider::{self, Provider};
 use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Api, Route};
+use crate::util::url::parse;
+pub use crate::util::url::shown;
 
 pub struct Endpoint {
     /// The one that the address belongs to, which a bare model name does not say.
@@ -67,11 +69,6 @@ pub fn variable_names(name: &ModelName, route: &Route) -> (String, String) {
     (or_own(&route.base_url_env, "BASE_URL"), or_own(&route.api_key_env, "API_KEY"))
 }
 
-pub(super) fn parse(address: &str) -> Option<Url> {
-    let url = Url::parse(address).ok().filter(|_| !address.contains(char::is_whitespace))?;
-    ["http", "https"].contains(&url.scheme()).then_some(url)
-}
-
 /// Refuses an address that is not fit to be written in a plan.
 pub fn storable(address: &str) -> Result<&str> {
     let url = parse(address.trim()).with_context(|| format!("--base-url {NO_ADDRESS}"))?;
@@ -80,11 +77,6 @@ pub fn storable(address: &str) -> Result<&str> {
         "--base-url is stored in the plan, so it cannot hold a password or a query; put it in <PROVIDER>_BASE_URL"
     );
     Ok(address.trim())
-}
-
-/// Without a login or a query.
-pub fn shown(url: &Url) -> String {
-    url.origin().ascii_serialization() + url.path()
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ use crate::protocol::names::ModelName;
 use crate::util::disk;
 
 /// A user's file of prices, if there is one.
-pub struct Given(Option<(PathBuf, Contents)>);
+pub struct PriceFile(Option<(PathBuf, Contents)>);
 
 enum Contents {
     /// By full name, in lower case.
@@ -44,7 +44,7 @@ fn unreadable(file: &Path) -> String {
     format!("cannot read the prices in {}", file.display())
 }
 
-impl Given {
+impl PriceFile {
     pub fn read(file: Option<&Path>) -> Result<Self> {
         let Some(file) = file else { return Ok(Self(None)) };
         let contents = Contents::parse(&disk::read_text(file)?).with_context(|| unreadable(file))?;
@@ -85,9 +85,9 @@ impl Contents {
     }
 }
 
-/// For one model. [`Given`] reads the file once for several.
+/// For one model. [`PriceFile`] reads the file once for several.
 pub fn find(name: &ModelName, listed_name: &ModelName, file: Option<&Path>) -> Result<Option<Price>> {
-    Given::read(file)?.or_listed(name, listed_name)
+    PriceFile::read(file)?.or_listed(name, listed_name)
 }
 
 /// Whether the provider says in each response what it charges, in dollars.

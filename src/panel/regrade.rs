@@ -155,7 +155,7 @@ impl Regrader<'_> {
 
     /// `state` is one of the last episode's.
     async fn grade(&self, episodes: &[Episode], state: &SavedState, had_ports: bool) -> Regraded {
-        if self.task.keeps_outside && state.outside.is_none() {
+        if self.task.keeps_system_state && state.outside.is_none() {
             return Regraded::Unavailable(CONTAINER_GONE.into());
         }
         let (place, dir) = (episodes.len() - 1, self.temp_store.new_dir());

@@ -28,7 +28,7 @@ pub struct Compaction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum Retention {
     Whole,
     /// Long texts keep only their two ends.
     Clipped(usize),
@@ -38,12 +38,12 @@ pub enum Fate {
 }
 
 impl Compaction {
-    pub fn fate(&self, unit: usize) -> Fate {
+    pub fn retention(&self, unit: usize) -> Retention {
         match unit {
-            _ if unit < self.dropped => Fate::Dropped,
-            _ if unit < self.expired => Fate::Expired,
-            _ if unit < self.clipped => Fate::Clipped(self.clip_bytes),
-            _ => Fate::Whole,
+            _ if unit < self.dropped => Retention::Dropped,
+            _ if unit < self.expired => Retention::Expired,
+            _ if unit < self.clipped => Retention::Clipped(self.clip_bytes),
+            _ => Retention::Whole,
         }
     }
 
@@ -122,17 +122,19 @@ impl Compaction {
         let mut standing_prompt = None;
         let mut unit = 0;
         for (position, entry) in entries.iter().enumerate() {
-            match (entry, self.fate(unit)) {
-                (Entry::Prompt(_), Fate::Dropped) if position > 0 => standing_prompt = Some(self.without_task(entry)),
+            match (entry, self.retention(unit)) {
+                (Entry::Prompt(_), Retention::Dropped) if position > 0 => {
+                    standing_prompt = Some(self.without_task(entry))
+                }
                 (Entry::Prompt(_), _) if position > 0 => kept.push(self.without_task(entry)),
-                (Entry::Notice(_), Fate::Dropped) => {}
-                (Entry::Turn(_), Fate::Dropped) if unit + 1 < self.dropped => {}
-                (Entry::Turn(_), Fate::Dropped) => {
+                (Entry::Notice(_), Retention::Dropped) => {}
+                (Entry::Turn(_), Retention::Dropped) if unit + 1 < self.dropped => {}
+                (Entry::Turn(_), Retention::Dropped) => {
                     kept.extend(standing_prompt.take());
                     let note = format!("[the first {} turns were removed to save space]", self.dropped);
                     kept.push(Entry::Notice(note.into()));
                 }
-                (Entry::Turn(turn), fate) => kept.push(Entry::Turn(shorten(turn, fate))),
+                (Entry::Turn(turn), retention) => kept.push(Entry::Turn(shorten(turn, retention))),
                 _ => kept.push(entry.clone()),
             }
             unit += usize::from(entry.as_turn().is_some());
@@ -141,21 +143,21 @@ impl Compaction {
     }
 }
 
-fn shorten(turn: &Turn, fate: Fate) -> Turn {
+fn shorten(turn: &Turn, retention: Retention) -> Turn {
     static ONE_EXPIRED: LazyLock<Results> = LazyLock::new(|| [EXPIRED.into()].into_iter().collect());
-    let result = |result: &Text| match fate {
-        Fate::Expired if result.len() > EXPIRED.len() => EXPIRED.into(),
-        Fate::Clipped(bytes) => clip(result, bytes).into(),
+    let result = |result: &Text| match retention {
+        Retention::Expired if result.len() > EXPIRED.len() => EXPIRED.into(),
+        Retention::Clipped(bytes) => clip(result, bytes).into(),
         _ => result.clone(),
     };
-    let reply = match fate {
-        Fate::Clipped(bytes) if turn.reply.size() > bytes => Arc::new(clip_reply(&turn.reply, bytes)),
+    let reply = match retention {
+        Retention::Clipped(bytes) if turn.reply.size() > bytes => Arc::new(clip_reply(&turn.reply, bytes)),
         _ => turn.reply.clone(),
     };
     // Nearly every turn of every request is one of the first two, which allocate nothing.
-    let results = match (fate, &*turn.results) {
-        (Fate::Whole, _) => turn.results.clone(),
-        (Fate::Expired, [only]) if only.len() > EXPIRED.len() => ONE_EXPIRED.clone(),
+    let results = match (retention, &*turn.results) {
+        (Retention::Whole, _) => turn.results.clone(),
+        (Retention::Expired, [only]) if only.len() > EXPIRED.len() => ONE_EXPIRED.clone(),
         (_, results) => results.iter().map(result).collect(),
     };
     Turn { reply, results }

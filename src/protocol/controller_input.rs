@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::compaction::{Compaction, Fate};
+use super::compaction::{Compaction, Retention};
 use super::contract::Contract;
 use super::message::{Conversation, Entry, Reply, Role, Turn};
 use super::packet::Packet;
@@ -26,12 +26,12 @@ impl ControllerInput {
     pub fn conversation(&self, prompts: &Prompts, cut: Compaction) -> Result<Conversation, PromptError> {
         let mut entries = Vec::new();
         for (unit, round) in self.rounds.iter().enumerate() {
-            let fate = cut.fate(unit);
-            if fate == Fate::Dropped {
+            let retention = cut.retention(unit);
+            if retention == Retention::Dropped {
                 continue;
             }
             let task = entries.is_empty().then_some(&*self.task);
-            entries.push(Entry::prompt(prompts.packet(task, &round.packet, fate)?));
+            entries.push(Entry::prompt(prompts.packet(task, &round.packet, retention)?));
             entries.extend(round.exchange.iter().map(without_calls));
             if let (Some(contract), None) = (&round.contract, round.exchange.last().and_then(Entry::as_turn)) {
                 // No model wrote this decision, so it is put as one would have.

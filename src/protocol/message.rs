@@ -89,13 +89,13 @@ impl Reply {
     }
 
     /// Its text, less the reasoning that some servers leave at the start. Some chat templates open the tag themselves.
-    pub fn speech(&self) -> &str {
+    pub fn visible_text(&self) -> &str {
         let is_opened = self.text.trim_start().starts_with("<think>");
         match self.text.split_once("</think>") {
-            Some((_, speech)) if is_opened => speech.trim_start(),
+            Some((_, visible_text)) if is_opened => visible_text.trim_start(),
             // An answer may be about the tags themselves.
             Some((before, _)) if before.contains("<think>") || before.ends_with(['`', '"', '\'']) => &self.text,
-            Some((_, speech)) => speech.trim_start(),
+            Some((_, visible_text)) => visible_text.trim_start(),
             None if is_opened => "",
             None => &self.text,
         }

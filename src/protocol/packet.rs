@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::compaction::Fate;
+use super::compaction::Retention;
 use super::contract::Action;
 use super::limits::TurnBudget;
 use super::message::{Conversation, Turn};
@@ -57,17 +57,17 @@ impl Packet {
         }
     }
 
-    pub fn evidence_groups(&self, fate: Fate) -> Vec<EvidenceGroup> {
+    pub fn evidence_groups(&self, retention: Retention) -> Vec<EvidenceGroup> {
         let group = |turns: &[(u32, Turn)]| {
             let label = match turns {
                 [(first, _), .., (last, _)] => format!("E{first}–E{last}"),
                 _ => turns.iter().map(|(number, _)| format!("E{number}")).collect(),
             };
             let whole = || turns.iter().map(|(number, turn)| transcribe(*number, turn)).collect::<String>();
-            let text = match fate {
-                Fate::Whole => Some(whole()),
-                Fate::Clipped(bytes) => Some(clip(&whole(), bytes).into_owned()),
-                Fate::Expired | Fate::Dropped => None,
+            let text = match retention {
+                Retention::Whole => Some(whole()),
+                Retention::Clipped(bytes) => Some(clip(&whole(), bytes).into_owned()),
+                Retention::Expired | Retention::Dropped => None,
             };
             EvidenceGroup { label, text }
         };
@@ -83,8 +83,8 @@ pub fn transcribe(number: u32, turn: &Turn) -> String {
         text.extend([&format!("[E{number}] "), heading, "\n"]);
         text.extend(body.lines().flat_map(|line| ["  ", line, "\n"]));
     };
-    if !turn.reply.speech().is_empty() || turn.reply.calls.is_empty() {
-        section("Worker said:", turn.reply.speech());
+    if !turn.reply.visible_text().is_empty() || turn.reply.calls.is_empty() {
+        section("Worker said:", turn.reply.visible_text());
     }
     for (call, result) in turn.interactions() {
         section(&format!("Worker called {}:", call.name.escape_debug()), &call.arguments);

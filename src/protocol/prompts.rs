@@ -7,7 +7,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
 
-use super::compaction::{Compaction, Fate};
+use super::compaction::{Compaction, Retention};
 use super::contract::{Contract, InvalidContract};
 use super::limits::{Limits, TurnBudget};
 use super::message::{Conversation, Entry, Reply, Role, Turn};
@@ -140,12 +140,12 @@ impl Prompts {
     }
 
     /// `task` is given with the first Packet of a conversation only.
-    pub fn packet(&self, task: Option<&str>, packet: &Packet, fate: Fate) -> Rendered {
+    pub fn packet(&self, task: Option<&str>, packet: &Packet, retention: Retention) -> Rendered {
         let variables = context! {
             task,
             previous_action => Serde(packet.previous_action),
             report => Serde(&packet.report),
-            evidence => Serde(packet.evidence_groups(fate)),
+            evidence => Serde(packet.evidence_groups(retention)),
             budget => Serde(packet.budget),
         };
         self.render("packet.md", variables)
@@ -180,8 +180,8 @@ impl Prompts {
         let fields = FIELDS.into_iter().map(|field| (field.to_owned(), "[E1]".into())).collect();
         if let Ok(report) = Report::validate(&fields, 1) {
             let later = Packet::compile(&report, &history, Some(verify.action()), budget);
-            self.packet(None, &later, Fate::Expired)?;
-            self.packet(Some("task"), &Packet { previous_action: None, ..later }, Fate::Whole)?;
+            self.packet(None, &later, Retention::Expired)?;
+            self.packet(Some("task"), &Packet { previous_action: None, ..later }, Retention::Whole)?;
         }
         Ok(())
     }

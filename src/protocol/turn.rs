@@ -17,14 +17,14 @@ pub const INTERRUPTED: &str = "error: this call was interrupted when the harness
 
 const NOT_RUN: &str = "error: not run";
 
-/// What a role is told after [`Move::UnparsedCall`].
+/// What a role is told after [`ReplyKind::UnparsedCall`].
 pub const UNPARSED_CALL: &str = "Your last response seemed to hold a tool call, but it could not be read, so nothing was run. \
     Make the call again, as a tool call with valid JSON arguments, and not as text.";
 
 /// The result of a call that came after the task's time for its agent.
 pub const TIME_IS_UP: &str = "error: not run, because the task's time is up";
 
-pub enum Move<'a> {
+pub enum ReplyKind<'a> {
     /// The output cap cut the reply, so nothing in it runs.
     CutOff,
     Blank,
@@ -39,12 +39,12 @@ pub enum Move<'a> {
     },
 }
 
-impl<'a> Move<'a> {
+impl<'a> ReplyKind<'a> {
     pub fn of(reply: &'a Reply) -> Self {
         match reply.calls.as_slice() {
             _ if reply.cut_off => Self::CutOff,
-            [] if reply.has_unparsed_call || holds_a_call(reply.speech()) => Self::UnparsedCall,
-            [] if is_blank(reply.speech()) => Self::Blank,
+            [] if reply.has_unparsed_call || holds_a_call(reply.visible_text()) => Self::UnparsedCall,
+            [] if is_blank(reply.visible_text()) => Self::Blank,
             [] => Self::Text,
             [call, ..] => match call.parsed_arguments() {
                 Ok(arguments) => Self::Call { name: &call.name, arguments },
@@ -104,7 +104,7 @@ pub fn has_run(result: &str) -> bool {
 pub fn hand_back_text(reply: &Reply) -> String {
     let summary = |call: &ToolCall| Some(call.parsed_arguments().ok()?.get("summary")?.as_str()?.to_owned());
     let summary = reply.calls.first().and_then(summary).filter(|summary| !is_blank(summary));
-    summary.unwrap_or_else(|| reply.speech().to_owned())
+    summary.unwrap_or_else(|| reply.visible_text().to_owned())
 }
 
 pub fn signals_completion(hand_back: &str) -> bool {

@@ -115,7 +115,7 @@ impl Segment<'_> {
     pub fn packet(&self, prompts: &Prompts) -> Result<Option<Text>> {
         let Some(ShownPacket { place, round, cut, task }) = &self.packet else { return Ok(None) };
         let task = (*place == cut.dropped).then_some(&**task);
-        Ok(Some(prompts.packet(task, &round.packet, cut.fate(*place))?))
+        Ok(Some(prompts.packet(task, &round.packet, cut.retention(*place))?))
     }
 }
 

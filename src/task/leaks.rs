@@ -11,7 +11,7 @@ use crate::workspace::{SavedState, Store, changes, texts};
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// A shorter line, such as `else:`, says nothing of where it came from.
-pub const TELLING_LINE_BYTES: usize = 12;
+pub const DISTINCTIVE_LINE_BYTES: usize = 12;
 /// Less than this in common is chance, or an example that the task means to give.
 pub const LEAK_BYTES: usize = 60;
 /// The share of a secret file's telling lines that must be found in one place.
@@ -21,8 +21,8 @@ const LEAK_SHARE: f64 = 0.8;
 const DATA_FOLDERS: [&str; 6] = ["assets", "data", "testdata", "fixtures", "cases", "examples"];
 const CODE: [&str; 14] = ["py", "sh", "js", "ts", "rs", "go", "c", "cpp", "java", "rb", "bats", "diff", "patch", "sql"];
 
-pub fn telling_lines(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().map(str::trim).filter(|line| line.len() >= TELLING_LINE_BYTES)
+pub fn distinctive_lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE_LINE_BYTES)
 }
 
 pub struct Secret {
@@ -67,7 +67,7 @@ pub fn find(step: &Step, start: &SavedState, solved: Option<&SavedState>, store:
     let mut leaks = Vec::new();
     let mut inspect = |path: Option<&Path>, text: &str| {
         let mut found = vec![0; secrets.len()];
-        let lines: HashSet<_> = telling_lines(text).collect();
+        let lines: HashSet<_> = distinctive_lines(text).collect();
         lines.into_iter().filter_map(|line| owners.get(line)).flatten().for_each(|index| found[*index] += 1);
         for (secret, found) in secrets.iter().zip(found) {
             if secret.has_leaked(found, path) {
@@ -104,7 +104,8 @@ fn secrets(step: &Step, solved: Option<(&SavedState, &SavedState)>, store: &Stor
     let is_data =
         |path: &Path| path.iter().any(|part| DATA_FOLDERS.iter().any(|name| part.to_string_lossy().ends_with(name)));
     for path in tests.files().filter(is_code).filter(|path| !is_data(path)) {
-        let lines = telling_lines(&tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default()).map(str::to_owned).collect();
+        let lines =
+            distinctive_lines(&tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default()).map(str::to_owned).collect();
         secrets.push(Secret { origin: Origin::Test(path.to_owned()), lines });
     }
     let changed = solved
@@ -113,10 +114,10 @@ fn secrets(step: &Step, solved: Option<(&SavedState, &SavedState)>, store: &Stor
         .unwrap_or_default();
     // What the solution only moves from one file to another was never secret.
     let old_texts = changed.iter().map(|change| change.old_text(store)).collect::<Result<Vec<_>>>()?;
-    let known: HashSet<_> = old_texts.iter().flatten().flat_map(|text| telling_lines(text)).collect();
+    let known: HashSet<_> = old_texts.iter().flatten().flat_map(|text| distinctive_lines(text)).collect();
     for change in &changed {
         let text = change.new_text(store)?.unwrap_or_default();
-        let lines = telling_lines(&text).filter(|line| !known.contains(line)).map(str::to_owned).collect();
+        let lines = distinctive_lines(&text).filter(|line| !known.contains(line)).map(str::to_owned).collect();
         secrets.push(Secret { origin: Origin::Solution(change.path.clone()), lines });
     }
     secrets.retain(|secret| secret.lines.iter().map(String::len).sum::<usize>() >= LEAK_BYTES);

@@ -56,13 +56,13 @@ pub struct Task {
     pub spec: Spec,
     pub needs_python: bool,
     /// Why it cannot run with no sandbox, if it cannot.
-    pub host_obstacle: Option<String>,
+    pub why_not_on_host: Option<String>,
     pub start: Bundle,
     /// Steps that the reference solution takes before the first episode.
     pub prelude: Vec<Step>,
     pub steps: Vec<Step>,
     /// Whether all that is outside the workspace carries over to the next step, and to the grader.
-    pub keeps_outside: bool,
+    pub keeps_system_state: bool,
     /// The configuration as it was written, for the hash.
     pub config: String,
 }

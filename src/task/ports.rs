@@ -20,7 +20,7 @@ impl TaskEnvironment {
 
 impl Step {
     /// Whether its tests name a local address, and its sandboxes share the ports there.
-    pub fn could_cross_runs(&self, task_env: &TaskEnvironment) -> Result<bool> {
+    pub fn may_reach_other_runs(&self, task_env: &TaskEnvironment) -> Result<bool> {
         let tests = self.grader.tests();
         for path in tests.files().filter(|_| task_env.shares_ports()) {
             let text = tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default();

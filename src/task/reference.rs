@@ -34,7 +34,7 @@ impl Task {
 
     /// All that the next step, or a grader, is to find.
     pub async fn save(&self, sandbox: &dyn Sandbox) -> Result<SavedState> {
-        let outside = if self.keeps_outside { Some(sandbox.save_outside().await?) } else { None };
+        let outside = if self.keeps_system_state { Some(sandbox.save_outside().await?) } else { None };
         Ok(SavedState { workspace: sandbox.snapshot().await?, outside })
     }
 

@@ -119,7 +119,7 @@ impl Step {
     /// Runs the grader on the state as it is. Leaves nothing under `dir`.
     pub async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let slot = GRADING_SLOTS.acquire().await?;
-        let _ports = if self.could_cross_runs(task_env)? { Some(ports::reserve().await?) } else { None };
+        let _ports = if self.may_reach_other_runs(task_env)? { Some(ports::reserve().await?) } else { None };
         let stopwatch = Stopwatch::start();
         let verdict = self.grader.grade(task_env, state, dir).await;
         let has_passed = verdict.as_ref().is_ok_and(|verdict| verdict.policy_pass.all_cases);
@@ -129,7 +129,7 @@ impl Step {
         cleared.and(fairness).and(verdict).with_context(|| format!("cannot grade {}", self.name))
     }
 
-    pub fn lets_the_run_go_on(&self, verdict: &Verdict) -> bool {
+    pub fn meets_min_reward(&self, verdict: &Verdict) -> bool {
         self.min_reward.iter().all(|(key, least)| verdict.rewards.get(key).is_some_and(|reward| reward >= least))
     }
 }

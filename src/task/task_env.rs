@@ -78,7 +78,7 @@ impl SandboxFactory {
         engine: Engine,
         python: Option<Arc<Python>>,
     ) -> Result<TaskEnvironment> {
-        if let (SandboxKind::Host, Some(obstacle)) = (engine.kind(), &task.host_obstacle) {
+        if let (SandboxKind::Host, Some(obstacle)) = (engine.kind(), &task.why_not_on_host) {
             bail!("{} needs a real sandbox, such as bubblewrap: {obstacle}", task.id);
         }
         let toolchain = python.as_deref().map(Python::program).unwrap_or_default();

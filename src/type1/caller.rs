@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::question::{self, Message};
 use super::receipts::{self, Receipt, Receipts};
-use crate::model::prices::Given;
+use crate::model::prices::PriceFile;
 use crate::model::{CallHooks, Catalog, Fault, Request, RetryPolicy, listed_name, prices};
 use crate::panel::Bar;
 use crate::protocol::message::{PerRole, Reply, Role};
@@ -81,7 +81,7 @@ impl ModelOptions {
     }
 
     pub fn prices_of(&self, models: &[ModelName]) -> Result<Prices> {
-        let given = Given::read(self.prices.as_deref())?;
+        let given = PriceFile::read(self.prices.as_deref())?;
         let price = |model: &ModelName| {
             let found = given.or_listed(model, &listed_name(model, &self.route));
             Some(found.transpose()?.map(|price| (model.clone(), price)))

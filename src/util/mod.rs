@@ -8,4 +8,5 @@ pub mod period;
 pub mod secrets;
 pub mod stopwatch;
 pub mod text;
+pub mod url;
 pub mod walk;

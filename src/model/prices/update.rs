@@ -9,9 +9,9 @@ use reqwest::Url;
 use serde::Serialize;
 
 use super::litellm::List;
-use crate::model::endpoint;
 use crate::protocol::names::ModelName;
 use crate::util::disk;
+use crate::util::url::{parse, shown};
 
 pub const PUBLIC_LIST: &str =
     "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json";
@@ -25,12 +25,12 @@ const HEADER: &str = "\
 
 /// `source` is an address or a file. Returns how many prices it wrote to `file`, which a failure leaves as it was.
 pub async fn update(source: &str, file: &Path) -> Result<usize> {
-    let url = endpoint::parse(source);
+    let url = parse(source);
     let text = match &url {
-        Some(url) => download(url).await.with_context(|| format!("cannot download {}", endpoint::shown(url)))?,
+        Some(url) => download(url).await.with_context(|| format!("cannot download {}", shown(url)))?,
         None => disk::read_text_within(Path::new(source), MAX_BYTES as u64)?,
     };
-    let source = url.as_ref().map_or(source.to_owned(), endpoint::shown);
+    let source = url.as_ref().map_or(source.to_owned(), shown);
     let (table, count) =
         generate(&text).with_context(|| format!("cannot read {source} as LiteLLM's list of prices"))?;
     if let Some(folder) = file.parent().filter(|folder| !folder.as_os_str().is_empty()) {

@@ -156,13 +156,6 @@ impl Price {
         }
     }
 
-    /// Only the standard rates of input, output, and one kind of cache.
-    pub fn basic(&self) -> Self {
-        let basic = |tier: Tier| Tier { long_cache_write: None, explicit_cached_input: None, reasoning: None, ..tier };
-        let tiers = self.tiers.iter().copied().map(basic).collect();
-        Self { context_window: self.context_window, tiers, ..basic(self.base()).into() }
-    }
-
     /// The cost of one call.
     pub fn of(&self, usage: &Usage) -> Cost {
         let standard = reached(&self.tiers, usage).unwrap_or(self.base());

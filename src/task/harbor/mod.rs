@@ -96,13 +96,13 @@ impl Loader<'_> {
             setting: None,
             slice_of: None,
             upstream: Vec::new(),
-            host_obstacle: host_obstacle(&steps, &spec.workdir)?,
+            why_not_on_host: why_not_on_host(&steps, &spec.workdir)?,
             spec,
             needs_python: false,
             start,
             prelude: Vec::new(),
             steps,
-            keeps_outside: true,
+            keeps_system_state: true,
             config: text,
         })
     }
@@ -218,7 +218,7 @@ fn without_canary(text: &str) -> String {
 }
 
 /// On the host, a script that names a container's path would reach this machine's own.
-fn host_obstacle(steps: &[Step], workdir: &str) -> Result<Option<String>> {
+fn why_not_on_host(steps: &[Step], workdir: &str) -> Result<Option<String>> {
     let places = format!("/app|/tests|/logs|/solution|{}", regex::escape(workdir));
     let pattern = regex::Regex::new(&format!(r#"(?m)^(?:[^#\n]*[\s"'=(<>])?({places})\b"#))?;
     for step in steps {

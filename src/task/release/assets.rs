@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::case::{Case, Start};
+use super::case::{ReleaseCase, Start};
 use super::plan::{Beyondswe, Evaluator, Scbench};
 use super::recipe::{TaskRecipes, WorkspaceRecipe};
 use super::selection::Selection;
@@ -46,7 +46,7 @@ pub struct Preparation<'a> {
 
 impl Preparation<'_> {
     /// Makes what the cases need and the root lacks, and checks what it has. It uses no network.
-    pub fn prepare(&self, benchmarks: &Path, cases: &[Case]) -> Result<()> {
+    pub fn prepare(&self, benchmarks: &Path, cases: &[ReleaseCase]) -> Result<()> {
         let recipes = TaskRecipes::of(benchmarks)?;
         for case in cases {
             let evaluator = match &case.plan().evaluator {
@@ -68,7 +68,7 @@ impl Preparation<'_> {
         self.link(problems, &self.root.join(&evaluator.problems_root))
     }
 
-    fn beyondswe(&self, case: &Case, evaluator: &Beyondswe, recipes: &TaskRecipes) -> Result<()> {
+    fn beyondswe(&self, case: &ReleaseCase, evaluator: &Beyondswe, recipes: &TaskRecipes) -> Result<()> {
         let dataset = self.sources.beyondswe_source.as_ref().context("it needs --beyondswe-source")?;
         let target = self.root.join(&evaluator.task_dir);
         if let Some(recipe) = recipes.find(evaluator.task_dir.as_ref()) {
@@ -86,7 +86,7 @@ impl Preparation<'_> {
         selection.check(&task, &target)
     }
 
-    fn workspace(&self, case: &Case) -> Result<()> {
+    fn workspace(&self, case: &ReleaseCase) -> Result<()> {
         let Start::Asset(place) = &case.start else { return Ok(()) };
         let target = self.root.join(place);
         self.make(&target, || {

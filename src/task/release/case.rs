@@ -16,7 +16,7 @@ const INDEX_FILE: &str = "CASE_INDEX.json";
 const ARCHIVE_FILE: &str = "workspace.tar.gz";
 const MESSAGES_FILE: &str = "public_messages.json";
 
-pub struct Case {
+pub struct ReleaseCase {
     pub id: String,
     pub dir: PathBuf,
     /// Never empty.
@@ -132,10 +132,10 @@ pub fn listed_in(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Leaves out the cases from LoopsBench, and names them.
-pub fn read_supported(dirs: &[PathBuf], progress: Progress<'_>) -> Result<Vec<Case>> {
+pub fn read_supported(dirs: &[PathBuf], progress: Progress<'_>) -> Result<Vec<ReleaseCase>> {
     let (mut cases, mut left_out) = (Vec::new(), Vec::new());
     for dir in dirs {
-        match Case::read(dir) {
+        match ReleaseCase::read(dir) {
             Err(error) if error.is::<Loopsbench>() => left_out.push(folder_name(dir)),
             case => cases.push(case?),
         }
@@ -150,7 +150,7 @@ fn folder_name(dir: &Path) -> String {
     dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-impl Case {
+impl ReleaseCase {
     pub fn read(dir: &Path) -> Result<Self> {
         let dir = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()))?;
         let path = dir.join(CASE_FILE);

@@ -10,7 +10,7 @@ use minijinja::{Environment, UndefinedBehavior, context};
 use serde::Deserialize;
 
 use super::assets::Sources;
-use super::case::{Case, Start};
+use super::case::{ReleaseCase, Start};
 use super::files::make_folder;
 use super::plan::Evaluator;
 use super::recipe::{Upstream, WorkspaceRecipe};
@@ -71,7 +71,7 @@ pub fn release(repository: &str, release: &str, target: &Path, progress: Progres
 }
 
 /// Checks out, under `root`, what these cases need and nothing more.
-pub fn sources(benchmarks: &Path, cases: &[Case], root: &Path, progress: Progress<'_>) -> Result<Sources> {
+pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: Progress<'_>) -> Result<Sources> {
     let path = benchmarks.join("upstreams.toml");
     let Upstreams { beyondswe, scbench } =
         toml::from_str(&disk::read_text(&path)?).with_context(|| format!("cannot read {}", path.display()))?;
@@ -135,7 +135,7 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<()> {
 }
 
 /// Pulls the case's image and checks its id, or for SCBench builds it if the engine has none.
-pub async fn image(daemon: &Daemon, case: &Case, root: &Path, progress: Progress<'_>) -> Result<()> {
+pub async fn image(daemon: &Daemon, case: &ReleaseCase, root: &Path, progress: Progress<'_>) -> Result<()> {
     let plan = case.plan();
     if let (Evaluator::Scbench(evaluator), Image::Named { reference, .. }) = (&plan.evaluator, &plan.image)
         && let Some((runner, config)) = evaluator.runner_root.as_ref().zip(evaluator.env_config.as_ref())

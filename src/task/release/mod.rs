@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use self::beyondswe::Beginning;
-use self::case::{Case, Start};
+use self::case::{ReleaseCase, Start};
 use self::plan::{Evaluator, Loopsbench};
 use super::{Permissions, Task, scbench};
 use crate::sandbox::Image;
@@ -25,7 +25,7 @@ use crate::workspace::{Bundle, archive};
 
 /// The upstream task's graders and solutions, with the case's own text, start and image.
 pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
-    let case = Case::read(dir).map_err(|error| match error.is::<Loopsbench>() {
+    let case = ReleaseCase::read(dir).map_err(|error| match error.is::<Loopsbench>() {
         true => anyhow::anyhow!("{error:#}; leave them out with --exclude '*loopsbench*'"),
         false => error,
     })?;
@@ -44,7 +44,7 @@ pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
     Ok(Task { setting: Some(case.setting()), id: case.id, path: case.dir, slice_of: case.slice_of, ..task })
 }
 
-fn upstream_task(case: &Case, root: &Path, permissions: &Permissions) -> Result<Task> {
+fn upstream_task(case: &ReleaseCase, root: &Path, permissions: &Permissions) -> Result<Task> {
     let files = starting_files(case, root)?;
     match &case.plan().evaluator {
         Evaluator::Scbench(evaluator) => {
@@ -73,7 +73,7 @@ fn upstream_task(case: &Case, root: &Path, permissions: &Permissions) -> Result<
     }
 }
 
-fn starting_files(case: &Case, root: &Path) -> Result<Option<Bundle>> {
+fn starting_files(case: &ReleaseCase, root: &Path) -> Result<Option<Bundle>> {
     let mut files = match &case.start {
         Start::Origin { .. } => return Ok(None),
         Start::Shipped(path) => archive::read_workspace(path)?,

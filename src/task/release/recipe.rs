@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use serde::Deserialize;
 use tar::{EntryType, Header};
 
-use super::case::Case;
+use super::case::ReleaseCase;
 use super::files::{MAX_FILE_BYTES, Relative, make_folder, read_bytes, read_json, read_json_if_present, sha256};
 use crate::util::disk;
 use crate::workspace::{Bundle, archive};
@@ -64,12 +64,12 @@ enum Origin {
 }
 
 impl WorkspaceRecipe {
-    pub fn of(case: &Case) -> Result<Self> {
+    pub fn of(case: &ReleaseCase) -> Result<Self> {
         read_json(&case.dir.join("workspace_recipe.json"))
     }
 
     /// Writes the workspace as an archive, where the authors' harness would put it too.
-    pub fn cook(&self, case: &Case, upstream: Option<&Path>, target: &Path) -> Result<()> {
+    pub fn cook(&self, case: &ReleaseCase, upstream: Option<&Path>, target: &Path) -> Result<()> {
         let overlay = archive::read(&case.dir.join("workspace_overlay.tar.gz"))?;
         let packed =
             pack(&self.files, &overlay, upstream).with_context(|| format!("cannot make {}", target.display()))?;

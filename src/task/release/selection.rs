@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::case::Case;
+use super::case::ReleaseCase;
 use super::files::{make_folder, read_bytes, read_json, sha256};
 use crate::util::{disk, json};
 use crate::workspace::Bundle;
@@ -34,7 +34,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    pub fn of(case: &Case) -> Self {
+    pub fn of(case: &ReleaseCase) -> Self {
         let file = |extension| case.benchmarks().join(format!("type2/evaluator_recipes/{}.{extension}", case.id));
         Self { tests: file("txt"), patch: Some(file("patch")).filter(|patch| patch.exists()) }
     }

@@ -89,10 +89,10 @@ pub fn load_checkpoints(dir: &Path, wanted: Option<&[(&str, u32)]>) -> Result<Ta
             upstream: Vec::new(),
             spec: Spec { workdir: "/workspace".into(), network: Network::Public, ..Spec::default() },
             needs_python: true,
-            host_obstacle: None,
+            why_not_on_host: None,
             start: problem.start,
             prelude: Vec::new(),
-            keeps_outside: false,
+            keeps_system_state: false,
             config: text.clone(),
         })
     };

@@ -11,7 +11,7 @@ use crate::journal::Folder;
 use crate::model::Fault;
 use crate::panel::{Bar, fork};
 use crate::plan::Plan;
-use crate::protocol::compaction::Fate;
+use crate::protocol::compaction::Retention;
 use crate::protocol::contract::{Contract, last_object_with};
 use crate::protocol::message::{Reply, Role};
 use crate::protocol::prompts::{self, Prompts};
@@ -49,7 +49,7 @@ impl CandidateWriter<'_> {
 
         // The built-in prompts have the authors' headings, whichever the run had.
         let prompts = Prompts::new(&prompts::built_in())?;
-        let asked = prompts.packet(Some(&then.task), &round.packet, Fate::Whole)?;
+        let asked = prompts.packet(Some(&then.task), &round.packet, Retention::Whole)?;
         let packet = asked.rsplit_once(REQUEST).map_or(&*asked, |(packet, _)| packet);
         let mut frozen = CandidateSet {
             fork: point.fork(true, None),

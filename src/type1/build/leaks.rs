@@ -15,7 +15,7 @@ use crate::plan::{Parent, Plan};
 use crate::protocol::message::Turn;
 use crate::protocol::setting::Setting;
 use crate::task::TempStore;
-use crate::task::leaks::{self, LEAK_BYTES, MAX_FILE_BYTES, Secret, TELLING_LINE_BYTES, telling_lines};
+use crate::task::leaks::{self, DISTINCTIVE_LINE_BYTES, LEAK_BYTES, MAX_FILE_BYTES, Secret, distinctive_lines};
 use crate::util::secrets::Secrets;
 use crate::workspace::{Store, texts};
 
@@ -71,10 +71,11 @@ impl Auditor {
         let turns: Vec<_> = episode.worker.turns().collect();
         let (turns, later_turns) = turns.split_at(here.turns as usize);
 
-        let starts: HashSet<_> = question.as_bytes().windows(TELLING_LINE_BYTES).collect();
-        let is_shown = |form: &str| starts.contains(&form.as_bytes()[..TELLING_LINE_BYTES]) && question.contains(form);
+        let starts: HashSet<_> = question.as_bytes().windows(DISTINCTIVE_LINE_BYTES).collect();
+        let is_shown =
+            |form: &str| starts.contains(&form.as_bytes()[..DISTINCTIVE_LINE_BYTES]) && question.contains(form);
         let suspect = |what: &str, texts: Vec<String>, least_bytes, innocent_up_to| {
-            let lines: HashSet<_> = texts.iter().flat_map(|text| telling_lines(text)).collect();
+            let lines: HashSet<_> = texts.iter().flat_map(|text| distinctive_lines(text)).collect();
             let lines = lines.into_iter().filter(|line| is_shown(line) || is_shown(&escaped(line)));
             Suspect { what: what.to_owned(), lines: lines.map(str::to_owned).collect(), least_bytes, innocent_up_to }
         };
