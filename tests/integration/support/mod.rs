@@ -4,7 +4,9 @@ mod apis;
 pub mod authors;
 pub mod docker;
 pub mod drive;
+pub mod golden;
 mod http;
+pub mod released;
 mod script;
 mod server;
 mod strict;
@@ -103,13 +105,13 @@ impl Lab {
 
     /// `arguments` are split as a shell would.
     pub fn command(&self, arguments: &str) -> Command {
-        self.prepare(Command::new(env!("CARGO_BIN_EXE_looparena")), arguments)
+        self.prepare(Command::new(binary()), arguments)
     }
 
     /// Runs the binary after some shell text, such as a `ulimit`.
     pub fn run_after(&self, script: &str, arguments: &str) -> Ran {
         let mut shell = Command::new("bash");
-        shell.args(["-c", &format!("{script}; exec \"$0\" \"$@\""), env!("CARGO_BIN_EXE_looparena")]);
+        shell.args(["-c", &format!("{script}; exec \"$0\" \"$@\""), &binary()]);
         Ran::of(self.prepare(shell, arguments).spawn().unwrap())
     }
 
@@ -186,6 +188,11 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error}\n{}\n{}", self.out, self.err))
     }
+}
+
+/// The one that was built with the tests, unless `LOOPARENA_TEST_BINARY` names another version.
+fn binary() -> String {
+    std::env::var("LOOPARENA_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_looparena").into())
 }
 
 pub fn json_lines(text: &str) -> Vec<Value> {
