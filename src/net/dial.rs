@@ -18,8 +18,8 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::time::{sleep, timeout};
 
 use super::hosts::{Destination, Host};
-use super::machine::Machine;
-use super::policy::{Policy, RefusalReason};
+use super::machine::LocalAddresses;
+use super::policy::{NetworkPolicy, RefusalReason};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Behind a proxy there may be no name server to answer.
@@ -29,22 +29,22 @@ const NEXT_ADDRESS_DELAY: Duration = Duration::from_millis(250);
 
 static USER_PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> ByteStream for T {}
 
-pub enum Failure {
+pub enum DialError {
     Refused(RefusalReason),
     Unreachable(anyhow::Error),
 }
 
-pub enum Route {
+pub enum DialRoute {
     /// The addresses that were judged. The name is not looked up again.
     Direct(Vec<SocketAddr>),
     UserProxy(Box<Intercept>),
 }
 
-impl From<anyhow::Error> for Failure {
+impl From<anyhow::Error> for DialError {
     fn from(error: anyhow::Error) -> Self {
         Self::Unreachable(error)
     }
@@ -64,23 +64,24 @@ async fn look_up(Destination { host, port }: &Destination) -> Result<Vec<SocketA
     Ok(addresses.into_iter().map(|address| SocketAddr::new(address, *port)).collect())
 }
 
-impl Route {
+impl DialRoute {
     /// `scheme` picks between the user's `http_proxy` and `https_proxy`.
-    pub async fn find(policy: &Policy, destination: &Destination, scheme: &Scheme) -> Result<Self, Failure> {
-        let by_name = policy.judge_name(destination);
+    pub async fn find(policy: &NetworkPolicy, destination: &Destination, scheme: &Scheme) -> Result<Self, DialError> {
+        let by_name = policy.check_name(destination);
         if matches!(destination.host, Host::Name(_)) && !policy.has_addresses() {
-            by_name.map_err(Failure::Refused)?;
+            by_name.map_err(DialError::Refused)?;
         }
         let proxy = user_proxy(destination, scheme);
-        let patience = if proxy.is_some() { LOOKUP_TIMEOUT_BEHIND_PROXY } else { CONNECT_TIMEOUT };
-        let Ok(Ok(addresses)) = timeout(patience, look_up(destination)).await else {
-            by_name.map_err(Failure::Refused)?;
+        let lookup_timeout = if proxy.is_some() { LOOKUP_TIMEOUT_BEHIND_PROXY } else { CONNECT_TIMEOUT };
+        let Ok(Ok(addresses)) = timeout(lookup_timeout, look_up(destination)).await else {
+            by_name.map_err(DialError::Refused)?;
             return Ok(Self::UserProxy(proxy.context("its name cannot be resolved")?));
         };
-        let machine = Machine::read();
-        let (mut admitted, mut refusal) = (Vec::new(), None);
+        let machine = LocalAddresses::read();
+        let mut admitted = Vec::new();
+        let mut refusal = None;
         for address in addresses {
-            match policy.judge_address(destination, address.ip(), |form| machine.owns(form)) {
+            match policy.check_address(destination, address.ip(), |form| machine.owns(form)) {
                 Ok(()) => admitted.push(address),
                 Err(reason) => refusal = refusal.or(Some(reason)),
             }
@@ -88,9 +89,9 @@ impl Route {
         let is_here = admitted.iter().any(|address| machine.owns(address.ip()));
         match (proxy.filter(|_| !is_here), refusal) {
             // The user's proxy picks the address itself, so every one must be admitted.
-            (Some(_), Some(reason)) => Err(Failure::Refused(reason)),
+            (Some(_), Some(reason)) => Err(DialError::Refused(reason)),
             (Some(proxy), None) => Ok(Self::UserProxy(proxy)),
-            (None, Some(reason)) if admitted.is_empty() => Err(Failure::Refused(reason)),
+            (None, Some(reason)) if admitted.is_empty() => Err(DialError::Refused(reason)),
             (None, _) => Ok(Self::Direct(admitted)),
         }
     }
@@ -109,7 +110,7 @@ impl Route {
     }
 
     /// A stream of bytes to the destination itself.
-    pub async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn Stream>> {
+    pub async fn tunnel(&self, destination: &Destination) -> Result<Box<dyn ByteStream>> {
         let stream = self.connect().await?;
         let Self::UserProxy(proxy) = self else { return Ok(Box::new(stream)) };
         let mut request = Request::connect(destination.to_string()).header(HOST, destination.to_string());
@@ -126,10 +127,10 @@ impl Route {
 }
 
 /// For a host that the user opened. Its client would not use a proxy outside a sandbox either, so that comes second.
-pub async fn reach_open_host(destination: &Destination) -> Result<Box<dyn Stream>> {
-    let direct = async { Route::Direct(look_up(destination).await?).tunnel(destination).await };
+pub async fn reach_open_host(destination: &Destination) -> Result<Box<dyn ByteStream>> {
+    let direct = async { DialRoute::Direct(look_up(destination).await?).tunnel(destination).await };
     match (direct.await, user_proxy(destination, &Scheme::HTTPS)) {
-        (Err(_), Some(proxy)) => Route::UserProxy(proxy).tunnel(destination).await,
+        (Err(_), Some(proxy)) => DialRoute::UserProxy(proxy).tunnel(destination).await,
         (direct, _) => direct,
     }
 }

@@ -8,11 +8,11 @@ use ipnet::IpNet;
 /// How container and virtual machine managers name their bridges. Docker's others are `br-` and 12 hex digits.
 const BRIDGE_PREFIXES: [&str; 7] = ["docker", "podman", "cni", "virbr", "lxcbr", "lxdbr", "incusbr"];
 
-pub struct Machine {
+pub struct LocalAddresses {
     container_networks: Vec<IpNet>,
 }
 
-impl Machine {
+impl LocalAddresses {
     pub fn read() -> Self {
         let table = |path| fs::read_to_string(path).unwrap_or_default();
         Self::with_routes(&table("/proc/net/route"), &table("/proc/net/ipv6_route"))
@@ -69,7 +69,7 @@ mod tests {
         let ipv6 = "20010db8000100000000000000000000 40 0 00 0 00000100 00000001 00000000 00000001 docker0\n\
             20010db8000200000000000000000000 40 0 00 0 00000100 00000001 00000000 00000001 eth0\n";
         let expected = ["172.17.0.0/16", "172.18.0.0/16", "2001:db8:1::/64"].map(|net| net.parse::<IpNet>().unwrap());
-        assert_eq!(Machine::with_routes(ipv4, ipv6).container_networks, expected);
+        assert_eq!(LocalAddresses::with_routes(ipv4, ipv6).container_networks, expected);
     }
 
     #[test]

@@ -9,5 +9,5 @@ mod proxy;
 
 pub use clients::{PROXY_ADDRESS, hosts_file, java_properties, proxy_variables};
 pub use hosts::{HostPattern, OpenHost};
-pub use policy::{Forward, Policy, Refusal};
+pub use policy::{Forward, NetworkPolicy, Refusal};
 pub use proxy::Proxy;

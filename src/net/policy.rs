@@ -24,7 +24,7 @@ const METADATA_NAME: &str = "metadata.google.internal";
 const FORWARDED_NAMES: Ipv4Addr = Ipv4Addr::new(127, 77, 0, 0);
 
 #[derive(Clone, Debug)]
-pub struct Policy {
+pub struct NetworkPolicy {
     /// `None` for a public network.
     listed: Option<Vec<HostPattern>>,
     open_hosts: Vec<OpenHost>,
@@ -54,7 +54,7 @@ pub enum RefusalReason {
     LinkLocal,
 }
 
-impl Policy {
+impl NetworkPolicy {
     pub fn public(open_hosts: &[OpenHost]) -> Self {
         Self { listed: None, open_hosts: open_hosts.to_vec() }
     }
@@ -98,7 +98,7 @@ impl Policy {
     }
 
     /// The verdict where no address is known.
-    pub(super) fn judge_name(&self, destination: &Destination) -> Result<(), RefusalReason> {
+    pub(super) fn check_name(&self, destination: &Destination) -> Result<(), RefusalReason> {
         match &destination.host {
             host if self.is_open(host, destination.port) => Ok(()),
             host if host.is_loopback() => Err(RefusalReason::ThisMachine),
@@ -109,7 +109,7 @@ impl Policy {
     }
 
     /// The verdict on one address of the destination. `is_own` knows this machine's interfaces and containers.
-    pub(super) fn judge_address(
+    pub(super) fn check_address(
         &self,
         destination: &Destination,
         address: IpAddr,
@@ -196,8 +196,8 @@ mod tests {
         Destination { host: host.parse().unwrap(), port }
     }
 
-    fn verdict(policy: &Policy, host: &str, port: u16, address: &str) -> Result<(), RefusalReason> {
-        policy.judge_address(&destination(host, port), address.parse().unwrap(), |form| form.to_string() == OWN)
+    fn verdict(policy: &NetworkPolicy, host: &str, port: u16, address: &str) -> Result<(), RefusalReason> {
+        policy.check_address(&destination(host, port), address.parse().unwrap(), |form| form.to_string() == OWN)
     }
 
     #[test]
@@ -207,7 +207,7 @@ mod tests {
         let link_local = "169.254.169.254 169.254.0.1 fe80::1 ::ffff:169.254.169.254 64:ff9b::a9fe:a9fe \
             fd00:ec2::254 100.100.100.200 168.63.129.16";
         let everything = all("0.0.0.0/0 ::/0 127.0.0.1 localhost a.example metadata.google.internal");
-        for policy in [Policy::public(&[]), Policy::allowlist(&everything, &[])] {
+        for policy in [NetworkPolicy::public(&[]), NetworkPolicy::allowlist(&everything, &[])] {
             for (addresses, reason) in [(own, ThisMachine), (link_local, LinkLocal)] {
                 for address in addresses.split_whitespace() {
                     assert_eq!(verdict(&policy, address, 80, address), Err(reason), "{address}");
@@ -217,26 +217,26 @@ mod tests {
             for address in ["203.0.113.7", "10.1.2.3", "2001:db8::1", "64:ff9b::cb00:7107"] {
                 assert_eq!(verdict(&policy, "a.example", 80, address), Ok(()), "{address}");
             }
-            assert_eq!(policy.judge_name(&destination("app.localhost", 80)), Err(ThisMachine));
-            assert_eq!(policy.judge_name(&destination("Metadata.Google.Internal.", 80)), Err(LinkLocal));
+            assert_eq!(policy.check_name(&destination("app.localhost", 80)), Err(ThisMachine));
+            assert_eq!(policy.check_name(&destination("Metadata.Google.Internal.", 80)), Err(LinkLocal));
         }
     }
 
     #[test]
     fn a_list_admits_by_name_or_by_address() {
-        let policy = Policy::allowlist(&all("a.example 203.0.113.0/24"), &[]);
+        let policy = NetworkPolicy::allowlist(&all("a.example 203.0.113.0/24"), &[]);
         assert_eq!(verdict(&policy, "a.example", 22, "192.0.2.9"), Ok(()));
         assert_eq!(verdict(&policy, "b.example", 443, "203.0.113.7"), Ok(()));
         assert_eq!(verdict(&policy, "b.example", 443, "192.0.2.9"), Err(NotListed));
         assert_eq!(verdict(&policy, "192.0.2.9", 443, "192.0.2.9"), Err(NotListed));
-        assert_eq!(policy.judge_name(&destination("a.example", 443)), Ok(()));
-        assert_eq!(policy.judge_name(&destination("b.example", 443)), Err(NotListed));
-        assert!(policy.has_addresses() && !Policy::allowlist(&all("a.example"), &[]).has_addresses());
+        assert_eq!(policy.check_name(&destination("a.example", 443)), Ok(()));
+        assert_eq!(policy.check_name(&destination("b.example", 443)), Err(NotListed));
+        assert!(policy.has_addresses() && !NetworkPolicy::allowlist(&all("a.example"), &[]).has_addresses());
     }
 
     #[test]
     fn the_user_opens_just_the_host_and_port_named() {
-        let policy = Policy::allowlist(&[], &all("127.0.0.1:5432 db.example 169.254.1.1:80"));
+        let policy = NetworkPolicy::allowlist(&[], &all("127.0.0.1:5432 db.example 169.254.1.1:80"));
         assert_eq!(verdict(&policy, "localhost", 5432, "127.0.0.1"), Ok(()));
         assert_eq!(verdict(&policy, "localhost", 5433, "127.0.0.1"), Err(ThisMachine));
         assert_eq!(verdict(&policy, "127.0.0.2", 5432, "127.0.0.2"), Err(ThisMachine));
@@ -248,7 +248,7 @@ mod tests {
     #[test]
     fn each_open_port_is_forwarded_once() {
         let open = all("localhost:80 127.0.0.1:80 a.example a.example:22 b.example:22 a.example:23 203.0.113.7:22");
-        let forwards = Policy::public(&open).forwards();
+        let forwards = NetworkPolicy::public(&open).forwards();
         let found: Vec<_> = forwards.iter().map(|forward| (forward.address.to_string(), forward.name())).collect();
         let expected = [
             ("127.0.0.1:80", None),

@@ -19,9 +19,9 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional};
 use tokio::sync::Semaphore;
 
-use super::dial::{Failure, Route, Stream, reach_open_host};
+use super::dial::{ByteStream, DialError, DialRoute, reach_open_host};
 use super::hosts::Destination;
-use super::policy::{Forward, Policy, Refusal};
+use super::policy::{Forward, NetworkPolicy, Refusal};
 
 const MAX_CONNECTIONS: usize = 512;
 const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -36,23 +36,23 @@ const USAGE: &str = "this proxy takes CONNECT HOST:PORT, or a request for an htt
 const HOP_BY_HOP: [&str; 7] =
     ["connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "upgrade"];
 
-type Answer = Response<Either<Incoming, Full<Bytes>>>;
+type ProxyResponse = Response<Either<Incoming, Full<Bytes>>>;
 
 /// The client's side and the destination's, once a CONNECT is granted.
-type Tunnel = (OnUpgrade, Box<dyn Stream>);
+type Tunnel = (OnUpgrade, Box<dyn ByteStream>);
 
 /// One sandbox's proxy. Its clones share their limit and their refusals.
 #[derive(Clone)]
 pub struct Proxy(Arc<State>);
 
 struct State {
-    policy: Policy,
+    policy: NetworkPolicy,
     connections: Semaphore,
     refusals: Mutex<Vec<Refusal>>,
 }
 
 impl Proxy {
-    pub fn new(policy: Policy) -> Self {
+    pub fn new(policy: NetworkPolicy) -> Self {
         Self(Arc::new(State { policy, connections: Semaphore::new(MAX_CONNECTIONS), refusals: Mutex::default() }))
     }
 
@@ -93,16 +93,16 @@ impl Proxy {
         }
     }
 
-    async fn answer(&self, request: Request<Incoming>, tunnel: &Mutex<Option<Tunnel>>) -> Answer {
-        let Some(destination) = destination_of(&request) else { return own_answer(StatusCode::BAD_REQUEST, USAGE) };
+    async fn answer(&self, request: Request<Incoming>, tunnel: &Mutex<Option<Tunnel>>) -> ProxyResponse {
+        let Some(destination) = destination_of(&request) else { return error_response(StatusCode::BAD_REQUEST, USAGE) };
         match self.execute(request, &destination, tunnel).await {
             Ok(answer) => answer,
-            Err(Failure::Unreachable(error)) => {
-                own_answer(StatusCode::BAD_GATEWAY, &format!("cannot reach {destination}: {error:#}"))
+            Err(DialError::Unreachable(error)) => {
+                error_response(StatusCode::BAD_GATEWAY, &format!("cannot reach {destination}: {error:#}"))
             }
-            Err(Failure::Refused(reason)) => {
+            Err(DialError::Refused(reason)) => {
                 let refusal = Refusal { destination: destination.to_string(), reason };
-                let answer = own_answer(StatusCode::FORBIDDEN, &refusal.to_string());
+                let answer = error_response(StatusCode::FORBIDDEN, &refusal.to_string());
                 let mut refusals = self.0.refusals.lock();
                 if refusals.len() < MAX_REFUSALS && !refusals.contains(&refusal) {
                     refusals.push(refusal);
@@ -117,12 +117,12 @@ impl Proxy {
         request: Request<Incoming>,
         destination: &Destination,
         tunnel: &Mutex<Option<Tunnel>>,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<ProxyResponse, DialError> {
         if request.method() != Method::CONNECT {
-            let route = Route::find(&self.0.policy, destination, &Scheme::HTTP).await?;
-            return Ok(pass_on(request, destination, &route).await?);
+            let route = DialRoute::find(&self.0.policy, destination, &Scheme::HTTP).await?;
+            return Ok(forward_request(request, destination, &route).await?);
         }
-        let route = Route::find(&self.0.policy, destination, &Scheme::HTTPS).await?;
+        let route = DialRoute::find(&self.0.policy, destination, &Scheme::HTTPS).await?;
         let stream = route.tunnel(destination).await?;
         *tunnel.lock() = Some((hyper::upgrade::on(request), stream));
         Ok(Response::new(Either::Right(Full::default())))
@@ -142,13 +142,17 @@ fn destination_of(request: &Request<Incoming>) -> Option<Destination> {
 }
 
 /// Sends a plain HTTP request on. It names the host that was judged, whatever its own `Host` header said.
-async fn pass_on(mut request: Request<Incoming>, destination: &Destination, route: &Route) -> Result<Answer> {
+async fn forward_request(
+    mut request: Request<Incoming>,
+    destination: &Destination,
+    route: &DialRoute,
+) -> Result<ProxyResponse> {
     let authority = if destination.port == 80 { destination.host.to_string() } else { destination.to_string() };
     let path = request.uri().path_and_query().map_or("/", |path| path.as_str()).to_owned();
     remove_hop_by_hop(request.headers_mut());
     request.headers_mut().insert(HOST, HeaderValue::from_str(&authority)?);
     let mut target = Uri::builder().path_and_query(path);
-    if let Route::UserProxy(proxy) = route {
+    if let DialRoute::UserProxy(proxy) = route {
         target = target.scheme(Scheme::HTTP).authority(authority);
         request.headers_mut().extend(proxy.basic_auth().map(|login| (PROXY_AUTHORIZATION, login.clone())));
     }
@@ -172,7 +176,7 @@ fn remove_hop_by_hop(headers: &mut HeaderMap) {
 }
 
 /// The text is in the status line too, which is all that most clients show of a failed CONNECT.
-fn own_answer(status: StatusCode, text: &str) -> Answer {
+fn error_response(status: StatusCode, text: &str) -> ProxyResponse {
     let mut answer = Response::new(Either::Right(Full::from(format!("{text}\n"))));
     *answer.status_mut() = status;
     if let Ok(phrase) = ReasonPhrase::try_from(text.as_bytes()) {

@@ -15,7 +15,7 @@ use crate::plan::{Execution, Executor, PlannedTask, RunKey};
 use crate::protocol::ending::Unscored;
 use crate::util::disk;
 use crate::workspace::Store;
-use crate::workspace::usage::{LargeFile, Usage};
+use crate::workspace::usage::{DiskUsage, LargeFile};
 
 /// An attempt waits this many times as long as a call's first retry.
 const ATTEMPT_DELAY_FACTOR: f64 = 10.0;
@@ -152,7 +152,7 @@ impl Panel {
     fn largest_run(&self) -> Option<String> {
         const FILES_NAMED: usize = 3;
         let dirs = self.plan.runs().into_iter().map(|(key, _)| self.folder.run(&key));
-        let measured = dirs.map(|dir| (Usage::of(std::slice::from_ref(&dir)), dir));
+        let measured = dirs.map(|dir| (DiskUsage::of(std::slice::from_ref(&dir)), dir));
         let (usage, dir) = measured.max_by_key(|(usage, _)| usage.bytes).filter(|(usage, _)| usage.bytes >= 1 << 20)?;
         let describe = |file: &LargeFile| {
             let path = file.path.strip_prefix(&dir).unwrap_or(&file.path);

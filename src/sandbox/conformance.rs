@@ -12,29 +12,29 @@ use super::{Command, Exit, FileError, Launcher, Output, Place, Purpose, Sandbox,
 use crate::protocol::setting::SandboxKind;
 use crate::workspace::{Bundle, SavedState};
 
-struct Trial<'a> {
+struct Fixture<'a> {
     launcher: &'a Launcher,
     spec: &'a Spec,
     dir: &'a Path,
     sandbox: Box<dyn Sandbox>,
 }
 
-type Check = for<'a> fn(&'a Trial<'a>) -> LocalBoxFuture<'a, Result<()>>;
+type Check = for<'a> fn(&'a Fixture<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
 /// The one check that the host cannot pass.
 const ISOLATION: &str = "this machine is out of sight";
 
 const CHECKS: [(&str, Check); 10] = [
-    ("commands give their status and output", |trial| Box::pin(trial.commands())),
-    ("output is bounded and stays text", |trial| Box::pin(trial.output())),
-    ("timeouts and leftovers end processes", |trial| Box::pin(trial.processes())),
-    ("file access stays in the workspace", |trial| Box::pin(trial.files())),
-    ("a long-lived process has pipes", |trial| Box::pin(trial.pipes())),
-    ("a clone has the state but not the rewards", |trial| Box::pin(trial.clones())),
-    ("your variables are not passed on", |trial| Box::pin(trial.variables())),
-    (ISOLATION, |trial| Box::pin(trial.isolation())),
-    ("a suspended sandbox is adopted whole", |trial| Box::pin(trial.adoption())),
-    ("a closed sandbox is an error", |trial| Box::pin(trial.death())),
+    ("commands give their status and output", |fixture| Box::pin(fixture.commands())),
+    ("output is bounded and stays text", |fixture| Box::pin(fixture.output())),
+    ("timeouts and leftovers end processes", |fixture| Box::pin(fixture.processes())),
+    ("file access stays in the workspace", |fixture| Box::pin(fixture.files())),
+    ("a long-lived process has pipes", |fixture| Box::pin(fixture.pipes())),
+    ("a clone has the state but not the rewards", |fixture| Box::pin(fixture.clones())),
+    ("your variables are not passed on", |fixture| Box::pin(fixture.variables())),
+    (ISOLATION, |fixture| Box::pin(fixture.isolation())),
+    ("a suspended sandbox is adopted whole", |fixture| Box::pin(fixture.adoption())),
+    ("a closed sandbox is an error", |fixture| Box::pin(fixture.closed())),
 ];
 
 /// Runs each check in a new sandbox under `dir`.
@@ -44,9 +44,9 @@ pub async fn run(launcher: &Launcher, spec: &Spec, dir: &Path) -> Vec<(&'static 
     for (name, check) in CHECKS.into_iter().filter(|(name, _)| applies(*name)) {
         let attempt = async {
             let sandbox = launcher.start(spec, &dir.join("live"), None).await?;
-            let trial = Trial { launcher, spec, dir, sandbox };
-            let result = check(&trial).await;
-            result.and(trial.sandbox.discard().await)
+            let fixture = Fixture { launcher, spec, dir, sandbox };
+            let result = check(&fixture).await;
+            result.and(fixture.sandbox.discard().await)
         };
         results.push((name, attempt.await.and(launcher.clear(dir).await)));
     }
@@ -64,7 +64,7 @@ async fn expect(sandbox: &dyn Sandbox, script: &str, text: &str) -> Result<()> {
     Ok(())
 }
 
-impl Trial<'_> {
+impl Fixture<'_> {
     async fn expect(&self, script: &str, text: &str) -> Result<()> {
         expect(&*self.sandbox, script, text).await
     }
@@ -83,22 +83,25 @@ impl Trial<'_> {
     }
 
     async fn output(&self) -> Result<()> {
-        let flood = shell(&*self.sandbox, "echo first; yes 日本 | head -c 20000000; echo last").await?.text;
-        let has_ends = flood.starts_with("first\n") && flood.ends_with("last\n");
-        ensure!(has_ends && flood.len() < 33_000 && flood.contains("bytes left out"), "a flood was not cut well");
+        let long_output = shell(&*self.sandbox, "echo first; yes 日本 | head -c 20000000; echo last").await?.text;
+        let has_ends = long_output.starts_with("first\n") && long_output.ends_with("last\n");
+        ensure!(
+            has_ends && long_output.len() < 33_000 && long_output.contains("bytes left out"),
+            "a flood was not cut well"
+        );
         self.expect(r"printf 'a\377b'", "a\u{fffd}b").await
     }
 
     async fn processes(&self) -> Result<()> {
         let ticker = "bash -c 'while :; do echo >> ticks; sleep 0.02; done'";
         let escape = format!("$(command -v setsid) {ticker} & until test -s ticks; do sleep 0.02; done");
-        let is_quiet = "rm -f ticks; sleep 0.2; test -e ticks || printf quiet";
+        let has_stopped = "rm -f ticks; sleep 0.2; test -e ticks || printf quiet";
         self.expect(&format!("{escape}; printf done"), "done").await?;
-        self.expect(is_quiet, "quiet").await?;
+        self.expect(has_stopped, "quiet").await?;
         let hang = Command::new(format!("printf early; {escape}; sleep 600"), Duration::from_secs(1));
         let output = self.sandbox.exec(&hang).await?;
         ensure!(output.exit == Exit::TimedOut && output.text == "early", "{}", output.summary());
-        self.expect(is_quiet, "quiet").await?;
+        self.expect(has_stopped, "quiet").await?;
         let service = Command::new(format!("{ticker} >/dev/null 2>&1 &"), Duration::from_secs(30));
         self.sandbox.exec(&Command { keeps_leftovers: true, ..service }).await?;
         self.expect("sleep 600 &", "").await?;
@@ -149,7 +152,8 @@ impl Trial<'_> {
         let setup =
             format!("printf a >file; mkdir empty; ln -s file link; printf b >~/note; echo 1 >{verifier}/reward");
         self.expect(&setup, "").await?;
-        let (workspace, outside) = (self.sandbox.snapshot().await?, self.sandbox.save_outside().await?);
+        let workspace = self.sandbox.snapshot().await?;
+        let outside = self.sandbox.save_outside().await?;
         let spec = Spec { purpose: Purpose::Grade, ..self.spec.clone() };
         let state = SavedState { workspace, outside: Some(outside) };
         let clone = self.launcher.start(&spec, &self.dir.join("clone"), Some(&state)).await?;
@@ -190,7 +194,7 @@ impl Trial<'_> {
         Ok(())
     }
 
-    async fn death(&self) -> Result<()> {
+    async fn closed(&self) -> Result<()> {
         self.sandbox.discard().await?;
         ensure!(shell(&*self.sandbox, "true").await.is_err(), "a command ran");
         let read = self.sandbox.read(Place::Workspace, Path::new("file"), 10).await;

@@ -1,14 +1,15 @@
 //! Starts sandboxes of one kind.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
+use tracing::debug;
 
-use super::docker::{self, Daemon};
-use super::local::{Local, bwrap};
-use super::{Image, Progress, Sandbox, Spec};
-use crate::net::OpenHost;
+use super::docker::{self, ContainerSetup, Daemon, DockerLauncher};
+use super::local::{LocalLauncher, LocalSandbox, bwrap};
+use super::{HostAccess, Image, Progress, Sandbox, Spec, remove_sandbox_dir};
 use crate::protocol::setting::{Isolation, Network, SandboxKind};
 use crate::util::disk;
 use crate::workspace::{SavedState, Store};
@@ -19,19 +20,6 @@ pub enum Engine {
     Bwrap,
     Docker(Arc<Daemon>),
     Host,
-}
-
-/// What of this machine a sandbox is to show and to hide.
-#[derive(Clone, Default)]
-pub struct HostAccess {
-    /// Toolchains to show, read-only.
-    pub mounts: Vec<PathBuf>,
-    /// Paths to cover even where they lie inside something that is shown.
-    pub hidden: Vec<PathBuf>,
-    /// For Docker, where a task has no image of its own.
-    pub image: Option<String>,
-    /// What the user lets every sandbox reach, whatever its network.
-    pub open_hosts: Vec<OpenHost>,
 }
 
 #[derive(Clone)]
@@ -71,8 +59,7 @@ impl Launcher {
     }
 
     pub fn image(&self, spec: &Spec) -> Result<Image> {
-        let given = || self.host_access.image.as_ref().map(Image::named);
-        spec.container.image.clone().or_else(given).context("the task names no image for Docker; name one with --image")
+        self.host_access.image_for(spec)
     }
 
     /// Does the slow work that the first start would do: pulls or builds an image, and shows that it can serve.
@@ -98,40 +85,67 @@ impl Launcher {
         Isolation { sandbox: self.engine.kind(), network: self.network_in_force(spec), image }
     }
 
-    /// Starts a sandbox that owns `dir`, in place of any that was there.
-    pub async fn start(&self, spec: &Spec, dir: &Path, from: Option<&SavedState>) -> Result<Box<dyn Sandbox>> {
-        self.clear(dir).await?;
-        let started = match &self.engine {
-            Engine::Docker(daemon) => docker::Setup::new(daemon, self, spec, dir).await?.create(from).await.map(boxed),
-            Engine::Bwrap | Engine::Host => Local::create(self, spec, dir, from, None).await.map(boxed),
-        };
-        started.context("cannot start the sandbox")
-    }
-
-    /// Takes over the sandbox that an earlier process left in `dir`, if it is still there.
-    pub async fn adopt(&self, spec: &Spec, dir: &Path) -> Result<Option<Box<dyn Sandbox>>> {
-        let context = "cannot restart the sandbox";
-        Ok(match &self.engine {
-            Engine::Docker(daemon) => {
-                docker::Setup::new(daemon, self, spec, dir).await?.adopt().await.context(context)?.map(boxed)
-            }
-            Engine::Bwrap | Engine::Host => Local::adopt(self, spec, dir).await.context(context)?.map(boxed),
+    /// `None` unless the engine is Docker.
+    pub(super) fn docker(&self) -> Option<DockerLauncher> {
+        let Engine::Docker(daemon) = &self.engine else { return None };
+        Some(DockerLauncher {
+            daemon: daemon.clone(),
+            store: self.store.clone(),
+            host_access: self.host_access.clone(),
         })
     }
 
-    /// Ends the container in `dir`, and starts one with all its files and another spec.
+    fn local(&self) -> LocalLauncher {
+        let uses_bwrap = matches!(self.engine, Engine::Bwrap);
+        LocalLauncher { uses_bwrap, store: self.store.clone(), host_access: self.host_access.clone() }
+    }
+
+    /// Starts a sandbox that owns `dir`, in place of any that was there.
+    pub async fn start(&self, spec: &Spec, dir: &Path, from: Option<&SavedState>) -> Result<Box<dyn Sandbox>> {
+        self.clear(dir).await?;
+        let start_time = Instant::now();
+        let started = match self.docker() {
+            Some(docker) => ContainerSetup::new(&docker, spec, dir).await?.create(from).await.map(boxed),
+            None => LocalSandbox::create(&self.local(), spec, dir, from, None).await.map(boxed),
+        };
+        debug!(
+            dir = %dir.display(),
+            kind = ?self.engine.kind(),
+            purpose = ?spec.purpose,
+            network = ?self.network_in_force(spec),
+            from_saved_state = from.is_some(),
+            ms = start_time.elapsed().as_millis(),
+            "{}",
+            if started.is_ok() { "sandbox started" } else { "sandbox failed to start" }
+        );
+        started.context("cannot start the sandbox")
+    }
+
+    /// Takes over the sandbox that an earlier attempt left in `dir`, if it is still there.
+    pub async fn adopt(&self, spec: &Spec, dir: &Path) -> Result<Option<Box<dyn Sandbox>>> {
+        let context = "cannot restart the sandbox";
+        let start_time = Instant::now();
+        let adopted = match self.docker() {
+            Some(docker) => ContainerSetup::new(&docker, spec, dir).await?.adopt().await.context(context)?.map(boxed),
+            None => LocalSandbox::adopt(&self.local(), spec, dir).await.context(context)?.map(boxed),
+        };
+        let outcome = if adopted.is_some() { "sandbox restarted" } else { "no sandbox to restart" };
+        debug!(dir = %dir.display(), ms = start_time.elapsed().as_millis(), "{outcome}");
+        Ok(adopted)
+    }
+
+    /// Replaces the container in `dir` with one that has the same files and a different spec.
     pub async fn remake(&self, spec: &Spec, dir: &Path) -> Result<Box<dyn Sandbox>> {
-        let Engine::Docker(daemon) = &self.engine else { anyhow::bail!("only a container can be remade") };
-        docker::Setup::new(daemon, self, spec, dir).await?.remake().await.map(boxed)
+        let docker = self.docker().context("only a Docker sandbox can be recreated with other settings")?;
+        ContainerSetup::new(&docker, spec, dir).await?.remake().await.map(boxed)
     }
 
     /// Removes what is left of every sandbox in or under `dir`.
     pub async fn clear(&self, dir: &Path) -> Result<()> {
-        if let Engine::Docker(daemon) = &self.engine {
-            daemon.clear(dir).await?;
+        match self.docker() {
+            Some(docker) => docker.clear(dir).await,
+            None => remove_sandbox_dir(dir).await,
         }
-        let dir = dir.to_owned();
-        disk::blocking(move || disk::remove(&dir).with_context(|| format!("cannot remove {}", dir.display()))).await
     }
 }
 

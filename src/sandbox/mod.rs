@@ -5,6 +5,7 @@ mod command;
 pub mod conformance;
 mod container;
 mod docker;
+mod host_access;
 mod launcher;
 mod local;
 mod output;
@@ -15,14 +16,15 @@ mod saved;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use command::Command;
 pub use container::{Container, Image, Pin, Replacement};
 pub use docker::{Daemon, HELPER_ARGUMENT, serve_as_helper};
-pub use launcher::{Engine, HostAccess, Launcher};
+pub use host_access::HostAccess;
+pub use launcher::{Engine, Launcher};
 pub use local::bwrap::SEARCH_PATH;
 pub use local::{entry::serve as serve_as_guest, guest::GUEST_ARGUMENT};
 pub use output::{Exit, Output};
@@ -149,7 +151,7 @@ pub struct Process {
     pub input: Box<dyn AsyncWrite + Send + Unpin>,
     pub output: Box<dyn AsyncRead + Send + Unpin>,
     pub errors: Box<dyn AsyncRead + Send + Unpin>,
-    pub _lifeline: Box<dyn Send>,
+    pub _kill_on_drop: Box<dyn Send>,
 }
 
 /// Paths are relative to a place, and cannot leave it by `..` or by a link.
@@ -230,4 +232,9 @@ impl FileError {
     fn too_large(max_bytes: u64) -> Self {
         Self::Request(format!("it is larger than the limit of {max_bytes} bytes"))
     }
+}
+
+async fn remove_sandbox_dir(dir: &Path) -> Result<()> {
+    let dir = dir.to_owned();
+    disk::blocking(move || disk::remove(&dir).with_context(|| format!("cannot remove {}", dir.display()))).await
 }

@@ -38,8 +38,8 @@ impl Output {
             Exit::TimedOut => "timed out".to_owned(),
         };
         match tail_line(&self.text, 600) {
-            words if words.is_empty() => ending,
-            words => format!("{ending}: {words}"),
+            text if text.is_empty() => ending,
+            text => format!("{ending}: {text}"),
         }
     }
 

@@ -5,9 +5,10 @@ use std::path::{Component, Path, PathBuf};
 use super::local::bwrap::SYSTEM;
 
 /// Any of these makes a folder an installation, which holds a program with all that it needs.
-const MARKS: [&str; 6] = ["pyvenv.cfg", "conda-meta", "lib/node_modules", "bin/node", "bin/python3", "pkg/tool"];
+const INSTALLATION_MARKERS: [&str; 6] =
+    ["pyvenv.cfg", "conda-meta", "lib/node_modules", "bin/node", "bin/python3", "pkg/tool"];
 /// Where an installation may keep a password or a token.
-const PRIVATE: [&str; 7] =
+const PRIVATE_FILES: [&str; 7] =
     [".condarc", ".npmrc", "conda-meta/state", "etc/conda/activate.d", "etc/npmrc", "pip.conf", "uv.toml"];
 const MAX_LINKS: usize = 16;
 
@@ -27,15 +28,15 @@ impl Program {
 
     pub fn at(path: &Path) -> Self {
         let mut program = Self::default();
-        for hop in hops(path) {
-            let mount = installation(&hop).or_else(|| (!hop.is_symlink()).then(|| hop.clone()));
-            if program.folder.is_none() && mount.is_some() && hop.file_name() == path.file_name() {
-                program.folder = hop.parent().map(Path::to_owned);
+        for step in link_chain(path) {
+            let mount = installation(&step).or_else(|| (!step.is_symlink()).then(|| step.clone()));
+            if program.folder.is_none() && mount.is_some() && step.file_name() == path.file_name() {
+                program.folder = step.parent().map(Path::to_owned);
             }
             program.mounts.extend(mount);
         }
         // A link to one file under another name, as rustup makes, is shown as that file.
-        if let Some(link) = hops(path).next().filter(|_| program.folder.is_none())
+        if let Some(link) = link_chain(path).next().filter(|_| program.folder.is_none())
             && program.mounts.iter().all(|mount| mount.is_file())
             && !is_system(path)
         {
@@ -44,7 +45,7 @@ impl Program {
         }
         // A virtual environment runs on a Python that lies elsewhere.
         for environment in program.mounts.clone().iter().filter(|mount| mount.join("pyvenv.cfg").exists()) {
-            program.mounts.extend(hops(&environment.join("bin/python")).filter_map(|hop| installation(&hop)));
+            program.mounts.extend(link_chain(&environment.join("bin/python")).filter_map(|step| installation(&step)));
         }
         program
     }
@@ -56,7 +57,7 @@ impl Program {
 
     /// What to cover in its mounts.
     pub fn private_files(&self) -> impl Iterator<Item = PathBuf> {
-        self.mounts.iter().flat_map(|mount| PRIVATE.map(|name| mount.join(name))).filter(|path| path.exists())
+        self.mounts.iter().flat_map(|mount| PRIVATE_FILES.map(|name| mount.join(name))).filter(|path| path.exists())
     }
 }
 
@@ -65,30 +66,31 @@ fn is_system(path: &Path) -> bool {
 }
 
 /// The path and each link's target in turn, but for those that the sandbox shows anyway.
-fn hops(path: &Path) -> impl Iterator<Item = PathBuf> {
-    let target = |link: &PathBuf| Some(tidy(&link.parent()?.join(link.read_link().ok()?)));
-    let first = std::path::absolute(path).ok().map(|path| tidy(&path));
-    std::iter::successors(first, target).take(MAX_LINKS).filter(|hop| hop.exists() && !is_system(hop))
+fn link_chain(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let target = |link: &PathBuf| Some(normalise(&link.parent()?.join(link.read_link().ok()?)));
+    let first = std::path::absolute(path).ok().map(|path| normalise(&path));
+    std::iter::successors(first, target).take(MAX_LINKS).filter(|step| step.exists() && !is_system(step))
 }
 
-fn tidy(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut tidy, part| {
+fn normalise(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut normalise, part| {
         match part {
-            Component::ParentDir => drop(tidy.pop()),
-            part => tidy.push(part),
+            Component::ParentDir => drop(normalise.pop()),
+            part => normalise.push(part),
         }
-        tidy
+        normalise
     })
 }
 
 fn installation(file: &Path) -> Option<PathBuf> {
-    let (folder, home) = (file.parent()?, std::env::home_dir().unwrap_or_default());
+    let folder = file.parent()?;
+    let home = std::env::home_dir().unwrap_or_default();
     if let Some(modules) = folder.ancestors().filter(|folder| folder.ends_with("node_modules")).last() {
         return Some(modules.to_owned());
     }
     let root = folder.parent()?;
     let is_pyenv = folder.ends_with("shims") && root.join("versions").is_dir();
-    let is_marked = folder.ends_with("bin") && MARKS.iter().any(|mark| root.join(mark).exists());
+    let is_marked = folder.ends_with("bin") && INSTALLATION_MARKERS.iter().any(|mark| root.join(mark).exists());
     let is_shared = home.starts_with(root) || root == home.join(".local");
     ((is_pyenv || is_marked) && !is_shared).then(|| root.to_owned())
 }

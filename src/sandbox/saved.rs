@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::docker::SavedImage;
 use super::local::bwrap;
-use super::{Engine, Launcher, Replacement, Spec};
+use super::{Launcher, Replacement, Spec};
 use crate::util::disk;
 use crate::workspace::{Item, SavedState, SnapshotId, Store, SystemState, differing_paths, graft};
 
@@ -33,12 +33,13 @@ enum Location {
 impl SavedFiles {
     /// [`Launcher::clear`] on `dir` removes what this leaves.
     pub async fn open(launcher: &Launcher, spec: &Spec, state: &SavedState, dir: &Path) -> Result<Self> {
-        let image = match (&launcher.engine, &state.outside) {
-            (Engine::Docker(_), Some(SystemState::Image(id))) => {
-                Some(SavedImage::open(launcher, spec, dir, Some(id)).await?)
-            }
-            (Engine::Docker(_), _) => Some(SavedImage::open(launcher, spec, dir, None).await?),
-            (Engine::Bwrap | Engine::Host, _) => None,
+        let image_id = match &state.outside {
+            Some(SystemState::Image(id)) => Some(id.as_str()),
+            Some(SystemState::Folders(_)) | None => None,
+        };
+        let image = match launcher.docker() {
+            Some(docker) => Some(SavedImage::open(&docker, spec, dir, image_id).await?),
+            None => None,
         };
         let search_path = image.as_ref().map(SavedImage::search_path).unwrap_or_else(|| {
             let listed = spec.env.get("PATH").map_or(bwrap::SEARCH_PATH, String::as_str);

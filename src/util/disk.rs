@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::AtFlags;
 use tempfile::NamedTempFile;
 
-use super::handle::{Access, Handle};
+use super::handle::{Handle, OpenFor};
 use super::walk::walk;
 
 /// For files that people write: tasks, plans, prices and prompts.
@@ -34,7 +34,8 @@ pub fn read_exact_text(path: &Path, max_bytes: u64) -> Result<String> {
 
 pub fn read_bytes(path: &Path, max_bytes: u64) -> Result<Vec<u8>> {
     let read = || -> Result<Vec<u8>> {
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
+        let file = File::open(path)?;
+        let mut bytes = Vec::new();
         // A pipe has no size until it is read.
         let fits = file.metadata()?.len() <= max_bytes
             && file.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 <= max_bytes;
@@ -136,7 +137,7 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
     walk(
         path,
-        |folder, name| Handle::open(folder, name, Access::ChangeFolder)?.map(Handle::into_descriptor).transpose(),
+        |folder, name| Handle::open(folder, name, OpenFor::ChangeFolder)?.map(Handle::into_descriptor).transpose(),
         &mut |visit| {
             let flags = if visit.is_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
             unless_gone(rustix::fs::unlinkat(visit.folder, visit.name, flags).map_err(Into::into))

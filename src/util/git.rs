@@ -24,7 +24,7 @@ const CONFIG: [&str; 7] = [
 /// A hook or an alias that starts us may have set these for its own repository.
 const INHERITED: [&str; 6] =
     ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY", "GIT_PREFIX"];
-const STAND_IN: [&str; 4] = ["-c", "user.name=looparena", "-c", "user.email=looparena@localhost"];
+const DEFAULT_IDENTITY: [&str; 4] = ["-c", "user.name=looparena", "-c", "user.email=looparena@localhost"];
 
 #[derive(Clone)]
 pub struct Git {
@@ -101,7 +101,7 @@ impl Git {
         }
         let is_set = |role| self.text(&["-c", "user.useConfigOnly=true", "var", role]).is_ok();
         let has_identity = is_set("GIT_AUTHOR_IDENT") && is_set("GIT_COMMITTER_IDENT");
-        let mut arguments = if has_identity { Vec::new() } else { STAND_IN.to_vec() };
+        let mut arguments = if has_identity { Vec::new() } else { DEFAULT_IDENTITY.to_vec() };
         arguments.extend(["commit-tree", "--no-gpg-sign", &tree]);
         arguments.extend(parent.iter().flat_map(|parent| ["-p", parent]));
         Ok(Some(String::from_utf8(self.bytes(arguments, message.as_bytes())?)?.trim_end().to_owned()))

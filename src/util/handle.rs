@@ -19,7 +19,7 @@ const REPLACED: [Errno; 4] = [Errno::NOENT, Errno::NOTDIR, Errno::LOOP, Errno::N
 
 /// The owner's permissions that a caller needs.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Access {
+pub enum OpenFor {
     ReadFile = 0o400,
     ListFolder = 0o500,
     ChangeFolder = 0o700,
@@ -33,7 +33,7 @@ pub struct Time {
 
 /// `stat`, with the same types on every system.
 #[derive(Clone, Copy)]
-pub struct Status {
+pub struct FileStatus {
     pub kind: FileType,
     pub mode: u32,
     /// The device and the inode.
@@ -45,7 +45,7 @@ pub struct Status {
     pub changed: Time,
 }
 
-impl From<Stat> for Status {
+impl From<Stat> for FileStatus {
     #[allow(clippy::unnecessary_cast)]
     fn from(stat: Stat) -> Self {
         Self {
@@ -61,7 +61,7 @@ impl From<Stat> for Status {
     }
 }
 
-impl Status {
+impl FileStatus {
     /// `None` if it is gone, or its folder was just closed to us.
     pub fn at(folder: impl AsFd, name: &OsStr) -> io::Result<Option<Self>> {
         match fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) {
@@ -79,14 +79,14 @@ pub fn mode(bits: u32) -> Mode {
 pub struct Handle {
     pub file: File,
     /// From before any widening.
-    pub status: Status,
+    pub status: FileStatus,
     is_widened: bool,
 }
 
 impl Handle {
     /// `None` if there is no longer a file, or a folder, of that name.
-    pub fn open(folder: impl AsFd, name: &OsStr, access: Access) -> io::Result<Option<Self>> {
-        let is_file = access == Access::ReadFile;
+    pub fn open(folder: impl AsFd, name: &OsStr, access: OpenFor) -> io::Result<Option<Self>> {
+        let is_file = access == OpenFor::ReadFile;
         let flags = if is_file { READ } else { READ | OFlags::DIRECTORY };
         let opened = match fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty()) {
             Err(Errno::ACCESS) => open_widened(folder.as_fd(), name, flags, access),
@@ -104,7 +104,7 @@ impl Handle {
         Ok((!is_file || handle.status.kind == FileType::RegularFile).then_some(handle))
     }
 
-    fn new(status: Status, descriptor: OwnedFd, is_widened: bool) -> Self {
+    fn new(status: FileStatus, descriptor: OwnedFd, is_widened: bool) -> Self {
         Self { file: descriptor.into(), status, is_widened }
     }
 
@@ -131,16 +131,16 @@ impl Drop for Handle {
 
 /// `chmod` follows links, so the entry is first pinned by a descriptor that needs no permission.
 #[cfg(target_os = "linux")]
-fn open_widened(folder: BorrowedFd<'_>, name: &OsStr, flags: OFlags, access: Access) -> Result<Handle, Errno> {
+fn open_widened(folder: BorrowedFd<'_>, name: &OsStr, flags: OFlags, access: OpenFor) -> Result<Handle, Errno> {
     use std::os::fd::AsRawFd;
     let pinned = fs::openat(folder, name, OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-    let status = Status::from(fs::fstat(&pinned)?);
+    let status = FileStatus::from(fs::fstat(&pinned)?);
     let path = format!("/proc/self/fd/{}", pinned.as_raw_fd());
     widen_and_open(fs::CWD, path.as_ref(), status, flags, access)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn open_widened(folder: BorrowedFd<'_>, name: &OsStr, flags: OFlags, access: Access) -> Result<Handle, Errno> {
+fn open_widened(folder: BorrowedFd<'_>, name: &OsStr, flags: OFlags, access: OpenFor) -> Result<Handle, Errno> {
     let status = fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?.into();
     widen_and_open(folder, name, status, flags | OFlags::NOFOLLOW, access)
 }
@@ -148,13 +148,13 @@ fn open_widened(folder: BorrowedFd<'_>, name: &OsStr, flags: OFlags, access: Acc
 fn widen_and_open(
     folder: BorrowedFd<'_>,
     name: &OsStr,
-    status: Status,
+    status: FileStatus,
     flags: OFlags,
-    access: Access,
+    access: OpenFor,
 ) -> Result<Handle, Errno> {
     /// A service may be narrowing the mode again and again.
     const ATTEMPTS: usize = 100;
-    if status.kind != if access == Access::ReadFile { FileType::RegularFile } else { FileType::Directory } {
+    if status.kind != if access == OpenFor::ReadFile { FileType::RegularFile } else { FileType::Directory } {
         return Err(Errno::NOENT);
     }
     for _ in 0..ATTEMPTS {

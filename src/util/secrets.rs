@@ -31,14 +31,14 @@ pub struct Secrets {
     /// The keys of models and agents, which no Worker's command may have.
     keys: Arc<Vec<String>>,
     /// Each way in which any secret may be written, the longest first.
-    spellings: Arc<Vec<String>>,
+    encodings: Arc<Vec<String>>,
 }
 
 impl Secrets {
     pub fn add(&mut self, key: &str) {
         Arc::make_mut(&mut self.keys).push(key.to_owned());
         if key.len() >= REAL_KEY_BYTES {
-            self.spell(key);
+            self.add_encodings(key);
         }
     }
 
@@ -53,12 +53,15 @@ impl Secrets {
         let queried = url.query().into_iter().flat_map(|query| query.split('&'));
         let values = queried.filter_map(|pair| Some(pair.split_once('=')?.1));
         let tokens = values.chain([url.username()]).filter(|token| token.len() >= TOKEN_BYTES);
-        tokens.chain(url.password().filter(|password| is_distinctive(password))).for_each(|part| self.spell(part));
+        tokens
+            .chain(url.password().filter(|password| is_distinctive(password)))
+            .for_each(|part| self.add_encodings(part));
     }
 
     /// A variable that the user hands to a sandbox. It is secret unless it is plainly harmless.
     pub fn add_handed_in(&mut self, name: &str, value: &str) {
-        let (name, value) = (name.to_uppercase(), value.trim());
+        let name = name.to_uppercase();
+        let value = value.trim();
         let url = Url::parse(value).ok().filter(Url::has_host);
         url.iter().for_each(|url| self.add_login(url));
         let is_path = value.split(':').any(|part| part.starts_with('/') && Path::new(part).exists()) && url.is_none();
@@ -73,12 +76,12 @@ impl Secrets {
         };
         if is_secret {
             let lines = value.lines().map(str::trim).filter(|line| line.len() >= TOKEN_BYTES && !line.contains(' '));
-            lines.chain([value]).for_each(|part| self.spell(part));
+            lines.chain([value]).for_each(|part| self.add_encodings(part));
         }
     }
 
     /// As it is, in a page, and in JSON, which a tool call's arguments nest.
-    fn spell(&mut self, secret: &str) {
+    fn add_encodings(&mut self, secret: &str) {
         let escaped = |text: &str| {
             let quoted = Value::from(text).to_string();
             quoted[1..quoted.len() - 1].to_owned()
@@ -90,8 +93,8 @@ impl Secrets {
         };
         let in_ascii = in_json.encode_utf16().map(unit).collect();
         let in_page = maud::html! { (secret) }.into_string();
-        let spellings = Arc::make_mut(&mut self.spellings);
-        spellings.extend([
+        let encodings = Arc::make_mut(&mut self.encodings);
+        encodings.extend([
             secret.to_owned(),
             escaped(&in_json),
             in_json.replace('/', "\\/"),
@@ -99,8 +102,8 @@ impl Secrets {
             in_ascii,
             in_page,
         ]);
-        spellings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        spellings.dedup();
+        encodings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+        encodings.dedup();
     }
 
     /// Without what was handed in, which a sandbox has anyway.
@@ -115,24 +118,24 @@ impl Secrets {
     }
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        replace(Cow::Borrowed(text), self.spellings.iter())
+        replace(Cow::Borrowed(text), self.encodings.iter())
     }
 
     pub fn redact_error<'a>(&self, text: &'a str) -> Cow<'a, str> {
         replace(self.redact(text), self.keys.iter().filter(|key| key.len() >= ECHOED_KEY_BYTES))
     }
 
-    /// With every text in it masked, but for its own fields that are `spared`.
-    pub fn masked<'a, T>(&self, record: &'a T, spared: &[&str]) -> Result<Cow<'a, T>>
+    /// With every text in it masked, but for its own fields that are `unmasked`.
+    pub fn masked<'a, T>(&self, record: &'a T, unmasked: &[&str]) -> Result<Cow<'a, T>>
     where
         T: Clone + Serialize + DeserializeOwned,
     {
-        if self.spellings.is_empty() {
+        if self.encodings.is_empty() {
             return Ok(Cow::Borrowed(record));
         }
         let mut json = serde_json::to_value(record)?;
         let fields = json.as_object_mut().into_iter().flatten();
-        let texts = fields.filter(|(name, _)| !spared.contains(&name.as_str())).map(|(_, value)| value);
+        let texts = fields.filter(|(name, _)| !unmasked.contains(&name.as_str())).map(|(_, value)| value);
         Ok(if self.mask_all(texts) { Cow::Owned(serde_json::from_value(json)?) } else { Cow::Borrowed(record) })
     }
 

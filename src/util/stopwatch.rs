@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 
 const TICK: Duration = Duration::from_secs(1);
 /// No load keeps a sleeping thread waiting this long.
-const FREEZE: Duration = Duration::from_secs(5);
+const MIN_FROZEN_GAP: Duration = Duration::from_secs(5);
 
 /// The last sign of life, and the sum of the gaps before it.
-static PULSE: LazyLock<Mutex<(Instant, Duration)>> = LazyLock::new(|| {
+static LAST_TICK: LazyLock<Mutex<(Instant, Duration)>> = LazyLock::new(|| {
     std::thread::spawn(|| {
         loop {
             std::thread::sleep(TICK);
@@ -21,9 +21,9 @@ static PULSE: LazyLock<Mutex<(Instant, Duration)>> = LazyLock::new(|| {
 });
 
 fn frozen_so_far() -> Duration {
-    let (last, frozen) = &mut *PULSE.lock();
+    let (last, frozen) = &mut *LAST_TICK.lock();
     let gap = std::mem::replace(last, Instant::now()).elapsed();
-    if gap > FREEZE {
+    if gap > MIN_FROZEN_GAP {
         *frozen += gap;
     }
     *frozen

@@ -26,7 +26,8 @@ pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     if text.len() <= max_bytes {
         return Cow::Borrowed(text);
     }
-    let (start, end) = (head(text, max_bytes / 2), tail(text, max_bytes / 2));
+    let start = head(text, max_bytes / 2);
+    let end = tail(text, max_bytes / 2);
     let omitted = text.len() - start.len() - end.len();
     Cow::Owned(with_gap(start, omitted as u64, end))
 }

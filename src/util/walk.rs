@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags};
 
-use super::handle::{self, Status};
+use super::handle::{self, FileStatus};
 
 pub const OPEN_FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -71,12 +71,12 @@ fn enter(
     name: OsString,
     visit: &mut dyn FnMut(Visit<'_>) -> io::Result<()>,
 ) -> io::Result<Level> {
-    let identity = Status::from(fs::fstat(folder)?).identity;
+    let identity = FileStatus::from(fs::fstat(folder)?).identity;
     let mut unvisited_folders = Vec::new();
     for entry in handle::names(folder.as_fd())? {
         let (name, mut kind) = entry?;
         if kind == FileType::Unknown {
-            kind = Status::at(folder, &name)?.map_or(kind, |status| status.kind);
+            kind = FileStatus::at(folder, &name)?.map_or(kind, |status| status.kind);
         }
         if kind == FileType::Directory {
             unvisited_folders.push(name);
@@ -89,7 +89,7 @@ fn enter(
 
 fn leave(folder: &OwnedFd, parent: &Level, path: &mut PathBuf) -> io::Result<OwnedFd> {
     let above = fs::openat(folder, "..", OPEN_FOLDER, Mode::empty())?;
-    if Status::from(fs::fstat(&above)?).identity != parent.identity {
+    if FileStatus::from(fs::fstat(&above)?).identity != parent.identity {
         return Err(io::Error::other("a folder was moved while it was being read"));
     }
     path.pop();

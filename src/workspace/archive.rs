@@ -30,8 +30,8 @@ pub fn read(archive: &Path) -> Result<Bundle> {
 /// The same, without a wrapping folder and without the files that macOS adds.
 pub fn read_workspace(archive: &Path) -> Result<Bundle> {
     read_with(archive, |mut items| {
-        let is_litter = |name: &[u8]| name == b"__MACOSX" || name == b".DS_Store" || name.starts_with(b"._");
-        items.retain(|path, _| !path.iter().any(|name| is_litter(name.as_encoded_bytes())));
+        let is_macos_metadata = |name: &[u8]| name == b"__MACOSX" || name == b".DS_Store" || name.starts_with(b"._");
+        items.retain(|path, _| !path.iter().any(|name| is_macos_metadata(name.as_encoded_bytes())));
         let wraps = |name: &&str| {
             let is_folder = items.get(Path::new(name)).is_none_or(|item| matches!(item, Item::Folder));
             is_folder && items.keys().all(|path| path.starts_with(name))
@@ -55,13 +55,16 @@ fn read_with(archive: &Path, tidy: impl FnOnce(Items) -> Items) -> Result<Bundle
 }
 
 fn members(tar: impl Read) -> Result<Items> {
-    let spool = Arc::new(tempfile::tempfile().context("cannot create a temporary file")?);
-    let (mut writer, mut offset, mut items) = (BufWriter::new(&*spool), 0, Items::new());
+    let contents = Arc::new(tempfile::tempfile().context("cannot create a temporary file")?);
+    let mut writer = BufWriter::new(&*contents);
+    let mut offset = 0;
+    let mut items = Items::new();
     let mut tar = tar::Archive::new(tar);
     for (index, member) in tar.entries()?.enumerate() {
         ensure!(index < MAX_MEMBERS, "it has more than {MAX_MEMBERS} members");
         let mut member = member.context("it is not a whole .tar.gz file")?;
-        let (name, size) = (member.path()?.into_owned(), member.size());
+        let name = member.path()?.into_owned();
+        let size = member.size();
         let shown = name.display();
         ensure!(size <= MAX_EXPANDED_BYTES - offset, "it expands to more than {} GiB", MAX_EXPANDED_BYTES >> 30);
         let path = inside(&name).with_context(|| format!("member {shown} lies outside the workspace"))?;
@@ -72,7 +75,7 @@ fn members(tar: impl Read) -> Result<Items> {
             EntryType::Regular | EntryType::Continuous => {
                 let copied = io::copy(&mut member, &mut writer).with_context(|| format!("member {shown}"))?;
                 ensure!(copied == size, "it ends in the middle of {shown}");
-                let content = Content::Span { file: spool.clone(), range: offset..offset + size };
+                let content = Content::Span { file: contents.clone(), range: offset..offset + size };
                 offset += size;
                 Item::File { content, is_executable: member.header().mode()? & 0o100 != 0 }
             }

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::limits::Tally;
+use super::limits::SizeCounter;
 use super::{Owner, Tar};
 use crate::util::disk;
 
@@ -93,14 +93,15 @@ impl Bundle {
 
     /// Adds the file or folder at `source` as `name`.
     pub fn add(&mut self, name: &Path, source: &Path, links_within: Option<&Path>) -> Result<()> {
-        let mut tally = Tally::default();
+        let mut counter = SizeCounter::default();
         let walk =
             ignore::WalkBuilder::new(source).standard_filters(false).follow_links(links_within.is_some()).build();
         for entry in walk {
             let entry = entry?;
-            let (path, metadata) = (entry.path(), entry.metadata()?);
+            let path = entry.path();
+            let metadata = entry.metadata()?;
             let relative = path.strip_prefix(source)?;
-            let counted = tally.add(relative.parent().unwrap_or(relative), entry.file_name(), metadata.len());
+            let counted = counter.add(relative.parent().unwrap_or(relative), entry.file_name(), metadata.len());
             // These are a task's or a user's files, and no Worker is to be blamed for them.
             counted.map_err(|cause| anyhow!("{} is too large: {}", source.display(), cause.excess))?;
             if let Some(boundary) = links_within.filter(|_| entry.path_is_symlink()) {

@@ -19,40 +19,41 @@ use rustix::io::Errno;
 use super::bundle::ReadAt;
 use super::content::{Content, ContentWriter};
 use super::limits::{Excess, TooLarge};
+use super::node::{Attributes, LinkGroup, Node};
 use super::scan::{Kind, Listing, Scanned, scan};
 use super::store::{PackWriter, Store};
-use super::tree::{Attributes, Entry, LinkGroup, Node, SnapshotId, put_folder, seal};
+use super::tree::{Entry, SnapshotId, finish_snapshot, put_folder};
 use super::xattrs::{self, Xattrs};
-use crate::util::handle::{Access, Handle, Status, Time};
+use crate::util::handle::{FileStatus, Handle, OpenFor, Time};
 
 /// A file changed this recently could change again without a new time stamp.
-const CLOCK_GRAIN: Duration = Duration::from_millis(50);
+const CLOCK_RESOLUTION: Duration = Duration::from_millis(50);
 /// The same, on a file system that keeps whole seconds.
-const COARSE_CLOCK_GRAIN: Duration = Duration::from_secs(2);
+const COARSE_CLOCK_RESOLUTION: Duration = Duration::from_secs(2);
 
 /// What must be the same for a file's content to be taken as the same. No program can set the
 /// change time, so a forged modification time fools nothing.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Stamp {
+struct FileVersion {
     identity: (u64, u64),
     size: u64,
     changed: Time,
 }
 
 /// What can be learnt of a file only by opening it.
-type Known = HashMap<Stamp, (Content, Xattrs)>;
+type ContentCache = HashMap<FileVersion, (Content, Xattrs)>;
 
 pub struct Snapshotter {
     store: Arc<Store>,
     root: PathBuf,
-    known: Known,
+    known: ContentCache,
 }
 
 /// One snapshot, while it is being stored.
 struct Capture<'a> {
     pack: PackWriter<'a>,
-    before: Known,
-    after: Known,
+    before: ContentCache,
+    after: ContentCache,
     names: HashMap<(u64, u64), u32>,
     link_groups: HashMap<(u64, u64), LinkGroup>,
 }
@@ -67,7 +68,7 @@ struct LazyFolder<'a> {
 impl Snapshotter {
     /// `root` may be a link to a folder. One that takes the folder's place later is not followed.
     pub fn new(store: Arc<Store>, root: PathBuf) -> Self {
-        Self { store, root: root.canonicalize().unwrap_or(root), known: Known::new() }
+        Self { store, root: root.canonicalize().unwrap_or(root), known: ContentCache::new() }
     }
 
     /// Sockets and devices are left out. An error that the files themselves cause holds a [`TooLarge`].
@@ -78,47 +79,48 @@ impl Snapshotter {
     fn capture(&mut self) -> Result<SnapshotId> {
         let started = SystemTime::UNIX_EPOCH.elapsed()?;
         let pack = self.store.writer()?;
-        let root = Handle::open(CWD, self.root.as_os_str(), Access::ListFolder);
+        let root = Handle::open(CWD, self.root.as_os_str(), OpenFor::ListFolder);
         let Some(root) = root.with_context(|| format!("cannot read {}", self.root.display()))? else {
             let is_replaced = self.root.symlink_metadata().is_ok();
             ensure!(!is_replaced, TooLarge { excess: Excess::NoFolder, path: self.root.clone() });
             // On the host, a command can delete its own workspace.
             ensure!(self.root.parent().is_some_and(Path::exists), "{} is gone", self.root.display());
-            return seal(pack, Entry::new_folder());
+            return finish_snapshot(pack, Entry::new_folder());
         };
-        let (status, path) = (root.status, Path::new(""));
-        let survey = Mutex::default();
-        let listing = scan(&root, path, &survey)?;
+        let status = root.status;
+        let path = Path::new("");
+        let scan_state = Mutex::default();
+        let listing = scan(&root, path, &scan_state)?;
         let mut capture = Capture {
             pack,
-            after: Known::with_capacity(self.known.len()),
+            after: ContentCache::with_capacity(self.known.len()),
             before: std::mem::take(&mut self.known),
-            names: survey.into_inner().names,
+            names: scan_state.into_inner().names,
             link_groups: HashMap::new(),
         };
         let handle = OnceCell::from(Some(root));
         let (node, xattrs) = capture.folder(&LazyFolder { parent: None, path, handle: &handle }, listing)?;
         let attributes = Attributes { xattrs, ..Attributes::modified_at(status.modified) };
-        let snapshot = seal(capture.pack, Entry { name: Vec::new(), mode: status.mode, node, attributes })?;
+        let snapshot = finish_snapshot(capture.pack, Entry { name: Vec::new(), mode: status.mode, node, attributes })?;
         self.known = capture.after;
-        self.known.retain(|stamp, _| stamp.is_settled_by(started));
+        self.known.retain(|version, _| version.is_older_than(started));
         Ok(snapshot)
     }
 }
 
-impl Stamp {
-    fn is_settled_by(&self, time: Duration) -> bool {
+impl FileVersion {
+    fn is_older_than(&self, time: Duration) -> bool {
         let changed = Duration::new(self.changed.seconds as u64, self.changed.nanoseconds);
-        let grain = if self.changed.nanoseconds == 0 { COARSE_CLOCK_GRAIN } else { CLOCK_GRAIN };
-        changed.saturating_add(grain) < time
+        let resolution = if self.changed.nanoseconds == 0 { COARSE_CLOCK_RESOLUTION } else { CLOCK_RESOLUTION };
+        changed.saturating_add(resolution) < time
     }
 }
 
 impl LazyFolder<'_> {
     /// `None` if the entry, or a folder above it, is no longer what the scan saw.
-    fn open(&self, name: &OsStr, access: Access) -> io::Result<Option<Handle>> {
+    fn open(&self, name: &OsStr, access: OpenFor) -> io::Result<Option<Handle>> {
         if let (None, Some(parent), Some(own_name)) = (self.handle.get(), self.parent, self.path.file_name()) {
-            self.handle.set(parent.open(own_name, Access::ListFolder)?).ok();
+            self.handle.set(parent.open(own_name, OpenFor::ListFolder)?).ok();
         }
         match self.handle.get() {
             Some(Some(folder)) => Handle::open(folder, name, access),
@@ -154,12 +156,17 @@ impl Capture<'_> {
         Ok((put_folder(&mut self.pack, &entries)?, listing.xattrs))
     }
 
-    fn file(&mut self, folder: &LazyFolder<'_>, name: &OsStr, status: &Status) -> Result<Option<(Content, Xattrs)>> {
-        let stamp = Stamp { identity: status.identity, size: status.size, changed: status.changed };
-        let known = match self.before.remove(&stamp).or_else(|| self.after.remove(&stamp)) {
+    fn file(
+        &mut self,
+        folder: &LazyFolder<'_>,
+        name: &OsStr,
+        status: &FileStatus,
+    ) -> Result<Option<(Content, Xattrs)>> {
+        let version = FileVersion { identity: status.identity, size: status.size, changed: status.changed };
+        let known = match self.before.remove(&version).or_else(|| self.after.remove(&version)) {
             Some(known) => known,
             None => {
-                let Some(handle) = folder.open(name, Access::ReadFile)? else { return Ok(None) };
+                let Some(handle) = folder.open(name, OpenFor::ReadFile)? else { return Ok(None) };
                 let known = self.read(&handle, &folder.path.join(name))?;
                 if handle.status.identity != status.identity {
                     return Ok(Some(known));
@@ -167,12 +174,13 @@ impl Capture<'_> {
                 known
             }
         };
-        self.after.insert(stamp, known.clone());
+        self.after.insert(version, known.clone());
         Ok(Some(known))
     }
 
     fn read(&mut self, handle: &Handle, path: &Path) -> Result<(Content, Xattrs)> {
-        let (file, size) = (&handle.file, handle.status.size);
+        let file = &handle.file;
+        let size = handle.status.size;
         // Space that is reserved and unwritten also looks like a hole, but is allocated.
         let is_sparse = handle.status.allocated < size && seek(file, SeekFrom::Hole(0)).is_ok_and(|hole| hole < size);
         let mut writer = ContentWriter::new(&mut self.pack, path, size);

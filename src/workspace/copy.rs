@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::node::Node;
 use super::store::{Hash, PackWriter, Store};
-use super::tree::{Entry, Node, SnapshotId};
+use super::tree::{Entry, SnapshotId};
 
 /// Reads only what `to` lacks, and does not open the store in `from` if it lacks nothing.
 pub fn copy(from: &Path, to: &Store, snapshots: &[SnapshotId]) -> Result<()> {
@@ -13,19 +14,22 @@ pub fn copy(from: &Path, to: &Store, snapshots: &[SnapshotId]) -> Result<()> {
         return Ok(());
     }
     from.metadata().with_context(|| format!("cannot read {}", from.display()))?;
-    let (from, mut pack) = (Store::open(from)?, to.writer()?);
+    let from = Store::open(from)?;
+    let mut pack = to.writer()?;
     let mut entries: Vec<Entry> = Vec::new();
     for snapshot in snapshots {
-        entries.extend(bring(&from, &mut pack, snapshot.hash())?.map(|root| postcard::from_bytes(&root)).transpose()?);
+        entries.extend(
+            copy_object(&from, &mut pack, snapshot.hash())?.map(|root| postcard::from_bytes(&root)).transpose()?,
+        );
         while let Some(entry) = entries.pop() {
             match entry.node {
                 Node::File(content) => {
-                    content.stored_chunks().try_for_each(|(_, hash)| bring(&from, &mut pack, hash).map(drop))?
+                    content.stored_chunks().try_for_each(|(_, hash)| copy_object(&from, &mut pack, hash).map(drop))?
                 }
                 Node::Symlink { .. } | Node::Fifo => {}
                 Node::Folder { pages } => {
                     for hash in &pages {
-                        let Some(page) = bring(&from, &mut pack, hash)? else { continue };
+                        let Some(page) = copy_object(&from, &mut pack, hash)? else { continue };
                         entries.extend(postcard::from_bytes::<Vec<Entry>>(&page)?);
                     }
                 }
@@ -36,7 +40,7 @@ pub fn copy(from: &Path, to: &Store, snapshots: &[SnapshotId]) -> Result<()> {
 }
 
 /// `None` if it is already there. A pack is written whole, so all that is below it is there too.
-fn bring(from: &Store, pack: &mut PackWriter<'_>, hash: &Hash) -> Result<Option<Vec<u8>>> {
+fn copy_object(from: &Store, pack: &mut PackWriter<'_>, hash: &Hash) -> Result<Option<Vec<u8>>> {
     if pack.has(hash) {
         return Ok(None);
     }

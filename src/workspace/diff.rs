@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::node::Node;
 use super::store::Store;
-use super::tree::{Entry, Node, SnapshotId, root};
-use super::visible::Visible;
+use super::tree::{Entry, SnapshotId, root};
+use super::visible::IgnoreRules;
 
 const MAX_DIFFED_BYTES: u64 = 4 << 20;
 
@@ -23,7 +24,7 @@ pub struct Change {
 pub fn changes(store: &Store, before: SnapshotId, after: SnapshotId, scope: &Path) -> Result<Vec<Change>> {
     let mut found = Vec::new();
     let sides = [Some(root(store, before)?), Some(root(store, after)?)];
-    compare(store, Path::new(""), sides, &Visible::within(scope), &mut found)?;
+    compare(store, Path::new(""), sides, &IgnoreRules::within(scope), &mut found)?;
     Ok(found)
 }
 
@@ -31,7 +32,7 @@ fn compare(
     store: &Store,
     path: &Path,
     sides: [Option<Entry>; 2],
-    visible: &Visible<'_>,
+    visible: &IgnoreRules<'_>,
     found: &mut Vec<Change>,
 ) -> Result<()> {
     let [before, after] = sides.clone().map(|side| side.filter(Entry::is_blob));
@@ -108,7 +109,8 @@ impl Change {
             if name.contains(['"', '\\', '\n', '\t']) { format!("{name:?}") } else { name }
         };
         let side = |entry: &Option<Entry>, prefix| entry.as_ref().map_or("/dev/null".into(), |_| name(prefix));
-        let (from, to) = (side(&self.before, "a"), side(&self.after, "b"));
+        let from = side(&self.before, "a");
+        let to = side(&self.after, "b");
         let modes = match (self.before.as_ref().map(git_mode), self.after.as_ref().map(git_mode)) {
             (None, Some(new)) => format!("new file mode {new}\n"),
             (Some(old), None) => format!("deleted file mode {old}\n"),

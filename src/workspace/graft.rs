@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::content::ContentWriter;
+use super::node::{Attributes, Node};
 use super::store::{PackWriter, Store};
-use super::tree::{Attributes, Entry, Node, SnapshotId, put_folder, root, seal};
+use super::tree::{Entry, SnapshotId, finish_snapshot, put_folder, root};
 use crate::util::handle::Time;
 
 /// A file, a link, a FIFO or a whole folder, in a store. It needs nothing else of its snapshot, even if it is a hard link.
@@ -23,7 +24,8 @@ impl Item {
 
     /// A plain file, which is newer than anything that was built from the one it replaces.
     pub fn file(store: &Store, bytes: &[u8]) -> Result<Self> {
-        let (mut pack, size) = (store.writer()?, bytes.len() as u64);
+        let mut pack = store.writer()?;
+        let size = bytes.len() as u64;
         let mut writer = ContentWriter::new(&mut pack, Path::new(""), size);
         writer.add(0..size, bytes)?;
         let node = Node::File(writer.finish()?);
@@ -56,7 +58,7 @@ impl Item {
     pub fn alone(&self, store: &Store, name: &Path) -> Result<SnapshotId> {
         let mut pack = store.writer()?;
         let node = put_folder(&mut pack, &[Entry { name: name.as_os_str().as_bytes().into(), ..self.0.clone() }])?;
-        seal(pack, Entry { node, ..Entry::new_folder() })
+        finish_snapshot(pack, Entry { node, ..Entry::new_folder() })
     }
 }
 
@@ -76,8 +78,8 @@ fn fingerprint(entry: &Entry) -> blake3::Hash {
 /// Each file, link or FIFO whose content or mode differs, or that only one side has. Nothing is ignored.
 pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    let mut due = vec![(PathBuf::new(), [Some(root(store, before)?), Some(root(store, after)?)])];
-    while let Some((path, sides)) = due.pop() {
+    let mut pending = vec![(PathBuf::new(), [Some(root(store, before)?), Some(root(store, after)?)])];
+    while let Some((path, sides)) = pending.pop() {
         let [old, new] = sides
             .each_ref()
             .map(|side| side.as_ref().filter(|entry| !entry.is_folder()).map(|entry| (fingerprint(entry), entry.mode)));
@@ -90,7 +92,7 @@ pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> 
             }
         }
         for (name, pair) in children.into_iter().filter(|(_, [old, new])| old != new) {
-            due.push((path.join(std::ffi::OsStr::from_bytes(&name)), pair));
+            pending.push((path.join(std::ffi::OsStr::from_bytes(&name)), pair));
         }
         found.extend((old != new).then_some(path));
     }
@@ -99,9 +101,10 @@ pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> 
 
 /// The snapshot with each path removed or replaced. Whatever stands where a new item needs a folder gives way.
 pub fn graft(store: &Store, snapshot: SnapshotId, edits: &[(&Path, Option<&Item>)]) -> Result<SnapshotId> {
-    let (top, mut pack) = (root(store, snapshot)?, store.writer()?);
+    let top = root(store, snapshot)?;
+    let mut pack = store.writer()?;
     let node = edit_folder(store, &mut pack, &top, edits)?;
-    seal(pack, Entry { node, ..top })
+    finish_snapshot(pack, Entry { node, ..top })
 }
 
 fn edit_folder(

@@ -50,7 +50,7 @@ pub enum Excess {
 }
 
 /// What lies directly in one folder.
-struct Share {
+struct FolderSize {
     folder: PathBuf,
     depth: usize,
     entries: u64,
@@ -59,14 +59,14 @@ struct Share {
 
 /// Counts the entries of a tree against the limits.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct SizeCounter {
     entries: u64,
     bytes: u64,
-    shares: Vec<Share>,
+    folders: Vec<FolderSize>,
     largest_file: (u64, PathBuf),
 }
 
-impl Tally {
+impl SizeCounter {
     /// `folder` is relative to the tree's root.
     pub fn add(&mut self, folder: &Path, name: &OsStr, bytes: u64) -> Result<(), TooLarge> {
         self.entries += 1;
@@ -74,20 +74,22 @@ impl Tally {
         if bytes > self.largest_file.0 {
             self.largest_file = (bytes, folder.join(name));
         }
-        match self.shares.last_mut() {
-            Some(share) if share.folder.as_os_str() == folder.as_os_str() => {
-                share.entries += 1;
-                share.bytes = share.bytes.saturating_add(bytes);
+        match self.folders.last_mut() {
+            Some(size) if size.folder.as_os_str() == folder.as_os_str() => {
+                size.entries += 1;
+                size.bytes = size.bytes.saturating_add(bytes);
             }
-            _ => self.shares.push(Share { folder: folder.into(), depth: folder.iter().count(), entries: 1, bytes }),
+            _ => {
+                self.folders.push(FolderSize { folder: folder.into(), depth: folder.iter().count(), entries: 1, bytes })
+            }
         }
-        let (excess, path) = if self.shares.last().is_some_and(|share| share.depth >= MAX_DEPTH) {
+        let (excess, path) = if self.folders.last().is_some_and(|size| size.depth >= MAX_DEPTH) {
             (Excess::Depth, short_ancestor(folder))
         } else if self.entries > MAX_ENTRIES {
-            (Excess::Entries, self.heaviest_folder(|share| share.entries).unwrap_or_else(|| ".".into()))
+            (Excess::Entries, self.largest_folder(|size| size.entries).unwrap_or_else(|| ".".into()))
         } else if self.bytes > MAX_BYTES {
             let is_one_file = self.largest_file.0 >= self.bytes / 2;
-            let folder = self.heaviest_folder(|share| share.bytes).filter(|_| !is_one_file);
+            let folder = self.largest_folder(|size| size.bytes).filter(|_| !is_one_file);
             (Excess::Bytes, folder.unwrap_or_else(|| self.largest_file.1.clone()))
         } else {
             return Ok(());
@@ -96,16 +98,15 @@ impl Tally {
     }
 
     /// The deepest that holds half of the weight, or else the heaviest. `None` if the root's own files outweigh it.
-    fn heaviest_folder(&self, weigh: fn(&Share) -> u64) -> Option<PathBuf> {
+    fn largest_folder(&self, weigh: fn(&FolderSize) -> u64) -> Option<PathBuf> {
         let mut weights: HashMap<&Path, u128> = HashMap::new();
-        for share in &self.shares {
-            share.folder.ancestors().for_each(|folder| *weights.entry(folder).or_default() += u128::from(weigh(share)));
+        for size in &self.folders {
+            size.folder.ancestors().for_each(|folder| *weights.entry(folder).or_default() += u128::from(weigh(size)));
         }
         let total = weights.remove(Path::new(""))?;
         let rank = |(folder, weight): &(&Path, u128)| (*weight * 2 >= total).then(|| folder.iter().count());
         let (folder, weight) = weights.into_iter().max_by_key(|pair| (rank(pair), pair.1, pair.0))?;
-        let loose: u128 =
-            self.shares.iter().filter(|share| share.depth == 0).map(|share| u128::from(weigh(share))).sum();
+        let loose: u128 = self.folders.iter().filter(|size| size.depth == 0).map(|size| u128::from(weigh(size))).sum();
         (weight > loose).then(|| folder.to_owned())
     }
 }

@@ -9,6 +9,7 @@ mod diff;
 mod format;
 mod graft;
 mod limits;
+mod node;
 mod restore;
 mod scan;
 mod search;
@@ -27,12 +28,13 @@ pub use copy::copy;
 pub use diff::{Change, changes};
 pub use graft::{Item, differing_paths, graft};
 pub use limits::{Excess, TooLarge};
+pub use node::Owner;
 pub use restore::restore;
 pub use search::{search, texts};
 pub use state::{SavedState, SystemState};
 pub use store::Store;
 pub use tarball::{Patch, Tar, snapshot_of_tar};
-pub use tree::{Owner, SnapshotId, without};
+pub use tree::{SnapshotId, without};
 
 #[cfg(test)]
 mod tests;

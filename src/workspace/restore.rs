@@ -14,11 +14,12 @@ use rustix::io::Errno;
 
 use super::content::{Content, is_zero};
 use super::limits::MAX_DEPTH;
+use super::node::Node;
 use super::store::Store;
-use super::tree::{Entry, Node, SnapshotId, root};
+use super::tree::{Entry, SnapshotId, root};
 use super::xattrs;
 use crate::util::disk;
-use crate::util::handle::{Access, Handle, Time, mode};
+use crate::util::handle::{Handle, OpenFor, Time, mode};
 use crate::util::walk::OPEN_FOLDER;
 
 /// The smallest hole that a common file system keeps.
@@ -44,7 +45,8 @@ impl Restorer<'_> {
         // A store may come from someone else, and the stack is finite.
         ensure!(path.iter().count() <= 2 * MAX_DEPTH, "a snapshot is deeper than any that can be taken");
         for child in entry.children(self.store)? {
-            let (path, target) = (path.join(child.name()), self.target);
+            let path = path.join(child.name());
+            let target = self.target;
             let cannot_restore = || format!("cannot restore {}", target.join(&path).display());
             self.create(folder, &path, &child).with_context(cannot_restore)?;
             if child.is_folder() {
@@ -133,7 +135,7 @@ fn link(base: BorrowedFd<'_>, first: &Path, folder: BorrowedFd<'_>, name: &OsStr
     let mut parts = first.iter();
     let top = parts.next().unwrap_or_default();
     if !parts.as_path().as_os_str().is_empty() {
-        let inner = Handle::open(base, top, Access::ListFolder)?.ok_or(io::ErrorKind::NotFound)?;
+        let inner = Handle::open(base, top, OpenFor::ListFolder)?.ok_or(io::ErrorKind::NotFound)?;
         return link(inner.as_fd(), parts.as_path(), folder, name);
     }
     match fs::linkat(base, top, folder, name, AtFlags::empty()) {

@@ -11,15 +11,15 @@ use rayon::prelude::*;
 use rustix::fs::{FileType, readlinkat};
 use rustix::io::Errno;
 
-use super::limits::{MAX_ENTRIES, Tally};
+use super::limits::{MAX_ENTRIES, SizeCounter};
 use super::xattrs::{self, Xattrs};
-use crate::util::handle::{self, Access, Handle, Status};
+use crate::util::handle::{self, FileStatus, Handle, OpenFor};
 
-const SIDE_BY_SIDE: usize = 6;
+const PARALLEL_THRESHOLD: usize = 6;
 
 pub(super) struct Scanned {
     pub name: OsString,
-    pub status: Status,
+    pub status: FileStatus,
     pub kind: Kind,
 }
 
@@ -38,13 +38,13 @@ pub(super) struct Listing {
 
 /// What the threads of one scan share.
 #[derive(Default)]
-pub(super) struct Survey {
-    tally: Tally,
+pub(super) struct ScanState {
+    counter: SizeCounter,
     /// How many names in the tree each file has, if it has several anywhere.
     pub names: HashMap<(u64, u64), u32>,
 }
 
-impl Survey {
+impl ScanState {
     fn count(&mut self, folder: &Path, entry: &Scanned) -> Result<()> {
         let mut bytes = entry.status.size.min(entry.status.allocated);
         if entry.status.links > 1 && entry.status.kind != FileType::Directory {
@@ -52,31 +52,31 @@ impl Survey {
             *names += 1;
             bytes = if *names == 1 { bytes } else { 0 };
         }
-        Ok(self.tally.add(folder, &entry.name, bytes)?)
+        Ok(self.counter.add(folder, &entry.name, bytes)?)
     }
 }
 
 /// Most of a snapshot's time goes here, so folders are scanned side by side.
-pub(super) fn scan(folder: &Handle, path: &Path, survey: &Mutex<Survey>) -> Result<Listing> {
+pub(super) fn scan(folder: &Handle, path: &Path, scan_state: &Mutex<ScanState>) -> Result<Listing> {
     let cannot_read = || format!("cannot read {}", Path::new(".").join(path).display());
     let mut entries = list(folder).with_context(cannot_read)?;
     entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     // A name that is made anew during the listing may be listed twice.
     entries.dedup_by(|a, b| a.name == b.name);
-    let mut counting = survey.lock();
+    let mut counting = scan_state.lock();
     entries.iter().try_for_each(|entry| counting.count(path, entry))?;
     drop(counting);
     let folders: Vec<_> = entries.iter_mut().filter(|entry| matches!(entry.kind, Kind::Folder(_))).collect();
     let descend = |entry: &mut Scanned| {
         let path = path.join(&entry.name);
-        let child = Handle::open(folder, &entry.name, Access::ListFolder);
+        let child = Handle::open(folder, &entry.name, OpenFor::ListFolder);
         if let Some(child) = child.with_context(|| format!("cannot read {}", path.display()))? {
-            entry.kind = Kind::Folder(scan(&child, &path, survey)?);
+            entry.kind = Kind::Folder(scan(&child, &path, scan_state)?);
         }
         anyhow::Ok(())
     };
     // A few folders are done sooner than they are handed out, and deep recursion needs a plain stack.
-    if folders.len() > SIDE_BY_SIDE && path.iter().count() < SIDE_BY_SIDE {
+    if folders.len() > PARALLEL_THRESHOLD && path.iter().count() < PARALLEL_THRESHOLD {
         folders.into_par_iter().try_for_each(descend)?;
     } else {
         folders.into_iter().try_for_each(descend)?;
@@ -89,7 +89,7 @@ fn list(folder: &Handle) -> Result<Vec<Scanned>> {
     let mut entries = Vec::new();
     for entry in handle::names(folder.as_fd())? {
         let (name, _) = entry?;
-        let Some(status) = Status::at(folder, &name)? else { continue };
+        let Some(status) = FileStatus::at(folder, &name)? else { continue };
         let kind = match status.kind {
             FileType::RegularFile => Kind::File,
             FileType::Directory => Kind::Folder(Listing::default()),

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use regex::Regex;
 
+use super::node::Node;
 use super::store::Store;
-use super::tree::{Entry, Node, SnapshotId, root};
-use super::visible::Visible;
+use super::tree::{Entry, SnapshotId, root};
+use super::visible::IgnoreRules;
 use crate::util::disk::lossy_text;
 
 const MAX_SEARCHED_BYTES: u64 = 16 << 20;
@@ -36,12 +37,12 @@ pub fn search(
     max_hits: usize,
 ) -> Result<Option<Vec<Hit>>> {
     let mut search = Search { store, pattern, scope, max_hits, hits: Vec::new(), scope_exists: false };
-    search.visit(Path::new(""), &root(store, snapshot)?, &Visible::within(scope))?;
+    search.visit(Path::new(""), &root(store, snapshot)?, &IgnoreRules::within(scope))?;
     Ok(search.scope_exists.then_some(search.hits))
 }
 
 impl Search<'_> {
-    fn visit(&mut self, path: &Path, entry: &Entry, visible: &Visible<'_>) -> Result<()> {
+    fn visit(&mut self, path: &Path, entry: &Entry, visible: &IgnoreRules<'_>) -> Result<()> {
         match entry.node {
             Node::Symlink { .. } | Node::Fifo => return Ok(()),
             Node::File(_) if entry.size() > MAX_SEARCHED_BYTES || !path.starts_with(self.scope) => {}

@@ -22,7 +22,7 @@ const MAGIC: &str = "LAPACK";
 const VERSION: u32 = 2;
 /// The index's offset, then the magic and the version.
 const TRAILER_BYTES: u64 = 16;
-const BULK_BYTES: u64 = 1 << 20;
+const LARGE_PACK_BYTES: u64 = 1 << 20;
 
 pub type Hash = [u8; 32];
 
@@ -47,13 +47,13 @@ pub struct Store {
     index: Mutex<Index>,
     /// Held while a large pack is written. Repeats of a task start together with the same files:
     /// the first stores them, and the rest then find them stored.
-    bulk: Mutex<()>,
+    large_write: Mutex<()>,
 }
 
 impl Store {
     pub fn open(dir: &Path) -> Result<Arc<Self>> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
-        let store = Self { dir: dir.to_owned(), index: Mutex::default(), bulk: Mutex::default() };
+        let store = Self { dir: dir.to_owned(), index: Mutex::default(), large_write: Mutex::default() };
         store.find_new_packs()?;
         Ok(Arc::new(store))
     }
@@ -116,7 +116,7 @@ impl Store {
 
     pub(super) fn writer(&self) -> Result<PackWriter<'_>> {
         let compressor = zstd::bulk::Compressor::new(1)?;
-        Ok(PackWriter { store: self, file: None, length: 0, spans: HashMap::new(), compressor, bulk: None })
+        Ok(PackWriter { store: self, file: None, length: 0, spans: HashMap::new(), compressor, large_write: None })
     }
 }
 
@@ -139,7 +139,7 @@ pub(super) struct PackWriter<'a> {
     length: u64,
     spans: HashMap<Hash, Span>,
     compressor: zstd::bulk::Compressor<'static>,
-    bulk: Option<MutexGuard<'a, ()>>,
+    large_write: Option<MutexGuard<'a, ()>>,
 }
 
 impl PackWriter<'_> {
@@ -149,8 +149,8 @@ impl PackWriter<'_> {
 
     pub fn put(&mut self, bytes: &[u8]) -> Result<Hash> {
         let hash = *blake3::hash(bytes).as_bytes();
-        if self.length + bytes.len() as u64 >= BULK_BYTES && self.bulk.is_none() && !self.has(&hash) {
-            self.bulk = Some(self.store.bulk.lock());
+        if self.length + bytes.len() as u64 >= LARGE_PACK_BYTES && self.large_write.is_none() && !self.has(&hash) {
+            self.large_write = Some(self.store.large_write.lock());
         }
         if self.has(&hash) {
             return Ok(hash);

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use super::*;
 use crate::util::disk::Scratch;
 
-struct Studio {
+struct Fixture {
     scratch: Scratch,
     store: Arc<Store>,
     snapshotter: Snapshotter,
 }
 
-impl Studio {
+impl Fixture {
     fn new() -> Self {
         let scratch = Scratch::new().unwrap();
         let store = Store::open(&scratch.path().join("store")).unwrap();
@@ -65,69 +65,69 @@ fn noise(seed: u64, length: usize) -> Vec<u8> {
 
 #[test]
 fn a_snapshot_restores_exactly_from_another_process() {
-    let mut studio = Studio::new();
-    let other_process = Store::open(&studio.path("store")).unwrap();
-    studio.write(".gitignore", "*.log\n");
-    studio.write(".git/HEAD", "ref");
-    studio.write("ignored.log", noise(1, 2_500_000));
-    studio.write("locked/secret", "s");
-    studio.write("run.sh", "");
-    fs::create_dir(studio.path("work/empty")).unwrap();
-    symlink("/nowhere", studio.path("work/link")).unwrap();
+    let mut fixture = Fixture::new();
+    let other_process = Store::open(&fixture.path("store")).unwrap();
+    fixture.write(".gitignore", "*.log\n");
+    fixture.write(".git/HEAD", "ref");
+    fixture.write("ignored.log", noise(1, 2_500_000));
+    fixture.write("locked/secret", "s");
+    fixture.write("run.sh", "");
+    fs::create_dir(fixture.path("work/empty")).unwrap();
+    symlink("/nowhere", fixture.path("work/link")).unwrap();
     for (name, mode) in [("run.sh", 0o751), ("locked/secret", 0), ("locked", 0o100)] {
-        fs::set_permissions(studio.path("work").join(name), PermissionsExt::from_mode(mode)).unwrap();
+        fs::set_permissions(fixture.path("work").join(name), PermissionsExt::from_mode(mode)).unwrap();
     }
-    let snapshot = studio.snapshotter.snapshot().unwrap();
+    let snapshot = fixture.snapshotter.snapshot().unwrap();
 
-    fs::create_dir(studio.path("copy")).unwrap();
-    restore(&other_process, snapshot, &studio.path("copy")).unwrap();
+    fs::create_dir(fixture.path("copy")).unwrap();
+    restore(&other_process, snapshot, &fixture.path("copy")).unwrap();
     for name in [".git/HEAD", "ignored.log", "locked", "locked/secret", "run.sh", "empty", "link"] {
-        let [old, new] = ["work", "copy"].map(|side| studio.path(side).join(name).symlink_metadata().unwrap());
+        let [old, new] = ["work", "copy"].map(|side| fixture.path(side).join(name).symlink_metadata().unwrap());
         assert_eq!(old.mode(), new.mode(), "{name}");
         assert!(!old.is_file() || old.modified().unwrap() == new.modified().unwrap(), "{name}");
     }
-    assert_eq!(fs::metadata(studio.path("work/locked")).unwrap().mode() & 0o777, 0o100);
-    assert_eq!(fs::read(studio.path("copy/ignored.log")).unwrap(), noise(1, 2_500_000));
-    assert_eq!(fs::read_link(studio.path("copy/link")).unwrap(), Path::new("/nowhere"));
-    assert_eq!(Snapshotter::new(other_process, studio.path("copy")).snapshot().unwrap(), snapshot);
+    assert_eq!(fs::metadata(fixture.path("work/locked")).unwrap().mode() & 0o777, 0o100);
+    assert_eq!(fs::read(fixture.path("copy/ignored.log")).unwrap(), noise(1, 2_500_000));
+    assert_eq!(fs::read_link(fixture.path("copy/link")).unwrap(), Path::new("/nowhere"));
+    assert_eq!(Snapshotter::new(other_process, fixture.path("copy")).snapshot().unwrap(), snapshot);
 }
 
 #[test]
 fn a_snapshot_stores_only_what_changed() {
-    let mut studio = Studio::new();
-    (0..3000).for_each(|number| studio.write(&format!("flat/{number}"), noise(number, 300)));
-    let first = studio.snapshotter.snapshot().unwrap();
-    let whole = studio.stored_bytes();
-    assert_eq!((studio.snapshotter.snapshot().unwrap(), studio.stored_bytes()), (first, whole));
-    studio.write("flat/7", "new");
-    studio.snapshotter.snapshot().unwrap();
-    assert!(studio.stored_bytes() - whole < whole / 5);
+    let mut fixture = Fixture::new();
+    (0..3000).for_each(|number| fixture.write(&format!("flat/{number}"), noise(number, 300)));
+    let first = fixture.snapshotter.snapshot().unwrap();
+    let whole = fixture.stored_bytes();
+    assert_eq!((fixture.snapshotter.snapshot().unwrap(), fixture.stored_bytes()), (first, whole));
+    fixture.write("flat/7", "new");
+    fixture.snapshotter.snapshot().unwrap();
+    assert!(fixture.stored_bytes() - whole < whole / 5);
 }
 
 #[test]
 fn an_edit_that_keeps_size_and_time_is_still_seen() {
-    let mut studio = Studio::new();
-    studio.write("a", "old");
+    let mut fixture = Fixture::new();
+    fixture.write("a", "old");
     std::thread::sleep(std::time::Duration::from_millis(80));
-    let before = studio.snapshotter.snapshot().unwrap();
-    let time = fs::metadata(studio.path("work/a")).unwrap().modified().unwrap();
-    studio.write("a", "new");
-    fs::File::open(studio.path("work/a")).unwrap().set_modified(time).unwrap();
-    assert_ne!(studio.snapshotter.snapshot().unwrap(), before);
+    let before = fixture.snapshotter.snapshot().unwrap();
+    let time = fs::metadata(fixture.path("work/a")).unwrap().modified().unwrap();
+    fixture.write("a", "new");
+    fs::File::open(fixture.path("work/a")).unwrap().set_modified(time).unwrap();
+    assert_ne!(fixture.snapshotter.snapshot().unwrap(), before);
 }
 
 #[test]
 fn changes_show_new_files_and_skip_ignored_ones_unless_named() {
-    let mut studio = Studio::new();
-    ["same", "edited", "gone/file"].iter().for_each(|name| studio.write(name, "one\n"));
-    let before = studio.snapshotter.snapshot().unwrap();
-    fs::remove_dir_all(studio.path("work/gone")).unwrap();
-    studio.write("same", "one\n");
-    studio.write("sub/.gitignore", "/out\n");
-    ["edited", "out", "sub/out/x", ".venv/y"].iter().for_each(|name| studio.write(name, "two\n"));
-    let after = studio.snapshotter.snapshot().unwrap();
+    let mut fixture = Fixture::new();
+    ["same", "edited", "gone/file"].iter().for_each(|name| fixture.write(name, "one\n"));
+    let before = fixture.snapshotter.snapshot().unwrap();
+    fs::remove_dir_all(fixture.path("work/gone")).unwrap();
+    fixture.write("same", "one\n");
+    fixture.write("sub/.gitignore", "/out\n");
+    ["edited", "out", "sub/out/x", ".venv/y"].iter().for_each(|name| fixture.write(name, "two\n"));
+    let after = fixture.snapshotter.snapshot().unwrap();
     let list = |scope: &str| {
-        let found = changes(&studio.store, before, after, Path::new(scope)).unwrap();
+        let found = changes(&fixture.store, before, after, Path::new(scope)).unwrap();
         found.iter().map(|change| format!("{} {}", change.letter(), change.path.display())).collect::<Vec<_>>()
     };
     assert_eq!(list(""), ["M edited", "D gone/file", "A out", "A sub/.gitignore"]);
@@ -136,28 +136,28 @@ fn changes_show_new_files_and_skip_ignored_ones_unless_named() {
 
 #[test]
 fn a_damaged_pack_is_named() {
-    let mut studio = Studio::new();
-    studio.write("a", noise(1, 4000));
-    let snapshot = studio.snapshotter.snapshot().unwrap();
-    let pack = fs::read_dir(studio.path("store")).unwrap().next().unwrap().unwrap().path();
+    let mut fixture = Fixture::new();
+    fixture.write("a", noise(1, 4000));
+    let snapshot = fixture.snapshotter.snapshot().unwrap();
+    let pack = fs::read_dir(fixture.path("store")).unwrap().next().unwrap().unwrap().path();
     let mut bytes = fs::read(&pack).unwrap();
     bytes[100] ^= 1;
     fs::write(&pack, bytes).unwrap();
-    fs::create_dir(studio.path("copy")).unwrap();
-    let error = restore(&studio.store, snapshot, &studio.path("copy")).unwrap_err();
+    fs::create_dir(fixture.path("copy")).unwrap();
+    let error = restore(&fixture.store, snapshot, &fixture.path("copy")).unwrap_err();
     assert!(format!("{error:#}").contains(".pack is damaged"));
 }
 
 #[test]
 fn a_bundle_replaces_a_planted_link_instead_of_following_it() {
-    let studio = Studio::new();
-    fs::create_dir(studio.path("outside")).unwrap();
-    symlink(studio.path("outside"), studio.path("work/folder")).unwrap();
+    let fixture = Fixture::new();
+    fs::create_dir(fixture.path("outside")).unwrap();
+    symlink(fixture.path("outside"), fixture.path("work/folder")).unwrap();
     let mut bundle = Bundle::default();
     bundle.add_text("folder/file", "text", false);
-    bundle.write_to(&studio.path("work")).unwrap();
-    assert_eq!(fs::read_to_string(studio.path("work/folder/file")).unwrap(), "text");
-    assert!(!studio.path("outside/file").exists());
+    bundle.write_to(&fixture.path("work")).unwrap();
+    assert_eq!(fs::read_to_string(fixture.path("work/folder/file")).unwrap(), "text");
+    assert!(!fixture.path("outside/file").exists());
 }
 
 #[test]

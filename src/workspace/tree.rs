@@ -9,11 +9,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use super::content::Content;
-use super::format::StoredEntry;
+use super::format::{Body, StoredEntry};
+use super::node::{Attributes, Node};
 use super::store::{Hash, PackWriter, Store};
-use super::xattrs::Xattrs;
-use crate::util::handle::Time;
 
 /// Equal ids mean equal files. Ids also differ by times alone; `changes` and `differing_paths` look past those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
@@ -48,55 +46,16 @@ pub(super) struct Entry {
     pub attributes: Attributes,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) enum Node {
-    File(Content),
-    Symlink { target: Vec<u8> },
-    Folder { pages: Vec<Hash> },
-    Fifo,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Attributes {
-    /// Build tools go by it. With none, an entry has the time at which it is restored.
-    pub modified: Option<Time>,
-    pub xattrs: Xattrs,
-    pub link_group: Option<LinkGroup>,
-    /// Only for a folder of a container, whose time cannot be set without giving its owner.
-    pub owner: Option<Owner>,
-}
-
-/// Entries of one group are hard links to one file, for as long as they differ in nothing but their names. Each holds
-/// the whole file, so any of them can be replaced or dropped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct LinkGroup(Hash);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Owner {
-    pub user: u32,
-    pub group: u32,
-}
-
-impl Owner {
-    pub const ROOT: Self = Self { user: 0, group: 0 };
-}
-
-impl std::fmt::Display for Owner {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}", self.user, self.group)
+impl From<Entry> for StoredEntry {
+    fn from(Entry { name, mode, node, attributes }: Entry) -> Self {
+        Self { name, mode, body: Body::V2(node, attributes) }
     }
 }
 
-impl LinkGroup {
-    /// By the first of its paths, which unlike an inode is the same after a restore.
-    pub fn first_named(path: &Path) -> Self {
-        Self(*blake3::hash(path.as_os_str().as_bytes()).as_bytes())
-    }
-}
-
-impl Attributes {
-    pub fn modified_at(time: Time) -> Self {
-        Self { modified: Some(time), ..Self::default() }
+impl From<StoredEntry> for Entry {
+    fn from(StoredEntry { name, mode, body }: StoredEntry) -> Self {
+        let (node, attributes) = body.into_parts();
+        Self { name, mode, node, attributes }
     }
 }
 
@@ -202,7 +161,7 @@ pub(super) fn put_folder(pack: &mut PackWriter<'_>, entries: &[Entry]) -> Result
     Ok(Node::Folder { pages: pages.collect::<Result<_>>()? })
 }
 
-pub(super) fn seal(mut pack: PackWriter<'_>, root: Entry) -> Result<SnapshotId> {
+pub(super) fn finish_snapshot(mut pack: PackWriter<'_>, root: Entry) -> Result<SnapshotId> {
     let hash = pack.put(&postcard::to_stdvec(&root)?)?;
     pack.finish()?;
     Ok(SnapshotId(hash.into()))
@@ -228,7 +187,8 @@ pub fn without(store: &Store, snapshot: SnapshotId, is_omitted: &dyn Fn(&Path) -
         }
         put_folder(pack, &children)
     }
-    let (top, mut pack) = (root(store, snapshot)?, store.writer()?);
+    let top = root(store, snapshot)?;
+    let mut pack = store.writer()?;
     let node = prune(store, &mut pack, &top, Path::new(""), is_omitted)?;
-    seal(pack, Entry { node, ..top })
+    finish_snapshot(pack, Entry { node, ..top })
 }

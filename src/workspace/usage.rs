@@ -9,13 +9,13 @@ use std::time::SystemTime;
 
 use rustix::fs::{self, FileType, Mode};
 
-use crate::util::handle::Status;
+use crate::util::handle::FileStatus;
 use crate::util::walk::{OPEN_FOLDER, Visit, walk};
 
 const FILES_LISTED: usize = 8;
 
 #[derive(Default)]
-pub struct Usage {
+pub struct DiskUsage {
     /// Holes do not count, and a file with several names counts once.
     pub bytes: u64,
     /// The largest first.
@@ -28,7 +28,7 @@ pub struct LargeFile {
     pub bytes: u64,
 }
 
-impl Usage {
+impl DiskUsage {
     pub fn of(folders: &[PathBuf]) -> Self {
         Self::changed_since(folders, SystemTime::UNIX_EPOCH)
     }
@@ -45,7 +45,7 @@ impl Usage {
     }
 
     fn add(&mut self, visit: &Visit<'_>, since: (i64, u32)) -> io::Result<()> {
-        let Some(status) = Status::at(visit.folder, visit.name)? else { return Ok(()) };
+        let Some(status) = FileStatus::at(visit.folder, visit.name)? else { return Ok(()) };
         let bytes = status.allocated;
         if bytes == 0
             || (status.changed.seconds, status.changed.nanoseconds) < since
@@ -66,5 +66,5 @@ impl Usage {
 /// Getting out of a folder again needs the permission to search it.
 fn open_if_readable(folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<Option<OwnedFd>> {
     let opened = fs::openat(folder, name, OPEN_FOLDER, Mode::empty()).ok();
-    Ok(opened.filter(|opened| Status::at(opened, ".".as_ref()).is_ok_and(|status| status.is_some())))
+    Ok(opened.filter(|opened| FileStatus::at(opened, ".".as_ref()).is_ok_and(|status| status.is_some())))
 }

@@ -20,16 +20,17 @@ pub fn changed_paths(
 ) -> Result<BTreeSet<PathBuf>> {
     let mut paths: BTreeSet<_> =
         changes(store, before, after, Path::new(""))?.into_iter().map(|change| change.path).collect();
-    let mut due = vec![(PathBuf::new(), root(store, before)?, Some(root(store, after)?))];
-    while let Some((path, old, new)) = due.pop() {
+    let mut pending = vec![(PathBuf::new(), root(store, before)?, Some(root(store, after)?))];
+    while let Some((path, old, new)) = pending.pop() {
         let now = new.map(|new| new.children(store)).transpose()?.unwrap_or_default();
         for child in old.children(store)? {
-            let (path, new) = (path.join(child.name()), named(&now, &child.name));
+            let path = path.join(child.name());
+            let new = named(&now, &child.name);
             if new == Some(&child) || !is_tracked(&path) {
                 continue;
             }
             if child.is_folder() {
-                due.push((path, child, new.cloned()));
+                pending.push((path, child, new.cloned()));
             } else if !is_same_file(Some(&child).filter(|old| old.is_blob()), new.filter(|new| new.is_blob())) {
                 paths.insert(path);
             }
@@ -46,14 +47,15 @@ pub fn hidden_additions(
     after: SnapshotId,
     changed: &BTreeSet<PathBuf>,
 ) -> Result<Vec<PathBuf>> {
-    let (mut hidden, mut due) = (Vec::new(), vec![(PathBuf::new(), root(store, before)?, root(store, after)?)]);
-    while let Some((folder, old, new)) = due.pop() {
+    let mut hidden = Vec::new();
+    let mut pending = vec![(PathBuf::new(), root(store, before)?, root(store, after)?)];
+    while let Some((folder, old, new)) = pending.pop() {
         let earlier = old.children(store)?;
         for child in new.children(store)?.into_iter().filter(|child| !is_generated(&folder.join(child.name()))) {
             let path = folder.join(child.name());
             let is_shown = changed.range(path.clone()..).next().is_some_and(|next| next.starts_with(&path));
             match named(&earlier, &child.name) {
-                Some(old) if *old != child => due.push((path, old.clone(), child)),
+                Some(old) if *old != child => pending.push((path, old.clone(), child)),
                 None if !is_shown && child.is_blob() => hidden.push(path),
                 None if !is_shown && !child.children(store)?.is_empty() => hidden.push(path.join("")),
                 _ => {}

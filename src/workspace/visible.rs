@@ -21,13 +21,13 @@ pub(super) fn is_generated(path: &Path) -> bool {
 
 /// The ignore rules in force in one folder of a walk.
 #[derive(Clone)]
-pub(super) struct Visible<'a> {
+pub(super) struct IgnoreRules<'a> {
     /// The walk covers only this path, which is never itself ignored.
     scope: &'a Path,
     rules: Vec<std::rc::Rc<Gitignore>>,
 }
 
-impl<'a> Visible<'a> {
+impl<'a> IgnoreRules<'a> {
     pub fn within(scope: &'a Path) -> Self {
         Self { scope, rules: Vec::new() }
     }

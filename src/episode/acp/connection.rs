@@ -27,7 +27,7 @@ pub struct Connection {
     tail_line: StderrTail,
     listener: JoinHandle<()>,
     requests: u64,
-    _lifeline: Box<dyn Send>,
+    _kill_on_drop: Box<dyn Send>,
 }
 
 pub enum Message {
@@ -78,7 +78,7 @@ impl StderrTail {
 
 impl Connection {
     /// Each stream has a task of its own, so that neither side can block the other on a full pipe.
-    pub fn to(Process { mut input, output, mut errors, _lifeline }: Process) -> Self {
+    pub fn to(Process { mut input, output, mut errors, _kill_on_drop }: Process) -> Self {
         let (outbox, mut due) = mpsc::unbounded_channel::<Value>();
         tokio::spawn(async move {
             while let Some(message) = due.recv().await {
@@ -95,7 +95,7 @@ impl Connection {
                 heard.add(&buffer[..length]);
             }
         });
-        Self { outbox, output: BufReader::new(output), tail_line, listener, requests: 0, _lifeline }
+        Self { outbox, output: BufReader::new(output), tail_line, listener, requests: 0, _kill_on_drop }
     }
 
     /// A process that cannot be written to shows as one that crashed or hung.

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_util::io::StreamReader;
 
 use super::daemon::Daemon;
-use super::image::{Found, is_reference};
+use super::image_config::{ImageConfig, is_reference};
 use super::transfer::{self, Archive};
 use crate::sandbox::output::OutputBuffer;
 use crate::sandbox::{Image, Progress};
@@ -43,7 +43,8 @@ impl Daemon {
         progress: Progress<'_>,
     ) -> Result<String> {
         let (context, dockerfile, hasher) = disk::blocking(move || {
-            let (context, mut hasher) = (context()?, blake3::Hasher::new());
+            let context = context()?;
+            let mut hasher = blake3::Hasher::new();
             context.hash_into(&mut hasher)?;
             let dockerfile = context.text(DOCKERFILE, disk::MAX_TEXT_BYTES)?.unwrap_or_default();
             Ok((context, normalise(&dockerfile), hasher))
@@ -55,8 +56,9 @@ impl Daemon {
         }
         progress(&format!("building {image}"));
         let (archive, written) = transfer::stream(move |tar| context.append_to(tar, Path::new(""), Owner::ROOT));
-        let (mut log, step) = (OutputBuffer::new(4096), Regex::new(STEP)?);
-        let mut hear = |text: &str| {
+        let mut log = OutputBuffer::new(4096);
+        let step = Regex::new(STEP)?;
+        let mut on_output = |text: &str| {
             log.push(text.as_bytes());
             if step.is_match(text) {
                 progress(&format!("  {}", one_line(text, 100)));
@@ -64,8 +66,8 @@ impl Daemon {
         };
         let build = async {
             match Regex::new(BUILDKIT_ONLY)?.is_match(&dockerfile) {
-                true => build_with_buildkit(archive, &tag, &mut hear).await,
-                false => self.build(archive, &tag, &mut hear).await,
+                true => build_with_buildkit(archive, &tag, &mut on_output).await,
+                false => self.build(archive, &tag, &mut on_output).await,
             }
         };
         let built = tokio::time::timeout(timeout, build).await;
@@ -73,8 +75,8 @@ impl Daemon {
         built.with_context(|| format!("the build failed after: {}", tail_line(&log.text(), 600)))?;
         written.await??;
         // The build may have pulled a base.
-        let lasting = self.tag_for(&dockerfile, hasher).await?;
-        self.tag(&tag, &lasting).await.map(|()| lasting)
+        let final_tag = self.tag_for(&dockerfile, hasher).await?;
+        self.tag(&tag, &final_tag).await.map(|()| final_tag)
     }
 
     async fn tag_for(&self, dockerfile: &str, mut hasher: blake3::Hasher) -> Result<String> {
@@ -87,7 +89,7 @@ impl Daemon {
         Ok(format!("{REPOSITORY}:{}", &hasher.finalize().to_hex()[..32]))
     }
 
-    async fn build(&self, archive: Archive, tag: &str, mut hear: impl FnMut(&str)) -> Result<()> {
+    async fn build(&self, archive: Archive, tag: &str, mut on_output: impl FnMut(&str)) -> Result<()> {
         let options = BuildImageOptions {
             dockerfile: DOCKERFILE.into(),
             t: Some(tag.into()),
@@ -97,14 +99,14 @@ impl Daemon {
         };
         let mut events = std::pin::pin!(self.api.build_image(options, None, Some(bollard::body_try_stream(archive))));
         while let Some(event) = events.try_next().await? {
-            hear(&event.stream.unwrap_or_default());
+            on_output(&event.stream.unwrap_or_default());
         }
         Ok(())
     }
 }
 
 /// BuildKit calls back to its client during a build, which only the `docker` command answers.
-async fn build_with_buildkit(archive: Archive, tag: &str, mut hear: impl FnMut(&str)) -> Result<()> {
+async fn build_with_buildkit(archive: Archive, tag: &str, mut on_output: impl FnMut(&str)) -> Result<()> {
     let mut docker = tokio::process::Command::new("docker");
     docker.args(["build", "--progress=plain", "--tag", tag, "-"]).env("DOCKER_BUILDKIT", "1").kill_on_drop(true);
     docker.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
@@ -114,7 +116,7 @@ async fn build_with_buildkit(archive: Archive, tag: &str, mut hear: impl FnMut(&
     tokio::spawn(async move { tokio::io::copy(&mut StreamReader::new(archive), &mut input).await });
     let mut lines = BufReader::new(errors).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
-        hear(&format!("{}\n", String::from_utf8_lossy(&line)));
+        on_output(&format!("{}\n", String::from_utf8_lossy(&line)));
     }
     let status = child.wait().await?;
     ensure!(status.success(), "`docker build` ended with {status}");
@@ -122,7 +124,7 @@ async fn build_with_buildkit(archive: Archive, tag: &str, mut hear: impl FnMut(&
 }
 
 /// The context of [`Image::Extended`].
-pub fn extension(base: &Found, script: &str, bin: Option<&str>) -> Bundle {
+pub fn extension(base: &ImageConfig, script: &str, bin: Option<&str>) -> Bundle {
     let user = if base.user.is_empty() { "0" } else { &base.user };
     let search_path = bin.map(|bin| format!("ENV PATH={bin}:$PATH\n")).unwrap_or_default();
     let command = serde_json::json!(["bash", "-c", script]);

@@ -7,30 +7,24 @@ use anyhow::{Context, Result};
 use bollard::models::{ContainerConfig, ContainerInspectResponse};
 use bollard::query_parameters::CommitContainerOptions;
 
-use super::create::warden_command;
 use super::daemon::Daemon;
-use super::helper::Helper;
-use super::helper::protocol::{Fault, Request};
-use super::home::{Home, SUSPENDED};
-use super::leftovers::SAVED;
+use super::helper::protocol::HelperRequest;
+use super::helper::{Helper, try_helper, unsavable};
+use super::init::{ContainerInit, init_command};
+use super::labels::{SAVED, SUSPENDED};
 use super::limits::size_by_engine;
-use super::processes::Tag;
-use super::warden::ContainerInit;
-use super::{Docker, Unfinished};
+use super::processes::ProcessTag;
+use super::sandbox_dir::SandboxDir;
+use super::{DockerSandbox, PendingCleanup};
 use crate::sandbox::ResourceLimits;
-use crate::workspace::{Excess, TooLarge};
+use crate::workspace::Excess;
 
 /// A file's time comes from a coarser clock than the engine's.
-const CLOCK_GRAIN: Duration = Duration::from_millis(50);
-
-/// The files themselves keep the container from being saved, which is the Worker's failure.
-pub fn unsavable(cause: String, excess: Excess, path: &Path) -> anyhow::Error {
-    anyhow::Error::new(TooLarge { excess, path: path.into() }).context(cause)
-}
+const CLOCK_RESOLUTION: Duration = Duration::from_millis(50);
 
 fn creation_time(container: &ContainerInspectResponse) -> Result<SystemTime> {
     let created: jiff::Timestamp = container.created.as_deref().unwrap_or_default().parse()?;
-    Ok(SystemTime::UNIX_EPOCH + Duration::from_millis(created.as_millisecond().try_into()?) - CLOCK_GRAIN)
+    Ok(SystemTime::UNIX_EPOCH + Duration::from_millis(created.as_millisecond().try_into()?) - CLOCK_RESOLUTION)
 }
 
 impl Daemon {
@@ -63,71 +57,62 @@ impl Daemon {
         Ok(committed.context("cannot save the container as an image")?.id)
     }
 
-    /// Replaces the container with an image that [`super::Setup::adopt`] finds.
-    pub(super) async fn shelve(&self, container: &str, home: &Home) -> Result<()> {
+    /// Replaces the container with an image that [`super::ContainerSetup::adopt`] finds.
+    pub(super) async fn save_as_suspended(&self, container: &str, dir: &SandboxDir) -> Result<()> {
         let inspected = self.api.inspect_container(container, None).await?;
         let hosts = self.hosts_of(container).await?;
         let is_running = inspected.state.as_ref().and_then(|state| state.running) == Some(true);
         let command = inspected.config.as_ref().and_then(|config| config.entrypoint.as_ref());
         // The helper runs only in a running container. One whose files keep it from starting is saved as it is.
-        let _warden = match !is_running && self.binary.is_ok() && command == Some(&warden_command()) {
+        let _init = match !is_running && self.binary.is_ok() && command == Some(&init_command()) {
             true => ContainerInit::start(&self.api, container).await.ok(),
             false => None,
         };
-        let request = Request::SetAside { since: creation_time(&inspected)?, ends_processes: true };
+        let request = HelperRequest::Stash { since: creation_time(&inspected)?, ends_processes: true };
         let helper = self.binary.clone().ok().map(|binary| Helper::new(&self.api, container, binary));
         if !try_helper(helper.as_ref(), &request).await? {
             // Fails if it is not running, which is as good.
             self.api.pause_container(container).await.ok();
             self.ensure_no_large_holes(container, ResourceLimits::default()).await?;
         }
-        self.write_records(container, home, hosts).await?;
-        self.commit(container, SUSPENDED, home.key()).await?;
+        self.write_notes(container, dir, hosts).await?;
+        self.commit(container, SUSPENDED, dir.key()).await?;
         self.remove_container(container).await
     }
 }
 
-/// False if the helper does not run, so that the engine must do what it can.
-pub async fn try_helper(helper: Option<&Helper>, request: &Request) -> Result<bool> {
-    let Some(helper) = helper else { return Ok(false) };
-    match helper.ask::<()>(request).await {
-        Err(error) if error.is::<TooLarge>() || error.is::<Fault>() => Err(error),
-        done => Ok(done.is_ok()),
-    }
-}
-
-impl Docker {
+impl DockerSandbox {
     /// The image has a tag only so that `docker image prune` leaves it alone.
-    pub(super) async fn commit(&self, turn: &mut Unfinished) -> Result<String> {
+    pub(super) async fn commit(&self, pending: &mut PendingCleanup) -> Result<String> {
         let _no_measuring = self.limits.meter.lock().await;
         let commit = async {
-            self.freeze(turn).await?;
+            self.freeze(pending).await?;
             let since = creation_time(&self.daemon.api.inspect_container(&self.id, None).await?)?;
-            if !try_helper(self.helper.as_deref(), &Request::SetAside { since, ends_processes: false }).await? {
-                self.daemon.ensure_no_large_holes(&self.id, self.limits.asked).await?;
+            if !try_helper(self.helper.as_deref(), &HelperRequest::Stash { since, ends_processes: false }).await? {
+                self.daemon.ensure_no_large_holes(&self.id, self.limits.declared).await?;
             }
-            self.daemon.write_records(&self.id, &self.home, self.daemon.hosts_of(&self.id).await?).await?;
+            self.daemon.write_notes(&self.id, &self.dir, self.daemon.hosts_of(&self.id).await?).await?;
             self.daemon.commit(&self.id, SAVED, format!("{:032x}", fastrand::u128(..))).await
         };
         let image = commit.await;
-        self.thaw(turn).await?;
+        self.thaw(pending).await?;
         image
     }
 
     /// Unlike the engine's pause, this leaves the helper running, and the warden, which stops the container if the
     /// harness dies.
-    async fn freeze(&self, turn: &mut Unfinished) -> Result<()> {
-        let members = self.processes.list().await?;
-        let ours = members.iter().filter(|member| member.tag == Tag::HARNESS);
-        let ours: String = ours.map(|member| format!(" {}", member.pid)).collect();
-        turn.is_frozen = true;
-        self.warden.ask(&format!("kill -STOP -1; kill -CONT{ours}")).await.map(drop)
+    async fn freeze(&self, pending: &mut PendingCleanup) -> Result<()> {
+        let processes = self.processes.list().await?;
+        let ours = processes.iter().filter(|process| process.tag == ProcessTag::HARNESS);
+        let ours: String = ours.map(|process| format!(" {}", process.pid)).collect();
+        pending.is_frozen = true;
+        self.init.ask(&format!("kill -STOP -1; kill -CONT{ours}")).await.map(drop)
     }
 
-    pub(super) async fn thaw(&self, turn: &mut Unfinished) -> Result<()> {
-        try_helper(self.helper.as_deref(), &Request::PutBack { except: Vec::new() }).await?;
-        self.warden.ask("kill -CONT -1").await?;
-        turn.is_frozen = false;
+    pub(super) async fn thaw(&self, pending: &mut PendingCleanup) -> Result<()> {
+        try_helper(self.helper.as_deref(), &HelperRequest::Unstash { except: Vec::new() }).await?;
+        self.init.ask("kill -CONT -1").await?;
+        pending.is_frozen = false;
         Ok(())
     }
 }

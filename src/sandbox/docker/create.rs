@@ -6,41 +6,29 @@ use anyhow::Result;
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType};
 use bollard::query_parameters::CreateContainerOptions;
 
-use super::beside::Neighbour;
-use super::daemon::Daemon;
-use super::home::Home;
-use super::leftovers::{DIR_LABEL, STORE_LABEL};
-use super::start::Setup;
-use super::{ROOT, warden};
+use super::ROOT;
+use super::init::init_command;
+use super::labels::{DIR_LABEL, SETTINGS_LABEL, STORE_LABEL};
+use super::launcher::DockerLauncher;
+use super::sandbox_dir::SandboxDir;
+use super::setup::{ContainerSetup, NetworkOwner};
 use crate::protocol::setting::Network;
-use crate::sandbox::{Launcher, Purpose};
+use crate::sandbox::Purpose;
 
 /// Enough for any build, and few enough that a fork bomb leaves the machine standing.
 const MAX_PROCESSES: i64 = 4096;
-/// A hash of all that is fixed when a container is made, but its image.
-pub const SETTINGS_LABEL: &str = "looparena.settings";
-
-pub fn warden_command() -> Vec<String> {
-    ["bash", "--norc", "-p", "-c", warden::SCRIPT].map(Into::into).into()
-}
-
 pub fn settings_hash(config: &ContainerCreateBody) -> Result<String> {
     let settings = serde_json::to_vec(&(&config.entrypoint, &config.host_config))?;
     Ok(blake3::hash(&settings).to_hex()[..32].to_owned())
 }
 
-impl Daemon {
-    /// The container belongs to `home`, and its input ends when the first attachment to it does.
-    pub(super) async fn create(
-        &self,
-        home: &Home,
-        launcher: &Launcher,
-        mut config: ContainerCreateBody,
-    ) -> Result<String> {
-        self.claim(home)?;
+impl DockerLauncher {
+    /// The container belongs to `dir`, and its input ends when the first attachment to it does.
+    pub(super) async fn create(&self, dir: &SandboxDir, mut config: ContainerCreateBody) -> Result<String> {
+        self.daemon.claim(dir)?;
         let labels = [
-            (DIR_LABEL.into(), home.dir().display().to_string()),
-            (STORE_LABEL.into(), launcher.store.dir().canonicalize()?.display().to_string()),
+            (DIR_LABEL.into(), dir.path().display().to_string()),
+            (STORE_LABEL.into(), self.store.dir().canonicalize()?.display().to_string()),
             (SETTINGS_LABEL.into(), settings_hash(&config)?),
         ];
         let no_log = HostConfigLogConfig { typ: Some("none".into()), config: Some(HashMap::new()) };
@@ -56,20 +44,14 @@ impl Daemon {
             host_config: Some(HostConfig { init: Some(false), log_config: Some(no_log), ..host_config }),
             ..config
         };
-        let options = CreateContainerOptions { name: Some(home.container()), ..<_>::default() };
-        let api = self.api.clone();
-        let created = self.creations.send(async move { api.create_container(Some(options), config).await });
+        let options = CreateContainerOptions { name: Some(dir.container()), ..<_>::default() };
+        let api = self.daemon.api.clone();
+        let created = self.daemon.creations.send(async move { api.create_container(Some(options), config).await });
         Ok(created.await??.id)
     }
 
     /// A container that is never started, through which the engine reads and writes files.
-    pub(super) async fn create_idle(
-        &self,
-        home: &Home,
-        launcher: &Launcher,
-        image: &str,
-        mounts: Vec<Mount>,
-    ) -> Result<String> {
+    pub(super) async fn create_idle(&self, dir: &SandboxDir, image: &str, mounts: Vec<Mount>) -> Result<String> {
         let host_config = HostConfig { network_mode: Some("none".into()), mounts: Some(mounts), ..<_>::default() };
         let config = ContainerCreateBody {
             image: Some(image.into()),
@@ -77,15 +59,15 @@ impl Daemon {
             host_config: Some(host_config),
             ..<_>::default()
         };
-        self.create(home, launcher, config).await
+        self.create(dir, config).await
     }
 }
 
-impl Setup<'_> {
+impl ContainerSetup<'_> {
     /// All but the image.
     pub(super) async fn config(&self) -> Result<ContainerCreateBody> {
         let host_config = Some(self.host_config().await?);
-        Ok(ContainerCreateBody { entrypoint: Some(warden_command()), host_config, ..<_>::default() })
+        Ok(ContainerCreateBody { entrypoint: Some(init_command()), host_config, ..<_>::default() })
     }
 
     pub(super) fn memory_mb(&self) -> u64 {
@@ -101,9 +83,9 @@ impl Setup<'_> {
             ..<_>::default()
         });
         let mut mounts: Vec<_> = binds.chain(self.daemon.binary.iter().map(|binary| binary.mount())).collect();
-        let network = match (&self.neighbour, self.spec.network) {
-            (Some(Neighbour { container, .. }), _) => {
-                mounts.extend(self.own_network_files(container).await?);
+        let network = match (&self.network_owner, self.spec.network) {
+            (Some(NetworkOwner { container, .. }), _) => {
+                mounts.extend(self.copy_network_files(container).await?);
                 format!("container:{container}")
             }
             (None, Network::Host) => "host".into(),

@@ -1,5 +1,6 @@
 //! The connection to a Docker engine, shared by all of a process's containers.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::path::PathBuf;
@@ -7,38 +8,38 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use bollard::Docker;
 use bollard::errors::Error;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, RwLock};
 
-use super::endpoint::Endpoint;
-use super::helper::Binary;
-use super::image::Found;
+use super::endpoint::EngineAddress;
+use super::helper::HelperBinary;
+use super::image_config::ImageConfig;
+use super::sandbox_dir::SandboxDir;
 use crate::sandbox::Image;
 
 /// A commit or a large upload is answered only once it is done.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(1800);
-const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) static CONNECTED: OnceCell<Arc<Daemon>> = OnceCell::const_new();
 
 pub struct Daemon {
-    pub(super) api: Docker,
+    pub(super) api: bollard::Docker,
     pub(super) cpus: f64,
     pub(super) memory_mb: u64,
     /// Or why the helper cannot run in this engine's containers.
-    pub(super) binary: Result<Arc<Binary>, String>,
+    pub(super) binary: Result<Arc<HelperBinary>, String>,
     /// Held while the helper is copied to the engine.
     pub(super) installing: tokio::sync::Mutex<()>,
     /// A name keeps the meaning that it first had, even if it is tagged anew in the night.
-    pub(super) images: Mutex<HashMap<Image, Arc<Found>>>,
+    pub(super) images: Mutex<HashMap<Image, Arc<ImageConfig>>>,
     /// Held during a pull or a build, so that the repeats of a task make its image once.
     pub(super) obtaining: tokio::sync::Mutex<()>,
     /// Each image's id, with a user that it was started for.
     tried: Mutex<HashSet<(String, Option<String>)>>,
-    pub(super) creations: Requests,
-    pub(super) commits: Requests,
+    pub(super) creations: InFlightRequests,
+    pub(super) commits: InFlightRequests,
     /// The snapshot stores that this process has made containers for.
     pub(super) stores: Mutex<HashSet<PathBuf>>,
     /// The locks that show this process to be the owner of a sandbox, by the sandbox's folder.
@@ -47,22 +48,22 @@ pub struct Daemon {
 
 /// Requests that the engine carries out even if the caller gives up, so that a clean-up must wait for them.
 #[derive(Default)]
-pub(super) struct Requests(Arc<RwLock<()>>);
+pub(super) struct InFlightRequests(Arc<RwLock<()>>);
 
-impl Requests {
+impl InFlightRequests {
     pub async fn send<T: Send + 'static>(&self, request: impl Future<Output = T> + Send + 'static) -> Result<T> {
-        let under_way = self.0.clone().read_owned().await;
-        Ok(tokio::spawn(async move { (request.await, under_way).0 }).await?)
+        let in_flight = self.0.clone().read_owned().await;
+        Ok(tokio::spawn(async move { (request.await, in_flight).0 }).await?)
     }
 
-    pub async fn settled(&self) {
+    pub async fn wait_for_all(&self) {
         drop(self.0.write().await);
     }
 }
 
 impl Daemon {
     pub async fn connect() -> Result<Arc<Self>> {
-        CONNECTED.get_or_try_init(Self::greet).await.cloned()
+        CONNECTED.get_or_try_init(Self::open).await.cloned()
     }
 
     /// True only the first time.
@@ -70,13 +71,22 @@ impl Daemon {
         self.tried.lock().insert((image_id.into(), user.map(Into::into)))
     }
 
-    async fn greet() -> Result<Arc<Self>> {
-        let Endpoint { address, source } = Endpoint::find()?;
-        let greet = async {
-            let api = Docker::connect_with_host(&address)?.with_timeout(GREETING_TIMEOUT).negotiate_version().await?;
+    /// Marks this process as the sandbox's owner, until it clears the sandbox or dies.
+    pub(super) fn claim(&self, dir: &SandboxDir) -> Result<()> {
+        if let Entry::Vacant(unclaimed) = self.claims.lock().entry(dir.path().to_owned()) {
+            unclaimed.insert(dir.take_lock()?);
+        }
+        Ok(())
+    }
+
+    async fn open() -> Result<Arc<Self>> {
+        let EngineAddress { address, source } = EngineAddress::find()?;
+        let connect = async {
+            let api =
+                bollard::Docker::connect_with_host(&address)?.with_timeout(CONNECT_TIMEOUT).negotiate_version().await?;
             Ok::<_, Error>((api.info().await?, api))
         };
-        let (info, api) = greet.await.with_context(|| {
+        let (info, api) = connect.await.with_context(|| {
             format!(
                 "cannot reach Docker; start it, join the `docker` group, or set DOCKER_HOST to its socket (tried \
                  {address}, from {source})"
@@ -87,15 +97,15 @@ impl Daemon {
             api: api.with_timeout(REQUEST_TIMEOUT),
             cpus: info.ncpu.map_or(f64::INFINITY, |count| count as f64),
             memory_mb: info.mem_total.and_then(|bytes| u64::try_from(bytes >> 20).ok()).unwrap_or(u64::MAX),
-            binary: Binary::find(&info.architecture.unwrap_or_default())
+            binary: HelperBinary::find(&info.architecture.unwrap_or_default())
                 .map(Arc::new)
                 .map_err(|why| format!("{why:#}")),
             installing: tokio::sync::Mutex::default(),
             images: Mutex::default(),
             obtaining: tokio::sync::Mutex::default(),
             tried: Mutex::default(),
-            creations: Requests::default(),
-            commits: Requests::default(),
+            creations: InFlightRequests::default(),
+            commits: InFlightRequests::default(),
             stores: Mutex::default(),
             claims: Mutex::default(),
         }))

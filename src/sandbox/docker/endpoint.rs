@@ -12,7 +12,7 @@ const DEFAULT_CONTEXT: &str = "default";
 const DEFAULT_ADDRESS: &str = "unix:///var/run/docker.sock";
 const PLAIN_PORT: u16 = 2375;
 
-pub struct Endpoint {
+pub struct EngineAddress {
     pub address: String,
     /// The setting that chose it.
     pub source: String,
@@ -56,7 +56,7 @@ fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     (!text.trim().is_empty()).then(|| serde_json::from_str(&text).with_context(context)).transpose()
 }
 
-impl Endpoint {
+impl EngineAddress {
     pub fn find() -> Result<Self> {
         if let Some(address) = variable("DOCKER_HOST") {
             let uses_tls = variable("DOCKER_TLS_VERIFY").or_else(|| variable("DOCKER_TLS")).is_some();

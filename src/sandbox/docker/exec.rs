@@ -9,26 +9,24 @@ use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
-use futures_util::{Stream, TryStreamExt};
+use futures_util::TryStreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::MutexGuard;
 use tokio::time::timeout;
 
+use super::image_notes::HOSTS_FILE;
+use super::init::{ContainerInit, is_caused_by_files};
 use super::limits::SHOW_MEMORY_EVENTS;
-use super::network::WayOut;
-use super::processes::{Member, Tag};
-use super::records::HOSTS_FILE;
-use super::warden::{ContainerInit, blames_files};
-use super::{Docker, Unfinished};
+use super::network::ProxyRelay;
+use super::processes::{ContainerProcess, ProcessTag};
+use super::{DockerSandbox, Frames, PendingCleanup};
 use crate::sandbox::command::READ_AND_RUN;
 use crate::sandbox::output::OutputBuffer;
 use crate::sandbox::{Command, Exit, Output, Process, Variables};
 
-pub type Frames = Pin<Box<dyn Stream<Item = Result<LogOutput, Error>> + Send>>;
-
 /// How long output may still arrive after the shell has exited, and after its leftovers were ended.
-const DRAIN: Duration = Duration::from_millis(200);
-const LAST_DRAIN: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
+const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const HELPER_TIMEOUT: Duration = Duration::from_secs(300);
 const PIPE_BYTES: usize = 1 << 20;
 
@@ -49,16 +47,16 @@ struct Started {
 }
 
 /// The engine's reason for not starting a process, where it lies in the container's files.
-type Refused = String;
+type StartError = String;
 
 /// What one of our own scripts gave.
-pub struct Answer {
+pub struct ScriptOutput {
     pub code: i32,
     pub output: Vec<u8>,
     pub errors: String,
 }
 
-impl Docker {
+impl DockerSandbox {
     /// `-p` keeps the image's start-up files out of our own shell.
     async fn launch(
         &self,
@@ -66,7 +64,7 @@ impl Docker {
         script: &str,
         arguments: &[&str],
         variables: &Variables,
-    ) -> Result<Result<Started, Refused>> {
+    ) -> Result<Result<Started, StartError>> {
         let words = ["bash", "--norc", "-p", "-c", script, "bash"];
         let config = ExecConfig {
             attach_stdin: Some(true),
@@ -81,7 +79,9 @@ impl Docker {
         };
         let api = &self.daemon.api;
         let id = match api.create_exec(&self.id, config).await {
-            Err(Error::DockerResponseServerError { message, .. }) if blames_files(&message) => return Ok(Err(message)),
+            Err(Error::DockerResponseServerError { message, .. }) if is_caused_by_files(&message) => {
+                return Ok(Err(message));
+            }
             created => created.context("the container is not running")?.id,
         };
         match api.start_exec(&id, None).await? {
@@ -104,56 +104,55 @@ impl Docker {
     }
 
     /// Waits until nothing else of ours runs, and ends a command whose caller gave up on it.
-    pub(super) async fn take_turn(&self) -> Result<MutexGuard<'_, Unfinished>> {
-        let mut turn = self.turn.lock().await;
-        if turn.is_frozen {
-            self.thaw(&mut turn).await?;
+    pub(super) async fn lock_operations(&self) -> Result<MutexGuard<'_, PendingCleanup>> {
+        let mut pending = self.pending.lock().await;
+        if pending.is_frozen {
+            self.thaw(&mut pending).await?;
         }
-        if let Some(abandoned) = turn.command {
-            self.processes.end(|member| member.tag == abandoned).await?;
-            turn.command = None;
+        if let Some(abandoned) = pending.command {
+            self.processes.end(|process| process.tag == abandoned).await?;
+            pending.command = None;
         }
-        Ok(turn)
+        Ok(pending)
     }
 
-    pub(super) async fn run(&self, user: &str, command: &Command, tag: Tag) -> Result<Output> {
-        let mut turn = self.take_turn().await?;
-        self.outdate_copies();
+    pub(super) async fn run(&self, user: &str, command: &Command, tag: ProcessTag) -> Result<Output> {
+        let mut pending = self.lock_operations().await?;
+        self.invalidate_cache();
         self.processes.begin(tag);
         self.limits.begin(Some(tag));
-        turn.command = Some(tag);
-        let hooks = format!("{}; {SUPERVISE}", tag.claim());
-        let mut ends = OutputBuffer::new(command.max_output_bytes);
+        pending.command = Some(tag);
+        let hooks = format!("{}; {SUPERVISE}", tag.tagging_command());
+        let mut output = OutputBuffer::new(command.max_output_bytes);
         let variables = self.variables_with(&command.env).await?;
-        let (exit, mut members) = match self.launch(user, &hooks, &[&self.enter_and_run()], &variables).await? {
-            Ok(started) => self.follow(started, command, tag, &mut ends).await?,
-            Err(refused) => {
-                ends.push(refused.as_bytes());
+        let (exit, mut processes) = match self.launch(user, &hooks, &[&self.enter_and_run()], &variables).await? {
+            Ok(started) => self.follow(started, command, tag, &mut output).await?,
+            Err(cause) => {
+                output.push(cause.as_bytes());
                 (Exit::Code(NOT_RUN), self.processes.list().await?)
             }
         };
-        turn.command = None;
-        let memory_events = self.warden.read(&format!("{}; {SHOW_MEMORY_EVENTS}", self.ensure_workdir())).await?;
-        self.way_out.as_ref().map_or(Ok(()), WayOut::ensure_open)?;
+        pending.command = None;
+        let memory_events = self.init.read(&format!("{}; {SHOW_MEMORY_EVENTS}", self.ensure_workdir())).await?;
+        self.relay.as_ref().map_or(Ok(()), ProxyRelay::ensure_open)?;
         let exceeded = self.limits.finish(&memory_events).await?;
         if exceeded.is_some() {
-            members = self.processes.list().await?;
+            processes = self.processes.list().await?;
         }
-        if members.iter().all(|member| member.tag == Tag::HARNESS || (member.tag == tag && member.parent == 0)) {
-            self.limits.rest();
+        if processes
+            .iter()
+            .all(|process| process.tag == ProcessTag::HARNESS || (process.tag == tag && process.parent == 0))
+        {
+            self.limits.mark_idle();
         }
-        Ok(Output { exit, text: ends.text(), exceeded, services: self.services_among(&members).await? })
+        Ok(Output { exit, text: output.text(), exceeded, services: self.services_among(&processes).await? })
     }
 
     async fn variables_with(&self, env: &Variables) -> Result<Variables> {
         let mut variables = self.variables.clone();
         variables.extend(env.clone());
-        if let Some(way_out) = &self.way_out {
-            way_out.add_variables(
-                &mut variables,
-                &self.warden.read(&format!("show {HOSTS_FILE}")).await?,
-                self.purpose,
-            );
+        if let Some(relay) = &self.relay {
+            relay.add_variables(&mut variables, &self.init.read(&format!("show {HOSTS_FILE}")).await?, self.purpose);
         }
         Ok(variables)
     }
@@ -163,52 +162,60 @@ impl Docker {
         &self,
         started: Started,
         command: &Command,
-        tag: Tag,
-        ends: &mut OutputBuffer,
-    ) -> Result<(Exit, Vec<Member>)> {
+        tag: ProcessTag,
+        output: &mut OutputBuffer,
+    ) -> Result<(Exit, Vec<ContainerProcess>)> {
         let Started { id, mut input, mut frames } = started;
         let finish = async {
             // A shell that has already exited reads nothing, and its status says why.
             input.write_all(format!("exec </dev/null; {}\0", command.script).as_bytes()).await.ok();
-            match collect(&mut frames, ends).await? {
+            match collect(&mut frames, output).await? {
                 Some(code) => Ok(code),
                 None => self.exit_code(&id).await,
             }
         };
         let exit = timeout(command.timeout, finish).await.map_or(Ok(Exit::TimedOut), |code| code.map(Exit::Code))?;
         // This also tells a command that failed from a container that died under it.
-        let mut members = self.processes.list().await?;
-        let has_leftovers = |members: &[Member]| members.iter().any(|member| member.tag == tag && member.parent != 0);
-        if exit != Exit::TimedOut && has_leftovers(&members) {
-            timeout(DRAIN, drain(&mut frames, ends)).await.ok();
-            members = self.processes.list().await?;
-            if command.keeps_leftovers && has_leftovers(&members) {
+        let mut processes = self.processes.list().await?;
+        let has_leftovers =
+            |processes: &[ContainerProcess]| processes.iter().any(|process| process.tag == tag && process.parent != 0);
+        if exit != Exit::TimedOut && has_leftovers(&processes) {
+            timeout(DRAIN_TIMEOUT, drain(&mut frames, output)).await.ok();
+            processes = self.processes.list().await?;
+            if command.keeps_leftovers && has_leftovers(&processes) {
                 self.processes.keep_draining(tag, async move {
                     let _keeps_the_pipe_open = input;
                     while let Ok(Some(_)) = frames.try_next().await {
                         tokio::time::sleep(DRAIN_PAUSE).await;
                     }
                 });
-                return Ok((exit, members));
+                return Ok((exit, processes));
             }
         }
-        if exit == Exit::TimedOut || has_leftovers(&members) {
-            members = self.processes.end(|member| member.tag == tag).await?;
+        if exit == Exit::TimedOut || has_leftovers(&processes) {
+            processes = self.processes.end(|process| process.tag == tag).await?;
         }
         input.write_all(b"\n").await.ok();
-        timeout(LAST_DRAIN, drain(&mut frames, ends)).await.ok();
-        Ok((exit, members))
+        timeout(FINAL_DRAIN_TIMEOUT, drain(&mut frames, output)).await.ok();
+        Ok((exit, processes))
     }
 
     /// Runs a script of ours that leaves nothing behind, and keeps its output whole.
-    pub(super) async fn call(&self, user: &str, script: &str, arguments: &[&str], input: &[u8]) -> Result<Answer> {
+    pub(super) async fn call(
+        &self,
+        user: &str,
+        script: &str,
+        arguments: &[&str],
+        input: &[u8],
+    ) -> Result<ScriptOutput> {
         const MAX_OUTPUT_BYTES: usize = 1 << 30;
-        let _turn = self.take_turn().await?;
+        let _guard = self.lock_operations().await?;
         let mut started = match self.launch(user, script, arguments, &self.variables).await? {
             Ok(started) => started,
-            Err(refused) => return Ok(Answer { code: NOT_RUN, output: refused.into(), errors: String::new() }),
+            Err(cause) => return Ok(ScriptOutput { code: NOT_RUN, output: cause.into(), errors: String::new() }),
         };
-        let (mut output, mut errors) = (Vec::new(), OutputBuffer::new(2048));
+        let mut output = Vec::new();
+        let mut errors = OutputBuffer::new(2048);
         let feed = async {
             // A script that has refused reads no more.
             started.input.write_all(input).await.ok();
@@ -229,25 +236,25 @@ impl Docker {
             tokio::select! { code = gather => code, never = feed => never }
         };
         let code = timeout(HELPER_TIMEOUT, finish).await.context("the container stopped answering")??;
-        self.warden.ask(":").await?;
-        Ok(Answer { code, output, errors: errors.text() })
+        self.init.ask(":").await?;
+        Ok(ScriptOutput { code, output, errors: errors.text() })
     }
 
     pub(super) async fn start_process(&self, script: &str, env: &Variables) -> Result<Process> {
-        let _turn = self.take_turn().await?;
-        self.outdate_copies();
+        let _guard = self.lock_operations().await?;
+        self.invalidate_cache();
         let tag = self.processes.new_agent_tag();
         self.processes.begin(tag);
         self.limits.begin(None);
-        let announce = format!(r#"{}; echo $$; exec bash --norc -c "$1""#, tag.claim());
+        let announce = format!(r#"{}; echo $$; exec bash --norc -c "$1""#, tag.tagging_command());
         let launched =
             self.launch(&self.user, &announce, &[&self.enter_and_run()], &self.variables_with(env).await?).await?;
         let Started { mut input, mut frames, .. } =
-            launched.map_err(|refused| anyhow!("cannot start a process: {refused}"))?;
+            launched.map_err(|cause| anyhow!("cannot start a process: {cause}"))?;
         let first = timeout(HELPER_TIMEOUT, frames.try_next()).await??.map(|frame| frame.to_string());
         let first = first.unwrap_or_default();
         let session: u32 = first.trim().parse().with_context(|| format!("cannot start a process: {first}"))?;
-        let lifeline = KillOnDrop { warden: self.warden.clone(), session, runtime: tokio::runtime::Handle::current() };
+        let kill_on_drop = KillOnDrop { init: self.init.clone(), session, runtime: tokio::runtime::Handle::current() };
         input.write_all(format!("{script}\0").as_bytes()).await?;
         let (output, mut output_end) = tokio::io::duplex(PIPE_BYTES);
         let (errors, mut errors_end) = tokio::io::duplex(PIPE_BYTES);
@@ -261,13 +268,13 @@ impl Docker {
             input: Box::new(input),
             output: Box::new(output),
             errors: Box::new(errors),
-            _lifeline: Box::new(lifeline),
+            _kill_on_drop: Box::new(kill_on_drop),
         })
     }
 }
 
 /// Reads up to the shell's exit code, or to the end if its supervisor was killed or never started.
-async fn collect(frames: &mut Frames, ends: &mut OutputBuffer) -> Result<Option<i32>> {
+async fn collect(frames: &mut Frames, output: &mut OutputBuffer) -> Result<Option<i32>> {
     while let Some(frame) = frames.try_next().await? {
         if let LogOutput::StdErr { message } = &frame
             && let Some(code) = String::from_utf8_lossy(message).lines().find_map(|line| line.strip_prefix("exit "))
@@ -275,25 +282,26 @@ async fn collect(frames: &mut Frames, ends: &mut OutputBuffer) -> Result<Option<
         {
             return Ok(Some(code));
         }
-        ends.push(frame.as_ref());
+        output.push(frame.as_ref());
     }
     Ok(None)
 }
 
-async fn drain(frames: &mut Frames, ends: &mut OutputBuffer) {
-    while let Ok(Some(_)) = collect(frames, ends).await {}
+async fn drain(frames: &mut Frames, output: &mut OutputBuffer) {
+    while let Ok(Some(_)) = collect(frames, output).await {}
 }
 
 /// Kills a process's group on drop.
 struct KillOnDrop {
-    warden: Arc<ContainerInit>,
+    init: Arc<ContainerInit>,
     session: u32,
     runtime: tokio::runtime::Handle,
 }
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {
-        let (warden, request) = (self.warden.clone(), format!("kill -9 -- -{}", self.session));
-        self.runtime.spawn(async move { warden.ask(&request).await });
+        let init = self.init.clone();
+        let request = format!("kill -9 -- -{}", self.session);
+        self.runtime.spawn(async move { init.ask(&request).await });
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow};
 
-use super::Docker;
+use super::DockerSandbox;
 use super::exec::NOT_RUN;
 use crate::sandbox::{FileError, Listed};
 use crate::util::text::one_line;
@@ -16,31 +16,31 @@ const TOO_LARGE: i32 = 66;
 const MAX_PATH_BYTES: usize = 4096;
 
 /// Faults of the machine, which no request of a model's should be blamed for.
-const MACHINE_FAULTS: [&str; 3] = ["No space left on device", "Disk quota exceeded", "Input/output error"];
+const MACHINE_ERRORS: [&str; 3] = ["No space left on device", "Disk quota exceeded", "Input/output error"];
 
-pub enum Access<'a> {
+pub enum FileAction<'a> {
     Read { max_bytes: u64 },
     Write(&'a [u8]),
     List,
 }
 
-impl Docker {
+impl DockerSandbox {
     pub(super) async fn access(
         &self,
         user: &str,
         root: &str,
         path: &Path,
-        how: Access<'_>,
+        request: FileAction<'_>,
     ) -> Result<Vec<u8>, FileError> {
         if path.is_absolute() {
             return Err(FileError::outside());
         }
         let path = path.to_str().filter(|path| !path.contains('\0') && path.len() <= MAX_PATH_BYTES);
         let path = path.ok_or_else(|| FileError::Request("that cannot be the name of a file".into()))?;
-        let (action, size, input) = match how {
-            Access::Read { max_bytes } => ("read", max_bytes.min(i64::MAX as u64), &[][..]),
-            Access::Write(bytes) => ("write", bytes.len() as u64, bytes),
-            Access::List => ("list", 0, &[][..]),
+        let (action, size, input) = match request {
+            FileAction::Read { max_bytes } => ("read", max_bytes.min(i64::MAX as u64), &[][..]),
+            FileAction::Write(bytes) => ("write", bytes.len() as u64, bytes),
+            FileAction::List => ("list", 0, &[][..]),
         };
         let answer = self.call(user, SCRIPT, &[action, root, path, &size.to_string()], input).await?;
         if answer.code == NOT_RUN && answer.errors.is_empty() {
@@ -53,7 +53,7 @@ impl Docker {
             OUTSIDE => Err(FileError::outside()),
             NOT_A_FILE => Err(FileError::not_a_file()),
             TOO_LARGE => Err(FileError::too_large(size)),
-            _ if MACHINE_FAULTS.contains(&cause) => Err(anyhow!("cannot {action} {path}: {cause}").into()),
+            _ if MACHINE_ERRORS.contains(&cause) => Err(anyhow!("cannot {action} {path}: {cause}").into()),
             _ => Err(FileError::Request(cause.into())),
         }
     }

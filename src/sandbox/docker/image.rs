@@ -10,20 +10,12 @@ use futures_util::TryStreamExt;
 
 use super::build;
 use super::daemon::{Daemon, if_found};
+use super::image_config::{ImageConfig, is_reference};
 use crate::sandbox::{Image, Pin, Progress};
 
 const EXTENSION_TIMEOUT: Duration = Duration::from_secs(1800);
 const PULL_REPORT_INTERVAL: Duration = Duration::from_secs(5);
-const PULL_SILENCE: Duration = Duration::from_secs(600);
-
-/// What we need of an image's configuration.
-pub struct Found {
-    pub id: String,
-    pub user: String,
-    pub workdir: Option<String>,
-    pub entrypoint: Vec<String>,
-    pub search_path: Option<String>,
-}
+const PULL_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Daemon {
     /// The id of the task's own image, without what we add, once [`Self::obtain`] has found it.
@@ -34,7 +26,7 @@ impl Daemon {
         }
     }
 
-    fn known(&self, image: &Image) -> Option<Arc<Found>> {
+    fn known(&self, image: &Image) -> Option<Arc<ImageConfig>> {
         self.images.lock().get(image).cloned()
     }
 
@@ -57,16 +49,16 @@ impl Daemon {
         self.api.tag_image(id, Some(options)).await.with_context(|| format!("cannot tag an image as {reference}"))
     }
 
-    pub async fn obtain(&self, image: &Image, progress: Progress<'_>) -> Result<Arc<Found>> {
+    pub async fn obtain(&self, image: &Image, progress: Progress<'_>) -> Result<Arc<ImageConfig>> {
         if let Some(found) = self.known(image) {
             return Ok(found);
         }
         if let Image::Extended { base, .. } = image {
             Box::pin(self.obtain(base, progress)).await?;
         }
-        let _turn = self.obtaining.lock().await;
+        let _guard = self.obtaining.lock().await;
         let inspected = self.make(image, progress).await;
-        let found = inspected.and_then(Found::of).with_context(|| format!("cannot use the image {image}"))?;
+        let found = inspected.and_then(ImageConfig::of).with_context(|| format!("cannot use the image {image}"))?;
         Ok(self.images.lock().entry(image.clone()).or_insert(Arc::new(found)).clone())
     }
 
@@ -112,8 +104,11 @@ impl Daemon {
         progress(&format!("pulling {reference}"));
         let mut events = std::pin::pin!(self.api.create_image(Some(options), None, None));
         let mut last_report = Instant::now();
-        while let Some(event) = tokio::time::timeout(PULL_SILENCE, events.try_next()).await.context("it stalled")?? {
-            let (layer, status) = (event.id.unwrap_or_default(), event.status.unwrap_or_default());
+        while let Some(event) =
+            tokio::time::timeout(PULL_IDLE_TIMEOUT, events.try_next()).await.context("it stalled")??
+        {
+            let layer = event.id.unwrap_or_default();
+            let status = event.status.unwrap_or_default();
             match event.progress_detail {
                 Some(ProgressDetail { current: Some(done), total: Some(total) })
                     if last_report.elapsed() >= PULL_REPORT_INTERVAL =>
@@ -129,15 +124,10 @@ impl Daemon {
     }
 }
 
-/// A name becomes part of a request's path.
-pub(super) fn is_reference(name: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-/:@".contains(c);
-    name.chars().all(is_plain) && name.split('/').all(|part| part.contains(char::is_alphanumeric))
-}
-
 fn check_pin(image: &ImageInspect, pin: &Pin) -> Result<()> {
     let shown = |field: &Option<String>| field.clone().unwrap_or_default();
-    let (id, platform) = (shown(&image.id), format!("{}/{}", shown(&image.os), shown(&image.architecture)));
+    let id = shown(&image.id);
+    let platform = format!("{}/{}", shown(&image.os), shown(&image.architecture));
     if let Some(wanted) = &pin.platform {
         ensure!(platform.eq_ignore_ascii_case(wanted), "it is for {platform}, and the task needs {wanted}");
     }
@@ -148,20 +138,4 @@ fn check_pin(image: &ImageInspect, pin: &Pin) -> Result<()> {
         ensure!(is_pinned, "its id is {id}, and the task is pinned to {wanted}");
     }
     Ok(())
-}
-
-impl Found {
-    fn of(image: ImageInspect) -> Result<Self> {
-        let config = image.config.unwrap_or_default();
-        if let Some(volume) = config.volumes.iter().flatten().next() {
-            bail!("it declares VOLUME {volume}, which is not supported: the grader would not see what is put there");
-        }
-        Ok(Self {
-            id: image.id.context("it has no id")?,
-            user: config.user.unwrap_or_default(),
-            workdir: config.working_dir.filter(|path| !path.trim_matches('/').is_empty()),
-            search_path: config.env.iter().flatten().find_map(|pair| pair.strip_prefix("PATH=")).map(Into::into),
-            entrypoint: config.entrypoint.unwrap_or_default(),
-        })
-    }
 }

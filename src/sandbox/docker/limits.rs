@@ -12,8 +12,8 @@ use bollard::query_parameters::InspectContainerOptions;
 use parking_lot::Mutex;
 
 use super::helper::Helper;
-use super::helper::protocol::{Disk, Request, Usage};
-use super::processes::{Member, Processes, Tag};
+use super::helper::protocol::{DiskGrowth, FreeSpace, HelperRequest};
+use super::processes::{ContainerProcess, ProcessTag, ProcessTracker};
 use crate::sandbox::{Exceeded, ResourceLimits, Spec};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -24,29 +24,29 @@ const SLACK_BYTES: u64 = 1 << 20;
 /// Shell text that shows the kernel's count of the processes that it killed, under either version of cgroups.
 pub const SHOW_MEMORY_EVENTS: &str = "show /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control";
 
-pub struct Limits {
+pub struct LimitMonitor {
     api: bollard::Docker,
     container: String,
     helper: Option<Arc<Helper>>,
-    processes: Arc<Processes>,
-    pub asked: ResourceLimits,
+    processes: Arc<ProcessTracker>,
+    pub declared: ResourceLimits,
     is_benchmark: bool,
     memory_mb: u64,
     /// `None` until the container is ready. Held to keep a check from running.
-    pub meter: tokio::sync::Mutex<Option<Meter>>,
+    pub meter: tokio::sync::Mutex<Option<DiskMeter>>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    running: Option<Tag>,
+    running: Option<ProcessTag>,
     /// No process is left that could write.
     is_idle: bool,
     memory_kills: u64,
     unreported: Option<Exceeded>,
 }
 
-pub struct Meter {
+pub struct DiskMeter {
     limit_mb: u64,
     since: SystemTime,
     /// What the engine's own measure was at the start.
@@ -59,14 +59,14 @@ pub struct Meter {
     next_measure: Instant,
 }
 
-impl Meter {
+impl DiskMeter {
     fn threshold(&self) -> u64 {
         let limit = self.limit_mb.saturating_mul(1 << 20);
         if self.used > limit { self.used + SLACK_BYTES } else { limit }
     }
 
     /// Takes in a measure. If that is over the threshold, gives the processes that write to the files that grew most.
-    fn record(&mut self, usage: Usage) -> Option<Vec<u32>> {
+    fn record(&mut self, usage: DiskGrowth) -> Option<Vec<u32>> {
         let is_over = usage.bytes > self.threshold();
         let growth = usage.bytes.saturating_sub(self.used);
         let mut writers = Vec::new();
@@ -87,23 +87,24 @@ pub async fn size_by_engine(api: &bollard::Docker, container: &str) -> Result<u6
     Ok(inspected.size_rw.unwrap_or(0).try_into().unwrap_or(0))
 }
 
-impl Limits {
+impl LimitMonitor {
     pub fn new(
         api: &bollard::Docker,
         container: &str,
         helper: Option<Arc<Helper>>,
-        processes: Arc<Processes>,
+        processes: Arc<ProcessTracker>,
         spec: &Spec,
         memory_mb: u64,
     ) -> Self {
-        let (api, container) = (api.clone(), container.to_owned());
+        let api = api.clone();
+        let container = container.to_owned();
         let state = Mutex::new(State { is_idle: true, ..State::default() });
         Self {
             api,
             container,
             helper,
             processes,
-            asked: spec.limits,
+            declared: spec.limits,
             is_benchmark: spec.is_benchmark,
             memory_mb,
             meter: None.into(),
@@ -111,17 +112,17 @@ impl Limits {
         }
     }
 
-    async fn disk(&self) -> Option<Disk> {
-        self.helper.as_ref()?.ask(&Request::Disk).await.ok()
+    async fn disk(&self) -> Option<FreeSpace> {
+        self.helper.as_ref()?.ask(&HelperRequest::FreeSpace).await.ok()
     }
 
     /// What is in the container by now does not count.
     pub async fn start_counting(&self) -> Result<()> {
         let disk = self.disk().await;
         let baseline = if disk.is_some() { 0 } else { size_by_engine(&self.api, &self.container).await? };
-        let Disk { free_bytes, now } = disk.unwrap_or(Disk { free_bytes: u64::MAX, now: SystemTime::now() });
-        *self.meter.lock().await = Some(Meter {
-            limit_mb: self.asked.storage_mb_or_default(free_bytes >> 20, self.is_benchmark),
+        let FreeSpace { free_bytes, now } = disk.unwrap_or(FreeSpace { free_bytes: u64::MAX, now: SystemTime::now() });
+        *self.meter.lock().await = Some(DiskMeter {
+            limit_mb: self.declared.storage_mb_or_default(free_bytes >> 20, self.is_benchmark),
             since: now,
             baseline,
             free_bytes,
@@ -134,7 +135,7 @@ impl Limits {
     }
 
     /// Something may write from now on. `command` is ended for files that no other process accounts for.
-    pub fn begin(&self, command: Option<Tag>) {
+    pub fn begin(&self, command: Option<ProcessTag>) {
         let mut state = self.state.lock();
         state.running = command;
         state.is_idle = false;
@@ -151,7 +152,7 @@ impl Limits {
         Ok(state.unreported.take().or(is_new_kill.then_some(Exceeded::Memory { limit_mb: self.memory_mb })))
     }
 
-    pub fn rest(&self) {
+    pub fn mark_idle(&self) {
         self.state.lock().is_idle = true;
     }
 
@@ -169,7 +170,7 @@ impl Limits {
         let mut meter = self.meter.lock().await;
         let Some(meter) = meter.as_mut() else { return Ok(()) };
         let disk = self.disk().await;
-        if let Some(Disk { free_bytes, .. }) = disk {
+        if let Some(FreeSpace { free_bytes, .. }) = disk {
             meter.lost_bytes += meter.free_bytes.saturating_sub(free_bytes);
             meter.free_bytes = free_bytes;
             if meter.used + meter.lost_bytes <= meter.threshold() {
@@ -192,30 +193,30 @@ impl Limits {
         Ok(())
     }
 
-    async fn measure(&self, meter: &Meter) -> Result<Usage> {
+    async fn measure(&self, meter: &DiskMeter) -> Result<DiskGrowth> {
         if let Some(helper) = &self.helper
-            && let Ok(usage) = helper.ask(&Request::Usage { since: meter.since }).await
+            && let Ok(usage) = helper.ask(&HelperRequest::DiskGrowth { since: meter.since }).await
         {
             return Ok(usage);
         }
         let bytes = size_by_engine(&self.api, &self.container).await?.saturating_sub(meter.baseline);
-        Ok(Usage { bytes, ..Usage::default() })
+        Ok(DiskGrowth { bytes, ..DiskGrowth::default() })
     }
 
     /// A command goes with all that it started. Of an agent or the entry point, only the writer goes.
     async fn end_writers(&self, pids: &[u32]) -> Result<()> {
-        let members = self.processes.list().await?;
-        let writers: Vec<_> = members.iter().filter(|member| pids.contains(&member.pid)).collect();
+        let processes = self.processes.list().await?;
+        let writers: Vec<_> = processes.iter().filter(|process| pids.contains(&process.pid)).collect();
         let running = self.state.lock().running;
-        let is_doomed = |member: &Member| match running {
+        let should_kill = |process: &ContainerProcess| match running {
             _ if !writers.is_empty() => {
-                let shares_command = writers.iter().any(|writer| writer.tag == member.tag) && member.tag.is_command();
-                shares_command || (pids.contains(&member.pid) && member.tag != Tag::HARNESS)
+                let shares_command = writers.iter().any(|writer| writer.tag == process.tag) && process.tag.is_command();
+                shares_command || (pids.contains(&process.pid) && process.tag != ProcessTag::HARNESS)
             }
-            Some(command) => member.tag == command,
-            None => member.tag.is_command() || (member.tag.is_work() && member.depth > 1),
+            Some(command) => process.tag == command,
+            None => process.tag.is_command() || (process.tag.is_work() && process.depth > 1),
         };
-        self.processes.end(is_doomed).await.map(drop)
+        self.processes.end(should_kill).await.map(drop)
     }
 }
 
@@ -226,7 +227,7 @@ mod tests {
 
     #[test]
     fn only_growth_past_the_limit_counts_and_is_laid_on_the_file_that_grew() {
-        let mut meter = Meter {
+        let mut meter = DiskMeter {
             limit_mb: 10,
             since: SystemTime::UNIX_EPOCH,
             baseline: 0,
@@ -238,7 +239,7 @@ mod tests {
         };
         let mut record = |megabytes: [u64; 2]| {
             let file = |pid: u32| (pid.into(), OpenFile { bytes: megabytes[pid as usize] << 20, writers: vec![pid] });
-            meter.record(Usage { bytes: megabytes.iter().sum::<u64>() << 20, open_files: [0, 1].map(file).into() })
+            meter.record(DiskGrowth { bytes: megabytes.iter().sum::<u64>() << 20, open_files: [0, 1].map(file).into() })
         };
         assert_eq!(record([9, 0]), None);
         assert_eq!(record([9, 4]), Some(vec![1]));

@@ -1,8 +1,8 @@
 //! The sandbox whose files and processes are a Docker container's. It asks of the image only bash, and puts no
 //! program of ours in it: the helper is mounted, where the engine can run it.
 
-mod beside;
 mod build;
+mod cleanup;
 mod commit;
 mod create;
 mod daemon;
@@ -10,64 +10,76 @@ mod endpoint;
 mod exec;
 mod files;
 mod helper;
-mod home;
+mod helper_volume;
 mod image;
-mod leftovers;
+mod image_config;
+mod image_notes;
+mod init;
+mod labels;
+mod launcher;
 mod limits;
 mod multiplex;
 mod network;
+mod network_files;
 mod prepare;
 mod processes;
-mod records;
 mod replace;
+mod sandbox_dir;
 mod saved;
 mod services;
+mod setup;
 mod sparse;
 mod start;
 mod transfer;
-mod warden;
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use bollard::container::LogOutput;
+use futures_util::Stream;
 use tokio::task::JoinSet;
 
-use self::beside::Neighbour;
 use self::daemon::CONNECTED;
 pub use self::daemon::Daemon;
-use self::files::Access;
+use self::files::FileAction;
 use self::helper::Helper;
 pub use self::helper::protocol::HELPER_ARGUMENT;
 pub use self::helper::serve as serve_as_helper;
-use self::home::Home;
-use self::limits::Limits;
-use self::network::WayOut;
-use self::processes::{Processes, Tag};
+use self::init::ContainerInit;
+pub use self::launcher::DockerLauncher;
+use self::limits::LimitMonitor;
+use self::network::ProxyRelay;
+use self::processes::{ProcessTag, ProcessTracker};
+use self::sandbox_dir::SandboxDir;
 pub use self::saved::SavedImage;
-pub use self::start::Setup;
-use self::warden::ContainerInit;
-use super::{Command, FileError, Launcher, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
+pub use self::setup::ContainerSetup;
+use self::setup::NetworkOwner;
+use super::{Command, FileError, Listed, Output, Place, Process, Purpose, Sandbox, Spec, Variables};
 use crate::net::Refusal;
 use crate::protocol::services::Services;
 use crate::workspace::{Bundle, Owner, Patch, SavedState, SnapshotId, SystemState, Tar, TooLarge};
 
+/// The standard output and standard error of a process, as the engine streams them.
+type Frames = Pin<Box<dyn Stream<Item = Result<LogOutput, bollard::errors::Error>> + Send>>;
+
 const ROOT: &str = "0:0";
 const RESERVED: [&str; 6] = ["/proc", "/sys", "/dev", "/tests", "/solution", "/logs"];
 
-pub struct Docker {
+pub struct DockerSandbox {
     id: String,
     daemon: Arc<Daemon>,
-    launcher: Launcher,
-    home: Home,
-    warden: Arc<ContainerInit>,
+    launcher: DockerLauncher,
+    dir: SandboxDir,
+    init: Arc<ContainerInit>,
     helper: Option<Arc<Helper>>,
-    processes: Arc<Processes>,
-    limits: Arc<Limits>,
+    processes: Arc<ProcessTracker>,
+    limits: Arc<LimitMonitor>,
     _watcher: JoinSet<()>,
-    way_out: Option<WayOut>,
+    relay: Option<ProxyRelay>,
     purpose: Purpose,
     workdir: String,
     user: String,
@@ -76,20 +88,20 @@ pub struct Docker {
     /// The inodes of what listened before any command ran. `None` where others share the network namespace.
     first_sockets: Option<HashSet<u64>>,
     /// One operation of ours at a time.
-    turn: tokio::sync::Mutex<Unfinished>,
-    copies: parking_lot::Mutex<Copies>,
+    pending: tokio::sync::Mutex<PendingCleanup>,
+    cached: parking_lot::Mutex<CachedSnapshots>,
 }
 
 /// What the next operation must clear up, if the caller of the last one gave up on it.
 #[derive(Default)]
-struct Unfinished {
-    command: Option<Tag>,
+struct PendingCleanup {
+    command: Option<ProcessTag>,
     is_frozen: bool,
 }
 
 /// What is still true to the container. Either takes time in proportion to the container's files.
 #[derive(Default)]
-struct Copies {
+struct CachedSnapshots {
     workspace: Option<SnapshotId>,
     image: Option<String>,
 }
@@ -109,20 +121,20 @@ fn fixed_path(place: Place) -> &'static str {
     }
 }
 
-impl Docker {
+impl DockerSandbox {
     /// A request to the warden. Unlike a mount point, the workspace's own folder can be deleted.
     fn ensure_workdir(&self) -> String {
         format!("ensure_folder {} {}", Command::quote(&self.workdir), self.owner)
     }
 
-    fn outdate_copies(&self) {
-        *self.copies.lock() = Copies::default();
+    fn invalidate_cache(&self) {
+        *self.cached.lock() = CachedSnapshots::default();
     }
 
     /// True if no process is left that could change a file.
-    async fn is_quiet(&self) -> Result<bool> {
-        self.warden.ask(&self.ensure_workdir()).await?;
-        Ok(self.processes.list().await?.iter().all(|member| member.tag == Tag::HARNESS))
+    async fn is_idle(&self) -> Result<bool> {
+        self.init.ask(&self.ensure_workdir()).await?;
+        Ok(self.processes.list().await?.iter().all(|process| process.tag == ProcessTag::HARNESS))
     }
 
     async fn capture(&self) -> Result<SnapshotId> {
@@ -133,7 +145,7 @@ impl Docker {
                 snapshot => return snapshot,
             }
         }
-        self.daemon.ensure_no_large_holes(&self.id, self.limits.asked).await?;
+        self.daemon.ensure_no_large_holes(&self.id, self.limits.declared).await?;
         self.download(&format!("{}/.", self.workdir)).await?.context("the workspace is gone")
     }
 
@@ -143,7 +155,7 @@ impl Docker {
 }
 
 #[async_trait]
-impl Sandbox for Docker {
+impl Sandbox for DockerSandbox {
     fn path(&self, place: Place) -> String {
         match place {
             Place::Workspace => self.workdir.clone(),
@@ -160,41 +172,43 @@ impl Sandbox for Docker {
     }
 
     async fn services(&self) -> Result<Services> {
-        let _turn = self.take_turn().await?;
+        let _guard = self.lock_operations().await?;
         self.services_among(&self.processes.list().await?).await
     }
 
     fn take_refusals(&self) -> Vec<Refusal> {
-        self.way_out.as_ref().map(|way_out| way_out.proxy.take_refusals()).unwrap_or_default()
+        self.relay.as_ref().map(|relay| relay.proxy.take_refusals()).unwrap_or_default()
     }
 
     async fn start_beside(&self, spec: &Spec, dir: &Path, from: &SavedState) -> Result<Box<dyn Sandbox>> {
         self.launcher.clear(dir).await?;
-        let mut setup = Setup::new(&self.daemon, &self.launcher, spec, dir).await?;
-        setup.neighbour = Some(Neighbour { container: self.id.clone(), helper: self.helper.clone() });
+        let mut setup = ContainerSetup::new(&self.launcher, spec, dir).await?;
+        setup.network_owner = Some(NetworkOwner { container: self.id.clone(), helper: self.helper.clone() });
         Ok(Box::new(setup.create(Some(from)).await.context("cannot start the sandbox")?))
     }
 
     async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileError> {
         let user = if place == Place::Workspace { &self.user } else { ROOT };
-        self.access(user, &self.path(place), path, Access::Read { max_bytes }).await
+        self.access(user, &self.path(place), path, FileAction::Read { max_bytes }).await
     }
 
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
-        self.outdate_copies();
-        self.access(&self.user, &self.workdir, path, Access::Write(&bytes)).await.map(drop)
+        self.invalidate_cache();
+        self.access(&self.user, &self.workdir, path, FileAction::Write(&bytes)).await.map(drop)
     }
 
     async fn list(&self, path: &Path) -> Result<Vec<Listed>, FileError> {
-        files::parse_listing(&self.access(&self.user, &self.workdir, path, Access::List).await?)
+        files::parse_listing(&self.access(&self.user, &self.workdir, path, FileAction::List).await?)
     }
 
     async fn upload(&self, place: Place, bundle: &Bundle) -> Result<()> {
         if place == Place::Workspace && bundle.is_empty() {
             return Ok(());
         }
-        self.outdate_copies();
-        let (bundle, owner, folder) = (bundle.clone(), self.owner, Path::new(fixed_path(place)));
+        self.invalidate_cache();
+        let bundle = bundle.clone();
+        let owner = self.owner;
+        let folder = Path::new(fixed_path(place));
         let base = if place == Place::Workspace { &self.workdir } else { "/" };
         transfer::upload(&self.daemon.api, &self.id, base, move |tar| {
             if place != Place::Workspace {
@@ -206,13 +220,13 @@ impl Sandbox for Docker {
     }
 
     async fn snapshot(&self) -> Result<SnapshotId> {
-        let _turn = self.take_turn().await?;
-        let is_quiet = self.is_quiet().await?;
-        if let Some(snapshot) = self.copies.lock().workspace {
+        let _guard = self.lock_operations().await?;
+        let is_idle = self.is_idle().await?;
+        if let Some(snapshot) = self.cached.lock().workspace {
             return Ok(snapshot);
         }
         let snapshot = self.capture().await?;
-        self.copies.lock().workspace = is_quiet.then_some(snapshot);
+        self.cached.lock().workspace = is_idle.then_some(snapshot);
         Ok(snapshot)
     }
 
@@ -221,26 +235,28 @@ impl Sandbox for Docker {
             // A Worker may start from this state.
             self.remove(&[self.path(Place::Solution).into()]).await?;
         }
-        let mut turn = self.take_turn().await?;
-        let is_quiet = self.is_quiet().await?;
-        if let Some(image) = self.copies.lock().image.clone() {
+        let mut pending = self.lock_operations().await?;
+        let is_idle = self.is_idle().await?;
+        if let Some(image) = self.cached.lock().image.clone() {
             return Ok(SystemState::Image(image));
         }
-        let image = self.commit(&mut turn).await?;
-        self.copies.lock().image = is_quiet.then(|| image.clone());
+        let image = self.commit(&mut pending).await?;
+        self.cached.lock().image = is_idle.then(|| image.clone());
         Ok(SystemState::Image(image))
     }
 
     async fn export(&self, path: &Path) -> Result<Option<SnapshotId>> {
-        match self.warden.ask(&format!("[[ -e {} ]]", Command::quote(path))).await? {
+        match self.init.ask(&format!("[[ -e {} ]]", Command::quote(path))).await? {
             true => self.download(&path.to_string_lossy()).await,
             false => Ok(None),
         }
     }
 
     async fn import(&self, folder: &Path, snapshot: SnapshotId) -> Result<()> {
-        self.outdate_copies();
-        let (store, folder, owner) = (self.launcher.store.clone(), folder.strip_prefix("/")?.to_owned(), self.owner);
+        self.invalidate_cache();
+        let store = self.launcher.store.clone();
+        let folder = folder.strip_prefix("/")?.to_owned();
+        let owner = self.owner;
         let fill = move |tar: &mut Tar| Patch::between(store, None, snapshot)?.append_to(tar, &folder, owner);
         self.upload_with_holes("/", fill).await
     }
@@ -250,6 +266,6 @@ impl Sandbox for Docker {
     }
 
     async fn discard(&self) -> Result<()> {
-        self.launcher.clear(self.home.dir()).await
+        self.launcher.clear(self.dir.path()).await
     }
 }

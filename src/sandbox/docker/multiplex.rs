@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, B
 use tokio::sync::{Notify, Semaphore, mpsc};
 
 /// The relay's first bytes, once it listens.
-pub const GREETING: &[u8] = b"ready\n";
+pub const READY_MESSAGE: &[u8] = b"ready\n";
 const FRAME_BYTES: usize = u16::MAX as usize;
 /// How many frames of a connection may be under way in each direction.
 const WINDOW: usize = 8;
@@ -18,7 +18,7 @@ const WINDOW: usize = 8;
 #[derive(Clone, Copy, strum::FromRepr)]
 #[repr(u8)]
 enum Kind {
-    /// With an [`Origin`].
+    /// With an [`ClientAddress`].
     Open,
     /// With no bytes, the sender has no more.
     Data,
@@ -34,14 +34,14 @@ pub struct Frame {
 }
 
 #[derive(Clone, Copy)]
-pub struct Origin {
+pub struct ClientAddress {
     /// Its position among the relay's addresses.
     pub listener: u16,
     /// The client's own.
     pub port: u16,
 }
 
-pub struct Link {
+pub struct Multiplexer {
     outgoing: mpsc::UnboundedSender<Frame>,
     connections: Mutex<HashMap<u32, Inbox>>,
     opened: AtomicU32,
@@ -53,15 +53,15 @@ struct Inbox {
 }
 
 /// It is closed on drop.
-pub struct Connection {
-    link: Arc<Link>,
+pub struct Substream {
+    multiplexer: Arc<Multiplexer>,
     id: u32,
     data: mpsc::Receiver<Vec<u8>>,
     window: Arc<Semaphore>,
 }
 
-impl Link {
-    /// The receiver is for [`Self::carry`].
+impl Multiplexer {
+    /// The receiver is for [`Self::pump`].
     pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Frame>) {
         let (outgoing, frames) = mpsc::unbounded_channel();
         (Arc::new(Self { outgoing, connections: Mutex::default(), opened: AtomicU32::new(0) }), frames)
@@ -71,28 +71,28 @@ impl Link {
         self.outgoing.send(Frame { connection, kind, bytes }).ok();
     }
 
-    fn register(self: &Arc<Self>, id: u32) -> Connection {
+    fn register(self: &Arc<Self>, id: u32) -> Substream {
         let (sender, data) = mpsc::channel(WINDOW);
         let window = Arc::new(Semaphore::new(WINDOW));
         self.connections.lock().insert(id, Inbox { data: sender, window: window.clone() });
-        Connection { link: self.clone(), id, data, window }
+        Substream { multiplexer: self.clone(), id, data, window }
     }
 
     /// Only one end of a link may open connections.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    pub fn open(self: &Arc<Self>, origin: Origin) -> Connection {
+    pub fn open(self: &Arc<Self>, origin: ClientAddress) -> Substream {
         let connection = self.register(self.opened.fetch_add(1, Ordering::Relaxed));
         self.send(connection.id, Kind::Open, [origin.listener.to_be_bytes(), origin.port.to_be_bytes()].concat());
         connection
     }
 
     /// Moves frames both ways until either stream fails or ends.
-    pub async fn carry(
+    pub async fn pump(
         self: &Arc<Self>,
         mut outgoing: mpsc::UnboundedReceiver<Frame>,
         input: impl AsyncRead + Unpin,
         output: impl AsyncWrite + Unpin,
-        accept: impl FnMut(Origin, Connection),
+        accept: impl FnMut(ClientAddress, Substream),
     ) -> io::Result<()> {
         let write = async {
             let mut output = BufWriter::with_capacity(2 * FRAME_BYTES, output);
@@ -113,7 +113,7 @@ impl Link {
     async fn receive(
         self: &Arc<Self>,
         input: impl AsyncRead + Unpin,
-        mut accept: impl FnMut(Origin, Connection),
+        mut accept: impl FnMut(ClientAddress, Substream),
     ) -> io::Result<()> {
         let mut input = BufReader::with_capacity(2 * FRAME_BYTES, input);
         loop {
@@ -124,7 +124,8 @@ impl Link {
             match kind {
                 Kind::Open => {
                     let [a, b, c, d] = bytes[..] else { return Err(io::ErrorKind::InvalidData.into()) };
-                    let origin = Origin { listener: u16::from_be_bytes([a, b]), port: u16::from_be_bytes([c, d]) };
+                    let origin =
+                        ClientAddress { listener: u16::from_be_bytes([a, b]), port: u16::from_be_bytes([c, d]) };
                     accept(origin, self.register(id));
                 }
                 Kind::Data => drop(self.connections.lock().get(&id).map(|inbox| inbox.data.try_send(bytes))),
@@ -135,7 +136,7 @@ impl Link {
     }
 }
 
-impl Connection {
+impl Substream {
     /// Copies both ways, until both directions have ended or the other end has closed.
     pub async fn join(mut self, stream: impl AsyncRead + AsyncWrite) {
         let (mut reader, mut writer) = tokio::io::split(stream);
@@ -145,7 +146,7 @@ impl Connection {
             while let Ok(permit) = self.window.acquire().await {
                 permit.forget();
                 let length = reader.read(&mut buffer).await.unwrap_or(0);
-                self.link.send(self.id, Kind::Data, buffer[..length].to_vec());
+                self.multiplexer.send(self.id, Kind::Data, buffer[..length].to_vec());
                 if length == 0 {
                     break;
                 }
@@ -160,17 +161,17 @@ impl Connection {
                 } else if writer.write_all(&bytes).await.is_err() {
                     break;
                 }
-                self.link.send(self.id, Kind::Taken, Vec::new());
+                self.multiplexer.send(self.id, Kind::Taken, Vec::new());
             }
         };
         tokio::select! { () = send => {}, () = receive => {} }
     }
 }
 
-impl Drop for Connection {
+impl Drop for Substream {
     fn drop(&mut self) {
-        self.link.connections.lock().remove(&self.id);
-        self.link.send(self.id, Kind::Close, Vec::new());
+        self.multiplexer.connections.lock().remove(&self.id);
+        self.multiplexer.send(self.id, Kind::Close, Vec::new());
     }
 }
 
@@ -181,23 +182,23 @@ mod tests {
     #[tokio::test]
     async fn a_connection_that_is_not_read_holds_up_no_other_and_half_closes_pass() {
         let (near_end, far_end) = tokio::io::duplex(1024);
-        let echo = |_, connection: Connection| {
+        let echo = |_, connection: Substream| {
             let (inner, outer) = tokio::io::duplex(1024);
             tokio::spawn(connection.join(inner));
             let (mut reader, mut writer) = tokio::io::split(outer);
             tokio::spawn(async move { tokio::io::copy(&mut reader, &mut writer).await });
         };
         let [near, _far] = [near_end, far_end].map(|end| {
-            let (link, outgoing) = Link::new();
+            let (multiplexer, outgoing) = Multiplexer::new();
             let (input, output) = tokio::io::split(end);
-            let carrier = link.clone();
-            tokio::spawn(async move { carrier.carry(outgoing, input, output, echo).await });
-            link
+            let pump = multiplexer.clone();
+            tokio::spawn(async move { pump.pump(outgoing, input, output, echo).await });
+            multiplexer
         });
         let sent: Vec<u8> = (0..1_000_000_u32).map(|number| (number % 251) as u8).collect();
         let [_stalled, mut reader] = [0, 1].map(|port| {
             let (inner, outer) = tokio::io::duplex(1024);
-            tokio::spawn(near.open(Origin { listener: 0, port }).join(inner));
+            tokio::spawn(near.open(ClientAddress { listener: 0, port }).join(inner));
             let (reader, mut writer) = tokio::io::split(outer);
             let sent = sent.clone();
             tokio::spawn(async move { writer.write_all(&sent).await.and(writer.shutdown().await) });

@@ -1,10 +1,9 @@
 //! A container's way out. It has only a loopback, on which a second container listens for the harness's proxy.
 
-use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,52 +12,51 @@ use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::AttachContainerOptions;
 use tokio::io::AsyncReadExt;
 use tokio::task::{AbortHandle, JoinSet};
+use tracing::warn;
 
 use super::daemon::Daemon;
-use super::helper::protocol::{Request, Role};
-use super::helper::{Binary, ENVIRONMENT, Helper, Streams};
-use super::multiplex::{Connection, GREETING, Link, Origin};
-use super::start::Setup;
-use crate::net::{self, Forward, PROXY_ADDRESS, Policy, Proxy};
+use super::helper::protocol::{HelperMode, HelperRequest};
+use super::helper::{ENVIRONMENT, Helper, HelperBinary, HelperStreams};
+use super::multiplex::{ClientAddress, Multiplexer, READY_MESSAGE, Substream};
+use super::setup::ContainerSetup;
+use crate::net::{self, Forward, NetworkPolicy, PROXY_ADDRESS, Proxy};
 use crate::protocol::setting::Network;
 use crate::sandbox::{Purpose, Spec, Variables};
 use crate::util::text::one_line;
 
 /// For containers that join another's loopback, where its own proxy has the usual port.
-pub const NEIGHBOUR_PORTS: Range<u16> = PROXY_ADDRESS.port() + 1..PROXY_ADDRESS.port() + 101;
-const START_TIME: Duration = Duration::from_secs(300);
+pub const JOINED_PROXY_PORTS: Range<u16> = PROXY_ADDRESS.port() + 1..PROXY_ADDRESS.port() + 101;
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 const PIPE_BYTES: usize = 1 << 16;
 const MAX_LOCAL_NAMES: usize = 100;
 
 /// The relay's container ends, and removes itself, when this is dropped.
-pub struct WayOut {
+pub struct ProxyRelay {
     pub proxy: Proxy,
     address: SocketAddr,
-    carrier: AbortHandle,
+    pump: AbortHandle,
 }
 
 /// Refuses what cannot be enforced without the helper, and says what `public` then means.
 pub fn check(daemon: &Daemon, spec: &Spec) -> Result<()> {
-    static WARNING: Once = Once::new();
     let Err(reason) = &daemon.binary else { return Ok(()) };
     match spec.network {
         Network::Allowlist => bail!(
             "a network allow-list needs looparena's helper in the container, and {reason}; run on Linux with a \
              local engine, or choose another network with --network"
         ),
-        Network::Public => WARNING.call_once(|| {
-            let warning = "a `public` container is on Docker's default bridge, where it can reach this machine and \
-                other containers, since looparena's helper cannot run in it";
-            writeln!(std::io::stderr(), "warning: {warning} ({reason})").ok();
-        }),
+        Network::Public => warn!(
+            "looparena's helper cannot run in the container ({reason}), so a `public` container is on Docker's \
+             default bridge, where it can reach this machine and other containers; pass --network none to prevent that"
+        ),
         Network::None | Network::Host => {}
     }
     Ok(())
 }
 
-impl Setup<'_> {
+impl ContainerSetup<'_> {
     /// `None` where nothing needs a relay.
-    pub(super) fn policy(&self) -> Result<Option<Policy>> {
+    pub(super) fn policy(&self) -> Result<Option<NetworkPolicy>> {
         let open_hosts = &self.launcher.host_access.open_hosts;
         if self.spec.network == Network::Host {
             return Ok(None);
@@ -68,45 +66,52 @@ impl Setup<'_> {
             return check(self.daemon, self.spec).map(|()| None);
         }
         Ok(match self.spec.network {
-            Network::Public => Some(Policy::public(open_hosts)),
-            Network::Allowlist => Some(Policy::allowlist(&self.spec.allowed_hosts, open_hosts)),
-            Network::None | Network::Host => (!open_hosts.is_empty()).then(|| Policy::allowlist(&[], open_hosts)),
+            Network::Public => Some(NetworkPolicy::public(open_hosts)),
+            Network::Allowlist => Some(NetworkPolicy::allowlist(&self.spec.allowed_hosts, open_hosts)),
+            Network::None | Network::Host => {
+                (!open_hosts.is_empty()).then(|| NetworkPolicy::allowlist(&[], open_hosts))
+            }
         })
     }
 
     /// The container must be running, and have the helper.
-    pub(super) async fn open_way_out(&self, container: &str) -> Result<Option<WayOut>> {
+    pub(super) async fn open_relay(&self, container: &str) -> Result<Option<ProxyRelay>> {
         static JOINED: AtomicU16 = AtomicU16::new(0);
         let (Some(policy), Ok(binary)) = (self.policy()?, &self.daemon.binary) else { return Ok(None) };
         let proxy = Proxy::new(policy);
-        let (address, forwards) = match &self.neighbour {
+        let (address, forwards) = match &self.network_owner {
             None => (PROXY_ADDRESS, proxy.forwards()),
             // The neighbour's relay forwards the same ports.
             Some(_) => {
-                let offset = JOINED.fetch_add(1, Ordering::Relaxed) % NEIGHBOUR_PORTS.len() as u16;
-                (SocketAddr::new(PROXY_ADDRESS.ip(), NEIGHBOUR_PORTS.start + offset), Vec::new())
+                let offset = JOINED.fetch_add(1, Ordering::Relaxed) % JOINED_PROXY_PORTS.len() as u16;
+                (SocketAddr::new(PROXY_ADDRESS.ip(), JOINED_PROXY_PORTS.start + offset), Vec::new())
             }
         };
         let addresses: Vec<_> = forwards.iter().map(|forward| forward.address).chain([address]).collect();
-        let namespace_owner = self.neighbour.as_ref().map_or(container, |neighbour| &neighbour.container);
+        let namespace_owner = self.network_owner.as_ref().map_or(container, |network_owner| &network_owner.container);
         let relay = self.start_relay(binary, namespace_owner, &addresses).await;
-        let Streams { input, output, .. } = relay.context("cannot start the container's way to the network")?;
-        let neighbour = self.neighbour.as_ref().and_then(|neighbour| neighbour.helper.clone());
-        let router = Arc::new(Router { proxy: proxy.clone(), forwards, neighbour });
-        let carrier = tokio::spawn(async move {
-            let (link, outgoing) = Link::new();
+        let HelperStreams { input, output, .. } = relay.context("cannot start the container's way to the network")?;
+        let network_owner = self.network_owner.as_ref().and_then(|network_owner| network_owner.helper.clone());
+        let router = Arc::new(Router { proxy: proxy.clone(), forwards, network_owner });
+        let pump = tokio::spawn(async move {
+            let (multiplexer, outgoing) = Multiplexer::new();
             let mut connections = JoinSet::new();
             let accept = |origin, connection| {
                 while connections.try_join_next().is_some() {}
                 connections.spawn(router.clone().serve(origin, connection));
             };
-            link.carry(outgoing, output, input, accept).await.ok();
+            multiplexer.pump(outgoing, output, input, accept).await.ok();
         });
-        Ok(Some(WayOut { proxy, address, carrier: carrier.abort_handle() }))
+        Ok(Some(ProxyRelay { proxy, address, pump: pump.abort_handle() }))
     }
 
     /// It runs from the task's own image, and shares no process or file with the sandbox, which so cannot end it.
-    async fn start_relay(&self, binary: &Binary, container: &str, addresses: &[SocketAddr]) -> Result<Streams> {
+    async fn start_relay(
+        &self,
+        binary: &HelperBinary,
+        container: &str,
+        addresses: &[SocketAddr],
+    ) -> Result<HelperStreams> {
         let needs_route = addresses.iter().any(|address| !address.ip().is_loopback());
         let capabilities = ["NET_BIND_SERVICE"].into_iter().chain(needs_route.then_some("NET_ADMIN"));
         let host_config = HostConfig {
@@ -121,21 +126,21 @@ impl Setup<'_> {
         let arguments: Vec<_> = addresses.iter().map(ToString::to_string).collect();
         let config = ContainerCreateBody {
             image: Some(self.image.id.clone()),
-            entrypoint: Some(binary.command(Role::Relay, &arguments)),
+            entrypoint: Some(binary.command(HelperMode::Relay, &arguments)),
             env: Some(ENVIRONMENT.map(Into::into).into()),
             host_config: Some(host_config),
             ..<_>::default()
         };
-        let relay = self.daemon.create(&self.home.unique_part("relay"), self.launcher, config).await?;
+        let relay = self.launcher.create(&self.dir.new_child("relay"), config).await?;
         let api = &self.daemon.api;
         let options =
             AttachContainerOptions { stream: true, stdin: true, stdout: true, stderr: true, ..<_>::default() };
         let AttachContainerResults { output, input } = api.attach_container(&relay, Some(options)).await?;
         api.start_container(&relay, None).await?;
-        let mut streams = Streams::new(input, output);
-        let mut greeting = [0; GREETING.len()];
-        tokio::time::timeout(START_TIME, streams.output.read_exact(&mut greeting)).await?.ok();
-        ensure!(greeting == GREETING, "{}", one_line(&String::from_utf8_lossy(&streams.errors.lock()), 300));
+        let mut streams = HelperStreams::new(input, output);
+        let mut first_bytes = [0; READY_MESSAGE.len()];
+        tokio::time::timeout(START_TIMEOUT, streams.output.read_exact(&mut first_bytes)).await?.ok();
+        ensure!(first_bytes == READY_MESSAGE, "{}", one_line(&String::from_utf8_lossy(&streams.errors.lock()), 300));
         Ok(streams)
     }
 }
@@ -144,13 +149,13 @@ struct Router {
     proxy: Proxy,
     forwards: Vec<Forward>,
     /// Its processes see this relay's port too, and must not borrow a way out that their own spec denies them.
-    neighbour: Option<Arc<Helper>>,
+    network_owner: Option<Arc<Helper>>,
 }
 
 impl Router {
-    async fn serve(self: Arc<Self>, origin: Origin, connection: Connection) {
-        if let Some(neighbour) = &self.neighbour
-            && neighbour.ask(&Request::HasConnection { port: origin.port }).await.unwrap_or(false)
+    async fn serve(self: Arc<Self>, origin: ClientAddress, connection: Substream) {
+        if let Some(network_owner) = &self.network_owner
+            && network_owner.ask(&HelperRequest::HasConnection { port: origin.port }).await.unwrap_or(false)
         {
             return;
         }
@@ -165,16 +170,16 @@ impl Router {
     }
 }
 
-impl Drop for WayOut {
+impl Drop for ProxyRelay {
     fn drop(&mut self) {
-        self.carrier.abort();
+        self.pump.abort();
     }
 }
 
-impl WayOut {
+impl ProxyRelay {
     /// A command that found no network for want of the relay has not failed by its own fault.
     pub fn ensure_open(&self) -> Result<()> {
-        ensure!(!self.carrier.is_finished(), "the container that relays the sandbox's connections has stopped");
+        ensure!(!self.pump.is_finished(), "the container that relays the sandbox's connections has stopped");
         Ok(())
     }
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::commit::try_helper;
-use super::helper::protocol::Request;
-use super::records::{HOSTS_FILE, merged_hosts};
-use super::warden::{BadFiles, blames_files};
-use super::{Docker, ROOT, replace, transfer};
+use super::helper::protocol::HelperRequest;
+use super::helper::try_helper;
+use super::image_notes::{HOSTS_FILE, merged_hosts};
+use super::init::{BrokenFiles, is_caused_by_files};
+use super::{DockerSandbox, ROOT, replace, transfer};
 use crate::net::Forward;
 use crate::sandbox::{Command, Place};
 use crate::util::disk;
@@ -19,8 +19,8 @@ use crate::workspace::{Owner, Patch, SnapshotId};
 const REMOVE_EACH: &str = r#"while IFS= read -r -d '' path; do paths+=("$path"); done
 for ((first = 0; first < ${#paths[@]}; first += 200)); do rm -f -- "${paths[@]:first:200}"; done"#;
 
-impl Docker {
-    pub(super) async fn identify(&self) -> Result<Owner> {
+impl DockerSandbox {
+    pub(super) async fn resolve_user(&self) -> Result<Owner> {
         if self.user == ROOT {
             return Ok(Owner::ROOT);
         }
@@ -33,48 +33,50 @@ impl Docker {
         if let Some(owner) = parse() {
             return Ok(owner);
         }
-        let said = format!("{text} {}", answer.errors);
-        let cause = format!("cannot run as `{}`: {}", self.user, one_line(&said, 300));
+        let output_text = format!("{text} {}", answer.errors);
+        let cause = format!("cannot run as `{}`: {}", self.user, one_line(&output_text, 300));
         // Root can run bash, so it is the modes of the files that keep this user from it.
-        let is_files = blames_files(&said) || said.to_lowercase().contains("permission denied") || answer.code == 127;
-        Err(if is_files { BadFiles(cause).into() } else { anyhow::anyhow!(cause) })
+        let is_files = is_caused_by_files(&output_text)
+            || output_text.to_lowercase().contains("permission denied")
+            || answer.code == 127;
+        Err(if is_files { BrokenFiles(cause).into() } else { anyhow::anyhow!(cause) })
     }
 
     pub(super) async fn ensure_enterable(&self) -> Result<()> {
         if self.owner.user != 0 {
             let answer = self.call(&self.user, r#"cd -- "$1" || exit 64"#, &[&self.workdir], &[]).await?;
-            ensure!(answer.code != 64, BadFiles(format!("`{}` cannot enter {}", self.user, self.workdir)));
+            ensure!(answer.code != 64, BrokenFiles(format!("`{}` cannot enter {}", self.user, self.workdir)));
         }
         Ok(())
     }
 
     pub(super) async fn write_hosts(&self, saved: Option<&[u8]>, forwards: &[Forward]) -> Result<()> {
-        let given = self.warden.read(&format!("show /proc/sys/kernel/hostname {HOSTS_FILE}")).await?;
+        let given = self.init.read(&format!("show /proc/sys/kernel/hostname {HOSTS_FILE}")).await?;
         let (host_name, given) = given.split_once('\n').unwrap_or_default();
         let saved = saved.map(|bytes| String::from_utf8_lossy(bytes).replace('\0', ""));
         let merged = Command::quote(merged_hosts(saved.as_deref(), given, host_name, forwards));
-        self.warden.ask(&format!("printf %s {merged} >{HOSTS_FILE}")).await.map(drop)
+        self.init.ask(&format!("printf %s {merged} >{HOSTS_FILE}")).await.map(drop)
     }
 
     /// `WORKDIR` makes a folder that only root can write to, whoever `USER` is. Git refuses a repository in another
     /// user's folder, unless the system's configuration names it.
-    pub(super) async fn hand_over_workdir(&self) -> Result<()> {
+    pub(super) async fn chown_workdir(&self) -> Result<()> {
         if self.owner.user == 0 {
             return Ok(());
         }
-        self.outdate_copies();
+        self.invalidate_cache();
         let folder = Command::quote(&self.workdir);
-        let given = self.warden.ask(&format!("chown {} -- {folder}/.", self.owner)).await?;
+        let given = self.init.ask(&format!("chown {} -- {folder}/.", self.owner)).await?;
         ensure!(given, "cannot give the workspace to {}", self.user);
         let real_path = format!("\"$(cd -P -- {folder} && pwd)\"");
         let with_git = format!("git config --system --add safe.directory {real_path}");
         let without_git = format!(r"printf '\n[safe]\n\tdirectory = %s\n' {real_path} >>/etc/gitconfig");
-        self.warden.ask(&format!("{with_git} || {without_git}")).await.map(drop)
+        self.init.ask(&format!("{with_git} || {without_git}")).await.map(drop)
     }
 
     /// Takes away what [`replace::unlink`] left. A link that stays still leads nowhere.
     pub(super) async fn remove_links(&self, paths: &[PathBuf]) -> Result<()> {
-        let request = Request::Remove { paths: paths.iter().map(Into::into).collect() };
+        let request = HelperRequest::Remove { paths: paths.iter().map(Into::into).collect() };
         if paths.is_empty() || try_helper(self.helper.as_deref(), &request).await? {
             return Ok(());
         }
@@ -93,18 +95,19 @@ impl Docker {
         if present == wanted {
             return Ok(());
         }
-        self.outdate_copies();
-        let (store, owner) = (self.launcher.store.clone(), self.owner);
+        self.invalidate_cache();
+        let store = self.launcher.store.clone();
+        let owner = self.owner;
         let patch = disk::blocking(move || Patch::between(store, Some(present), wanted)).await?;
         let removals: Vec<_> = patch.removals().map(|path| Path::new(&self.workdir).join(path)).collect();
         self.remove(&removals).await?;
         let request = format!("chmod {:05o} -- {}/.", patch.root_mode(), Command::quote(&self.workdir));
         self.upload_with_holes(&self.workdir, move |tar| patch.append_to(tar, Path::new(""), owner)).await?;
-        self.warden.ask(&request).await.map(drop)
+        self.init.ask(&request).await.map(drop)
     }
 
     /// Whatever a Worker left where rewards go, a link included, is gone before a grader comes.
-    pub(super) async fn renew_logs(&self) -> Result<()> {
+    pub(super) async fn reset_logs(&self) -> Result<()> {
         transfer::upload(&self.daemon.api, &self.id, "/", |tar| {
             for folder in ["logs", "logs/agent", "logs/artifacts"] {
                 tar.folder(Path::new(folder), 0o777, Owner::ROOT)?;

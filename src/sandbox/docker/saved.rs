@@ -3,16 +3,15 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::daemon::Daemon;
-use super::home::Home;
-use super::records::{Records, is_ours};
-use super::start::Setup;
+use super::image_notes::{ImageNotes, is_ours};
+use super::launcher::DockerLauncher;
+use super::sandbox_dir::SandboxDir;
+use super::setup::ContainerSetup;
 use super::transfer;
-use crate::sandbox::{Engine, Launcher, Spec};
+use crate::sandbox::Spec;
 use crate::util::disk;
 use crate::workspace::SnapshotId;
 
@@ -20,11 +19,10 @@ use crate::workspace::SnapshotId;
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct SavedImage {
-    daemon: Arc<Daemon>,
-    launcher: Launcher,
+    launcher: DockerLauncher,
     /// One that is never started.
     container: String,
-    home: Home,
+    dir: SandboxDir,
     task_image: String,
     is_task_image: bool,
     workdir: String,
@@ -32,21 +30,19 @@ pub struct SavedImage {
 }
 
 impl SavedImage {
-    /// `image` is the id in an `SystemState::Image`, or `None` for the task's own. [`Launcher::clear`] on `dir` removes
+    /// `image` is the id in an `SystemState::Image`, or `None` for the task's own. [`DockerLauncher::clear`] on `dir` removes
     /// whatever this leaves with the engine.
-    pub async fn open(launcher: &Launcher, spec: &Spec, dir: &Path, image: Option<&str>) -> Result<Self> {
-        let Engine::Docker(daemon) = &launcher.engine else { bail!("the state was saved by Docker") };
-        let setup = Setup::new(daemon, launcher, spec, dir).await?;
+    pub async fn open(launcher: &DockerLauncher, spec: &Spec, dir: &Path, image: Option<&str>) -> Result<Self> {
+        let setup = ContainerSetup::new(launcher, spec, dir).await?;
         let task_image = setup.image.id.clone();
         let image = image.unwrap_or(&task_image);
-        daemon.ensure_saved(image).await?;
-        let home = setup.home.unique_part("image");
+        launcher.daemon.ensure_saved(image).await?;
+        let dir = setup.dir.new_child("image");
         let search_path = spec.env.get("PATH").or(setup.image.search_path.as_ref());
         Ok(Self {
-            daemon: daemon.clone(),
             launcher: launcher.clone(),
-            container: daemon.create_idle(&home, launcher, image, Vec::new()).await?,
-            home,
+            container: launcher.create_idle(&dir, image, Vec::new()).await?,
+            dir,
             is_task_image: image == task_image,
             workdir: setup.workdir(),
             search_path: search_path.map_or(DEFAULT_SEARCH_PATH, String::as_str).to_owned(),
@@ -70,7 +66,7 @@ impl SavedImage {
         if self.is_task_image {
             return Ok(Vec::new());
         }
-        let changes = match Records::read(&self.daemon.api, &self.container).await?.changes {
+        let changes = match ImageNotes::read(&self.launcher.daemon.api, &self.container).await?.changes {
             Some(changes) => changes,
             None => self.compare_whole().await?,
         };
@@ -79,8 +75,8 @@ impl SavedImage {
 
     /// For an image without records. It reads every file of both images.
     async fn compare_whole(&self) -> Result<BTreeSet<PathBuf>> {
-        let home = self.home.unique_part("image");
-        let original = self.daemon.create_idle(&home, &self.launcher, &self.task_image, Vec::new()).await?;
+        let dir = self.dir.new_child("image");
+        let original = self.launcher.create_idle(&dir, &self.task_image, Vec::new()).await?;
         let before = self.digests(&original).await?;
         let after = self.digests(&self.container).await?;
         let differs = |path: &&PathBuf| before.get(*path) != after.get(*path) && !is_ours(path);
@@ -88,7 +84,7 @@ impl SavedImage {
     }
 
     async fn digests(&self, container: &str) -> Result<HashMap<PathBuf, blake3::Hash>> {
-        let Some(archive) = transfer::download(&self.daemon.api, container, "/.").await? else {
+        let Some(archive) = transfer::download(&self.launcher.daemon.api, container, "/.").await? else {
             bail!("the engine cannot list an image's files")
         };
         disk::blocking(move || digests_of(archive)).await
@@ -96,13 +92,13 @@ impl SavedImage {
 
     /// Whether anything is at this absolute path.
     pub async fn has(&self, path: &Path) -> Result<bool> {
-        transfer::exists(&self.daemon.api, &self.container, &path.to_string_lossy()).await
+        transfer::exists(&self.launcher.daemon.api, &self.container, &path.to_string_lossy()).await
     }
 
     /// A snapshot whose one entry is the file, link or folder at this absolute path, if there is one.
     pub async fn export(&self, path: &Path) -> Result<Option<SnapshotId>> {
         let store = self.launcher.store.clone();
-        transfer::snapshot(&self.daemon.api, &self.container, &path.to_string_lossy(), store).await
+        transfer::snapshot(&self.launcher.daemon.api, &self.container, &path.to_string_lossy(), store).await
     }
 }
 

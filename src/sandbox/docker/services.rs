@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 
-use super::Docker;
-use super::helper::protocol::{Request, SocketHolders};
-use super::network::NEIGHBOUR_PORTS;
-use super::processes::Member;
+use super::DockerSandbox;
+use super::helper::protocol::{HelperRequest, SocketHolders};
+use super::network::JOINED_PROXY_PORTS;
+use super::processes::ContainerProcess;
 use crate::protocol::services::Services;
 use crate::util::text::head;
 
@@ -29,11 +29,11 @@ impl Socket {
     }
 }
 
-impl Docker {
+impl DockerSandbox {
     async fn listening_sockets(&self) -> Result<Vec<Socket>> {
         let mut sockets = Vec::new();
         for (protocol, state) in [("tcp", TCP_LISTENING), ("udp", UDP_UNCONNECTED)] {
-            let table = self.warden.read(&format!("show /proc/net/{protocol} /proc/net/{protocol}6")).await?;
+            let table = self.init.read(&format!("show /proc/net/{protocol} /proc/net/{protocol}6")).await?;
             sockets.extend(table.lines().filter_map(|row| Socket::parse(row, state)));
         }
         Ok(sockets)
@@ -43,22 +43,22 @@ impl Docker {
         Ok(self.listening_sockets().await?.iter().map(|socket| socket.inode).collect())
     }
 
-    pub(super) async fn services_among(&self, members: &[Member]) -> Result<Services> {
-        let leftovers: Vec<_> = members.iter().filter(|member| member.is_leftover()).collect();
+    pub(super) async fn services_among(&self, processes: &[ContainerProcess]) -> Result<Services> {
+        let leftovers: Vec<_> = processes.iter().filter(|process| process.is_leftover()).collect();
         if leftovers.is_empty() {
             return Ok(Services::default());
         }
-        let orphans = leftovers.iter().filter(|member| member.parent == 1);
-        let commands: BTreeSet<_> = orphans.map(|member| command_line(member).to_owned()).collect();
+        let orphans = leftovers.iter().filter(|process| process.parent == 1);
+        let commands: BTreeSet<_> = orphans.map(|process| command_line(process).to_owned()).collect();
         let sockets = self.listening_sockets().await?;
         let holders: SocketHolders = match &self.helper {
-            Some(helper) if !sockets.is_empty() => helper.ask(&Request::SocketHolders).await.unwrap_or_default(),
+            Some(helper) if !sockets.is_empty() => helper.ask(&HelperRequest::SocketHolders).await.unwrap_or_default(),
             _ => SocketHolders::new(),
         };
         let is_theirs = |socket: &&Socket| match holders.get(&socket.inode) {
-            Some(pids) => leftovers.iter().any(|member| pids.contains(&member.pid)),
+            Some(pids) => leftovers.iter().any(|process| pids.contains(&process.pid)),
             // Not every process can be looked into, and a relay is in another container.
-            None if NEIGHBOUR_PORTS.contains(&socket.port) => false,
+            None if JOINED_PROXY_PORTS.contains(&socket.port) => false,
             None => self.first_sockets.as_ref().is_some_and(|first| !first.contains(&socket.inode)),
         };
         Ok(Services {
@@ -69,9 +69,9 @@ impl Docker {
 }
 
 /// A subshell has the arguments of the shell that we started, which would mean nothing to a Worker.
-fn command_line(member: &Member) -> &str {
-    match member.arguments.starts_with("bash --norc -c cd ") {
+fn command_line(process: &ContainerProcess) -> &str {
+    match process.arguments.starts_with("bash --norc -c cd ") {
         true => "bash",
-        false => head(&member.arguments, Services::MAX_COMMAND_BYTES),
+        false => head(&process.arguments, Services::MAX_COMMAND_BYTES),
     }
 }

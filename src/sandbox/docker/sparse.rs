@@ -8,13 +8,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use tar::EntryType;
 
-use super::helper::protocol::Request;
-use super::{Docker, transfer};
+use super::helper::protocol::HelperRequest;
+use super::{DockerSandbox, transfer};
 use crate::workspace::Tar;
 
 const SPARSE_PREFIX: &[u8] = b"GNU.sparse.";
 
-impl Docker {
+impl DockerSandbox {
     /// The engine is given each sparse file as a plain one that holds its map and its data, and the helper expands it.
     pub(super) async fn upload_with_holes(
         &self,
@@ -31,7 +31,7 @@ impl Docker {
         filled.await??;
         let files: Vec<_> =
             sparse.into_iter().map(|(name, size)| (Path::new(folder).join(name).into(), size)).collect();
-        if files.is_empty() { Ok(()) } else { helper.ask(&Request::Expand { files }).await }
+        if files.is_empty() { Ok(()) } else { helper.ask(&HelperRequest::Expand { files }).await }
     }
 }
 

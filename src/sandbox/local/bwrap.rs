@@ -10,7 +10,7 @@ use rustix::process::Pid;
 use tokio::process::Command;
 
 use super::guest::GUEST_ARGUMENT;
-use super::layout::Layout;
+use super::layout::{ACCOUNT_FILES, LocalLayout};
 use super::network::namespace::JOIN_ARGUMENT;
 use super::{certificates, channel};
 use crate::sandbox::{HostAccess, Place, Purpose, Spec};
@@ -19,16 +19,12 @@ use crate::util::text::one_line;
 pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 pub const HOME: &str = "/home/agent";
 pub const USER: &str = "agent";
-pub const ACCOUNT_FILES: [(&str, &str); 2] = [
-    ("passwd", "root:x:0:0::/root:/bin/bash\nagent:x:1000:1000::/home/agent:/bin/bash\n"),
-    ("group", "root:x:0:\nagent:x:1000:\n"),
-];
 
 /// Files in the sandbox's folder, which stand in for this machine's.
 pub const HOSTS_FILE: &str = "hosts";
 pub const JAVA_FILE: &str = "net.properties";
 
-/// Each writable folder beyond the workspace: its name in [`Layout::outside`], and its path inside.
+/// Each writable folder beyond the workspace: its name in [`LocalLayout::outside`], and its path inside.
 pub const OUTSIDE_FOLDERS: [(&str, &str); 3] = [("home", HOME), ("tmp", "/tmp"), ("logs", "/logs")];
 
 /// What comes between the last mount and the program's name.
@@ -44,11 +40,11 @@ const ETC: &str = "alternatives ca-certificates crypto-policies debian_version f
 
 /// For a task that declares no memory.
 const SHARED_MEMORY_MB: u64 = 2048;
-const COVER_MB: u64 = 1;
+const EMPTY_TMPFS_MB: u64 = 1;
 
 /// What bubblewrap says where AppArmor denies it the rights of a new user namespace.
-const APPARMOR_SYMPTOMS: [&str; 2] = ["setting up uid map: Permission denied", "RTM_NEWADDR: Operation not permitted"];
-const APPARMOR_REMEDY: &str = "on Ubuntu 24.04 and later AppArmor stops it until its profile is loaded, so run \
+const APPARMOR_ERRORS: [&str; 2] = ["setting up uid map: Permission denied", "RTM_NEWADDR: Operation not permitted"];
+const APPARMOR_FIX: &str = "on Ubuntu 24.04 and later AppArmor stops it until its profile is loaded, so run \
     `sudo apt install apparmor-profiles \
     && sudo cp /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ \
     && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`";
@@ -108,13 +104,13 @@ fn base(network: NetworkNamespace) -> Result<Command> {
 pub async fn probe() -> Result<()> {
     let mut trial = base(NetworkNamespace::New)?;
     let output = trial.env_clear().env("PATH", SEARCH_PATH).args(["bash", "-c", ":"]).output().await?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    let is_apparmor = APPARMOR_SYMPTOMS.iter().any(|symptom| complaint.contains(symptom));
+    let errors = String::from_utf8_lossy(&output.stderr);
+    let is_apparmor = APPARMOR_ERRORS.iter().any(|error| errors.contains(error));
     ensure!(
         output.status.success(),
         "bubblewrap cannot start a sandbox here ({}); {}, or pass `--sandbox host`, which hides nothing",
-        one_line(&complaint, 300),
-        if is_apparmor { APPARMOR_REMEDY } else { "allow unprivileged user namespaces" }
+        one_line(&errors, 300),
+        if is_apparmor { APPARMOR_FIX } else { "allow unprivileged user namespaces" }
     );
     let help = Command::new(program()?).arg("--help").output().await?;
     CAN_BOUND_TMPFS.get_or_init(|| String::from_utf8_lossy(&help.stdout).contains("--size "));
@@ -137,7 +133,12 @@ pub fn check(spec: &Spec, host_access: &HostAccess) -> Result<()> {
 }
 
 /// More mounts may follow, and then [`LAST_ARGUMENTS`].
-pub fn command(spec: &Spec, layout: &Layout, host_access: &HostAccess, network: NetworkNamespace) -> Result<Command> {
+pub fn command(
+    spec: &Spec,
+    layout: &LocalLayout,
+    host_access: &HostAccess,
+    network: NetworkNamespace,
+) -> Result<Command> {
     let mut command = base(network)?;
     tmpfs(&mut command, Path::new("/dev/shm"), spec.limits.memory_mb.unwrap_or(SHARED_MEMORY_MB));
     let mut bind = |flag: &str, source: &Path, target: &Path| {
@@ -173,7 +174,7 @@ pub fn command(spec: &Spec, layout: &Layout, host_access: &HostAccess, network: 
     }
     let system = SYSTEM.iter().map(Path::new).filter(|path| !path.is_symlink());
     for shown in system.chain(host_access.mounts.iter().map(PathBuf::as_path)) {
-        cover(&mut command, shown, &host_access.hidden);
+        hide_paths(&mut command, shown, &host_access.hidden);
     }
     // The outer first, or its covers would hide the inner.
     let mut mounts: Vec<_> = spec.all_mounts().collect();
@@ -182,7 +183,7 @@ pub fn command(spec: &Spec, layout: &Layout, host_access: &HostAccess, network: 
         command.arg(if mount.is_writable { "--bind" } else { "--ro-bind" }).arg(&mount.path).arg(&mount.path);
         // An agent's folders are refused if they hold a hidden one, and it needs its own settings.
         if spec.mounts.iter().any(|own| own.path == mount.path) {
-            cover(&mut command, &mount.path, &host_access.hidden);
+            hide_paths(&mut command, &mount.path, &host_access.hidden);
         }
     }
     Ok(command)
@@ -195,7 +196,7 @@ pub fn show_certificates(command: &mut Command, host_access: &HostAccess) {
 }
 
 /// Gives the proxy to the system's JDKs, and to any that is a `--mount`.
-pub fn show_java_properties(command: &mut Command, layout: &Layout, host_access: &HostAccess) {
+pub fn show_java_properties(command: &mut Command, layout: &LocalLayout, host_access: &HostAccess) {
     let mounted = host_access.mounts.iter().flat_map(|home| JAVA_PROPERTIES_IN_HOME.map(|file| home.join(file)));
     let is_plain_file = |file: &PathBuf| file.is_file() && !file.ancestors().take(2).any(Path::is_symlink);
     for file in mounted.filter(is_plain_file).chain(JAVA_PROPERTIES.iter().cloned()) {
@@ -211,11 +212,11 @@ fn tmpfs<'a>(command: &'a mut Command, path: &Path, size_mb: u64) -> &'a mut Com
     command.arg("--tmpfs").arg(path)
 }
 
-fn cover(command: &mut Command, shown: &Path, hidden: &[PathBuf]) {
+fn hide_paths(command: &mut Command, shown: &Path, hidden: &[PathBuf]) {
     let Ok(real) = shown.canonicalize() else { return };
     for hidden in hidden {
         match hidden.strip_prefix(&real) {
-            Ok(inside) if hidden.is_dir() => tmpfs(command, &shown.join(inside), COVER_MB),
+            Ok(inside) if hidden.is_dir() => tmpfs(command, &shown.join(inside), EMPTY_TMPFS_MB),
             Ok(inside) if hidden.exists() => command.args(["--ro-bind", "/dev/null"]).arg(shown.join(inside)),
             _ => continue,
         };

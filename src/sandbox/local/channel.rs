@@ -13,15 +13,16 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::guest::GUEST_ARGUMENT;
-use super::network::{SocketKind, namespace};
+use super::network::namespace;
+use super::network::sockets::SocketKind;
 use crate::sandbox::{Command, Output};
 use crate::util::text::one_line;
 
 /// How long a guest may take beyond a command's own time before it counts as dead.
-const PATIENCE: Duration = Duration::from_secs(60);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 
 const CLOSED: &str = "the sandbox is closed";
-const SILENT: &str = "the sandbox stopped answering";
+const NO_REPLY: &str = "the sandbox stopped answering";
 
 /// Our own binary, open for children to inherit. Started through this, a guest needs no file in
 /// the sandbox, where a Worker could read the demo's tests from it, and is still the same version
@@ -46,9 +47,9 @@ pub fn prelude(workdir: &str) -> String {
     format!("{}cd {} || exit 126; ", close.unwrap_or_default(), Command::quote(workdir))
 }
 
-pub struct Channel(Mutex<Line>);
+pub struct Channel(Mutex<GuestProcess>);
 
-struct Line {
+struct GuestProcess {
     child: Child,
     requests: Option<UnixStream>,
     answers: BufReader<ChildStdout>,
@@ -63,22 +64,22 @@ impl Channel {
         guest.arg(GUEST_ARGUMENT).args(sockets.iter().map(SocketKind::to_string)).stdin(OwnedFd::from(input));
         let mut child = guest.spawn()?;
         let answers = BufReader::new(child.stdout.take().context("no pipe")?);
-        Ok(Self(Mutex::new(Line { requests: Some(UnixStream::from_std(requests)?), child, answers })))
+        Ok(Self(Mutex::new(GuestProcess { requests: Some(UnixStream::from_std(requests)?), child, answers })))
     }
 
     pub async fn receive_socket(&self) -> Result<OwnedFd> {
-        let mut line = self.0.lock().await;
-        let requests = line.requests.as_ref().context(CLOSED)?;
+        let mut guest = self.0.lock().await;
+        let requests = guest.requests.as_ref().context(CLOSED)?;
         let received = requests.async_io(Interest::READABLE, || namespace::receive(requests));
-        match timeout(PATIENCE, received).await.context(SILENT)? {
+        match timeout(REPLY_TIMEOUT, received).await.context(NO_REPLY)? {
             Ok(Some(socket)) => Ok(socket),
-            _ => Err(line.death().await),
+            _ => Err(guest.exit_error().await),
         }
     }
 
     /// Returns once the guest is ready for commands.
-    pub async fn greet(&self, workdir: &str) -> Result<()> {
-        self.0.lock().await.ask(&prelude(workdir), PATIENCE).await.map(drop)
+    pub async fn wait_until_ready(&self, workdir: &str) -> Result<()> {
+        self.0.lock().await.ask(&prelude(workdir), REPLY_TIMEOUT).await.map(drop)
     }
 
     /// The harness's own child: bubblewrap, or on the host the guest.
@@ -87,23 +88,23 @@ impl Channel {
     }
 
     pub async fn exec(&self, command: &Command) -> Result<Output> {
-        let answer = self.0.lock().await.ask(command, command.timeout + PATIENCE).await?;
+        let answer = self.0.lock().await.ask(command, command.timeout + REPLY_TIMEOUT).await?;
         serde_json::from_str::<Result<Output, String>>(&answer)?.map_err(|cause| anyhow!(cause))
     }
 
     /// At the end of its input a guest kills all that it started, and exits.
     pub async fn close(&self) -> Result<()> {
-        let mut line = self.0.lock().await;
-        line.requests = None;
-        if timeout(Duration::from_secs(10), line.child.wait()).await.is_err() {
-            line.child.kill().await?;
+        let mut guest = self.0.lock().await;
+        guest.requests = None;
+        if timeout(Duration::from_secs(10), guest.child.wait()).await.is_err() {
+            guest.child.kill().await?;
         }
         Ok(())
     }
 }
 
-impl Line {
-    async fn ask(&mut self, request: &impl serde::Serialize, patience: Duration) -> Result<String> {
+impl GuestProcess {
+    async fn ask(&mut self, request: &impl serde::Serialize, time_limit: Duration) -> Result<String> {
         let mut bytes = serde_json::to_vec(request)?;
         bytes.push(b'\n');
         let requests = self.requests.as_mut().context(CLOSED)?;
@@ -112,21 +113,21 @@ impl Line {
             requests.write_all(&bytes).await?;
             self.answers.read_line(&mut answer).await
         };
-        match timeout(patience, exchange).await.context(SILENT)? {
+        match timeout(time_limit, exchange).await.context(NO_REPLY)? {
             Ok(length) if length > 0 => Ok(answer),
-            _ => Err(self.death().await),
+            _ => Err(self.exit_error().await),
         }
     }
 
-    async fn death(&mut self) -> anyhow::Error {
-        let mut words = String::new();
+    async fn exit_error(&mut self) -> anyhow::Error {
+        let mut errors_text = String::new();
         if let Some(errors) = &mut self.child.stderr {
-            timeout(Duration::from_secs(1), errors.take(2000).read_to_string(&mut words)).await.ok();
+            timeout(Duration::from_secs(1), errors.take(2000).read_to_string(&mut errors_text)).await.ok();
         }
-        if words.is_empty() {
+        if errors_text.is_empty() {
             anyhow!("the sandbox died")
         } else {
-            anyhow!("the sandbox died: {}", one_line(&words, 500))
+            anyhow!("the sandbox died: {}", one_line(&errors_text, 500))
         }
     }
 }

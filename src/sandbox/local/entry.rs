@@ -11,6 +11,6 @@ pub fn serve() -> Result<()> {
     if arguments.next_if_eq(namespace::JOIN_ARGUMENT).is_some() {
         return namespace::join_and_run(arguments);
     }
-    arguments.try_for_each(|kind| namespace::hand_out(kind.to_string_lossy().parse()?))?;
+    arguments.try_for_each(|kind| namespace::send_socket(kind.to_string_lossy().parse()?))?;
     guest::serve()
 }

@@ -11,7 +11,7 @@ use crate::sandbox::{FileError, Listed};
 use crate::util::disk::{blocking, folder_mode};
 
 /// Faults of the machine, which no request of a model's should be blamed for.
-const MACHINE_FAULTS: [Errno; 6] = [Errno::NOSPC, Errno::DQUOT, Errno::IO, Errno::ROFS, Errno::MFILE, Errno::NFILE];
+const MACHINE_ERRORS: [Errno; 6] = [Errno::NOSPC, Errno::DQUOT, Errno::IO, Errno::ROFS, Errno::MFILE, Errno::NFILE];
 
 pub async fn within<T: Send + 'static>(
     root: PathBuf,
@@ -29,7 +29,7 @@ pub async fn within<T: Send + 'static>(
         Ok(Dir::open_ambient_dir(root, cap_std::ambient_authority()).and_then(|dir| work(&dir, &path)))
     });
     done.await?.map_err(|error| match Errno::from_io_error(&error) {
-        Some(code) if MACHINE_FAULTS.contains(&code) => FileError::Sandbox(error.into()),
+        Some(code) if MACHINE_ERRORS.contains(&code) => FileError::Sandbox(error.into()),
         None if error.kind() == ErrorKind::PermissionDenied => FileError::outside(),
         _ => FileError::Request(error.to_string()),
     })

@@ -8,6 +8,8 @@ mod events;
 mod limits;
 mod memory;
 pub(super) mod processes;
+mod reaper;
+mod schedule;
 mod storage;
 
 use std::io::{self, Write};
@@ -19,10 +21,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 
-use self::events::{Events, Tap};
-use self::limits::Limits;
+use self::events::{Events, OutputPipe};
+use self::limits::GuestLimits;
 use self::processes::Subtree;
-use super::reaper::Reaper;
+use self::reaper::Reaper;
 use crate::sandbox::command::READ_AND_RUN;
 use crate::sandbox::output::OutputBuffer;
 use crate::sandbox::resources::GUEST_LIMITS_VARIABLE;
@@ -31,7 +33,7 @@ use crate::sandbox::{Command, Exceeded, Exit, Output};
 pub const GUEST_ARGUMENT: &str = "__guest";
 
 /// How long output may still arrive after the shell has exited.
-const DRAIN: Duration = Duration::from_millis(200);
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 /// The status of a shell that SIGKILL ended.
 const KILLED: Exit = Exit::Code(137);
 
@@ -41,15 +43,16 @@ struct Guest {
     prelude: String,
     reaper: Reaper,
     events: Events,
-    limits: Limits,
+    limits: GuestLimits,
     /// Until the harness is told.
     exceeded: Option<Exceeded>,
 }
 
 pub fn serve() -> Result<()> {
-    let reaper = Reaper::take_charge()?;
+    let reaper = Reaper::new()?;
     let bash = which::which("bash").context("cannot find bash")?;
-    let (events, limits) = (Events::new()?, Limits::from_environment()?);
+    let events = Events::new()?;
+    let limits = GuestLimits::from_environment()?;
     let mut guest = Guest { bash, prelude: String::new(), reaper, events, limits, exceeded: None };
     let served = guest.serve();
     guest.reaper.end_all();
@@ -105,26 +108,33 @@ impl Guest {
         // A shell that has already exited reads nothing, and its status says why.
         shell.stdin.take().map(|mut input| input.write_all(script.as_bytes()));
         let shell = Pid::from_child(&shell);
-        let mut tap = Tap { pipe: Some(output), ends: OutputBuffer::new(command.max_output_bytes) };
-        let exit = self.wait(shell, &mut tap, Instant::now() + command.timeout).inspect_err(|_| Reaper::kill(shell))?;
+        let mut output_pipe = OutputPipe { pipe: Some(output), buffer: OutputBuffer::new(command.max_output_bytes) };
+        let exit = self
+            .wait(shell, &mut output_pipe, Instant::now() + command.timeout)
+            .inspect_err(|_| Reaper::kill(shell))?;
         // A quick command can pass the limit between two checks.
         self.enforce_storage(Some(shell));
-        self.drain(&mut tap, shell)?;
+        self.drain(&mut output_pipe, shell)?;
         if command.keeps_leftovers && exit != Exit::TimedOut {
-            self.reaper.spare_leftovers(shell, &command.script);
+            self.reaper.keep_leftovers(shell, &command.script);
         } else {
             self.reaper.end_leftovers(shell);
-            self.drain(&mut tap, shell)?;
+            self.drain(&mut output_pipe, shell)?;
         }
-        if let Some(pipe) = tap.pipe {
+        if let Some(pipe) = output_pipe.pipe {
             self.events.discard(pipe);
         }
-        Ok(Output { exit, text: tap.ends.text(), exceeded: self.exceeded.take(), services: self.reaper.services() })
+        Ok(Output {
+            exit,
+            text: output_pipe.buffer.text(),
+            exceeded: self.exceeded.take(),
+            services: self.reaper.services(),
+        })
     }
 
-    fn wait(&mut self, shell: Pid, tap: &mut Tap, deadline: Instant) -> Result<Exit> {
+    fn wait(&mut self, shell: Pid, output_pipe: &mut OutputPipe, deadline: Instant) -> Result<Exit> {
         loop {
-            let ready = self.events.wait(Some(tap), Some(self.next_check_before(deadline)))?;
+            let ready = self.events.wait(Some(output_pipe), Some(self.next_check_before(deadline)))?;
             // It sends nothing while it waits for an answer, so this is the end of its pipe.
             ensure!(!ready.has_request, "the harness has gone");
             let is_late = Instant::now() >= deadline;
@@ -142,10 +152,10 @@ impl Guest {
     }
 
     /// For a moment only, since a leftover process may hold the pipe open for ever.
-    fn drain(&mut self, tap: &mut Tap, shell: Pid) -> Result<()> {
-        let deadline = Instant::now() + DRAIN;
-        while tap.pipe.is_some() && Instant::now() < deadline {
-            let ready = self.events.wait(Some(tap), Some(self.next_check_before(deadline)))?;
+    fn drain(&mut self, output_pipe: &mut OutputPipe, shell: Pid) -> Result<()> {
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        while output_pipe.pipe.is_some() && Instant::now() < deadline {
+            let ready = self.events.wait(Some(output_pipe), Some(self.next_check_before(deadline)))?;
             ensure!(!ready.has_request, "the harness has gone");
             self.enforce_limits(Some(shell));
         }
@@ -173,15 +183,15 @@ impl Guest {
         let Some(overrun) = storage.check() else { return false };
         self.exceeded = Some(storage.exceeded());
         let is_ended = end(&self.reaper, &overrun.writers, shell);
-        storage.cut_back(overrun);
+        storage.truncate_excess(overrun);
         is_ended
     }
 }
 
 /// Ends the services among the culprits, and the running command unless they alone are to blame. True if it did that.
-fn end(reaper: &Reaper, culprits: &[Subtree], shell: Option<Pid>) -> bool {
-    let services: Vec<_> = culprits.iter().filter(|culprit| shell.is_none() || reaper.is_service(culprit)).collect();
-    let guilty_shell = shell.filter(|_| services.is_empty() || services.len() < culprits.len());
+fn end(reaper: &Reaper, offenders: &[Subtree], shell: Option<Pid>) -> bool {
+    let services: Vec<_> = offenders.iter().filter(|offender| shell.is_none() || reaper.is_service(offender)).collect();
+    let offending_shell = shell.filter(|_| services.is_empty() || services.len() < offenders.len());
     services.into_iter().for_each(Reaper::end_service);
-    guilty_shell.inspect(|shell| reaper.end_leftovers(*shell)).is_some()
+    offending_shell.inspect(|shell| reaper.end_leftovers(*shell)).is_some()
 }

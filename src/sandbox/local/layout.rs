@@ -6,15 +6,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::bwrap;
 use crate::sandbox::Place;
 use crate::util::disk;
 use crate::workspace::{SavedState, Store, SystemState, restore};
 
-#[derive(Clone)]
-pub struct Layout(PathBuf);
+/// The files that bubblewrap shows as `/etc/passwd` and `/etc/group`.
+pub const ACCOUNT_FILES: [(&str, &str); 2] = [
+    ("passwd", "root:x:0:0::/root:/bin/bash\nagent:x:1000:1000::/home/agent:/bin/bash\n"),
+    ("group", "root:x:0:\nagent:x:1000:\n"),
+];
 
-impl Layout {
+#[derive(Clone)]
+pub struct LocalLayout(PathBuf);
+
+impl LocalLayout {
     pub fn at(dir: &Path) -> Result<Self> {
         Ok(Self(std::path::absolute(dir)?))
     }
@@ -80,7 +85,7 @@ impl Layout {
         // Whatever a Worker left under this name, a link included, is gone before a grader comes.
         disk::remove(&self.place(Place::Verifier))?;
         disk::create_folders(&self.place(Place::Verifier))?;
-        for (name, text) in bwrap::ACCOUNT_FILES {
+        for (name, text) in ACCOUNT_FILES {
             fs::write(self.0.join(name), text)?;
             fs::set_permissions(self.0.join(name), Permissions::from_mode(0o644))?;
         }

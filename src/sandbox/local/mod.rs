@@ -8,7 +8,6 @@ mod files;
 pub mod guest;
 mod layout;
 mod network;
-mod reaper;
 mod setup;
 
 use std::path::Path;
@@ -23,11 +22,12 @@ use tokio::io::AsyncWriteExt;
 
 use self::bwrap::NetworkNamespace;
 use self::channel::Channel;
-use self::layout::Layout;
+use self::layout::LocalLayout;
 use self::network::{Loopback, sockets};
-use self::setup::Setup;
+pub use self::setup::LocalLauncher;
+use self::setup::LocalSetup;
 use super::command::READ_AND_RUN;
-use super::{Command, FileError, Launcher, Listed, Output, Place, Process, Sandbox, Spec, Variables};
+use super::{Command, FileError, Listed, Output, Place, Process, Sandbox, Spec, Variables, remove_sandbox_dir};
 use crate::net::{Proxy, Refusal};
 use crate::protocol::services::Services;
 use crate::util::disk::{self, blocking};
@@ -35,38 +35,41 @@ use crate::workspace::{Bundle, SavedState, SnapshotId, Snapshotter, SystemState}
 
 const EMPTY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Local {
-    setup: Setup,
+pub struct LocalSandbox {
+    setup: LocalSetup,
     channel: Channel,
     /// `None` where the network is this machine's.
     network: Option<(Loopback, Proxy)>,
     spawned: Mutex<Vec<Weak<KillOnDrop>>>,
-    workspace_camera: Arc<Mutex<Snapshotter>>,
+    workspace_snapshotter: Arc<Mutex<Snapshotter>>,
     system_snapshotter: Arc<Mutex<Snapshotter>>,
 }
 
-impl Local {
+impl LocalSandbox {
     /// It joins the private loopback of `beside`, if both are to have one.
     pub async fn create(
-        launcher: &Launcher,
+        launcher: &LocalLauncher,
         spec: &Spec,
         dir: &Path,
         from: Option<&SavedState>,
         beside: Option<&Self>,
     ) -> Result<Self> {
-        let (layout, store, from) = (Layout::at(dir)?, launcher.store.clone(), from.cloned());
+        let layout = LocalLayout::at(dir)?;
+        let store = launcher.store.clone();
+        let from = from.cloned();
         let layout = blocking(move || layout.create(&store, from.as_ref()).map(|()| layout)).await?;
-        Self::open(Setup { launcher: launcher.clone(), spec: spec.clone(), layout }, beside).await
+        Self::open(LocalSetup { launcher: launcher.clone(), spec: spec.clone(), layout }, beside).await
     }
 
-    pub async fn adopt(launcher: &Launcher, spec: &Spec, dir: &Path) -> Result<Option<Self>> {
-        let setup = Setup { launcher: launcher.clone(), spec: spec.clone(), layout: Layout::at(dir)? };
+    pub async fn adopt(launcher: &LocalLauncher, spec: &Spec, dir: &Path) -> Result<Option<Self>> {
+        let setup = LocalSetup { launcher: launcher.clone(), spec: spec.clone(), layout: LocalLayout::at(dir)? };
         if setup.layout.is_complete() { Self::open(setup, None).await.map(Some) } else { Ok(None) }
     }
 
-    async fn open(setup: Setup, beside: Option<&Self>) -> Result<Self> {
+    async fn open(setup: LocalSetup, beside: Option<&Self>) -> Result<Self> {
         setup.write_network_files()?;
-        let (binary, limits) = (channel::own_binary()?, setup.guest_limits()?);
+        let binary = channel::own_binary()?;
+        let limits = setup.guest_limits()?;
         let start = |namespace, sockets: &[_]| Channel::start(setup.program(&binary, &limits, namespace)?, sockets);
         let shared = beside.and_then(|other| Some((other, &other.network.as_ref()?.0)));
         let (channel, network) = match (setup.policy().map(Proxy::new), shared) {
@@ -82,11 +85,11 @@ impl Local {
                 (channel, Some((loopback, proxy)))
             }
         };
-        channel.greet(&setup.path(Place::Workspace)).await?;
+        channel.wait_until_ready(&setup.path(Place::Workspace)).await?;
         let snapshotter = |root| Arc::new(Mutex::new(Snapshotter::new(setup.launcher.store.clone(), root)));
-        let workspace_camera = snapshotter(setup.layout.place(Place::Workspace));
+        let workspace_snapshotter = snapshotter(setup.layout.place(Place::Workspace));
         let system_snapshotter = snapshotter(setup.layout.outside());
-        Ok(Self { setup, channel, network, spawned: Mutex::default(), workspace_camera, system_snapshotter })
+        Ok(Self { setup, channel, network, spawned: Mutex::default(), workspace_snapshotter, system_snapshotter })
     }
 
     /// The namespace in which another process has this sandbox's network.
@@ -95,7 +98,8 @@ impl Local {
             return Ok(NetworkNamespace::Host);
         }
         let bubblewrap = self.channel.process().await?;
-        let guest = blocking(move || sockets::family(bubblewrap).get(1).copied().context("the sandbox died")).await?;
+        let guest =
+            blocking(move || sockets::process_tree(bubblewrap).get(1).copied().context("the sandbox died")).await?;
         Ok(NetworkNamespace::Of(guest))
     }
 }
@@ -121,7 +125,7 @@ impl Drop for KillOnDrop {
 }
 
 #[async_trait]
-impl Sandbox for Local {
+impl Sandbox for LocalSandbox {
     fn path(&self, place: Place) -> String {
         self.setup.path(place)
     }
@@ -139,20 +143,20 @@ impl Sandbox for Local {
         let (Some(mut input), Some(output), Some(errors)) = streams else { anyhow::bail!("no pipes") };
         // A process that has already exited reads nothing, and its standard error says why.
         input.write_all(format!("{script}\0").as_bytes()).await.ok();
-        let lifeline = Arc::new(KillOnDrop(child));
-        self.spawned.lock().push(Arc::downgrade(&lifeline));
+        let kill_on_drop = Arc::new(KillOnDrop(child));
+        self.spawned.lock().push(Arc::downgrade(&kill_on_drop));
         Ok(Process {
             input: Box::new(input),
             output: Box::new(output),
             errors: Box::new(errors),
-            _lifeline: Box::new(lifeline),
+            _kill_on_drop: Box::new(kill_on_drop),
         })
     }
 
     async fn services(&self) -> Result<Services> {
         let mut services = self.exec(&Command::new(":", EMPTY_COMMAND_TIMEOUT)).await?.services;
         let spawned: Vec<_> =
-            self.spawned.lock().iter().filter_map(|lifeline| pid_of(&lifeline.upgrade()?.0)).collect();
+            self.spawned.lock().iter().filter_map(|kill_on_drop| pid_of(&kill_on_drop.upgrade()?.0)).collect();
         for process in spawned {
             services.ports.extend(blocking(move || Ok(sockets::bound_ports(process))).await?);
         }
@@ -164,7 +168,7 @@ impl Sandbox for Local {
     }
 
     async fn start_beside(&self, spec: &Spec, dir: &Path, from: &SavedState) -> Result<Box<dyn Sandbox>> {
-        self.setup.launcher.clear(dir).await?;
+        remove_sandbox_dir(dir).await?;
         let started = Self::create(&self.setup.launcher, spec, dir, Some(from), Some(self)).await;
         Ok(Box::new(started.context("cannot start the sandbox")?))
     }
@@ -183,7 +187,8 @@ impl Sandbox for Local {
     }
 
     async fn upload(&self, place: Place, bundle: &Bundle) -> Result<()> {
-        let (layout, bundle) = (self.setup.layout.clone(), bundle.clone());
+        let layout = self.setup.layout.clone();
+        let bundle = bundle.clone();
         blocking(move || {
             if place != Place::Workspace {
                 layout.empty(place)?;
@@ -195,7 +200,7 @@ impl Sandbox for Local {
     }
 
     async fn snapshot(&self) -> Result<SnapshotId> {
-        snapshot_with(&self.workspace_camera).await
+        snapshot_with(&self.workspace_snapshotter).await
     }
 
     async fn save_outside(&self) -> Result<SystemState> {
@@ -209,6 +214,6 @@ impl Sandbox for Local {
     async fn discard(&self) -> Result<()> {
         self.channel.close().await?;
         self.setup.layout.mark_incomplete()?;
-        self.setup.launcher.clear(self.setup.layout.root()).await
+        remove_sandbox_dir(self.setup.layout.root()).await
     }
 }

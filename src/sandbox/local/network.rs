@@ -15,6 +15,7 @@ use rustix::process::Pid;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinSet, spawn_blocking};
 
+use self::sockets::SocketKind;
 use super::channel::Channel;
 use crate::net::{PROXY_ADDRESS, Proxy};
 
@@ -22,28 +23,21 @@ const BACKLOG: u32 = 1024;
 /// After a failure to accept, such as for want of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Copy, strum::Display, strum::EnumString)]
-pub enum SocketKind {
-    Ipv4,
-    Ipv6,
-    Netlink,
-}
-
 /// A sandbox's hold on a loopback. The listeners and their connections end with the last one.
 pub struct Loopback {
     listeners: Arc<JoinSet<()>>,
-    neighbours: Neighbours,
-    _own_entry: Option<Arc<Neighbour>>,
+    joined: JoinedSandboxes,
+    _own_entry: Option<Arc<JoinedSandbox>>,
 }
 
 /// A sandbox that has joined another's loopback.
-struct Neighbour {
+struct JoinedSandbox {
     process: Pid,
     proxy: Proxy,
 }
 
 #[derive(Clone, Default)]
-struct Neighbours(Arc<Mutex<Vec<Weak<Neighbour>>>>);
+struct JoinedSandboxes(Arc<Mutex<Vec<Weak<JoinedSandbox>>>>);
 
 impl Loopback {
     /// The sockets that the guest must hand out for [`Self::open`], in order.
@@ -62,37 +56,41 @@ impl Loopback {
             let listener = listen(forward.address, guest).await?;
             let proxy = proxy.clone();
             listeners.spawn(accept(listener, move |client| {
-                let (proxy, forward) = (proxy.clone(), forward.clone());
+                let proxy = proxy.clone();
+                let forward = forward.clone();
                 async move { proxy.forward(&forward, client).await }
             }));
         }
-        let neighbours = Neighbours::default();
-        let (own, others) = (proxy.clone(), neighbours.clone());
+        let joined = JoinedSandboxes::default();
+        let own = proxy.clone();
+        let others = joined.clone();
         listeners.spawn(accept(listen(PROXY_ADDRESS, guest).await?, move |client| {
-            let (own, others) = (own.clone(), others.clone());
+            let own = own.clone();
+            let others = others.clone();
             async move { others.proxy_for(&client).await.unwrap_or(own).serve(client).await }
         }));
-        Ok(Self { listeners: Arc::new(listeners), neighbours, _own_entry: None })
+        Ok(Self { listeners: Arc::new(listeners), joined, _own_entry: None })
     }
 
     /// From now on `proxy` serves the connections of that child of the harness and its descendants, and no others.
     pub fn share_with(&self, process: Pid, proxy: &Proxy) -> Self {
-        let entry = Arc::new(Neighbour { process, proxy: proxy.clone() });
-        self.neighbours.0.lock().push(Arc::downgrade(&entry));
-        Self { listeners: self.listeners.clone(), neighbours: self.neighbours.clone(), _own_entry: Some(entry) }
+        let entry = Arc::new(JoinedSandbox { process, proxy: proxy.clone() });
+        self.joined.0.lock().push(Arc::downgrade(&entry));
+        Self { listeners: self.listeners.clone(), joined: self.joined.clone(), _own_entry: Some(entry) }
     }
 }
 
-impl Neighbours {
+impl JoinedSandboxes {
     /// A client is known by who holds its socket. Unlike a password, that works for every client.
     async fn proxy_for(&self, client: &TcpStream) -> Option<Proxy> {
-        let neighbours: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
-        if neighbours.is_empty() {
+        let joined: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
+        if joined.is_empty() {
             return None;
         }
         let port = client.peer_addr().ok()?.port();
-        let is_holder = move |one: &Arc<Neighbour>| sockets::has_connection(one.process, port, PROXY_ADDRESS.port());
-        let holder = spawn_blocking(move || neighbours.into_iter().find(is_holder)).await.ok()??;
+        let is_holder =
+            move |one: &Arc<JoinedSandbox>| sockets::has_connection(one.process, port, PROXY_ADDRESS.port());
+        let holder = spawn_blocking(move || joined.into_iter().find(is_holder)).await.ok()??;
         Some(holder.proxy.clone())
     }
 }

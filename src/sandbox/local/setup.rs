@@ -2,62 +2,77 @@
 
 use std::fs;
 use std::process::Stdio;
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::bwrap::{self, NetworkNamespace};
 use super::certificates;
-use super::layout::Layout;
-use crate::net::{self, PROXY_ADDRESS, Policy};
+use super::layout::LocalLayout;
+use crate::net::{self, NetworkPolicy, PROXY_ADDRESS};
 use crate::protocol::setting::Network;
 use crate::sandbox::command::UNATTENDED;
 use crate::sandbox::resources::GUEST_LIMITS_VARIABLE;
-use crate::sandbox::{Engine, Launcher, Place, Purpose, ResourceLimits, Spec, Variables};
+use crate::sandbox::{HostAccess, Place, Purpose, ResourceLimits, Spec, Variables};
+use crate::workspace::Store;
 
 /// All of our environment that a command on the host gets: enough to find its toolchains.
 const INHERITED_ON_HOST: [&str; 3] = ["PYENV_ROOT", "PYENV_VERSION", "RUSTUP_HOME"];
 
-pub struct Setup {
-    pub launcher: Launcher,
+/// What all the local sandboxes of one task are started with.
+#[derive(Clone)]
+pub struct LocalLauncher {
+    /// False for the host sandbox, which confines nothing.
+    pub uses_bwrap: bool,
+    pub store: Arc<Store>,
+    pub host_access: Arc<HostAccess>,
+}
+
+pub struct LocalSetup {
+    pub launcher: LocalLauncher,
     pub spec: Spec,
-    pub layout: Layout,
+    pub layout: LocalLayout,
 }
 
 #[derive(Serialize)]
-struct GuestLimits {
+struct LimitSettings {
     limits: ResourceLimits,
     folders: Vec<String>,
     is_benchmark: bool,
 }
 
-impl Setup {
-    fn is_confined(&self) -> bool {
-        matches!(self.launcher.engine, Engine::Bwrap)
+impl LocalSetup {
+    fn uses_bwrap(&self) -> bool {
+        self.launcher.uses_bwrap
+    }
+
+    fn network(&self) -> Network {
+        if self.uses_bwrap() { self.spec.network } else { Network::Host }
     }
 
     /// `None` where the network is this machine's.
-    pub fn policy(&self) -> Option<Policy> {
+    pub fn policy(&self) -> Option<NetworkPolicy> {
         let open_hosts = &self.launcher.host_access.open_hosts;
-        match self.launcher.network_in_force(&self.spec) {
-            Network::None => Some(Policy::allowlist(&[], open_hosts)),
-            Network::Allowlist => Some(Policy::allowlist(&self.spec.allowed_hosts, open_hosts)),
-            Network::Public => Some(Policy::public(open_hosts)),
+        match self.network() {
+            Network::None => Some(NetworkPolicy::allowlist(&[], open_hosts)),
+            Network::Allowlist => Some(NetworkPolicy::allowlist(&self.spec.allowed_hosts, open_hosts)),
+            Network::Public => Some(NetworkPolicy::public(open_hosts)),
             Network::Host => None,
         }
     }
 
-    fn has_way_out(&self) -> bool {
-        self.launcher.network_in_force(&self.spec) != Network::None || !self.launcher.host_access.open_hosts.is_empty()
+    fn has_network(&self) -> bool {
+        self.network() != Network::None || !self.launcher.host_access.open_hosts.is_empty()
     }
 
     fn uses_proxy(&self) -> bool {
-        self.has_way_out() && self.launcher.network_in_force(&self.spec) != Network::Host
+        self.has_network() && self.network() != Network::Host
     }
 
     pub fn path(&self, place: Place) -> String {
         match place {
-            _ if !self.is_confined() => self.layout.place(place).display().to_string(),
+            _ if !self.uses_bwrap() => self.layout.place(place).display().to_string(),
             Place::Workspace => self.spec.workdir.clone(),
             Place::Solution => "/solution".into(),
             Place::Tests => "/tests".into(),
@@ -84,12 +99,12 @@ impl Setup {
             Purpose::Solve => folders.push(self.path(Place::Solution)),
             Purpose::Grade => folders.push(self.path(Place::Tests)),
         }
-        if self.is_confined() {
+        if self.uses_bwrap() {
             folders.extend(bwrap::OUTSIDE_FOLDERS.map(|(_, inside)| inside.to_owned()));
         } else {
             folders.push(self.layout.outside().display().to_string());
         }
-        let limits = GuestLimits { limits: self.spec.limits, folders, is_benchmark: self.spec.is_benchmark };
+        let limits = LimitSettings { limits: self.spec.limits, folders, is_benchmark: self.spec.is_benchmark };
         Ok([(GUEST_LIMITS_VARIABLE.into(), serde_json::to_string(&limits)?)].into())
     }
 
@@ -101,7 +116,7 @@ impl Setup {
         let mut set = |name: &str, value: String| variables.insert(name.into(), value);
         // LANG has every process load twelve locale files, of which only this one differs from C. Tests may read LANG.
         set(if self.spec.purpose == Purpose::Work { "LC_CTYPE" } else { "LANG" }, "C.UTF-8".into());
-        if self.is_confined() {
+        if self.uses_bwrap() {
             search_path.push(bwrap::SEARCH_PATH.into());
             set("HOME", bwrap::HOME.into());
             set("USER", bwrap::USER.into());
@@ -129,7 +144,7 @@ impl Setup {
     fn add_network_variables(&self, variables: &mut Variables) {
         let mut certificates = Variables::new();
         for named in certificates::named_by_user(&self.launcher.host_access.hidden) {
-            let path = if self.is_confined() { &named.inside } else { &named.outside }.display().to_string();
+            let path = if self.uses_bwrap() { &named.inside } else { &named.outside }.display().to_string();
             certificates.entry(named.variable.into()).and_modify(|list| *list += &format!(":{path}")).or_insert(path);
         }
         for (name, paths) in certificates {
@@ -156,12 +171,12 @@ impl Setup {
     ) -> Result<tokio::process::Command> {
         let mut variables = self.variables();
         variables.extend(env.clone());
-        if self.has_way_out() {
+        if self.has_network() {
             self.add_network_variables(&mut variables);
         }
-        let mut command = if self.is_confined() {
+        let mut command = if self.uses_bwrap() {
             let mut command = bwrap::command(&self.spec, &self.layout, &self.launcher.host_access, network)?;
-            if self.has_way_out() {
+            if self.has_network() {
                 bwrap::show_certificates(&mut command, &self.launcher.host_access);
             }
             if self.uses_proxy() {

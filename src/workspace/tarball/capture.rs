@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tar::EntryType;
 
-use super::members::{Member, Members, plain_path};
+use super::members::{TarMember, TarReader, plain_path};
 use super::pax;
 use crate::util::handle::Time;
 use crate::workspace::content::{Content, ContentWriter};
-use crate::workspace::limits::{Tally, TooLarge};
+use crate::workspace::limits::{SizeCounter, TooLarge};
+use crate::workspace::node::{Attributes, LinkGroup, Node, Owner};
 use crate::workspace::store::{PackWriter, Store};
-use crate::workspace::tree::{Attributes, Entry, LinkGroup, Node, Owner, SnapshotId, put_folder, seal};
+use crate::workspace::tree::{Entry, SnapshotId, finish_snapshot, put_folder};
 
 /// A folder's entries by name, for each folder by path.
 #[derive(Default)]
@@ -27,8 +28,8 @@ pub fn snapshot_of_tar(store: &Store, tar: impl Read) -> Result<SnapshotId> {
 
 fn capture(store: &Store, tar: impl Read) -> Result<SnapshotId> {
     let mut pack = store.writer()?;
-    let mut members = Members::new(BufReader::new(tar));
-    let mut tally = Tally::default();
+    let mut members = TarReader::new(BufReader::new(tar));
+    let mut counter = SizeCounter::default();
     let mut folders = Folders::default();
     // All the names of each file that has several, by the one that came first.
     let mut links: HashMap<PathBuf, BTreeSet<PathBuf>> = HashMap::new();
@@ -60,7 +61,7 @@ fn capture(store: &Store, tar: impl Read) -> Result<SnapshotId> {
             }
             _ => continue,
         };
-        tally.add(parent, name, bytes)?;
+        counter.add(parent, name, bytes)?;
         let name = name.as_bytes().to_vec();
         folders.0.entry(parent.to_owned()).or_default().insert(name.clone(), Entry { name, mode, node, attributes });
     }
@@ -71,10 +72,10 @@ fn capture(store: &Store, tar: impl Read) -> Result<SnapshotId> {
         }
     }
     root.node = folders.put(&mut pack, Path::new(""))?;
-    seal(pack, root)
+    finish_snapshot(pack, root)
 }
 
-fn attributes(member: &Member) -> Attributes {
+fn attributes(member: &TarMember) -> Attributes {
     let header = &member.header;
     let in_header = || Time { seconds: header.mtime().map_or(0, |seconds| seconds as i64), nanoseconds: 0 };
     let id = |key, in_header: std::io::Result<u64>| {
@@ -88,7 +89,7 @@ fn attributes(member: &Member) -> Attributes {
     }
 }
 
-fn store_file(pack: &mut PackWriter<'_>, member: &Member, data: &mut impl Read) -> Result<Content> {
+fn store_file(pack: &mut PackWriter<'_>, member: &TarMember, data: &mut impl Read) -> Result<Content> {
     let whole = std::iter::once(0..member.size).collect();
     let mut writer = ContentWriter::new(pack, &member.path, member.size);
     for extent in member.extents.clone().unwrap_or(whole) {

@@ -10,14 +10,14 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use super::pax::{self, BLOCK_BYTES, Records};
+use super::pax::{self, BLOCK_BYTES, PaxRecords};
 use crate::workspace::content::is_zero;
 
 const MAX_RECORDS_BYTES: u64 = 4 << 20;
 
-pub struct Member {
+pub struct TarMember {
     pub header: Header,
-    pub records: Records,
+    pub records: PaxRecords,
     /// Relative, and with no `.` or `..`.
     pub path: PathBuf,
     pub link_target: Vec<u8>,
@@ -27,7 +27,7 @@ pub struct Member {
     pub extents: Option<Vec<Range<u64>>>,
 }
 
-pub struct Members<R> {
+pub struct TarReader<R> {
     /// What is left of the current member's data.
     pub data: Take<R>,
     padding: u64,
@@ -38,13 +38,13 @@ pub fn plain_path(bytes: Vec<u8>) -> PathBuf {
     Path::new(&path).components().filter(|part| matches!(part, Component::Normal(_))).collect()
 }
 
-impl<R: BufRead> Members<R> {
+impl<R: BufRead> TarReader<R> {
     pub fn new(archive: R) -> Self {
         Self { data: archive.take(0), padding: 0 }
     }
 
-    pub fn next_member(&mut self) -> Result<Option<Member>> {
-        let mut records = Records::new();
+    pub fn next_member(&mut self) -> Result<Option<TarMember>> {
+        let mut records = PaxRecords::new();
         loop {
             let Some(header) = self.next_header()? else { return Ok(None) };
             let key = match header.entry_type() {
@@ -84,7 +84,7 @@ impl<R: BufRead> Members<R> {
         Ok(Some(header))
     }
 
-    fn member(&mut self, header: Header, mut records: Records) -> Result<Member> {
+    fn member(&mut self, header: Header, mut records: PaxRecords) -> Result<TarMember> {
         let name = records.remove(pax::SPARSE_NAME).or_else(|| records.remove("path"));
         let path = plain_path(name.unwrap_or_else(|| header.path_bytes().into_owned()));
         let link_target = records.remove("linkpath").or_else(|| Some(header.link_name_bytes()?.into_owned()));
@@ -98,7 +98,7 @@ impl<R: BufRead> Members<R> {
             }
             _ => (data_size, None),
         };
-        Ok(Member { header, records, path, link_target: link_target.unwrap_or_default(), size, extents })
+        Ok(TarMember { header, records, path, link_target: link_target.unwrap_or_default(), size, extents })
     }
 
     /// It begins in the header, and goes on in blocks before the data.

@@ -16,8 +16,9 @@ use tar::{EntryType, Header};
 pub use self::capture::snapshot_of_tar;
 pub use self::patch::Patch;
 use super::content::Content;
+use super::node::{Node, Owner};
 use super::store::Store;
-use super::tree::{Entry, Node, Owner};
+use super::tree::Entry;
 
 /// An archive that is being written.
 pub struct Tar {
@@ -114,7 +115,7 @@ impl Tar {
         }?)
     }
 
-    fn append_records(&mut self, records: &pax::Records) -> io::Result<()> {
+    fn append_records(&mut self, records: &pax::PaxRecords) -> io::Result<()> {
         self.builder.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))
     }
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::Tar;
+use crate::workspace::node::{LinkGroup, Owner};
 use crate::workspace::store::Store;
-use crate::workspace::tree::{Entry, LinkGroup, Owner, SnapshotId, root};
+use crate::workspace::tree::{Entry, SnapshotId, root};
 
 pub struct Patch {
     store: Arc<Store>,
@@ -48,7 +49,8 @@ impl Patch {
         let mut present: HashMap<_, _> = present.iter().map(|entry| (entry.name(), entry)).collect();
         let mut is_touched = false;
         for entry in wanted.children(&self.store)? {
-            let (path, before) = (folder.join(entry.name()), present.remove(entry.name()));
+            let path = folder.join(entry.name());
+            let before = present.remove(entry.name());
             let needs_relinking = match entry.attributes.link_group {
                 Some(group) => self.relinked.contains(&group),
                 None => entry.is_folder() && !self.relinked.is_empty(),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::util::handle::Time;
 use crate::workspace::content::Content;
-use crate::workspace::tree::Attributes;
+use crate::workspace::node::Attributes;
 use crate::workspace::xattrs::{self, Xattrs};
 
 pub const BLOCK_BYTES: u64 = 512;
@@ -19,11 +19,11 @@ pub const SPARSE_SIZE: &str = "GNU.sparse.realsize";
 const XATTR_PREFIX: &str = "SCHILY.xattr.";
 const NANOSECONDS: i128 = 1_000_000_000;
 
-pub type Records = BTreeMap<String, Vec<u8>>;
+pub type PaxRecords = BTreeMap<String, Vec<u8>>;
 
 /// Each is "LENGTH KEY=VALUE\n", where the length counts all of it and the value may hold anything.
-pub fn parse(mut bytes: &[u8]) -> Option<Records> {
-    let mut records = Records::new();
+pub fn parse(mut bytes: &[u8]) -> Option<PaxRecords> {
+    let mut records = PaxRecords::new();
     while !bytes.is_empty() {
         let space = bytes.iter().position(|byte| *byte == b' ')?;
         let (record, rest) = bytes.split_at_checked(number(&bytes[..space])?.try_into().ok()?)?;
@@ -40,8 +40,8 @@ pub fn number(digits: &[u8]) -> Option<u64> {
 }
 
 /// Empty where a plain header says it all.
-pub fn of_attributes(attributes: &Attributes) -> Records {
-    let mut records = Records::new();
+pub fn of_attributes(attributes: &Attributes) -> PaxRecords {
+    let mut records = PaxRecords::new();
     if let Some(time) = attributes.modified.filter(|time| time.seconds < 0 || time.nanoseconds != 0) {
         let total = i128::from(time.seconds) * NANOSECONDS + i128::from(time.nanoseconds);
         let sign = if total < 0 { "-" } else { "" };
@@ -57,7 +57,7 @@ pub fn of_attributes(attributes: &Attributes) -> Records {
     records
 }
 
-pub fn modified(records: &Records) -> Option<Time> {
+pub fn modified(records: &PaxRecords) -> Option<Time> {
     let text = str::from_utf8(records.get("mtime")?).ok()?;
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let total: i128 = format!("{whole}{fraction:0<9.9}").parse().ok()?;
@@ -65,14 +65,14 @@ pub fn modified(records: &Records) -> Option<Time> {
     Some(Time { seconds, nanoseconds: total.rem_euclid(NANOSECONDS) as u32 })
 }
 
-pub fn xattrs(records: &Records) -> Xattrs {
+pub fn xattrs(records: &PaxRecords) -> Xattrs {
     let named = records.iter().filter_map(|(key, value)| Some((key.strip_prefix(XATTR_PREFIX)?.as_bytes(), value)));
     named.filter(|(name, _)| xattrs::is_kept(name)).map(|(name, value)| (name.to_vec(), value.clone())).collect()
 }
 
 /// In version 1.0 of GNU's sparse format, the only one that Docker's engine takes.
-pub fn of_sparse_file(path: &Path, size: u64) -> Records {
-    Records::from([
+pub fn of_sparse_file(path: &Path, size: u64) -> PaxRecords {
+    PaxRecords::from([
         ("GNU.sparse.major".into(), b"1".to_vec()),
         ("GNU.sparse.minor".into(), b"0".to_vec()),
         (SPARSE_NAME.into(), path.as_os_str().as_bytes().to_vec()),

@@ -6,20 +6,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bollard::models::{Mount, MountType, MountVolumeOptions};
-use bollard::query_parameters::{ListVolumesOptions, RemoveVolumeOptions};
 
-use super::protocol::{HELPER_ARGUMENT, Role};
-use crate::sandbox::Launcher;
-use crate::sandbox::docker::daemon::Daemon;
-use crate::sandbox::docker::home::Home;
-use crate::sandbox::docker::transfer;
-use crate::workspace::{Bundle, Owner};
+use super::protocol::{HELPER_ARGUMENT, HelperMode};
+use crate::workspace::Bundle;
 
 /// Set to `off`, it keeps the helper out of containers.
-const SWITCH: &str = "LOOPARENA_DOCKER_HELPER";
-const VOLUME_LABEL: &str = "looparena.helper";
+const DISABLE_VARIABLE: &str = "LOOPARENA_DOCKER_HELPER";
+pub const VOLUME_LABEL: &str = "looparena.helper";
 /// No commit or search of the image's files looks in `/dev`.
-const MOUNT_POINT: &str = "/dev/.looparena";
+pub const MOUNT_POINT: &str = "/dev/.looparena";
 /// A link to a complete copy. Each process that finds none makes a copy of its own, so they need no lock.
 pub const READY: &str = "/dev/.looparena/ready";
 /// The image's own values are for its own C library.
@@ -29,16 +24,16 @@ const OWN_FILE: &str = "/proc/self/exe";
 const PROGRAM: &str = "looparena";
 const LOADER: &str = "loader";
 
-pub struct Binary {
-    volume: String,
+pub struct HelperBinary {
+    pub volume: String,
     /// `None` if the binary is static.
     loader: Option<PathBuf>,
 }
 
-impl Binary {
+impl HelperBinary {
     /// Fails with the reason that an engine with this processor cannot run it.
     pub fn find(architecture: &str) -> Result<Self> {
-        ensure!(std::env::var_os(SWITCH).is_none_or(|value| value != "off"), "{SWITCH} is off");
+        ensure!(std::env::var_os(DISABLE_VARIABLE).is_none_or(|value| value != "off"), "{DISABLE_VARIABLE} is off");
         ensure!(cfg!(target_os = "linux"), "this looparena is not built for Linux");
         let own = rustix::system::uname().machine().to_string_lossy().into_owned();
         ensure!(own == architecture, "this looparena is for {own}, and the engine's processor is {architecture}");
@@ -63,14 +58,14 @@ impl Binary {
         }
     }
 
-    pub fn command(&self, role: Role, arguments: &[String]) -> Vec<String> {
+    pub fn command(&self, role: HelperMode, arguments: &[String]) -> Vec<String> {
         let loader = [format!("{READY}/{LOADER}"), "--library-path".into(), READY.into()];
         let program = [format!("{READY}/{PROGRAM}"), HELPER_ARGUMENT.into(), role.to_string()];
         loader.into_iter().filter(|_| self.loader.is_some()).chain(program).chain(arguments.iter().cloned()).collect()
     }
 
     /// Each library under the name by which it is asked for.
-    async fn files(&self) -> Result<Bundle> {
+    pub async fn files(&self) -> Result<Bundle> {
         let own_file = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
         let mut sources = vec![(PROGRAM.to_owned(), own_file.clone())];
         if let Some(loader) = &self.loader {
@@ -88,36 +83,5 @@ impl Binary {
             files.add_bytes(name, fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?, true);
         }
         Ok(files)
-    }
-
-    /// Through a container that belongs to `home`, and is removed again.
-    pub async fn install(&self, daemon: &Daemon, launcher: &Launcher, home: &Home, image: &str) -> Result<()> {
-        let mount = Mount { read_only: Some(false), ..self.mount() };
-        let container = daemon.create_idle(home, launcher, image, vec![mount]).await?;
-        let files = self.files().await?;
-        let folder = PathBuf::from(format!("{:016x}", fastrand::u64(..)));
-        let target = folder.clone();
-        transfer::upload(&daemon.api, &container, MOUNT_POINT, move |tar| {
-            tar.folder(&folder, 0o755, Owner::ROOT)?;
-            files.append_to(tar, &folder, Owner::ROOT)
-        })
-        .await?;
-        if !transfer::exists(&daemon.api, &container, READY).await? {
-            transfer::upload_links(&daemon.api, &container, MOUNT_POINT, &[READY.into()], &target).await?;
-        }
-        launcher.clear(home.dir()).await
-    }
-}
-
-impl Daemon {
-    /// Removes the copies of other builds. The engine keeps those that a container uses.
-    pub async fn remove_old_helpers(&self) -> Result<()> {
-        let filters = HashMap::from([("label".to_owned(), vec![VOLUME_LABEL.to_owned()])]);
-        let listed = self.api.list_volumes(Some(ListVolumesOptions { filters: Some(filters) })).await?;
-        let own = self.binary.as_ref().ok().map(|binary| &binary.volume);
-        for volume in listed.volumes.iter().flatten().filter(|volume| Some(&volume.name) != own) {
-            self.api.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await.ok();
-        }
-        Ok(())
     }
 }

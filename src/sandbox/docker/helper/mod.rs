@@ -7,6 +7,7 @@ mod inside;
 pub mod protocol;
 
 use std::io::BufReader;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,20 +23,18 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-pub use self::binary::{Binary, ENVIRONMENT, READY};
+pub use self::binary::{ENVIRONMENT, HelperBinary, MOUNT_POINT, READY, VOLUME_LABEL};
 #[cfg(target_os = "linux")]
 pub use self::inside::serve;
-use self::protocol::{Fault, MAX_MESSAGE_BYTES, Request, Role};
-use super::ROOT;
-use super::commit::unsavable;
-use super::exec::Frames;
+use self::protocol::{HelperError, HelperMode, HelperRequest, MAX_MESSAGE_BYTES};
+use super::{Frames, ROOT};
 use crate::util::disk;
 use crate::util::text::one_line;
-use crate::workspace::{Excess, SnapshotId, Store, snapshot_of_tar};
+use crate::workspace::{Excess, SnapshotId, Store, TooLarge, snapshot_of_tar};
 
-const PATIENCE: Duration = Duration::from_secs(600);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 /// For a request that reads no file.
-const SHORT_PATIENCE: Duration = Duration::from_secs(20);
+const QUICK_REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_ERROR_BYTES: usize = 16 << 10;
 
 #[cfg(not(target_os = "linux"))]
@@ -46,25 +45,25 @@ pub fn serve() -> Result<()> {
 pub struct Helper {
     api: bollard::Docker,
     container: String,
-    binary: Arc<Binary>,
+    binary: Arc<HelperBinary>,
     /// `None` until it is needed, and after a command has killed it.
-    server: Mutex<Option<Streams>>,
+    server: Mutex<Option<HelperStreams>>,
 }
 
-pub struct Streams {
+pub struct HelperStreams {
     pub input: Pin<Box<dyn AsyncWrite + Send>>,
     pub output: Pin<Box<dyn AsyncRead + Send>>,
     /// Filled as the output is read.
     pub errors: Arc<parking_lot::Mutex<Vec<u8>>>,
 }
 
-impl Streams {
+impl HelperStreams {
     pub fn new(input: Pin<Box<dyn AsyncWrite + Send>>, frames: Frames) -> Self {
         let errors = Arc::<parking_lot::Mutex<Vec<u8>>>::default();
-        let heard = errors.clone();
+        let captured = errors.clone();
         let output = frames.try_filter_map(move |frame| {
             let LogOutput::StdErr { message } = &frame else { return future::ok(Some(frame.into_bytes())) };
-            let mut errors = heard.lock();
+            let mut errors = captured.lock();
             if errors.len() < MAX_ERROR_BYTES {
                 errors.extend(message);
             }
@@ -83,7 +82,7 @@ impl Streams {
     }
 }
 
-impl Fault {
+impl HelperError {
     fn into_error(self) -> anyhow::Error {
         match &self {
             Self::LongPath(path) => unsavable(self.to_string(), Excess::PathLength, path.as_ref()),
@@ -94,11 +93,11 @@ impl Fault {
 }
 
 impl Helper {
-    pub fn new(api: &bollard::Docker, container: &str, binary: Arc<Binary>) -> Self {
+    pub fn new(api: &bollard::Docker, container: &str, binary: Arc<HelperBinary>) -> Self {
         Self { api: api.clone(), container: container.into(), binary, server: Mutex::default() }
     }
 
-    async fn launch(&self, role: Role, arguments: &[String]) -> Result<Streams> {
+    async fn launch(&self, role: HelperMode, arguments: &[String]) -> Result<HelperStreams> {
         let config = ExecConfig {
             attach_stdin: Some(true),
             attach_stdout: Some(true),
@@ -111,15 +110,18 @@ impl Helper {
         };
         let id = self.api.create_exec(&self.container, config).await.context("the container is not running")?.id;
         match self.api.start_exec(&id, None).await? {
-            StartExecResults::Attached { output, input } => Ok(Streams::new(input, output)),
+            StartExecResults::Attached { output, input } => Ok(HelperStreams::new(input, output)),
             StartExecResults::Detached => bail!("the engine gave no streams"),
         }
     }
 
     /// The type of the answer depends on the request.
-    pub async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let is_quick = matches!(request, Request::Disk | Request::SocketHolders | Request::HasConnection { .. });
-        let patience = if is_quick { SHORT_PATIENCE } else { PATIENCE };
+    pub async fn ask<T: DeserializeOwned>(&self, request: &HelperRequest) -> Result<T> {
+        let is_quick = matches!(
+            request,
+            HelperRequest::FreeSpace | HelperRequest::SocketHolders | HelperRequest::HasConnection { .. }
+        );
+        let time_limit = if is_quick { QUICK_REQUEST_TIMEOUT } else { REQUEST_TIMEOUT };
         let request = postcard::to_stdvec(request)?;
         let mut slot = self.server.lock().await;
         loop {
@@ -127,16 +129,18 @@ impl Helper {
             let is_new = slot.is_none();
             let mut server = match slot.take() {
                 Some(server) => server,
-                None => self.launch(Role::Serve, &[]).await?,
+                None => self.launch(HelperMode::Serve, &[]).await?,
             };
-            match timeout(patience, server.exchange(&request)).await.context("it stopped answering").flatten() {
+            match timeout(time_limit, server.exchange(&request)).await.context("it stopped answering").flatten() {
                 Ok(answer) => {
                     *slot = Some(server);
-                    return postcard::from_bytes::<Result<T, Fault>>(&answer)?.map_err(Fault::into_error);
+                    return postcard::from_bytes::<Result<T, HelperError>>(&answer)?.map_err(HelperError::into_error);
                 }
                 Err(error) if is_new => {
-                    let said = one_line(&String::from_utf8_lossy(&server.errors.lock()), 300);
-                    return Err(error.context(format!("looparena's helper does not run in the container ({said})")));
+                    let output_text = one_line(&String::from_utf8_lossy(&server.errors.lock()), 300);
+                    return Err(
+                        error.context(format!("looparena's helper does not run in the container ({output_text})"))
+                    );
                 }
                 Err(_) => {}
             }
@@ -144,9 +148,24 @@ impl Helper {
     }
 
     pub async fn snapshot(&self, folder: &str, store: Arc<Store>) -> Result<SnapshotId> {
-        let Streams { input: _input, output, errors } = self.launch(Role::Archive, &[folder.into()]).await?;
+        let HelperStreams { input: _input, output, errors } =
+            self.launch(HelperMode::Archive, &[folder.into()]).await?;
         let mut archive = BufReader::with_capacity(1 << 18, SyncIoBridge::new(output));
         let snapshot = disk::blocking(move || snapshot_of_tar(&store, &mut archive)).await;
-        snapshot.map_err(|error| serde_json::from_slice(&errors.lock()).map_or(error, Fault::into_error))
+        snapshot.map_err(|error| serde_json::from_slice(&errors.lock()).map_or(error, HelperError::into_error))
     }
+}
+
+/// False if the helper does not run, so that the engine must do what it can.
+pub async fn try_helper(helper: Option<&Helper>, request: &HelperRequest) -> Result<bool> {
+    let Some(helper) = helper else { return Ok(false) };
+    match helper.ask::<()>(request).await {
+        Err(error) if error.is::<TooLarge>() || error.is::<HelperError>() => Err(error),
+        done => Ok(done.is_ok()),
+    }
+}
+
+/// The files themselves keep the container from being saved, which is the Worker's failure.
+pub fn unsavable(cause: String, excess: Excess, path: &Path) -> anyhow::Error {
+    anyhow::Error::new(TooLarge { excess, path: path.into() }).context(cause)
 }

@@ -12,20 +12,20 @@ pub const MAX_MESSAGE_BYTES: u32 = 256 << 20;
 /// The argument after [`HELPER_ARGUMENT`].
 #[derive(Clone, Copy, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
-pub enum Role {
-    /// Answers each [`Request`].
+pub enum HelperMode {
+    /// Answers each [`HelperRequest`].
     Serve,
-    /// Writes the folder that follows as a tar stream, or a [`Fault`] on standard error.
+    /// Writes the folder that follows as a tar stream, or a [`HelperError`] on standard error.
     Archive,
     /// Listens on the addresses that follow, and passes the connections on.
     Relay,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Request {
-    Disk,
+pub enum HelperRequest {
+    FreeSpace,
     /// Of the files that changed since then.
-    Usage {
+    DiskGrowth {
         since: SystemTime,
     },
     /// The processes that hold each socket, by its inode.
@@ -38,12 +38,12 @@ pub enum Request {
         paths: Vec<OsString>,
     },
     /// Notes what a commit would lose of the files that changed since then, and empties those with holes.
-    SetAside {
+    Stash {
         since: SystemTime,
         ends_processes: bool,
     },
     /// Undoes that, here or in a container made from the commit, but for these paths.
-    PutBack {
+    Unstash {
         except: Vec<OsString>,
     },
     /// Each of these files holds a map of extents and their data, and is to have this size.
@@ -53,14 +53,14 @@ pub enum Request {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Disk {
+pub struct FreeSpace {
     pub free_bytes: u64,
     /// By the engine's clock.
     pub now: SystemTime,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Usage {
+pub struct DiskGrowth {
     /// Holes do not count. A file that is deleted but still open does.
     pub bytes: u64,
     /// By inode.
@@ -76,7 +76,7 @@ pub struct OpenFile {
 pub type SocketHolders = HashMap<u64, Vec<u32>>;
 
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum Fault {
+pub enum HelperError {
     #[error("a path is longer than Docker can save")]
     LongPath(OsString),
     #[error("a sparse file is too large to search for its data, on a file system that does not say where that is")]
@@ -85,7 +85,7 @@ pub enum Fault {
     Other(String),
 }
 
-impl From<std::io::Error> for Fault {
+impl From<std::io::Error> for HelperError {
     fn from(error: std::io::Error) -> Self {
         Self::Other(error.to_string())
     }

@@ -29,10 +29,10 @@ pub struct Events {
 }
 
 /// A command's output, as it comes.
-pub struct Tap {
+pub struct OutputPipe {
     /// `None` once it has ended.
     pub pipe: Option<PipeReader>,
-    pub ends: OutputBuffer,
+    pub buffer: OutputBuffer,
 }
 
 #[derive(Default)]
@@ -44,16 +44,16 @@ pub struct Ready {
 
 impl Events {
     pub fn new() -> Result<Self> {
-        let (signals, alarm) = UnixStream::pair()?;
+        let (signals, signal_writer) = UnixStream::pair()?;
         let is_terminated = Arc::new(AtomicBool::new(false));
         // The first process of a namespace is safe from signals for as long as it handles none, and takes the others with it.
         if !getpid().is_init() {
             for signal in [SIGHUP, SIGINT, SIGTERM] {
                 signal_hook::flag::register(signal, is_terminated.clone())?;
-                signal_hook::low_level::pipe::register(signal, alarm.try_clone()?)?;
+                signal_hook::low_level::pipe::register(signal, signal_writer.try_clone()?)?;
             }
         }
-        signal_hook::low_level::pipe::register(SIGCHLD, alarm)?;
+        signal_hook::low_level::pipe::register(SIGCHLD, signal_writer)?;
         Ok(Self { signals, is_terminated, discarded: VecDeque::new() })
     }
 
@@ -67,9 +67,9 @@ impl Events {
     }
 
     /// Returns after any event, or at the deadline. Output goes to the tap.
-    pub fn wait(&mut self, tap: Option<&mut Tap>, deadline: Option<Instant>) -> Result<Ready> {
+    pub fn wait(&mut self, output_pipe: Option<&mut OutputPipe>, deadline: Option<Instant>) -> Result<Ready> {
         let harness = io::stdin();
-        let output = tap.as_ref().and_then(|tap| tap.pipe.as_ref());
+        let output = output_pipe.as_ref().and_then(|output_pipe| output_pipe.pipe.as_ref());
         let pipes = self.discarded.iter().chain(output).map(AsFd::as_fd);
         let sources = [harness.as_fd(), self.signals.as_fd()].into_iter().chain(pipes);
         let mut polled: Vec<_> = sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
@@ -87,10 +87,10 @@ impl Events {
         let has_request = next_is_ready();
         let has_signal = next_is_ready() && self.signals.read(&mut buffer)? > 0;
         self.discarded.retain_mut(|pipe| !next_is_ready() || pipe.read(&mut buffer).is_ok_and(|length| length > 0));
-        if let Some(tap) = tap.filter(|_| next_is_ready()) {
-            match tap.pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut buffer))? {
-                0 => tap.pipe = None,
-                length => tap.ends.push(&buffer[..length]),
+        if let Some(output_pipe) = output_pipe.filter(|_| next_is_ready()) {
+            match output_pipe.pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut buffer))? {
+                0 => output_pipe.pipe = None,
+                length => output_pipe.buffer.push(&buffer[..length]),
             }
         }
         Ok(Ready { has_request, has_signal })

@@ -2,7 +2,7 @@
 //! limits would break sparse files and programs that only reserve address space.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
@@ -12,10 +12,6 @@ use super::storage::StorageLimit;
 use crate::sandbox::ResourceLimits;
 use crate::sandbox::resources::GUEST_LIMITS_VARIABLE;
 
-/// About the fastest that a program fills memory or the page cache.
-const BYTES_PER_SECOND: f64 = 4e9;
-const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
-
 #[derive(Deserialize)]
 struct Settings {
     limits: ResourceLimits,
@@ -24,12 +20,12 @@ struct Settings {
 }
 
 #[derive(Default)]
-pub struct Limits {
+pub struct GuestLimits {
     pub memory: Option<MemoryLimit>,
     pub storage: Option<StorageLimit>,
 }
 
-impl Limits {
+impl GuestLimits {
     pub fn from_environment() -> Result<Self> {
         let Ok(text) = std::env::var(GUEST_LIMITS_VARIABLE) else { return Ok(Self::default()) };
         let settings: Settings = serde_json::from_str(&text).context("cannot read the sandbox's limits")?;
@@ -50,9 +46,4 @@ impl Limits {
         let storage = self.storage.as_ref().map(|storage| storage.next_check);
         memory.into_iter().chain(storage).min()
     }
-}
-
-/// The soonest that so much room could be used up.
-pub fn time_to_fill(room_bytes: u64, shortest: Duration) -> Instant {
-    Instant::now() + Duration::from_secs_f64(room_bytes as f64 / BYTES_PER_SECOND).clamp(shortest, LONGEST_INTERVAL)
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, getpid};
 
-use super::limits::time_to_fill;
 use super::processes::{self, Subtree, number_after};
+use super::schedule::time_to_fill;
 use crate::sandbox::{Exceeded, ResourceLimits};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);

@@ -10,18 +10,18 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::limits::time_to_fill;
 use super::processes::{self, Subtree};
+use super::schedule::time_to_fill;
 use crate::sandbox::{Exceeded, ResourceLimits};
-use crate::workspace::usage::Usage;
+use crate::workspace::usage::DiskUsage;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(2);
 /// What a sandbox that is at its limit may still write, so that a command can clean up.
 const SLACK_BYTES: u64 = 1 << 20;
 /// A file that changed this shortly before the limit was found passed was being written.
-const RECENTLY: Duration = Duration::from_secs(2);
+const RECENT_WRITE: Duration = Duration::from_secs(2);
 /// A file's times lag behind the clock by up to this.
-const CLOCK_GRAIN: Duration = Duration::from_millis(10);
+const CLOCK_RESOLUTION: Duration = Duration::from_millis(10);
 
 pub struct StorageLimit {
     limit_mb: u64,
@@ -58,7 +58,7 @@ impl StorageLimit {
         Some(Self {
             limit_mb,
             folders,
-            started: SystemTime::now() - CLOCK_GRAIN,
+            started: SystemTime::now() - CLOCK_RESOLUTION,
             free,
             taken: 0,
             measured: (0, 0),
@@ -100,8 +100,9 @@ impl StorageLimit {
     }
 
     fn measure(&mut self) -> Option<Overrun> {
-        let (began, recently) = (Instant::now(), SystemTime::now() - RECENTLY);
-        let usage = Usage::changed_since(&self.folders, self.started);
+        let began = Instant::now();
+        let recently = SystemTime::now() - RECENT_WRITE;
+        let usage = DiskUsage::changed_since(&self.folders, self.started);
         let device = self.folders.iter().find_map(|folder| fs::metadata(folder).ok())?.dev();
         let subtrees: Vec<_> =
             processes::subtrees().into_iter().map(|tree| (open_files(&tree, device), tree)).collect();
@@ -110,7 +111,7 @@ impl StorageLimit {
         self.note_free_space();
         let added = usage.bytes.saturating_add(deleted.values().sum()).min(self.taken);
         let allowed = self.allowed;
-        self.settle(added);
+        self.record_usage(added);
         // Measuring is to take no more than a fifth of a core.
         self.next_measurement = began + began.elapsed() * 5;
         if added <= allowed {
@@ -132,15 +133,15 @@ impl StorageLimit {
         Some(Overrun { writers, growing })
     }
 
-    fn settle(&mut self, added: u64) {
+    fn record_usage(&mut self, added: u64) {
         self.measured = (added, self.taken);
         self.allowed = self.limit().max(added.saturating_add(SLACK_BYTES).min(self.allowed));
     }
 
     /// Takes back what was written past the limit, which a quota would have refused. The writers must have ended.
-    pub fn cut_back(&mut self, overrun: Overrun) {
+    pub fn truncate_excess(&mut self, overrun: Overrun) {
         self.note_free_space();
-        let added = Usage::changed_since(&self.folders, self.started).bytes.min(self.taken);
+        let added = DiskUsage::changed_since(&self.folders, self.started).bytes.min(self.taken);
         let mut excess = added.saturating_sub(self.limit());
         for (path, file) in overrun.growing {
             if excess == 0 {
@@ -153,7 +154,7 @@ impl StorageLimit {
         }
         self.note_free_space();
         self.allowed = u64::MAX;
-        self.settle(added.min(self.limit()) + excess);
+        self.record_usage(added.min(self.limit()) + excess);
         self.schedule();
     }
 }

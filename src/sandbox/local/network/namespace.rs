@@ -18,7 +18,7 @@ use rustix::net::{
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use rustix::thread::{ThreadNameSpaceType, move_into_thread_name_spaces};
 
-use super::SocketKind;
+use super::sockets::SocketKind;
 
 pub const JOIN_ARGUMENT: &str = "join";
 
@@ -31,7 +31,7 @@ const LOOPBACK_INDEX: u32 = 1;
 const HEADER_BYTES: usize = 16;
 
 /// Sends a new socket back through standard input.
-pub fn hand_out(kind: SocketKind) -> Result<()> {
+pub fn send_socket(kind: SocketKind) -> Result<()> {
     let socket = match kind {
         SocketKind::Ipv4 => net::socket(AddressFamily::INET, SocketType::STREAM, None),
         SocketKind::Ipv6 => net::socket(AddressFamily::INET6, SocketType::STREAM, None),
@@ -59,12 +59,12 @@ pub fn receive(guest: impl AsFd) -> io::Result<Option<OwnedFd>> {
 
 /// Gives the namespace's loopback interface one more address.
 pub fn add_address(netlink: impl AsFd, address: IpAddr) -> Result<()> {
-    let (family, octets) = match address {
+    let (process_tree, octets) = match address {
         IpAddr::V4(address) => (AddressFamily::INET, address.octets().to_vec()),
         IpAddr::V6(address) => (AddressFamily::INET6, address.octets().to_vec()),
     };
     let body = [
-        &[family.as_raw() as u8, octets.len() as u8 * 8, NO_DUPLICATE_DETECTION, 0][..],
+        &[process_tree.as_raw() as u8, octets.len() as u8 * 8, NO_DUPLICATE_DETECTION, 0][..],
         &LOOPBACK_INDEX.to_ne_bytes(),
         &(4 + octets.len() as u16).to_ne_bytes(),
         &LOCAL_ADDRESS_ATTRIBUTE.to_ne_bytes(),

@@ -10,6 +10,14 @@ use crate::sandbox::local::guest::processes;
 const TCP_TABLES: [&str; 2] = ["net/tcp", "net/tcp6"];
 const UDP_TABLES: [&str; 2] = ["net/udp", "net/udp6"];
 
+/// A socket that the guest creates in its network namespace and sends to the harness.
+#[derive(Clone, Copy, strum::Display, strum::EnumString)]
+pub enum SocketKind {
+    Ipv4,
+    Ipv6,
+    Netlink,
+}
+
 struct Socket {
     port: u16,
     /// 0 if it listens, or is not connected.
@@ -17,13 +25,13 @@ struct Socket {
 }
 
 /// The child comes first, and its own child second.
-pub fn family(child: Pid) -> Vec<Pid> {
+pub fn process_tree(child: Pid) -> Vec<Pid> {
     processes::subtrees().into_iter().find(|tree| tree.root == child).map(|tree| tree.members).unwrap_or_default()
 }
 
 /// The child must itself be in their network namespace, as one that joined a sandbox's is.
 fn sockets(child: Pid, tables: &[&str]) -> Vec<Socket> {
-    let links = family(child).into_iter().flat_map(processes::descriptors).flat_map(fs::read_link);
+    let links = process_tree(child).into_iter().flat_map(processes::descriptors).flat_map(fs::read_link);
     let open: HashSet<String> = links.map(|target| target.display().to_string()).collect();
     let parse = |row: &str| {
         let fields: Vec<_> = row.split_whitespace().collect();

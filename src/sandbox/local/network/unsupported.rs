@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::Result;
 
-use super::SocketKind;
+use super::sockets::SocketKind;
 
 pub const JOIN_ARGUMENT: &str = "join";
 
@@ -15,7 +15,7 @@ fn unsupported() -> io::Error {
     io::Error::new(io::ErrorKind::Unsupported, "only Linux has network namespaces")
 }
 
-pub fn hand_out(_: SocketKind) -> Result<()> {
+pub fn send_socket(_: SocketKind) -> Result<()> {
     Err(unsupported().into())
 }
 

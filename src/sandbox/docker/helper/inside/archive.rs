@@ -13,11 +13,11 @@ use tar::{EntryType, Header};
 
 use super::files::{Walk, ensure_short, xattrs};
 use super::holes::{Extents, copy_exactly};
-use crate::sandbox::docker::helper::protocol::Fault;
+use crate::sandbox::docker::helper::protocol::HelperError;
 
 const BLOCK_BYTES: u64 = 512;
 
-type Records = Vec<(String, Vec<u8>)>;
+type PaxRecords = Vec<(String, Vec<u8>)>;
 
 struct Archive {
     builder: tar::Builder<BufWriter<File>>,
@@ -25,7 +25,7 @@ struct Archive {
     first_names: HashMap<(u64, u64), PathBuf>,
 }
 
-pub fn write(folder: &Path) -> Result<(), Fault> {
+pub fn write(folder: &Path) -> Result<(), HelperError> {
     // The standard library's own handle searches all that it writes for line ends.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let builder = tar::Builder::new(BufWriter::with_capacity(1 << 18, output));
@@ -42,7 +42,7 @@ pub fn write(folder: &Path) -> Result<(), Fault> {
 
 impl Archive {
     /// Passes over sockets, devices, and what a service has removed meanwhile.
-    fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> Result<(), Fault> {
+    fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> Result<(), HelperError> {
         let mut records = vec![("path".to_owned(), name.as_os_str().as_bytes().to_vec())];
         let attributes =
             xattrs(path).into_iter().filter_map(|(key, value)| Some((String::from_utf8(key).ok()?, value)));
@@ -73,7 +73,7 @@ impl Archive {
     }
 
     /// False if it is gone.
-    fn add_file(&mut self, path: &Path, metadata: &Metadata, mut records: Records) -> Result<bool, Fault> {
+    fn add_file(&mut self, path: &Path, metadata: &Metadata, mut records: PaxRecords) -> Result<bool, HelperError> {
         let file = match rustix::fs::open(path, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK, Mode::empty()) {
             Err(rustix::io::Errno::NOENT | rustix::io::Errno::LOOP) => return Ok(false),
             opened => File::from(opened.map_err(io::Error::from)?),
@@ -94,7 +94,7 @@ impl Archive {
     }
 
     /// Times are in whole seconds, as a commit keeps them, so that a clone has the same snapshot.
-    fn begin(&mut self, kind: EntryType, metadata: &Metadata, records: &Records, size: u64) -> io::Result<()> {
+    fn begin(&mut self, kind: EntryType, metadata: &Metadata, records: &PaxRecords, size: u64) -> io::Result<()> {
         self.builder.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))?;
         let mut header = Header::new_ustar();
         header.set_entry_type(kind);

@@ -46,7 +46,8 @@ pub fn all() -> Vec<Descriptor> {
     }
     let read_as = |((user, group), pids): ((u32, u32), Vec<u32>)| {
         let read = move || {
-            let (user, group) = (Uid::from_raw(user), Gid::from_raw(group));
+            let user = Uid::from_raw(user);
+            let group = Gid::from_raw(group);
             set_thread_res_gid(group, group, group).and_then(|()| set_thread_res_uid(user, user, user)).ok()?;
             Some(pids.into_iter().flat_map(of_process).collect::<Vec<_>>())
         };

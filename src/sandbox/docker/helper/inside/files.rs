@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::descriptors;
-use crate::sandbox::docker::helper::protocol::{Fault, OpenFile, Usage};
+use crate::sandbox::docker::helper::protocol::{DiskGrowth, HelperError, OpenFile};
 
 /// Linux allows 4,096, of which the engine needs some for the container's place on its disk.
 const MAX_PATH_BYTES: usize = 3900;
@@ -55,12 +55,12 @@ impl Iterator for Walk {
     }
 }
 
-pub fn ensure_short(path: &Path) -> Result<(), Fault> {
+pub fn ensure_short(path: &Path) -> Result<(), HelperError> {
     if path.as_os_str().len() <= MAX_PATH_BYTES {
         return Ok(());
     }
     let top = path.ancestors().take_while(|above| above.as_os_str().len() > 100).last();
-    Err(Fault::LongPath(top.unwrap_or(path).into()))
+    Err(HelperError::LongPath(top.unwrap_or(path).into()))
 }
 
 /// No program can set the time of a change.
@@ -73,8 +73,8 @@ pub fn allocated(metadata: &Metadata) -> u64 {
     metadata.blocks().saturating_mul(512)
 }
 
-pub fn usage(since: SystemTime) -> Usage {
-    let mut usage = Usage::default();
+pub fn usage(since: SystemTime) -> DiskGrowth {
+    let mut usage = DiskGrowth::default();
     let mut seen = HashSet::new();
     for (_, metadata) in Walk::of_container() {
         if has_changed(&metadata, since) && seen.insert(metadata.ino()) {

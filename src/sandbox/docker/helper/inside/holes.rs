@@ -11,33 +11,33 @@ use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use super::files::allocated;
-use crate::sandbox::docker::helper::protocol::Fault;
+use crate::sandbox::docker::helper::protocol::HelperError;
 
 const MIN_HOLE_BYTES: u64 = 64 << 10;
 const BLOCK_BYTES: usize = 4096;
 const STRIDE_BYTES: u64 = 1 << 20;
 const TAR_BLOCK_BYTES: usize = 512;
 const FUSE_MAGIC: u64 = 0x6573_5546;
-const SEARCH_TIME: Duration = Duration::from_secs(20);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Where a file's data lies, in order.
 pub struct Extents(Vec<Range<u64>>);
 
 impl Extents {
     /// `None` for a file with no holes worth keeping.
-    pub fn of(file: &File, metadata: &Metadata, path: &Path) -> Result<Option<Self>, Fault> {
+    pub fn of(file: &File, metadata: &Metadata, path: &Path) -> Result<Option<Self>, HelperError> {
         if !may_have_holes(metadata) {
             return Ok(None);
         }
-        let mut extents = Self::as_told(file, metadata.len())?;
+        let mut extents = Self::from_seek(file, metadata.len())?;
         let is_fuse = rustix::fs::fstatfs(file).is_ok_and(|system| u64::try_from(system.f_type) == Ok(FUSE_MAGIC));
         if extents.data_bytes() == metadata.len() && is_fuse {
-            extents = Self::by_search(file, metadata)?.ok_or_else(|| Fault::UnmappedHoles(path.into()))?;
+            extents = Self::by_search(file, metadata)?.ok_or_else(|| HelperError::UnmappedHoles(path.into()))?;
         }
         Ok((extents.data_bytes() < metadata.len()).then_some(extents))
     }
 
-    fn as_told(file: &File, size: u64) -> io::Result<Self> {
+    fn from_seek(file: &File, size: u64) -> io::Result<Self> {
         let mut extents = Vec::new();
         let mut end = 0;
         while end < size {
@@ -54,7 +54,7 @@ impl Extents {
     /// fuse-overlayfs reports no holes. Data mostly lies at one end, so this reads inwards from both, until what it has
     /// found accounts for the file's blocks and zeros follow. `None` if that takes too long.
     fn by_search(file: &File, metadata: &Metadata) -> io::Result<Option<Self>> {
-        let deadline = Instant::now() + SEARCH_TIME;
+        let deadline = Instant::now() + SEARCH_TIMEOUT;
         let mut strides = 0..metadata.len().div_ceil(STRIDE_BYTES);
         let mut blocks = Vec::new();
         let mut buffer = vec![0; STRIDE_BYTES as usize];

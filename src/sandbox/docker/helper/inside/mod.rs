@@ -1,11 +1,11 @@
 //! What this binary does when a container runs it as the helper.
 
 mod archive;
-mod aside;
 mod descriptors;
 mod files;
 mod holes;
 mod relay;
+mod stash;
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -15,7 +15,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::protocol::{Disk, Fault, Request, Role};
+use super::protocol::{FreeSpace, HelperError, HelperMode, HelperRequest};
 use crate::util::disk;
 
 pub fn serve() -> Result<()> {
@@ -23,11 +23,11 @@ pub fn serve() -> Result<()> {
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     let mut arguments = std::env::args().skip(2);
     match arguments.next().context("expected a role")?.parse()? {
-        Role::Serve => answer_requests(),
-        Role::Relay => relay::serve(arguments.map(|address| address.parse()).collect::<Result<_, _>>()?),
-        Role::Archive => match archive::write(Path::new(&arguments.next().context("expected a folder")?)) {
+        HelperMode::Serve => answer_requests(),
+        HelperMode::Relay => relay::serve(arguments.map(|address| address.parse()).collect::<Result<_, _>>()?),
+        HelperMode::Archive => match archive::write(Path::new(&arguments.next().context("expected a folder")?)) {
             Ok(()) => Ok(()),
-            Err(fault) => Ok(io::stderr().write_all(&serde_json::to_vec(&fault)?)?),
+            Err(error) => Ok(io::stderr().write_all(&serde_json::to_vec(&error)?)?),
         },
     }
 }
@@ -44,27 +44,27 @@ fn answer_requests() -> Result<()> {
     Ok(())
 }
 
-fn answer(request: Request) -> postcard::Result<Vec<u8>> {
-    fn encode(answer: Result<impl Serialize, Fault>) -> postcard::Result<Vec<u8>> {
+fn answer(request: HelperRequest) -> postcard::Result<Vec<u8>> {
+    fn encode(answer: Result<impl Serialize, HelperError>) -> postcard::Result<Vec<u8>> {
         postcard::to_stdvec(&answer)
     }
     match request {
-        Request::Disk => encode(disk_now()),
-        Request::Usage { since } => encode(Ok(files::usage(since))),
-        Request::SocketHolders => encode(Ok(descriptors::socket_holders())),
-        Request::HasConnection { port } => encode(Ok(descriptors::has_connection(port))),
-        Request::Remove { paths } => encode(remove(&paths)),
-        Request::SetAside { since, ends_processes } => encode(aside::set_aside(since, ends_processes)),
-        Request::PutBack { except } => encode(aside::put_back(&except)),
-        Request::Expand { files } => encode(aside::expand(&files)),
+        HelperRequest::FreeSpace => encode(disk_now()),
+        HelperRequest::DiskGrowth { since } => encode(Ok(files::usage(since))),
+        HelperRequest::SocketHolders => encode(Ok(descriptors::socket_holders())),
+        HelperRequest::HasConnection { port } => encode(Ok(descriptors::has_connection(port))),
+        HelperRequest::Remove { paths } => encode(remove(&paths)),
+        HelperRequest::Stash { since, ends_processes } => encode(stash::stash(since, ends_processes)),
+        HelperRequest::Unstash { except } => encode(stash::unstash(&except)),
+        HelperRequest::Expand { files } => encode(stash::expand(&files)),
     }
 }
 
-fn disk_now() -> Result<Disk, Fault> {
+fn disk_now() -> Result<FreeSpace, HelperError> {
     let disk = rustix::fs::statvfs("/").map_err(io::Error::from)?;
-    Ok(Disk { free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize), now: SystemTime::now() })
+    Ok(FreeSpace { free_bytes: disk.f_bavail.saturating_mul(disk.f_frsize), now: SystemTime::now() })
 }
 
-fn remove(paths: &[OsString]) -> Result<(), Fault> {
+fn remove(paths: &[OsString]) -> Result<(), HelperError> {
     Ok(paths.iter().try_for_each(|path| disk::remove(Path::new(path)))?)
 }

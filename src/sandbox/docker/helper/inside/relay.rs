@@ -13,7 +13,7 @@ use tokio::net::TcpListener;
 use tokio::net::unix::pipe;
 use tokio::sync::Semaphore;
 
-use crate::sandbox::docker::multiplex::{GREETING, Link, Origin};
+use crate::sandbox::docker::multiplex::{ClientAddress, Multiplexer, READY_MESSAGE};
 
 const MAX_CONNECTIONS: usize = 900;
 /// After a failure to accept, such as for want of descriptors.
@@ -21,19 +21,19 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn serve(addresses: Vec<SocketAddr>) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (link, outgoing) = Link::new();
-        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let (multiplexer, outgoing) = Multiplexer::new();
+        let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         for (position, address) in (0..).zip(addresses) {
             if !address.ip().is_loopback() {
                 route_to_loopback(address.ip()).with_context(|| format!("cannot take the address {address}"))?;
             }
             let listener = listen(address).with_context(|| format!("cannot listen on {address}"))?;
-            tokio::spawn(accept(listener, position, link.clone(), places.clone()));
+            tokio::spawn(accept(listener, position, multiplexer.clone(), permits.clone()));
         }
         let input = io::stdin().as_fd().try_clone_to_owned()?;
         let mut output = pipe::Sender::from_owned_fd(io::stdout().as_fd().try_clone_to_owned()?)?;
-        output.write_all(GREETING).await?;
-        link.carry(outgoing, pipe::Receiver::from_owned_fd(input)?, output, |_, _| {}).await.ok();
+        output.write_all(READY_MESSAGE).await?;
+        multiplexer.pump(outgoing, pipe::Receiver::from_owned_fd(input)?, output, |_, _| {}).await.ok();
         Ok(())
     })
 }
@@ -50,14 +50,14 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-async fn accept(listener: TcpListener, position: u16, link: Arc<Link>, places: Arc<Semaphore>) {
-    while let Ok(place) = places.clone().acquire_owned().await {
+async fn accept(listener: TcpListener, position: u16, multiplexer: Arc<Multiplexer>, permits: Arc<Semaphore>) {
+    while let Ok(permit) = permits.clone().acquire_owned().await {
         let Ok((client, from)) = listener.accept().await else {
             tokio::time::sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let connection = link.open(Origin { listener: position, port: from.port() });
-        tokio::spawn(async move { (connection.join(client).await, place) });
+        let connection = multiplexer.open(ClientAddress { listener: position, port: from.port() });
+        tokio::spawn(async move { (connection.join(client).await, permit) });
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
-use super::guest::processes::{self, Subtree};
+use super::processes::{self, Subtree};
 use crate::protocol::services::Services;
 use crate::sandbox::command::READ_AND_RUN;
 
@@ -21,20 +21,20 @@ const MAX_PROCESSES: u64 = 8192;
 /// Large, in case a program takes the limit at its word.
 const FIRST_TAG: u64 = 1 << 30;
 /// How long processes may take to die.
-const SWEEP_TIME: Duration = Duration::from_secs(5);
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Tag = Option<u64>;
 
 pub struct Reaper {
     commands_run: u64,
     /// The start of the script of each command whose leftovers live on.
-    spared: HashMap<Tag, String>,
+    kept: HashMap<Tag, String>,
     /// Without a subreaper, the process groups of those commands are all that can be found again.
-    spared_groups: Vec<Pid>,
+    kept_groups: Vec<Pid>,
 }
 
 impl Reaper {
-    pub fn take_charge() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         // Fails only under bubblewrap, which has already made a session.
         process::setsid().ok();
         let limit = |resource, most| process::setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) });
@@ -51,7 +51,7 @@ impl Reaper {
             // Keeps commands from tracing the guest or opening its pipes through /proc.
             process::set_dumpable_behavior(process::DumpableBehavior::NotDumpable)?;
         }
-        Ok(Self { commands_run: 0, spared: HashMap::new(), spared_groups: Vec::new() })
+        Ok(Self { commands_run: 0, kept: HashMap::new(), kept_groups: Vec::new() })
     }
 
     /// Gives a new tag to what is started from now on.
@@ -90,31 +90,31 @@ impl Reaper {
     }
 
     /// Lets what the last command left live on.
-    pub fn spare_leftovers(&mut self, shell: Pid, script: &str) {
+    pub fn keep_leftovers(&mut self, shell: Pid, script: &str) {
         if cfg!(not(target_os = "linux")) {
-            self.spared_groups.push(shell);
-            self.spared_groups.retain(|group| process::test_kill_process_group(*group).is_ok());
+            self.kept_groups.push(shell);
+            self.kept_groups.retain(|group| process::test_kill_process_group(*group).is_ok());
         }
         for subtree in living_subtrees() {
-            self.spared.entry(tag_of(subtree.root)).or_insert_with(|| shortened(script.trim()));
+            self.kept.entry(tag_of(subtree.root)).or_insert_with(|| shortened(script.trim()));
         }
     }
 
     pub fn is_service(&self, subtree: &Subtree) -> bool {
-        self.spared.contains_key(&tag_of(subtree.root))
+        self.kept.contains_key(&tag_of(subtree.root))
     }
 
     /// Ends these processes, and with them all else that their command left, which might start them again.
     pub fn end_service(subtree: &Subtree) {
         let tag = tag_of(subtree.root);
-        let deadline = Instant::now() + SWEEP_TIME;
+        let deadline = Instant::now() + KILL_TIMEOUT;
         while Instant::now() < deadline {
-            let mut doomed = processes::subtrees();
-            doomed.retain(|subtree| tag_of(subtree.root) == tag);
-            if doomed.is_empty() {
+            let mut to_kill = processes::subtrees();
+            to_kill.retain(|subtree| tag_of(subtree.root) == tag);
+            if to_kill.is_empty() {
                 return;
             }
-            for subtree in doomed {
+            for subtree in to_kill {
                 subtree.members.into_iter().for_each(Self::kill);
                 // Only this one, since a running command's status is still to be read.
                 process::waitpid(Some(subtree.root), WaitOptions::NOHANG).ok();
@@ -126,22 +126,22 @@ impl Reaper {
     /// Ends all that the last command started.
     pub fn end_leftovers(&self, shell: Pid) {
         process::kill_process_group(shell, Signal::KILL).ok();
-        self.sweep();
+        self.kill_unkept();
     }
 
     pub fn end_all(&mut self) {
-        for group in self.spared_groups.drain(..) {
+        for group in self.kept_groups.drain(..) {
             process::kill_process_group(group, Signal::KILL).ok();
         }
-        self.spared.clear();
-        self.sweep();
+        self.kept.clear();
+        self.kill_unkept();
     }
 
     pub fn services(&self) -> Services {
         let subtrees = living_subtrees();
         let describe = |subtree: &Subtree| match processes::command_line(subtree.root) {
             // A subshell has our own command line, which says nothing of what it does.
-            line if line.is_empty() || line.ends_with(READ_AND_RUN) => self.spared.get(&tag_of(subtree.root)).cloned(),
+            line if line.is_empty() || line.ends_with(READ_AND_RUN) => self.kept.get(&tag_of(subtree.root)).cloned(),
             line => Some(shortened(&line)),
         };
         let mut services = Services::default();
@@ -154,19 +154,19 @@ impl Reaper {
         services
     }
 
-    fn sweep(&self) {
-        let deadline = Instant::now() + SWEEP_TIME;
+    fn kill_unkept(&self) {
+        let deadline = Instant::now() + KILL_TIMEOUT;
         while Self::has_living_children() && Instant::now() < deadline {
-            if process::getpid().is_init() && self.spared.is_empty() {
+            if process::getpid().is_init() && self.kept.is_empty() {
                 // Group 1 means every process of the namespace at once, which no fork outruns.
                 process::kill_process_group(Pid::INIT, Signal::KILL).ok();
             } else {
-                let mut doomed = processes::subtrees();
-                doomed.retain(|subtree| !self.is_service(subtree));
-                if doomed.is_empty() {
+                let mut to_kill = processes::subtrees();
+                to_kill.retain(|subtree| !self.is_service(subtree));
+                if to_kill.is_empty() {
                     return;
                 }
-                doomed.into_iter().flat_map(|subtree| subtree.members).for_each(Self::kill);
+                to_kill.into_iter().flat_map(|subtree| subtree.members).for_each(Self::kill);
             }
             std::thread::sleep(Duration::from_millis(1));
         }

@@ -12,26 +12,26 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
+use super::Frames;
 use super::daemon::if_found;
-use super::exec::Frames;
 
-pub const SCRIPT: &str = include_str!("warden.sh");
-const PATIENCE: Duration = Duration::from_secs(300);
+const SCRIPT: &str = include_str!("init.sh");
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const KILLED: i64 = 137;
 /// How the engine names a fault of the image's files when it cannot start a process.
-const FILE_FAULTS: [&str; 5] =
+const FILE_ERRORS: [&str; 5] =
     ["exec: \"bash\"", "unable to find user", "unable to find group", "/etc/passwd", "/etc/group"];
 
 /// A container cannot start, and the cause lies in its files.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct BadFiles(pub String);
+pub struct BrokenFiles(pub String);
 
 /// The container runs for as long as this lives.
-pub struct ContainerInit(Mutex<Line>);
+pub struct ContainerInit(Mutex<InitStreams>);
 
-struct Line {
+struct InitStreams {
     requests: Pin<Box<dyn AsyncWrite + Send>>,
     answers: Frames,
     unread: Vec<u8>,
@@ -39,13 +39,19 @@ struct Line {
     unanswered: usize,
 }
 
-struct Answer {
+struct Reply {
     text: String,
     is_success: bool,
 }
 
-pub fn blames_files(message: &str) -> bool {
-    FILE_FAULTS.iter().any(|fault| message.contains(fault))
+/// The entry point of every sandbox's container.
+pub fn init_command() -> Vec<String> {
+    ["bash", "--norc", "-p", "-c", SCRIPT].map(Into::into).into()
+}
+
+/// Whether an error from the engine means that the image's files keep a process from starting.
+pub fn is_caused_by_files(message: &str) -> bool {
+    FILE_ERRORS.iter().any(|fault| message.contains(fault))
 }
 
 impl ContainerInit {
@@ -54,22 +60,23 @@ impl ContainerInit {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..<_>::default() };
         let AttachContainerResults { output, input } = api.attach_container(container, Some(options)).await?;
         match api.start_container(container, None).await {
-            Err(Error::DockerResponseServerError { message, .. }) if blames_files(&message) => {
-                bail!(BadFiles(format!("the image must have bash: {message}")))
+            Err(Error::DockerResponseServerError { message, .. }) if is_caused_by_files(&message) => {
+                bail!(BrokenFiles(format!("the image must have bash: {message}")))
             }
             started => started.context("cannot start a container")?,
         }
-        let warden = Self(Mutex::new(Line { requests: input, answers: output, unread: Vec::new(), unanswered: 0 }));
-        let Err(error) = warden.ask(":").await else { return Ok(warden) };
+        let init =
+            Self(Mutex::new(InitStreams { requests: input, answers: output, unread: Vec::new(), unanswered: 0 }));
+        let Err(error) = init.ask(":").await else { return Ok(init) };
         // A container that removes itself is gone by now. One that was killed is no fault of its files.
         let state = if_found(api.inspect_container(container, None).await)?.and_then(|found| found.state);
         match state.and_then(|state| state.exit_code) {
             Some(KILLED) => Err(error),
-            _ => bail!(BadFiles("the image must have bash, and the one that it has does not run".into())),
+            _ => bail!(BrokenFiles("the image must have bash, and the one that it has does not run".into())),
         }
     }
 
-    /// Runs shell text among the functions of `warden.sh`, and says whether it succeeded.
+    /// Runs shell text among the functions of `init.sh`, and says whether it succeeded.
     pub async fn ask(&self, request: &str) -> Result<bool> {
         Ok(self.exchange(request).await?.is_success)
     }
@@ -79,15 +86,15 @@ impl ContainerInit {
         Ok(self.exchange(request).await?.text)
     }
 
-    async fn exchange(&self, request: &str) -> Result<Answer> {
-        let mut line = self.0.lock().await;
-        let answer = timeout(PATIENCE, line.exchange(request)).await;
+    async fn exchange(&self, request: &str) -> Result<Reply> {
+        let mut streams = self.0.lock().await;
+        let answer = timeout(REQUEST_TIMEOUT, streams.exchange(request)).await;
         answer.context("the container stopped answering")?.context("the container has stopped")
     }
 }
 
-impl Line {
-    async fn exchange(&mut self, request: &str) -> Result<Answer> {
+impl InitStreams {
+    async fn exchange(&mut self, request: &str) -> Result<Reply> {
         self.requests.write_all(format!("{request}\0").as_bytes()).await?;
         self.unanswered += 1;
         loop {
@@ -107,12 +114,12 @@ impl Line {
     }
 
     /// An answer is its text, a NUL, and a line with its status.
-    fn take_answer(&mut self) -> Option<Answer> {
+    fn take_answer(&mut self) -> Option<Reply> {
         let text_end = self.unread.iter().position(|&byte| byte == 0)?;
         let end = text_end + self.unread[text_end..].iter().position(|&byte| byte == b'\n')?;
         let text = String::from_utf8_lossy(&self.unread[..text_end]).into_owned();
         let is_success = self.unread[text_end + 1..end] == *b"0";
         self.unread.drain(..=end);
-        Some(Answer { text, is_success })
+        Some(Reply { text, is_success })
     }
 }

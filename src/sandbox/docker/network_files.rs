@@ -1,38 +1,30 @@
 //! What a container needs to share another's network namespace and nothing else.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bollard::models::{Mount, MountType};
 
-use super::helper::Helper;
-use super::start::Setup;
+use super::setup::ContainerSetup;
 use super::transfer;
 use crate::workspace::{Bundle, Owner};
 
 const NETWORK_FILES: [&str; 3] = ["hosts", "hostname", "resolv.conf"];
 const VOLUME_PATH: &str = "/dev/.looparena-network";
 
-/// The container whose network namespace another joins.
-pub struct Neighbour {
-    pub container: String,
-    pub helper: Option<Arc<Helper>>,
-}
-
-impl Setup<'_> {
+impl ContainerSetup<'_> {
     /// The engine would mount the neighbour's own files, through which each could write to the other. These are
     /// copies, in a volume, since the engine may not see this machine's folders.
-    pub(super) async fn own_network_files(&self, neighbour: &str) -> Result<Vec<Mount>> {
+    pub(super) async fn copy_network_files(&self, network_owner: &str) -> Result<Vec<Mount>> {
         let api = &self.daemon.api;
         let mut files = Bundle::default();
         for name in NETWORK_FILES {
-            let content = transfer::small_files(api, neighbour, &format!("/etc/{name}")).await?.remove(name);
+            let content = transfer::small_files(api, network_owner, &format!("/etc/{name}")).await?.remove(name);
             files.add_bytes(name, content.unwrap_or_default(), false);
         }
         let volume = Mount { typ: Some(MountType::VOLUME), target: Some(VOLUME_PATH.into()), ..<_>::default() };
-        let home = self.home.unique_part("network-files");
-        let holder = self.daemon.create_idle(&home, self.launcher, &self.image.id, vec![volume]).await?;
+        let dir = self.dir.new_child("network-files");
+        let holder = self.launcher.create_idle(&dir, &self.image.id, vec![volume]).await?;
         transfer::upload(api, &holder, VOLUME_PATH, move |tar| files.append_to(tar, Path::new(""), Owner::ROOT))
             .await?;
         let mounted = api.inspect_container(&holder, None).await?.mounts.unwrap_or_default();

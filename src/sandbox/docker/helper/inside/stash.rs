@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::files::{Walk, Xattrs, ensure_short, has_changed, xattrs};
 use super::holes::{self, Extents};
-use crate::sandbox::docker::helper::protocol::Fault;
-use crate::sandbox::docker::records;
+use crate::sandbox::docker::helper::protocol::HelperError;
+use crate::sandbox::docker::image_notes;
 use crate::util::disk;
 
 const FOLDER: &str = "/.looparena-aside";
@@ -44,19 +44,19 @@ fn data_path(position: usize) -> PathBuf {
     Path::new(FOLDER).join(position.to_string())
 }
 
-/// No other process may run until [`put_back`]. The files keep their inodes, so a service that has one open goes on.
-pub fn set_aside(since: SystemTime, ends_processes: bool) -> Result<(), Fault> {
+/// No other process may run until [`unstash`]. The files keep their inodes, so a service that has one open goes on.
+pub fn stash(since: SystemTime, ends_processes: bool) -> Result<(), HelperError> {
     if ends_processes {
         // Group 1 means every other process but the first.
         kill_process_group(Pid::INIT, Signal::KILL).ok();
-        put_back(&[])?;
+        unstash(&[])?;
     }
     disk::remove(Path::new(FOLDER))?;
     fs::DirBuilder::new().mode(0o700).create(FOLDER)?;
     let mut notes = Notes::default();
     let mut names: HashMap<u64, Vec<OsString>> = HashMap::new();
     for (path, metadata) in
-        Walk::of_container().filter(|(path, metadata)| has_changed(metadata, since) && !records::is_ours(path))
+        Walk::of_container().filter(|(path, metadata)| has_changed(metadata, since) && !image_notes::is_ours(path))
     {
         ensure_short(&path)?;
         if metadata.is_file() && metadata.nlink() > 1 {
@@ -84,7 +84,7 @@ pub fn set_aside(since: SystemTime, ends_processes: bool) -> Result<(), Fault> {
 }
 
 /// `None` if it has no holes after all, or is a running program, which cannot be emptied.
-fn copy_data(path: &Path, metadata: &Metadata, to: &Path) -> Result<Option<Sparse>, Fault> {
+fn copy_data(path: &Path, metadata: &Metadata, to: &Path) -> Result<Option<Sparse>, HelperError> {
     let Ok(file) = File::options().read(true).write(true).open(path) else { return Ok(None) };
     let Some(extents) = Extents::of(&file, metadata, path)? else { return Ok(None) };
     let mut compact = BufWriter::new(File::create(to)?);
@@ -93,7 +93,7 @@ fn copy_data(path: &Path, metadata: &Metadata, to: &Path) -> Result<Option<Spars
     Ok(Some(Sparse { path: path.into(), size: metadata.len(), modified: metadata.modified()? }))
 }
 
-pub fn put_back(except: &[OsString]) -> Result<(), Fault> {
+pub fn unstash(except: &[OsString]) -> Result<(), HelperError> {
     let notes: Notes = fs::read(NOTES).ok().and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default();
     let except: HashSet<&Path> = except.iter().map(Path::new).collect();
     let applies = |path: &OsString| !Path::new(path).ancestors().any(|above| except.contains(above));
@@ -124,7 +124,7 @@ pub fn put_back(except: &[OsString]) -> Result<(), Fault> {
     }
     disk::remove(Path::new(NOTES))?;
     disk::remove(Path::new(FOLDER))?;
-    Ok(disk::remove(Path::new(records::FOLDER))?)
+    Ok(disk::remove(Path::new(image_notes::FOLDER))?)
 }
 
 /// The folder keeps its time.
@@ -136,7 +136,7 @@ fn link(first: &Path, other: &Path) -> io::Result<()> {
     folder.set_modified(modified)
 }
 
-pub fn expand(files: &[(OsString, u64)]) -> Result<(), Fault> {
+pub fn expand(files: &[(OsString, u64)]) -> Result<(), HelperError> {
     for (path, size) in files {
         let mut file = File::options().read(true).write(true).open(path)?;
         let modified = file.metadata()?.modified()?;

@@ -8,17 +8,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use backon::{BackoffBuilder, ConstantBuilder};
 
-use super::daemon::Daemon;
+use super::labels::SUSPENDED;
 use crate::util::disk;
-
-/// The repository of the images that stand in for the containers of unfinished runs.
-pub const SUSPENDED: &str = "looparena-suspended";
 
 /// It holds only a lock and small notes.
 #[derive(Clone)]
-pub struct Home(pub(super) PathBuf);
+pub struct SandboxDir(pub(super) PathBuf);
 
-impl Home {
+impl SandboxDir {
     pub fn at(dir: &Path) -> Result<Self> {
         let dir = std::path::absolute(dir)?;
         let resolved = dir.ancestors().find_map(|base| {
@@ -27,12 +24,12 @@ impl Home {
         Ok(Self(resolved.unwrap_or(dir)))
     }
 
-    pub fn dir(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.0
     }
 
     /// For a further container that serves this one, and is cleared with it.
-    pub fn unique_part(&self, kind: &str) -> Self {
+    pub fn new_child(&self, kind: &str) -> Self {
         Self(self.0.join(format!("{kind}-{:016x}", fastrand::u64(..))))
     }
 
@@ -70,6 +67,20 @@ impl Home {
         self.0.join("owner")
     }
 
+    /// Locks the folder for this process, until the file is dropped.
+    pub fn take_lock(&self) -> Result<File> {
+        let context = || format!("cannot lock {}", self.lock().display());
+        fs::create_dir_all(&self.0).with_context(context)?;
+        let file = File::create(self.lock()).with_context(context)?;
+        // `clean` holds the lock for an instant when it tests it.
+        let mut pauses = ConstantBuilder::new().with_delay(Duration::from_millis(25)).with_max_times(20).build();
+        while let Err(error) = file.try_lock() {
+            let pause = pauses.next().filter(|_| matches!(error, TryLockError::WouldBlock));
+            std::thread::sleep(pause.ok_or(error).with_context(context)?);
+        }
+        Ok(file)
+    }
+
     /// `None` if the folder is gone, or is on another machine.
     pub fn is_claimed(&self) -> Option<bool> {
         match File::open(self.lock()) {
@@ -77,25 +88,5 @@ impl Home {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             Err(_) => Some(true),
         }
-    }
-}
-
-impl Daemon {
-    /// Marks this process as the sandbox's owner, until it clears the sandbox or dies.
-    pub(super) fn claim(&self, home: &Home) -> Result<()> {
-        let mut claims = self.claims.lock();
-        if !claims.contains_key(home.dir()) {
-            let context = || format!("cannot lock {}", home.lock().display());
-            fs::create_dir_all(home.dir()).with_context(context)?;
-            let file = File::create(home.lock()).with_context(context)?;
-            // `clean` holds the lock for an instant when it looks at it.
-            let mut pauses = ConstantBuilder::new().with_delay(Duration::from_millis(25)).with_max_times(20).build();
-            while let Err(error) = file.try_lock() {
-                let pause = pauses.next().filter(|_| matches!(error, TryLockError::WouldBlock));
-                std::thread::sleep(pause.ok_or(error).with_context(context)?);
-            }
-            claims.insert(home.dir().to_owned(), file);
-        }
-        Ok(())
     }
 }

@@ -14,16 +14,10 @@ use bollard::query_parameters::{
 use futures_util::future::join_all;
 
 use super::daemon::{CONNECTED, Daemon, if_found};
-use super::home::{Home, SUSPENDED};
+use super::labels::{DIR_LABEL, SAVED, STORE_LABEL, SUSPENDED};
+use super::sandbox_dir::SandboxDir;
 use crate::sandbox::Progress;
 use crate::util::disk;
-
-/// The folder of this machine that a container belongs to. Images of it inherit both labels.
-pub const DIR_LABEL: &str = "looparena.dir";
-/// The snapshot store of its panel, without which a saved state is of no use.
-pub const STORE_LABEL: &str = "looparena.store";
-
-pub const SAVED: &str = "looparena-saved";
 
 fn is_conflict(error: &Error) -> bool {
     matches!(error, Error::DockerResponseServerError { status_code: 409, .. })
@@ -36,7 +30,7 @@ fn is_gone(path: &Path) -> bool {
 struct Leftover {
     /// A container's id, or an image's tag.
     name: String,
-    home: Home,
+    dir: SandboxDir,
     store: PathBuf,
     is_running: bool,
 }
@@ -45,19 +39,19 @@ impl Leftover {
     fn new(name: String, labels: &HashMap<String, String>, is_running: bool) -> Option<Self> {
         Some(Self {
             name,
-            home: Home(labels.get(DIR_LABEL)?.into()),
+            dir: SandboxDir(labels.get(DIR_LABEL)?.into()),
             store: labels.get(STORE_LABEL)?.into(),
             is_running,
         })
     }
 
-    fn is_under(&self, top: &Home) -> bool {
-        self.home.dir().starts_with(top.dir().display().to_string())
+    fn is_under(&self, top: &SandboxDir) -> bool {
+        self.dir.path().starts_with(top.path().display().to_string())
     }
 
     /// A container stops when its owner dies, so one that runs for an unknown owner has a living one.
     fn is_abandoned(&self) -> bool {
-        !self.home.is_claimed().unwrap_or(self.is_running)
+        !self.dir.is_claimed().unwrap_or(self.is_running)
     }
 }
 
@@ -72,7 +66,7 @@ pub struct Cleaned {
 
 impl Daemon {
     async fn containers(&self) -> Result<Vec<Leftover>> {
-        self.creations.settled().await;
+        self.creations.wait_for_all().await;
         let filters = HashMap::from([("label".to_owned(), vec![DIR_LABEL.to_owned()])]);
         let options = ListContainersOptions { all: true, filters: Some(filters), ..<_>::default() };
         let listed = self.api.list_containers(Some(options)).await?.into_iter().filter_map(|container| {
@@ -80,7 +74,7 @@ impl Daemon {
             let is_running = matches!(container.state, Some(RUNNING | PAUSED));
             let leftover = Leftover::new(container.id?, &container.labels?, is_running)?;
             // A container that a user started from a saved image has the labels too.
-            container.names?.contains(&format!("/{}", leftover.home.container())).then_some(leftover)
+            container.names?.contains(&format!("/{}", leftover.dir.container())).then_some(leftover)
         });
         Ok(listed.collect())
     }
@@ -111,14 +105,14 @@ impl Daemon {
     /// can be resumed keeps its container's files.
     pub async fn leave(progress: Progress<'_>) -> Result<()> {
         let Some(daemon) = CONNECTED.get().filter(|daemon| !daemon.stores.lock().is_empty()) else { return Ok(()) };
-        daemon.commits.settled().await;
+        daemon.commits.wait_for_all().await;
         let mut containers = daemon.containers().await?;
-        containers.retain(|container| daemon.claims.lock().contains_key(container.home.dir()));
-        if containers.iter().any(|container| container.home.is_complete()) {
+        containers.retain(|container| daemon.claims.lock().contains_key(container.dir.path()));
+        if containers.iter().any(|container| container.dir.is_complete()) {
             progress("saving the containers of unfinished runs");
         }
-        let put_away = join_all(containers.iter().map(|container| daemon.put_away(container))).await;
-        put_away.into_iter().chain([daemon.forget_discarded_stores().await]).collect()
+        let save_or_remove = join_all(containers.iter().map(|container| daemon.save_or_remove(container))).await;
+        save_or_remove.into_iter().chain([daemon.forget_discarded_stores().await]).collect()
     }
 
     /// A command that checks many tasks has a store for each, and its images must not pile up.
@@ -137,11 +131,11 @@ impl Daemon {
         Ok(())
     }
 
-    async fn put_away(&self, container: &Leftover) -> Result<()> {
-        if !container.home.is_complete() {
+    async fn save_or_remove(&self, container: &Leftover) -> Result<()> {
+        if !container.dir.is_complete() {
             return self.remove_container(&container.name).await;
         }
-        let saved = self.shelve(&container.name, &container.home).await;
+        let saved = self.save_as_suspended(&container.name, &container.dir).await;
         // Its owner may have ended, and removed it, since the containers were listed.
         if saved.is_err() && if_found(self.api.inspect_container(&container.name, None).await)?.is_none() {
             return Ok(());
@@ -159,23 +153,24 @@ impl Daemon {
 
     /// Removes the containers and suspended images of every sandbox in or under `dir`.
     pub async fn clear(&self, dir: &Path) -> Result<()> {
-        let top = Home::at(dir)?;
+        let top = SandboxDir::at(dir)?;
         let is_inside = |leftover: &Leftover| leftover.is_under(&top);
         for container in self.containers().await?.into_iter().filter(is_inside) {
-            disk::remove(&container.home.marker())?;
+            disk::remove(&container.dir.marker())?;
             self.remove_container(&container.name).await?;
         }
         for image in self.tags(SUSPENDED).await?.into_iter().filter(is_inside) {
             self.remove_image(&image.name).await?;
         }
-        self.claims.lock().retain(|claimed, _| !claimed.starts_with(top.dir()));
+        self.claims.lock().retain(|claimed, _| !claimed.starts_with(top.path()));
         Ok(())
     }
 
     /// Removes the states that were saved beside the snapshot stores in or under `dir`.
     pub async fn forget(&self, dir: &Path) -> Result<usize> {
-        let (top, mut removed) = (Home::at(dir)?, 0);
-        for image in self.tags(SAVED).await?.iter().filter(|image| image.store.starts_with(top.dir())) {
+        let top = SandboxDir::at(dir)?;
+        let mut removed = 0;
+        for image in self.tags(SAVED).await?.iter().filter(|image| image.store.starts_with(top.path())) {
             removed += usize::from(self.remove_image(&image.name).await?);
         }
         Ok(removed)
@@ -186,15 +181,15 @@ impl Daemon {
     pub async fn clean(&self) -> Result<Cleaned> {
         let mut cleaned = Cleaned::default();
         for container in self.containers().await? {
-            if !container.is_abandoned() || (container.home.is_complete() && self.claim(&container.home).is_err()) {
+            if !container.is_abandoned() || (container.dir.is_complete() && self.claim(&container.dir).is_err()) {
                 cleaned.containers_in_use += 1;
                 continue;
             }
-            self.put_away(&container).await?;
-            self.claims.lock().remove(container.home.dir());
-            cleaned.containers.push(container.home.0);
+            self.save_or_remove(&container).await?;
+            self.claims.lock().remove(container.dir.path());
+            cleaned.containers.push(container.dir.0);
         }
-        let suspended = self.tags(SUSPENDED).await?.into_iter().map(|image| (is_gone(image.home.dir()), image));
+        let suspended = self.tags(SUSPENDED).await?.into_iter().map(|image| (is_gone(image.dir.path()), image));
         let saved = self.tags(SAVED).await?.into_iter().map(|image| (is_gone(&image.store), image));
         for (is_useless, image) in suspended.chain(saved) {
             match is_useless && self.remove_image(&image.name).await? {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::daemon::Daemon;
-use super::home::Home;
+use super::sandbox_dir::SandboxDir;
 use super::transfer;
 use crate::net::Forward;
 use crate::util::disk;
@@ -21,7 +21,7 @@ const FORWARD_MARK: &str = "\t# --allow-host";
 
 /// An image that an earlier release saved has neither.
 #[derive(Default)]
-pub struct Records {
+pub struct ImageNotes {
     /// Each path that differs from the task's own image.
     pub changes: Option<BTreeSet<PathBuf>>,
     /// The engine mounts a new `/etc/hosts` at each start, and saves none.
@@ -37,7 +37,7 @@ fn encode(changes: &BTreeSet<PathBuf>) -> Result<Vec<u8>> {
     Ok(zstd::encode_all(serde_json::to_vec(&names)?.as_slice(), 1)?)
 }
 
-impl Records {
+impl ImageNotes {
     pub fn of_task_image() -> Self {
         Self { changes: Some(BTreeSet::new()), hosts: None }
     }
@@ -49,8 +49,8 @@ impl Records {
     }
 
     /// Keeps the changes that the container starts with where nothing in it can reach them.
-    pub fn keep_changes(&self, home: &Home) -> Result<()> {
-        let path = home.inherited_changes();
+    pub fn keep_changes(&self, dir: &SandboxDir) -> Result<()> {
+        let path = dir.inherited_changes();
         match &self.changes {
             Some(changes) => disk::write_atomically(&path, &encode(changes)?),
             None => Ok(disk::remove(&path)?),
@@ -64,9 +64,9 @@ impl Daemon {
     }
 
     /// Nothing may run in the container from now until it is committed.
-    pub(super) async fn write_records(&self, container: &str, home: &Home, hosts: Option<Vec<u8>>) -> Result<()> {
+    pub(super) async fn write_notes(&self, container: &str, dir: &SandboxDir, hosts: Option<Vec<u8>>) -> Result<()> {
         let mut files = Bundle::default();
-        if let Some(mut changes) = fs::read(home.inherited_changes()).ok().and_then(|bytes| decode(&bytes)) {
+        if let Some(mut changes) = fs::read(dir.inherited_changes()).ok().and_then(|bytes| decode(&bytes)) {
             let own = self.api.container_changes(container).await?.unwrap_or_default();
             changes.extend(own.into_iter().map(|change| PathBuf::from(change.path)));
             changes.retain(|path| !is_ours(path));
