@@ -1,7 +1,7 @@
 //! Which markers a request carries for its provider's prompt cache.
 //!
-//! A marker is first a field of the request, so that a refusal of it, or the user's null, removes it as any other.
-//! The body then moves it to the parts that it marks.
+//! A marker starts as a top-level field of the request, so that a server's refusal or the user's null removes it like
+//! any other field. The wire format then moves it to the parts of the body that it marks.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -17,26 +17,26 @@ use crate::protocol::names::ModelName;
 
 /// Anthropic's name for a marker, which DashScope and OpenRouter use too.
 pub const CONTROL: &str = "cache_control";
-/// OpenAI's.
+/// OpenAI's name for a marker.
 pub const BREAKPOINT: &str = "prompt_cache_breakpoint";
-/// OpenAI writes at four breakpoints, and sets one itself.
+/// OpenAI allows four breakpoints, and sets one of them itself.
 const MAX_BREAKPOINTS: usize = 3;
-/// In seconds: waits that a cache of five minutes does not last, or only just, and one of an hour does.
+/// Waits, in seconds, that a five-minute cache may not survive and a one-hour cache does.
 const LONG_WAITS: Range<i64> = 270..3600;
 
 /// Whether the Reporter or the Controller has had a long wait for one of its `calls`, or for this one.
 ///
-/// The hour's lifetime costs 0.75 of the input's rate more, on one cycle's tokens. A miss costs 1.15 of it, on all the
-/// cycles' so far. So the hour pays once there has been one such wait, however many cycles had none.
+/// The one-hour cache costs an extra 0.75 times the input rate, on one cycle's tokens. A miss costs an extra 1.15
+/// times, on the tokens of every cycle so far. So the one-hour cache pays after a single long wait.
 pub fn has_long_waits(role: Role, workers_calls: &[Usage], calls: &[Usage]) -> bool {
     let began = || workers_calls.iter().take(1).chain(calls).filter_map(|call| call.began_at).chain([Timestamp::now()]);
     let mut waits = began().zip(began().skip(1)).map(|(last, next)| next.duration_since(last).as_secs());
     role != Role::Worker && waits.any(|wait| LONG_WAITS.contains(&wait))
 }
 
-/// For a server that is known to take markers, or speaks an API that always has them.
-pub fn control(takes_an_hour: bool, request: Request<'_>) -> Value {
-    match takes_an_hour && request.has_long_waits {
+/// A `cache_control` marker. It asks for the one-hour cache if the server has one and the role's waits are long.
+pub fn control(has_hour_cache: bool, request: Request<'_>) -> Value {
+    match has_hour_cache && request.has_long_waits {
         true => json!({"type": "ephemeral", "ttl": "1h"}),
         false => json!({"type": "ephemeral"}),
     }
@@ -47,7 +47,8 @@ fn takes_markers(provider: Provider, name: &ModelName) -> bool {
     prices::facts(&listed_name).is_ok_and(|facts| facts.takes_cache_markers)
 }
 
-/// Only the Reporter needs one: the others' requests grow at the end, where OpenAI sets its own.
+/// OpenAI's breakpoint field, or null. Only the Reporter needs one: the other roles' requests grow at the end, where
+/// OpenAI sets its own.
 pub fn breakpoint(name: &ModelName, provider: Provider, request: Request<'_>) -> (&'static str, Value) {
     let is_wanted = provider.name == "openai" && request.role == Role::Reporter && !request.is_one_off;
     (BREAKPOINT, json!((is_wanted && takes_markers(provider, name)).then(|| json!({"mode": "explicit"}))))
@@ -55,29 +56,30 @@ pub fn breakpoint(name: &ModelName, provider: Provider, request: Request<'_>) ->
 
 /// The marker of a Chat Completions request, or null.
 pub fn chat_control(name: &ModelName, provider: Provider, request: Request<'_>) -> (&'static str, Value) {
-    let maker = Maker::of(&name.model);
+    let maker = ModelMaker::of(&name.model);
     let is_wanted = match (provider.name, maker) {
         _ if request.is_one_off => false,
-        ("openrouter", Maker::Anthropic) => true,
-        ("openrouter", Maker::OpenAi) => request.role == Role::Reporter && takes_markers(provider, name),
-        ("openrouter", Maker::Alibaba) => takes_markers(provider, name),
-        // A marker turns the implicit cache off, and lasts five minutes, which one segment may outlast.
+        ("openrouter", ModelMaker::Anthropic) => true,
+        ("openrouter", ModelMaker::OpenAi) => request.role == Role::Reporter && takes_markers(provider, name),
+        ("openrouter", ModelMaker::Alibaba) => takes_markers(provider, name),
+        // On DashScope a marker turns the implicit cache off and lasts five minutes, which the Worker's turns between
+        // two reports may outlast.
         ("dashscope", _) => request.role == Role::Worker && takes_markers(provider, name),
         _ => false,
     };
-    (CONTROL, json!(is_wanted.then(|| control(maker == Maker::Anthropic, request))))
+    (CONTROL, json!(is_wanted.then(|| control(maker == ModelMaker::Anthropic, request))))
 }
 
-/// Of a model, as OpenRouter names it.
+/// The maker of a model, from the prefix of its name on OpenRouter.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Maker {
+pub enum ModelMaker {
     Anthropic,
     OpenAi,
     Alibaba,
     Unnamed,
 }
 
-impl Maker {
+impl ModelMaker {
     pub fn of(model: &str) -> Self {
         match model.to_lowercase().trim_start_matches('~').split_once('/') {
             Some(("anthropic", _)) => Self::Anthropic,
@@ -89,13 +91,13 @@ impl Maker {
 }
 
 /// Takes our marker out of the fields. One that the user set stays where the user put it.
-pub fn take(fields: &mut Cow<'_, Map<String, Value>>, name: &str, request: Request<'_>) -> Option<Value> {
+pub fn take_own_marker(fields: &mut Cow<'_, Map<String, Value>>, name: &str, request: Request<'_>) -> Option<Value> {
     let is_ours = fields.contains_key(name) && !request.sampling.extra.contains_key(name);
     is_ours.then(|| fields.to_mut().shift_remove(name))?
 }
 
-/// The marker of a request's end. What follows the Reporter's history is of no use to the next cycle.
-pub fn at_end(marker: &Value, role: Role) -> Value {
+/// The marker for a request's end. The Reporter's has the short lifetime, since the next cycle reuses only its history.
+pub fn marker_for_end(marker: &Value, role: Role) -> Value {
     if role == Role::Reporter { json!({"type": marker["type"]}) } else { marker.clone() }
 }
 

@@ -1,4 +1,4 @@
-//! Reads `.env`. Nothing is expanded, and a line in another program's dialect spoils no other.
+//! Reads `.env`. Variables in it are not expanded, and a line that cannot be read affects no other line.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -12,19 +12,20 @@ use crate::util::url::{parse, shown};
 
 pub const FILE: &str = ".env";
 
-/// The process's variables, over those of `.env`. The file's never enter the process, so no child inherits them.
+/// The process's variables, with those of `.env` as a fallback. The file's never enter the process's environment, so no
+/// child process inherits them.
 pub struct Variables(Vec<Entry>);
 
 struct Entry {
     name: String,
     line: usize,
-    /// The error says how to mend the line. It never quotes it, since it may hold a key.
+    /// The error says how to fix the line. It never quotes the line, which may hold a key.
     value: Result<String, &'static str>,
 }
 
 pub struct Variable {
     pub value: String,
-    /// Of `.env`, if the value is from there.
+    /// The line of `.env`, if the value is from there.
     pub line: Option<usize>,
 }
 
@@ -41,7 +42,8 @@ impl Variables {
 
     fn parse(text: &str) -> Self {
         let text = disk::normalise(text).replace('\r', "\n");
-        let (mut entries, mut rest) = (Vec::new(), text.as_str());
+        let mut entries = Vec::new();
+        let mut rest = text.as_str();
         let mut lines_in_quote = 0;
         for (line, content) in (1..).zip(text.split_inclusive('\n')) {
             let (head, tail) = content.split_once('=').unwrap_or((content, ""));
@@ -56,7 +58,7 @@ impl Variables {
                     entries.push(Entry { name: (*name).to_owned(), line, value: value.map(|it| it.trim().to_owned()) });
                 }
                 _ if tail.is_empty() && head.len() < content.len() => {}
-                // Such as `NAME: value` or `set NAME=value`.
+                // Another program's syntax, such as `NAME: value` or `set NAME=value`.
                 _ => {
                     let names = head.split(|c| !is_in_name(c)).filter(|name| !name.is_empty()).take(2);
                     let value = Err("expected NAME=value");
@@ -68,7 +70,7 @@ impl Variables {
         Self(entries)
     }
 
-    /// Fails if its line in `.env` cannot be read. A blank value is as good as none.
+    /// Looks a variable up. A blank value counts as unset, and an unreadable line of `.env` is an error.
     pub fn find(&self, name: &str) -> Result<Option<Variable>> {
         let own = std::env::var(name).unwrap_or_default();
         if own.trim().is_empty() {
@@ -85,11 +87,12 @@ impl Variables {
         let alike = self.0.iter().filter(|entry| entry.name.eq_ignore_ascii_case(name));
         let set = alike.filter(|entry| entry.value.as_deref() != Ok(""));
         let Some(Entry { line, value, .. }) = set.max_by_key(|entry| entry.name == name) else { return Ok(None) };
-        let value = value.clone().map_err(|mend| anyhow!("{FILE}, line {line}, {name}: {mend}"))?;
+        let value = value.clone().map_err(|remedy| anyhow!("{FILE}, line {line}, {name}: {remedy}"))?;
         Ok(Some(Variable { value, line: Some(*line) }))
     }
 
-    /// A file that may not be the user's can pair the address on its `line` only with a key that it holds itself.
+    /// Refuses to send the variable `key` from the environment to the `address` on a `line` of a `.env` that may be
+    /// someone else's. Such a file can only redirect keys that it holds itself.
     pub(super) fn ensure_may_send(&self, key: &str, address: &Url, line: usize) -> Result<()> {
         let in_file = self.in_file(key).ok().flatten().map(|found| found.value);
         ensure!(
@@ -102,7 +105,7 @@ impl Variables {
         Ok(())
     }
 
-    /// For the variables of an agent, which may send any of them to any address among them.
+    /// The same check for the variables of an agent, which could send any of them to any address among them.
     pub fn ensure_may_go_together(&self, names: &BTreeSet<String>) -> Result<()> {
         for name in names {
             if let Some(Variable { value, line: Some(line) }) = self.find(name)?
@@ -120,13 +123,13 @@ impl Variables {
         self.0.iter().filter_map(|entry| Some((entry.name.as_str(), address(entry)?))).collect()
     }
 
-    /// Of the addresses of this file, at `path`.
+    /// What `looparena trust` confirms for this file, which is at `path`: its addresses.
     pub fn approval(&self, path: &Path) -> Approval {
         let addresses = self.addresses().into_iter().map(|(name, url)| format!("{name}={}", shown(&url)));
         Approval::of_file(path, addresses)
     }
 
-    /// Whether the user confirmed `.env`, or else where it comes from.
+    /// Where `.env` comes from. A file that the user has confirmed counts as their own.
     pub fn provenance(&self) -> Provenance {
         let path = Path::new(FILE);
         if self.approval(path).is_given() { Provenance::Own } else { Provenance::of(path) }
@@ -137,7 +140,7 @@ fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// `rest` is all of the file after an `=`, since a quoted value may go on over several lines.
+/// Reads one value. `rest` is all of the file after the `=`, since a quoted value may span several lines.
 fn value(rest: &str) -> Result<&str, &'static str> {
     let start = rest.trim_start_matches([' ', '\t']);
     let quote = start.chars().next().filter(|first| ['"', '\''].contains(first));

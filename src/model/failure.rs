@@ -1,4 +1,4 @@
-//! What a failed try means. Servers disagree on status codes, so the body is read first.
+//! Classifies a failed try. Servers disagree on status codes, so the body counts before the status.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -6,8 +6,8 @@ use std::time::Duration;
 use regex::Regex;
 use serde_json::Value;
 
-/// A longer wait is that of a quota.
-const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// A server that asks for a longer wait has run out of quota, and is not merely limiting the rate.
+const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(300);
 
 const OVERFLOW: &[&str] = &[
     "context_length_exceeded",
@@ -61,11 +61,11 @@ const STALE_REASONING: &[&str] = &[
 
 const NEEDS_RESPONSES: &[&str] = &["only supported in v1/responses", "not supported in the v1/chat/completions"];
 
-/// By which the body of a 403 blames the key.
+/// Words by which the body of a 403 says that the key is at fault.
 const KEY_WORDS: &[&str] =
     &["api key", "api_key", "api-key", "apikey", "credential", "access token", "authenticat", "unauthorized"];
 
-const NO_MONEY: &[&str] = &[
+const NO_CREDIT: &[&str] = &[
     "insufficient_quota",
     "credit_balance_exhausted",
     "spend_limit",
@@ -84,75 +84,86 @@ const BAD_KEY: &[&str] = &["invalid_api_key", "valid api key", "api key not vali
 const MODERATION: &[&str] = &["moderation", "flagged", "data_inspection_failed"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// With the window, if the server names it.
+pub enum FailureKind {
+    /// The request exceeds the model's context window, whose size is given if the server names it.
     Overflow(Option<u32>),
-    /// Too large for the account or for a proxy, with the limit in tokens if it is named.
+    /// The request is too large for the account or for a proxy, whose limit in tokens is given if the server names it.
     OverLimit(Option<u32>),
+    /// The server could not parse a tool call that its own model wrote.
     UnparsedCall,
+    /// The server refuses signed or encrypted reasoning that was sent back.
     StaleReasoning,
+    /// The server refuses a history that repeats one tool call.
     RepeatedCalls,
+    /// The model is served only through the Responses API.
     NeedsResponses,
     BadKey,
-    /// The provider knows the key, and does not let it do this.
+    /// The key is valid, but is not allowed to make this request.
     Forbidden,
     NoQuota,
     NoSuchModel,
     RateLimited,
+    /// A fault of the server or the network, which a retry may get past.
     Transient,
+    /// Any other refusal of this request.
     Rejected,
 }
 
-#[derive(Debug)]
-pub struct Failure {
-    pub kind: Kind,
+/// Why one try failed. It has no `Debug`, since a server may echo a key in `message`: redact that before showing it.
+pub struct RequestFailure {
+    pub kind: FailureKind,
     pub message: String,
     /// The request field that the server blames.
     pub param: Option<String>,
+    /// How long the server asks us to wait.
     pub wait: Option<Duration>,
 }
 
-impl Failure {
-    pub fn new(kind: Kind, message: impl Into<String>) -> Self {
+impl RequestFailure {
+    pub fn new(kind: FailureKind, message: impl Into<String>) -> Self {
         Self { kind, message: message.into(), param: None, wait: None }
     }
 
     pub fn transient(message: impl Into<String>) -> Self {
-        Self::new(Kind::Transient, message)
+        Self::new(FailureKind::Transient, message)
     }
 
     /// Reads an error body, which may have come with status 200 or in the middle of a stream.
     pub fn of_body(provider: &str, status: u16, body: &str, retry_after: Option<Duration>) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
-        // Gemini's is in a list, and that of a failed response inside it.
+        // Gemini wraps its error in a list, and the Responses API in a `response`.
         let outer = json.get(0).or(json.get("response")).unwrap_or(&json);
         let error = outer.get("error").filter(|error| !error.is_null()).unwrap_or(outer);
-        let said = [error, &error["message"], &error["metadata"]["raw"], &error["detail"]];
-        let said: Vec<_> = said.into_iter().filter_map(Value::as_str).collect();
-        let said = if said.is_empty() { body.trim().to_owned() } else { said.join(": ") };
+        let stated = [error, &error["message"], &error["metadata"]["raw"], &error["detail"]];
+        let stated: Vec<_> = stated.into_iter().filter_map(Value::as_str).collect();
+        let stated = if stated.is_empty() { body.trim().to_owned() } else { stated.join(": ") };
         let code = error["code"].as_u64().or_else(|| error["code"].as_str()?.parse().ok());
         let names = [&error["code"], &error["type"]].map(Value::as_str);
         let effective = if status == 200 { inner_status(code, names) } else { status };
         let wait = retry_after.or_else(|| stated_wait(body));
-        // Neither the echo of a request nor of what the model wrote says anything of the fault.
-        let mut telling = if json.get("response").is_some() { error.clone() } else { json.clone() };
-        telling.pointer_mut("/error/failed_generation").map(Value::take);
-        let words = if json.is_null() { body.to_lowercase() } else { telling.to_string().to_lowercase() };
+        // The echoed request and the model's own text are not searched, since they could hold any phrase.
+        let mut searched = if json.get("response").is_some() { error.clone() } else { json.clone() };
+        searched.pointer_mut("/error/failed_generation").map(Value::take);
+        let words = if json.is_null() { body.to_lowercase() } else { searched.to_string().to_lowercase() };
         let kind = match classify(provider, effective, code, &words) {
-            // A page, and not an API's error.
-            Kind::Forbidden | Kind::BadKey if status == 403 && body.trim_start().starts_with('<') => Kind::Rejected,
-            Kind::Forbidden if json.is_null() => Kind::Rejected,
-            Kind::RateLimited | Kind::Transient if wait > Some(LONGEST_WAIT) => Kind::NoQuota,
+            // An HTML page comes from a firewall or a proxy, and says nothing about the key.
+            FailureKind::Forbidden | FailureKind::BadKey if status == 403 && body.trim_start().starts_with('<') => {
+                FailureKind::Rejected
+            }
+            FailureKind::Forbidden if json.is_null() => FailureKind::Rejected,
+            FailureKind::RateLimited | FailureKind::Transient if wait > Some(MAX_RATE_LIMIT_WAIT) => {
+                FailureKind::NoQuota
+            }
             kind => kind,
         };
         let param = error["param"].as_str().map(str::to_owned);
         let lead = if status == 200 { "an error in an HTTP 200".to_owned() } else { format!("HTTP {status}") };
         let lead = if status == 403 && json.is_null() { lead + ", from a firewall or a proxy" } else { lead };
-        Self { kind, message: format!("{lead}: {said}"), param, wait }
+        Self { kind, message: format!("{lead}: {stated}"), param, wait }
     }
 }
 
-/// `names` are the error's `code` and `type`, where they are words.
+/// The status that an error inside an HTTP 200 stands for. `names` are its `code` and `type`, where they are words.
 fn inner_status(code: Option<u64>, names: [Option<&str>; 2]) -> u16 {
     let by_name = |name| match name {
         "invalid_request_error" | "invalid_prompt" => Some(400),
@@ -167,62 +178,69 @@ fn inner_status(code: Option<u64>, names: [Option<&str>; 2]) -> u16 {
     }
 }
 
-fn classify(provider: &str, status: u16, code: Option<u64>, body: &str) -> Kind {
+fn classify(provider: &str, status: u16, code: Option<u64>, body: &str) -> FailureKind {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
     match (provider, status, code) {
-        _ if says(UNPARSED_CALL) => Kind::UnparsedCall,
-        _ if says(&["repetitive tool calls"]) => Kind::RepeatedCalls,
-        _ if says(STALE_REASONING) => Kind::StaleReasoning,
-        (_, 400, _) if says(&["thinking"]) && says(&["signature", "block_binding", "prefix"]) => Kind::StaleReasoning,
-        _ if says(NEEDS_RESPONSES) => Kind::NeedsResponses,
-        (_, 413 | 429, _) if says(&["request too large"]) => Kind::OverLimit(stated_limit(body)),
-        (_, 413, _) if says(&["rate_limit", "per minute"]) => Kind::RateLimited,
-        _ if says(OVERFLOW) => Kind::Overflow(stated_window(body)),
-        _ if says(&["request_too_large"]) || status == 413 => Kind::OverLimit(None),
-        _ if says(&["too many tokens, please wait", "throttlingexception"]) => Kind::RateLimited,
+        _ if says(UNPARSED_CALL) => FailureKind::UnparsedCall,
+        _ if says(&["repetitive tool calls"]) => FailureKind::RepeatedCalls,
+        _ if says(STALE_REASONING) => FailureKind::StaleReasoning,
+        (_, 400, _) if says(&["thinking"]) && says(&["signature", "block_binding", "prefix"]) => {
+            FailureKind::StaleReasoning
+        }
+        _ if says(NEEDS_RESPONSES) => FailureKind::NeedsResponses,
+        (_, 413 | 429, _) if says(&["request too large"]) => FailureKind::OverLimit(stated_limit(body)),
+        (_, 413, _) if says(&["rate_limit", "per minute"]) => FailureKind::RateLimited,
+        _ if says(OVERFLOW) => FailureKind::Overflow(stated_window(body)),
+        _ if says(&["request_too_large"]) || status == 413 => FailureKind::OverLimit(None),
+        _ if says(&["too many tokens, please wait", "throttlingexception"]) => FailureKind::RateLimited,
         // DashScope uses OpenAI's words for an empty account to mean too many tokens in a minute.
-        (_, 429, _) if says(&["allocated quota exceeded"]) && !says(&["free allocated"]) => Kind::RateLimited,
-        ("dashscope", 429, _) if says(&["insufficient_quota"]) => Kind::RateLimited,
-        ("zai", _, Some(1113 | 1308..=1311 | 1313..=1321)) => Kind::NoQuota,
-        ("zai", _, Some(1211)) => Kind::NoSuchModel,
-        _ if says(NO_MONEY) || status == 402 => Kind::NoQuota,
-        (_, 400 | 403, _) if says(MODERATION) => Kind::Rejected,
-        _ if says(BAD_KEY) || status == 401 || (status == 403 && says(KEY_WORDS)) => Kind::BadKey,
-        _ if says(&["model_not_found", "not a valid model", "model not exist"]) => Kind::NoSuchModel,
-        (_, 403, _) => Kind::Forbidden,
-        (_, 300..400 | 404 | 405, _) => Kind::NoSuchModel,
-        (_, 429 | 529, _) => Kind::RateLimited,
-        (_, 408 | 409 | 425 | 499.., _) => Kind::Transient,
-        _ => Kind::Rejected,
+        (_, 429, _) if says(&["allocated quota exceeded"]) && !says(&["free allocated"]) => FailureKind::RateLimited,
+        ("dashscope", 429, _) if says(&["insufficient_quota"]) => FailureKind::RateLimited,
+        ("zai", _, Some(1113 | 1308..=1311 | 1313..=1321)) => FailureKind::NoQuota,
+        ("zai", _, Some(1211)) => FailureKind::NoSuchModel,
+        _ if says(NO_CREDIT) || status == 402 => FailureKind::NoQuota,
+        (_, 400 | 403, _) if says(MODERATION) => FailureKind::Rejected,
+        _ if says(BAD_KEY) || status == 401 || (status == 403 && says(KEY_WORDS)) => FailureKind::BadKey,
+        _ if says(&["model_not_found", "not a valid model", "model not exist"]) => FailureKind::NoSuchModel,
+        (_, 403, _) => FailureKind::Forbidden,
+        (_, 300..400 | 404 | 405, _) => FailureKind::NoSuchModel,
+        (_, 429 | 529, _) => FailureKind::RateLimited,
+        (_, 408 | 409 | 425 | 499.., _) => FailureKind::Transient,
+        _ => FailureKind::Rejected,
     }
 }
 
-/// The first group of a pattern that is compiled once.
-fn capture<'a>(pattern: &Option<Regex>, text: &'a str) -> Option<&'a str> {
-    Some(pattern.as_ref()?.captures(text)?.get(1)?.as_str())
+#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests use each of them")]
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
+/// The text that the pattern's first group matches.
+fn capture<'a>(pattern: &Regex, text: &'a str) -> Option<&'a str> {
+    Some(pattern.captures(text)?.get(1)?.as_str())
 }
 
 fn stated_window(body: &str) -> Option<u32> {
-    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
         let leads = r#"(?:context|model|prompt|input) length (?:is|of)(?: only)?|token limit:|exceeds the limit of|must be <=|context size is|configured limit of|tokens allowed|context size|"n_ctx":|tokens >|should be \[1,"#;
-        Regex::new(&format!(r"(?:{leads}) ?\(?(\d{{3,9}})")).ok()
+        compile(&format!(r"(?:{leads}) ?\(?(\d{{3,9}})"))
     });
     capture(&PATTERN, body)?.parse().ok()
 }
 
-/// The tokens that an account may use in a minute.
+/// The account's limit of tokens a minute, if the error names it.
 fn stated_limit(body: &str) -> Option<u32> {
-    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"limit:? (\d{3,9}), requested").ok());
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile(r"limit:? (\d{3,9}), requested"));
     capture(&PATTERN, body)?.parse().ok()
 }
 
-/// Gemini gives the wait in the body.
+/// The wait that Gemini gives in an error's body.
 fn stated_wait(body: &str) -> Option<Duration> {
-    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r#""retryDelay":\s*"([\d.]+)s""#).ok());
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| compile(r#""retryDelay":\s*"([\d.]+)s""#));
     parse_wait(capture(&PATTERN, body)?)
 }
 
-/// A `Retry-After` value: seconds or a date.
+/// Parses a `RetryState-After` value: seconds or a date.
 pub fn parse_wait(text: &str) -> Option<Duration> {
     const A_YEAR: f64 = 3.2e7;
     match text.trim().parse::<f64>() {
@@ -234,7 +252,7 @@ pub fn parse_wait(text: &str) -> Option<Duration> {
 
 #[cfg(test)]
 mod tests {
-    use super::Kind::*;
+    use super::FailureKind::*;
     use super::*;
 
     #[test]
@@ -301,7 +319,7 @@ mod tests {
             ("openai", 404, message("This model is only supported in v1/responses"), NeedsResponses),
             ("x", 502, "<html>Bad Gateway</html>".into(), Transient),
         ] {
-            assert_eq!(Failure::of_body(provider, status, &body, None).kind, kind, "{provider} {body}");
+            assert_eq!(RequestFailure::of_body(provider, status, &body, None).kind, kind, "{provider} {body}");
         }
     }
 }

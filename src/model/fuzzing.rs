@@ -1,12 +1,11 @@
-//! The stream parsers' share of fuzzing.
+//! The fuzz target for the stream parsers.
 
 use serde_json::{Map, Value};
 
 use super::Request;
-use super::draft::Draft;
-use super::failure::Failure;
+use super::failure::RequestFailure;
 use super::quirks::Quirks;
-use super::wire::{Replay, Wire};
+use super::wire::{PartialReply, Replay, Wire};
 use crate::protocol::message::{Conversation, Entry, Role, Turn};
 use crate::protocol::sampling::{Api, Sampling};
 
@@ -15,12 +14,13 @@ const WIRES: [Wire; 3] = [Wire(Api::Chat), Wire(Api::Responses), Wire(Api::Messa
 /// Reads each line as an event of every wire format. Whatever reply results can be sent back as valid JSON.
 pub fn feed_stream(text: &str) {
     let sent = Map::from_iter([("max_tokens".into(), 8192.into())]);
-    let (mut quirks, sampling) = (Quirks::default(), Sampling::default());
-    quirks.learn(&Failure::of_body("zai", 400, text, None), &sent, &sampling);
+    let mut quirks = Quirks::default();
+    let sampling = Sampling::default();
+    quirks.adapt_to(&RequestFailure::of_body("zai", 400, text, None), &sent, &sampling);
     for wire in WIRES {
-        let mut draft = Draft::default();
-        text.lines().for_each(|line| drop(wire.absorb(&mut draft, line)));
-        let reply = draft.into_reply("origin".into(), Some(8192));
+        let mut partial = PartialReply::default();
+        text.lines().for_each(|line| drop(wire.read_event(&mut partial, line)));
+        let reply = partial.into_reply("origin".into(), Some(8192));
         let turn = Turn { results: reply.calls.iter().map(|_| "result".into()).collect(), reply: reply.into() };
         let conversation = &Conversation { system: "system".into(), entries: vec![Entry::Turn(turn)] };
         let request = Request::one_off(Role::Worker, conversation, &sampling);

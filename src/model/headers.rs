@@ -13,7 +13,10 @@ const KEY_HEADERS: [&str; 3] = ["authorization", "api-key", "x-api-key"];
 /// Refuses a header that cannot be sent, or whose value must not be stored in a plan.
 pub fn check(name: &str, value: &str) -> Result<()> {
     let header: HeaderName = name.parse().ok().with_context(|| format!("{name:?} is not a header's name"))?;
-    ensure!(![CONTENT_LENGTH, TRANSFER_ENCODING].contains(&header), "the header {name} is set for each request");
+    ensure!(
+        ![CONTENT_LENGTH, TRANSFER_ENCODING].contains(&header),
+        "the header {name} is set for each request, and cannot be replaced; leave it out"
+    );
     ensure!(sensitive(value).is_ok(), "the header {name} has a character that no header can have");
     ensure!(
         !KEY_HEADERS.contains(&header.as_str()) || Sampling::variable_of_header(value).is_some(),

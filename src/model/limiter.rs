@@ -1,10 +1,12 @@
-//! The calls that may be in flight to one provider: halved on a rate limit, and regained slowly.
+//! Limits the calls in flight to one server. The limit is halved on a rate-limit error, and grows slowly with each
+//! answer.
 
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
+use tracing::debug;
 
 #[derive(Default)]
 pub struct Limiter {
@@ -15,16 +17,16 @@ pub struct Limiter {
 #[derive(Default)]
 struct State {
     in_flight: usize,
-    /// There is none until the provider first objects.
+    /// `None` until the first rate-limit error.
     limit: Option<f64>,
     not_before: Option<Instant>,
     /// Counts the halvings, so that one burst of refusals causes only one.
-    era: u64,
+    halvings: u64,
 }
 
 pub struct Permit<'a> {
     limiter: &'a Limiter,
-    era: u64,
+    halvings: u64,
 }
 
 impl Limiter {
@@ -40,7 +42,7 @@ impl Limiter {
                 let pause = state.not_before.filter(|moment| *moment > Instant::now());
                 if pause.is_none() && state.limit.is_none_or(|limit| state.in_flight < limit as usize) {
                     state.in_flight += 1;
-                    return Permit { limiter: self, era: state.era };
+                    return Permit { limiter: self, halvings: state.halvings };
                 }
                 pause
             };
@@ -58,12 +60,13 @@ impl Permit<'_> {
         state.limit = state.limit.map(|limit| limit + 1.0 / limit);
     }
 
-    /// `wait` is what the provider asked for, and holds for every caller.
+    /// Records a rate-limit error. `wait` is what the server asked for, and applies to every caller.
     pub fn refused(self, wait: Option<Duration>) {
         let mut state = self.limiter.state();
-        if state.era == self.era {
-            state.era += 1;
+        if state.halvings == self.halvings {
+            state.halvings += 1;
             state.limit = Some((state.in_flight as f64 / 2.0).max(1.0));
+            debug!(limit = state.limit, "lowered the limit on calls in flight");
         }
         state.not_before = state.not_before.max(wait.map(|wait| Instant::now() + wait));
     }

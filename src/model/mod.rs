@@ -1,12 +1,12 @@
-//! Endpoints: one call to a model, over HTTP or simulated, and what it is priced at.
+//! Calls a model, over HTTP or simulated, and finds its price.
+//!
+//! `catalog` resolves model names. `remote` runs one call with its retries, `exchange` one try of it, and `wire` writes
+//! and reads each API's format. A new provider is an entry in `provider::KNOWN`, and a new API a folder under `wire`.
 
-mod anthropic;
 pub mod caching;
 mod catalog;
-mod chat;
 mod defaults;
 mod dotenv;
-mod draft;
 mod endpoint;
 mod exchange;
 mod failure;
@@ -19,11 +19,9 @@ pub mod prices;
 mod provider;
 mod quirks;
 mod remote;
-mod responses;
 mod retry;
 pub mod sim;
 mod trust;
-mod usage;
 mod wire;
 
 use std::time::Duration;
@@ -54,7 +52,7 @@ pub struct Request<'a> {
     pub is_one_off: bool,
     /// The same for all the requests that may share a provider's cache.
     pub cache_key: Option<&'a str>,
-    /// The role's calls have come further apart than a cache of five minutes lasts.
+    /// The role's calls have been further apart than a five-minute cache lasts.
     pub has_long_waits: bool,
     /// The signed reasoning of this many turns, from the first, is no longer valid.
     pub stale_turns: usize,
@@ -64,13 +62,15 @@ pub struct Request<'a> {
 pub struct Answer {
     pub reply: Reply,
     pub usage: Usage,
-    /// Of the try that was answered, without waits.
+    /// The duration of the try that was answered, without earlier tries and waits.
     pub millis: u64,
-    /// The request's fields as they were really sent, less its messages and tools.
+    /// The request's fields as they were really sent, without its messages and tools.
     pub sent: Map<String, Value>,
+    /// The model's name as the server reports it.
     pub version: Option<String>,
 }
 
+/// Why a call got no answer, after any retries.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{cause}")]
@@ -99,12 +99,12 @@ pub enum Fault {
     Withheld,
 }
 
-/// Hears of each try of a call.
+/// Lets the caller allow, and record, each try of a call.
 pub trait CallHooks: Send {
     /// Asked just before each try, after any wait.
     fn may_start(&mut self) -> bool;
 
-    /// `usage` is what the try may have been billed for.
+    /// Called after each failed try. `usage` is what the try may have been billed for.
     fn failed(&mut self, cause: &str, usage: Option<Usage>);
 
     fn warn(&mut self, warning: &str);
@@ -117,7 +117,7 @@ pub trait Model: Send + Sync {
 }
 
 impl<'a> Request<'a> {
-    /// One with no tools, and no past.
+    /// A request with no tools, which no later request continues.
     pub fn one_off(role: Role, conversation: &'a Conversation, sampling: &'a Sampling) -> Self {
         Self {
             role,
@@ -133,7 +133,8 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// For its body. A size that recurs lets the allocator reuse the last request's pages.
+    /// An empty buffer for the request's body. Sizes are rounded, so that the allocator can reuse the last request's
+    /// pages.
     fn buffer(&self) -> Vec<u8> {
         Vec::with_capacity((self.size() * 5 / 4).next_power_of_two())
     }

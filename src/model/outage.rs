@@ -1,4 +1,4 @@
-//! Whether a model is down, as all the calls to it see that. One may be down while others at its address answer.
+//! Tracks a model's outages across all the calls to it. One model may be down while others at its address answer.
 
 use std::time::Duration;
 
@@ -17,12 +17,13 @@ struct State {
     is_announced: bool,
 }
 
-/// A moment in a model's history, from which a call can tell whether others were answered since.
+/// How many answers a model has given. By comparing two counts, a call can tell whether other calls were answered
+/// between.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Mark(u64);
+pub struct AnswerCount(u64);
 
 impl Health {
-    /// Gives the length of the outage that this answer ends, if the user was told of it.
+    /// Records an answer. Returns the length of the outage that it ends, if the user was told of that outage.
     pub fn note_answer(&self) -> Option<Duration> {
         let mut state = self.0.lock();
         state.answers += 1;
@@ -30,10 +31,10 @@ impl Health {
         state.down_since.take().filter(|_| was_announced).map(|since| since.elapsed())
     }
 
-    pub fn note_failure(&self) -> Mark {
+    pub fn note_failure(&self) -> AnswerCount {
         let mut state = self.0.lock();
         state.down_since.get_or_insert_with(Instant::now);
-        Mark(state.answers)
+        AnswerCount(state.answers)
     }
 
     /// True only for the first call that asks in each outage.

@@ -1,27 +1,27 @@
-//! When one call is tried again: a few times after any passing fault, and for as long as an outage lasts.
+//! Decides when a call is tried again: a few times after a transient fault, and for as long as an outage lasts.
 
 use std::time::{Duration, SystemTime};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
-use super::failure::{Failure, Kind};
-use super::outage::{Health, Mark};
+use super::failure::{FailureKind, RequestFailure};
+use super::outage::{AnswerCount, Health};
 use crate::util::period::Period;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
-/// A rate limit always passes, so it is given this many times the retries of other faults.
-const RATE_LIMIT_PATIENCE: u32 = 3;
-/// So that a server which is down, or says "now", is not asked without a pause.
+/// A rate limit always ends, so it is given this many times the retries of other faults.
+const RATE_LIMIT_RETRY_FACTOR: u32 = 3;
+/// The shortest wait during an outage or for a quota, even if the server asks for none.
 const SHORTEST_WAIT: Duration = Duration::from_secs(1);
-/// A shorter pause is not worth a word.
-const NOTICEABLE: Duration = Duration::from_secs(4);
+/// The user is not told of a shorter wait.
+const SHORTEST_ANNOUNCED_WAIT: Duration = Duration::from_secs(4);
 
 tokio::task_local! {
     static DEADLINE: Instant;
 }
 
-/// No call within `work` waits for a quota that resets after the deadline.
+/// Runs `work`, in which no call waits for a quota that resets after `deadline`.
 pub async fn with_deadline<T>(deadline: Instant, work: impl Future<Output = T>) -> T {
     DEADLINE.scope(deadline, work).await
 }
@@ -30,76 +30,93 @@ pub async fn with_deadline<T>(deadline: Instant, work: impl Future<Output = T>) 
 pub struct RetryPolicy {
     pub retries: u32,
     pub first_delay: Duration,
-    /// For one try.
+    /// The time limit of one try.
     pub deadline: Duration,
+    /// The longest time that a response may go without progress.
     pub idle: Duration,
-    /// For an outage, or for a quota to reset.
+    /// The longest wait for an outage to end, or for a quota to reset.
     pub max_wait: Duration,
 }
 
-pub struct Retry<'a> {
+/// The retries of one call.
+pub struct RetryState<'a> {
     retry_policy: RetryPolicy,
     health: &'a Health,
     delays: ExponentialBackoff,
-    strikes: u32,
-    /// As the last try failed.
-    mark: Option<Mark>,
-    stage: Stage,
+    /// A transient fault adds [`RATE_LIMIT_RETRY_FACTOR`], and a rate limit 1.
+    weighted_failures: u32,
+    /// The model's count of answers when this call last failed.
+    answers_at_last_failure: Option<AnswerCount>,
+    phase: Phase,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Stage {
+enum Phase {
     Retrying,
+    /// The retries are used up, and the call is waiting for an outage to end.
     Waiting,
-    /// With a second set of retries, which is the last.
+    /// The outage has ended, and the call has a second and last set of retries.
     Recovering,
 }
 
-pub struct Pause {
+pub struct RetryDelay {
     pub length: Duration,
-    /// What the user is to hear, before the cause.
+    /// A warning for the user, which the cause of the failure follows.
     pub notice: Option<String>,
 }
 
-impl<'a> Retry<'a> {
+impl<'a> RetryState<'a> {
     pub fn new(retry_policy: RetryPolicy, health: &'a Health) -> Self {
-        Self { retry_policy, health, delays: delays(retry_policy), strikes: 0, mark: None, stage: Stage::Retrying }
+        Self {
+            retry_policy,
+            health,
+            delays: delays(retry_policy),
+            weighted_failures: 0,
+            answers_at_last_failure: None,
+            phase: Phase::Retrying,
+        }
     }
 
-    /// `None` if the call is to be given up. A failure that `may_be_waited_out` cost nothing, and came from an address
-    /// that is known to be right.
-    pub fn pause_after(&mut self, failure: &Failure, may_be_waited_out: bool) -> Option<Pause> {
-        let now = self.health.note_failure();
+    /// How long to wait before the next try, or `None` to give up. `may_be_waited_out` says that the failure cost
+    /// nothing, and came from an address that is known to be right.
+    pub fn pause_after(&mut self, failure: &RequestFailure, may_be_waited_out: bool) -> Option<RetryDelay> {
+        let answers = self.health.note_failure();
         let left = self.health.wait_left(self.retry_policy.max_wait);
-        if failure.kind == Kind::NoQuota {
+        if failure.kind == FailureKind::NoQuota {
             let until_deadline = DEADLINE.try_with(|deadline| deadline.saturating_duration_since(Instant::now()));
             let left = left.min(until_deadline.unwrap_or(left));
             let length = failure.wait.filter(|wait| *wait <= left && !left.is_zero())?.max(SHORTEST_WAIT);
-            let notice = || format!("waiting {}, until {}, for the quota to reset:", Period(length), clock_in(length));
-            return Some(Pause { length, notice: self.health.announce().then(notice) });
+            let notice =
+                || format!("waiting {}, until {}, for the quota to reset:", Period(length), date_after(length));
+            return Some(RetryDelay { length, notice: self.health.announce().then(notice) });
         }
-        // While other calls are answered, it is this request that fails, and waiting will not mend it.
-        let is_outage = self.mark.replace(now).is_none_or(|before| before == now) && may_be_waited_out;
-        if self.stage == Stage::Waiting && !is_outage {
+        // If other calls are answered meanwhile, this request is at fault, and waiting will not help.
+        let is_outage =
+            self.answers_at_last_failure.replace(answers).is_none_or(|before| before == answers) && may_be_waited_out;
+        if self.phase == Phase::Waiting && !is_outage {
             // The outage used up the retries, and a server that has just come back often fails a few more.
-            *self = Self { mark: self.mark, stage: Stage::Recovering, ..Self::new(self.retry_policy, self.health) };
+            *self = Self {
+                answers_at_last_failure: self.answers_at_last_failure,
+                phase: Phase::Recovering,
+                ..Self::new(self.retry_policy, self.health)
+            };
         }
         let length = failure.wait.max(self.delays.next()).unwrap_or_default();
-        self.strikes =
-            self.strikes.saturating_add(if failure.kind == Kind::Transient { RATE_LIMIT_PATIENCE } else { 1 });
-        if self.strikes <= self.retry_policy.retries.saturating_mul(RATE_LIMIT_PATIENCE) {
-            let is_noticeable = failure.wait.is_some() || length >= NOTICEABLE;
+        let weight = if failure.kind == FailureKind::Transient { RATE_LIMIT_RETRY_FACTOR } else { 1 };
+        self.weighted_failures = self.weighted_failures.saturating_add(weight);
+        if self.weighted_failures <= self.retry_policy.retries.saturating_mul(RATE_LIMIT_RETRY_FACTOR) {
+            let is_noticeable = failure.wait.is_some() || length >= SHORTEST_ANNOUNCED_WAIT;
             let notice = is_noticeable.then(|| format!("waiting {} s to retry", length.as_secs_f64().ceil()));
-            return Some(Pause { length, notice });
+            return Some(RetryDelay { length, notice });
         }
         if !is_outage || left.is_zero() {
             return None;
         }
-        if self.stage == Stage::Retrying {
-            self.stage = Stage::Waiting;
+        if self.phase == Phase::Retrying {
+            self.phase = Phase::Waiting;
         }
-        let notice = || format!("waiting for an outage to end, until {} at most (--max-wait):", clock_in(left));
-        Some(Pause { length: length.max(SHORTEST_WAIT).min(left), notice: self.health.announce().then(notice) })
+        let notice = || format!("waiting for an outage to end, until {} at most (--max-wait):", date_after(left));
+        Some(RetryDelay { length: length.max(SHORTEST_WAIT).min(left), notice: self.health.announce().then(notice) })
     }
 }
 
@@ -108,8 +125,8 @@ fn delays(retry_policy: RetryPolicy) -> ExponentialBackoff {
     backoff.with_min_delay(retry_policy.first_delay).with_max_delay(LONGEST_BACKOFF).build()
 }
 
-/// The time after this wait.
-fn clock_in(wait: Duration) -> String {
+/// The date and time at which this wait ends.
+fn date_after(wait: Duration) -> String {
     httpdate::fmt_http_date(SystemTime::now() + wait)
 }
 
@@ -125,13 +142,13 @@ mod tests {
         // Each `x` is a failure of this call, each `$` one that was billed, and each `a` an answer to another call.
         let survived = |history: &str| {
             let health = Health::default();
-            let mut retry = Retry::new(retry_policy, &health);
+            let mut retry = RetryState::new(retry_policy, &health);
             let goes_on = |event: &char| match event {
                 'a' => {
                     health.note_answer();
                     true
                 }
-                _ => retry.pause_after(&Failure::transient("down"), *event == 'x').is_some(),
+                _ => retry.pause_after(&RequestFailure::transient("down"), *event == 'x').is_some(),
             };
             history.chars().take_while(goes_on).collect::<String>()
         };

@@ -2,18 +2,18 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 
 use crate::util::disk;
+use crate::util::git::Git;
 
-/// The hash of something that a file asks for.
+/// The hash of something that a file asks for, and that the user must confirm.
 #[derive(Clone, Copy)]
 pub struct Approval(blake3::Hash);
 
 impl Approval {
-    /// Holds approvals for a job, whose machine may not have the user's home folder.
+    /// The variable that passes approvals to a Slurm job, whose machine may not have the user's home folder.
     pub const VARIABLE: &str = "LOOPARENA_TRUSTED";
 
     pub fn of(parts: impl IntoIterator<Item = String>) -> Self {
@@ -46,6 +46,7 @@ impl std::fmt::Display for Approval {
     }
 }
 
+/// looparena's folder under `XDG_STATE_HOME`.
 pub fn state_folder() -> Option<PathBuf> {
     let state = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     Some(state.or_else(|| Some(std::env::home_dir()?.join(".local/state")))?.join("looparena"))
@@ -74,14 +75,9 @@ impl Provenance {
 
     fn by_git(file: &Path) -> Option<Self> {
         let file = std::path::absolute(file).ok()?;
-        let mut git = Command::new("git");
-        git.args(["-c", "core.fsmonitor=false", "ls-files", "-z"]).current_dir(file.parent()?).stdin(Stdio::null());
-        for inherited in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"] {
-            git.env_remove(inherited);
-        }
-        let listed = git.output().ok().filter(|listed| listed.status.success() && !listed.stdout.is_empty())?;
-        let name = file.file_name()?.as_encoded_bytes();
-        let is_tracked = listed.stdout.split(|byte| *byte == 0).any(|path| path.eq_ignore_ascii_case(name));
+        let tracked = Git::at(file.parent()?).paths(&["ls-files", "-z"]).ok().filter(|paths| !paths.is_empty())?;
+        let name = file.file_name()?;
+        let is_tracked = tracked.iter().any(|path| path.as_os_str().eq_ignore_ascii_case(name));
         Some(if is_tracked { Self::Shared } else { Self::Own })
     }
 }

@@ -1,24 +1,25 @@
 //! Fitting a conversation into a model's window.
 //!
-//! A conversation is a row of units: turns for the Worker and the Reporter, cycles for the
-//! Controller. A [`Compaction`] says what becomes of the oldest. It changes what is sent, never what is
-//! stored, and it holds until the next one, so that requests in between grow only by appending.
+//! A conversation is a sequence of units: turns for the Worker and the Reporter, cycles for the Controller. A
+//! [`Compaction`] says how the oldest units are shortened. It changes what is sent, never what is stored, and it holds
+//! until the next compaction, so that requests in between grow only by appending.
 
 use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use super::message::{Entry, Reply, Results, Role, Turn};
+use super::message::{Entry, Reply, Role, ToolResults, Turn};
 use crate::util::text::{Text, clip};
 
 const EXPIRED: &str = "[result removed to save space; repeat the call if you need it]";
 const TASK_ABOVE: &str = "[the task stands in full at the start]";
 const CLIP_SIZES: [usize; 9] = [65_536, 32_768, 16_384, 8_192, 4_096, 2_048, 1_024, 512, 256];
 
-/// A cut goes this far below the limit, so that cuts, which spoil the provider's cache, are rare.
+/// A compaction aims at this share of the limit, so that compactions, which invalidate the provider's cache, are rare.
 const TARGET_SHARE: f64 = 0.6;
 
-/// Each count is of units from the start, and the harshest that covers a unit applies.
+/// How many units, from the start, are dropped, expired and clipped. Where several counts cover a unit, the first
+/// applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Compaction {
     pub dropped: usize,
@@ -27,12 +28,13 @@ pub struct Compaction {
     pub clip_bytes: usize,
 }
 
+/// How much of one unit is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retention {
     Whole,
     /// Long texts keep only their two ends.
     Clipped(usize),
-    /// Tool results, or a Packet's cited turns, give way to a short note.
+    /// Tool results, or a Packet's cited turns, are replaced by a short note.
     Expired,
     Dropped,
 }
@@ -52,17 +54,17 @@ impl Compaction {
         Self { dropped, expired, clipped, ..self }
     }
 
-    /// The part of the cut that falls on the first `units`.
+    /// The part of this compaction that applies to the first `units`.
     pub fn within(self, units: usize) -> Self {
         self.map_counts(|count| count.min(units))
     }
 
-    /// The part that falls after them.
+    /// The part of this compaction that applies after the first `units`.
     pub fn after(self, units: usize) -> Self {
         self.map_counts(|count| count.saturating_sub(units))
     }
 
-    /// The mildest further cut that fits `limit` bytes with room to grow, or `None` if none fits.
+    /// The mildest further compaction that fits `limit` bytes with room to grow, or `None` if none fits.
     pub fn tighten(
         self,
         role: Role,
@@ -72,20 +74,21 @@ impl Compaction {
     ) -> Option<Compaction> {
         let older = units.saturating_sub(if role == Role::Controller { 1 } else { 6 });
         let all_but_last = units.saturating_sub(1);
-        let cut = |dropped: usize, expired: usize| Compaction {
+        let compaction = |dropped: usize, expired: usize| Compaction {
             dropped: dropped.max(self.dropped),
             expired: expired.max(self.expired),
             ..self
         };
-        let expiring: Vec<_> = (0..=older).map(|count| cut(0, count)).collect();
-        let dropping: Vec<_> = (0..=all_but_last).map(|count| cut(count, older.max(count))).collect();
+        let expiring: Vec<_> = (0..=older).map(|count| compaction(0, count)).collect();
+        let dropping: Vec<_> = (0..=all_but_last).map(|count| compaction(count, older.max(count))).collect();
         let clipping = |dropped: usize, sizes: &[usize]| -> Vec<_> {
-            let clip = |&clip_bytes| Compaction { clipped: units, clip_bytes, ..cut(dropped, all_but_last) };
+            let clip = |&clip_bytes| Compaction { clipped: units, clip_bytes, ..compaction(dropped, all_but_last) };
             sizes.iter().map(clip).collect()
         };
         let target = (limit as f64 * TARGET_SHARE) as usize;
-        let mildest =
-            |cuts: &[Compaction], bytes: usize| cuts.get(cuts.partition_point(|cut| size(*cut) > bytes)).copied();
+        let mildest = |candidates: &[Compaction], bytes: usize| {
+            candidates.get(candidates.partition_point(|compaction| size(*compaction) > bytes)).copied()
+        };
         let harshest = || mildest(&clipping(all_but_last, &CLIP_SIZES), limit);
         if role == Role::Controller {
             // Earlier reports and decisions are the Controller's only memory, so they go last.
@@ -102,7 +105,7 @@ impl Compaction {
             .or_else(harshest)
     }
 
-    /// Once room is short, a prompt that repeats the task only points to it.
+    /// After any compaction, a prompt that repeats the task refers to the first prompt instead.
     pub fn without_task(&self, prompt: &Entry) -> Entry {
         let shorten = |part: &Text| {
             let around =
@@ -115,22 +118,22 @@ impl Compaction {
         }
     }
 
-    /// Applies the cut to a Worker's or Reporter's entries. The first prompt always stays, and so
-    /// does the prompt that the first remaining turn answers.
+    /// Compacts a Worker's or Reporter's entries. The first prompt is always kept, and so is the prompt that the first
+    /// remaining turn answers.
     pub fn apply(&self, entries: &[Entry]) -> Vec<Entry> {
         let mut kept = Vec::with_capacity(entries.len());
-        let mut standing_prompt = None;
+        let mut current_prompt = None;
         let mut unit = 0;
         for (position, entry) in entries.iter().enumerate() {
             match (entry, self.retention(unit)) {
                 (Entry::Prompt(_), Retention::Dropped) if position > 0 => {
-                    standing_prompt = Some(self.without_task(entry))
+                    current_prompt = Some(self.without_task(entry))
                 }
                 (Entry::Prompt(_), _) if position > 0 => kept.push(self.without_task(entry)),
                 (Entry::Notice(_), Retention::Dropped) => {}
                 (Entry::Turn(_), Retention::Dropped) if unit + 1 < self.dropped => {}
                 (Entry::Turn(_), Retention::Dropped) => {
-                    kept.extend(standing_prompt.take());
+                    kept.extend(current_prompt.take());
                     let note = format!("[the first {} turns were removed to save space]", self.dropped);
                     kept.push(Entry::Notice(note.into()));
                 }
@@ -144,7 +147,7 @@ impl Compaction {
 }
 
 fn shorten(turn: &Turn, retention: Retention) -> Turn {
-    static ONE_EXPIRED: LazyLock<Results> = LazyLock::new(|| [EXPIRED.into()].into_iter().collect());
+    static ONE_EXPIRED: LazyLock<ToolResults> = LazyLock::new(|| [EXPIRED.into()].into_iter().collect());
     let result = |result: &Text| match retention {
         Retention::Expired if result.len() > EXPIRED.len() => EXPIRED.into(),
         Retention::Clipped(bytes) => clip(result, bytes).into(),
@@ -154,7 +157,7 @@ fn shorten(turn: &Turn, retention: Retention) -> Turn {
         Retention::Clipped(bytes) if turn.reply.size() > bytes => Arc::new(clip_reply(&turn.reply, bytes)),
         _ => turn.reply.clone(),
     };
-    // Nearly every turn of every request is one of the first two, which allocate nothing.
+    // Nearly every turn takes one of the first two arms, which allocate nothing.
     let results = match (retention, &*turn.results) {
         (Retention::Whole, _) => turn.results.clone(),
         (Retention::Expired, [only]) if only.len() > EXPIRED.len() => ONE_EXPIRED.clone(),
@@ -173,7 +176,7 @@ fn clip_reply(reply: &Reply, bytes: usize) -> Reply {
     reply
 }
 
-/// What is known of how much one role's model can take.
+/// What is known of the context window of one role's model.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Window {
     pub tokens: Option<u32>,
@@ -182,20 +185,22 @@ pub struct Window {
 }
 
 impl Window {
-    /// A small window cannot spare the whole of the protocol's output cap.
+    /// The output cap to ask for: at most a third of the window.
     pub fn output_cap(&self, wanted: u32) -> u32 {
         self.tokens.map_or(wanted, |tokens| wanted.min(tokens / 3).max(1))
     }
 
-    fn density(&self) -> f64 {
-        // Too high a figure comes from a server that silently drops input, and is not believed.
+    fn assumed_bytes_per_token(&self) -> f64 {
+        // A higher figure comes from a server that silently drops input, so it is capped.
         self.bytes_per_token.map_or(3.0, |measured| measured.clamp(1.0, 5.0))
     }
 
     /// The largest request worth sending, in bytes: the authors' sizes when the window is unknown.
     pub fn byte_limit(&self, role: Role, output_cap: u32) -> usize {
         match (self.tokens, role) {
-            (Some(tokens), _) => (f64::from(tokens.saturating_sub(output_cap)) * self.density() * 0.95) as usize,
+            (Some(tokens), _) => {
+                (f64::from(tokens.saturating_sub(output_cap)) * self.assumed_bytes_per_token() * 0.95) as usize
+            }
             (None, Role::Controller) => 800_000,
             (None, Role::Worker | Role::Reporter) => 3_000_000,
         }
@@ -204,7 +209,7 @@ impl Window {
     /// The window to assume after a server refused a request as too long. It always shrinks.
     pub fn after_overflow(&self, stated: Option<u32>, request_bytes: usize, output_cap: u32) -> u32 {
         let known = self.tokens.unwrap_or(u32::MAX);
-        let refused = ((request_bytes as f64 / self.density()) as u32).saturating_add(output_cap);
+        let refused = ((request_bytes as f64 / self.assumed_bytes_per_token()) as u32).saturating_add(output_cap);
         let guess = || (f64::from(refused.min(known)) * 0.85) as u32;
         stated.filter(|stated| *stated < known).unwrap_or_else(guess)
     }
@@ -229,30 +234,31 @@ mod tests {
     }
 
     fn fit(entries: &[Entry], limit: usize) -> Option<(Compaction, Conversation)> {
-        let view = |cut: Compaction| Conversation { system: "".into(), entries: cut.apply(entries) };
+        let view = |compaction: Compaction| Conversation { system: "".into(), entries: compaction.apply(entries) };
         let units = view(Compaction::default()).turns().count();
-        let cut = Compaction::default().tighten(Role::Worker, units, limit, |cut| view(cut).size())?;
-        Some((cut, view(cut)))
+        let compaction =
+            Compaction::default().tighten(Role::Worker, units, limit, |compaction| view(compaction).size())?;
+        Some((compaction, view(compaction)))
     }
 
     #[test]
     fn old_results_go_before_whole_turns() {
-        let (cut, view) = fit(&history(40, 1000), 40_000).unwrap();
-        assert!(cut.dropped == 0 && cut.expired > 0 && view.size() <= 24_000, "{cut:?}");
+        let (compaction, view) = fit(&history(40, 1000), 40_000).unwrap();
+        assert!(compaction.dropped == 0 && compaction.expired > 0 && view.size() <= 24_000, "{compaction:?}");
         assert_eq!(view.turns().last().unwrap().results[0].len(), 1000);
     }
 
     #[test]
     fn the_task_and_the_assignment_in_force_outlive_their_turns() {
-        let (cut, view) = fit(&history(38, 1000), 5_000).unwrap();
-        assert!(cut.dropped > 30, "{cut:?}");
+        let (compaction, view) = fit(&history(38, 1000), 5_000).unwrap();
+        assert!(compaction.dropped > 30, "{compaction:?}");
         assert_eq!(view.entries[..2], [Entry::prompt("task"), Entry::prompt("assignment 3")]);
     }
 
     #[test]
     fn one_huge_result_is_clipped_and_an_impossible_limit_is_refused() {
-        let (cut, view) = fit(&history(3, 50_000), 10_000).unwrap();
-        assert!(cut.clip_bytes == 8_192 && view.size() <= 10_000, "{cut:?}");
+        let (compaction, view) = fit(&history(3, 50_000), 10_000).unwrap();
+        assert!(compaction.clip_bytes == 8_192 && view.size() <= 10_000, "{compaction:?}");
         assert!(fit(&history(3, 50_000), 100).is_none());
     }
 }

@@ -139,7 +139,8 @@ fn required(object: &Map<String, Value>, key: &'static str) -> Result<String, In
     Some(string(object, key)?).filter(|text| !is_blank(text)).ok_or(InvalidContract::Missing(key))
 }
 
-/// Steps over each JSON object whole, so that a tag or a brace inside a string means nothing.
+/// The last JSON object in `reply` that has `key`, outside thinking tags. Each object is parsed whole, so a tag or a
+/// brace inside a string has no effect.
 pub fn last_object_with(key: &str, reply: &str) -> Option<Map<String, Value>> {
     let mut decision = None;
     let mut is_thinking = false;

@@ -11,7 +11,7 @@ use crate::util::text::Text;
 
 pub struct ControllerInput {
     pub task: Text,
-    /// One for each cycle that had a Packet. The last awaits its decision.
+    /// One round for each cycle that had a Packet. The last awaits its decision.
     pub rounds: Vec<Round>,
 }
 
@@ -23,10 +23,10 @@ pub struct Round {
 }
 
 impl ControllerInput {
-    pub fn conversation(&self, prompts: &Prompts, cut: Compaction) -> Result<Conversation, PromptError> {
+    pub fn conversation(&self, prompts: &Prompts, compaction: Compaction) -> Result<Conversation, PromptError> {
         let mut entries = Vec::new();
         for (unit, round) in self.rounds.iter().enumerate() {
-            let retention = cut.retention(unit);
+            let retention = compaction.retention(unit);
             if retention == Retention::Dropped {
                 continue;
             }
@@ -34,7 +34,7 @@ impl ControllerInput {
             entries.push(Entry::prompt(prompts.packet(task, &round.packet, retention)?));
             entries.extend(round.exchange.iter().map(without_calls));
             if let (Some(contract), None) = (&round.contract, round.exchange.last().and_then(Entry::as_turn)) {
-                // No model wrote this decision, so it is put as one would have.
+                // No model wrote this decision, so it is shown as the reply that a model would have given.
                 let reply = Arc::new(Reply::saying(serde_json::json!(contract).to_string()));
                 entries.push(Entry::Turn(Turn::of(reply)));
             }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// An ending that counts: a submission, or a failure whatever the tests say.
+/// An ending that is scored: a submission, or a failure whatever the tests say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -19,7 +19,7 @@ pub enum Ending {
     InvalidContract,
     ControllerOutputCap,
     ContextOverflow,
-    /// A drive's breaker: several cycles in a row changed nothing.
+    /// A drive stopped because several cycles in a row changed nothing.
     Blocked,
     /// The Worker's files keep a verifier from giving a reward, though it gives one for others.
     NoReward,
@@ -62,7 +62,8 @@ impl Ending {
             || (self == Self::OutOfTurns && rule == OutOfTurns::Submit)
     }
 
-    /// A failure that grading found takes the place of an ending that is none by itself.
+    /// Replaces a submission's ending with the failure that grading found, if any. An ending that is already a failure
+    /// is kept.
     pub fn unless_failed(self, failure: Option<Self>) -> Self {
         failure.filter(|_| self.is_submission(OutOfTurns::Fail)).unwrap_or(self)
     }

@@ -88,7 +88,8 @@ impl Reply {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// Its text, less the reasoning that some servers leave at the start. Some chat templates open the tag themselves.
+    /// The reply's text without the reasoning that some servers leave at its start. The opening tag may be missing,
+    /// since some chat templates write it themselves.
     pub fn visible_text(&self) -> &str {
         let is_opened = self.text.trim_start().starts_with("<think>");
         match self.text.split_once("</think>") {
@@ -101,7 +102,7 @@ impl Reply {
         }
     }
 
-    /// Some servers leave ids out or repeat them, and then refuse the history that results.
+    /// Replaces missing, long and repeated call ids. Some servers send them, and then refuse the history that results.
     pub fn make_call_ids_unique(&mut self, earlier: &[Entry]) {
         for position in 0..self.calls.len() {
             let id = &self.calls[position].id;
@@ -117,7 +118,7 @@ impl Reply {
         }
     }
 
-    /// Servers refuse a history that holds an assistant message with nothing in it.
+    /// The text to send back in later requests. Servers refuse an assistant message with nothing in it.
     pub fn replayable_text(&self) -> &str {
         if self.calls.is_empty() && is_blank(&self.text) { "(no response)" } else { &self.text }
     }
@@ -161,11 +162,11 @@ impl ToolCall {
     /// The one argument that best says what the call is about.
     pub fn subject(&self) -> String {
         let arguments = self.parsed_arguments().unwrap_or_default();
-        let telling = ["title", "command", "check_command", "query", "path"];
-        telling.iter().find_map(|name| arguments.get(*name)?.as_str()).unwrap_or_default().to_owned()
+        let subject_arguments = ["title", "command", "check_command", "query", "path"];
+        subject_arguments.iter().find_map(|name| arguments.get(*name)?.as_str()).unwrap_or_default().to_owned()
     }
 
-    /// Strict servers refuse a whole history for one name that the model made up.
+    /// The name to send back in later requests. Strict servers refuse a whole history for one invalid name.
     pub fn replayable_name(&self) -> Cow<'_, str> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         if self.name.len() <= MAX_NAME_BYTES && self.name.chars().all(is_allowed) {
@@ -174,7 +175,7 @@ impl ToolCall {
         self.name.chars().take(MAX_NAME_BYTES).map(|c| if is_allowed(c) { c } else { '_' }).collect()
     }
 
-    /// Servers refuse a whole history for one call whose arguments are not a JSON object.
+    /// The arguments to send back in later requests. Servers refuse a whole history if they are not a JSON object.
     pub fn replayable_arguments(&self) -> &str {
         if self.malformed {
             r#"{"malformed_arguments_removed":true}"#
@@ -194,7 +195,8 @@ pub struct Reasoning {
     pub thought: Thought,
 }
 
-/// Named after the field that carried it, since it must return in the same one.
+/// Reasoning as a server sent it. Each variant is named after the field that carried it, since it must go back in the
+/// same one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Thought {
@@ -230,30 +232,30 @@ impl Reasoning {
     }
 }
 
-/// A reply, with one result for each of its calls once it is settled.
+/// A reply, with one result for each of its calls once they have run.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
     pub reply: Arc<Reply>,
-    pub results: Results,
+    pub results: ToolResults,
 }
 
-/// Most of a request is earlier results, so they are shared, and each is escaped for JSON only once.
+/// The results of a turn's calls. They make up most of a request, so they are shared, and escaped for JSON only once.
 #[derive(Clone, Debug, Default)]
-pub struct Results(Arc<Escapable>);
+pub struct ToolResults(Arc<SharedResults>);
 
 #[derive(Debug, Default)]
-struct Escapable {
+struct SharedResults {
     texts: Vec<Text>,
     json: OnceLock<Vec<Box<RawValue>>>,
 }
 
-impl FromIterator<Text> for Results {
+impl FromIterator<Text> for ToolResults {
     fn from_iter<I: IntoIterator<Item = Text>>(texts: I) -> Self {
-        Self(Arc::new(Escapable { texts: texts.into_iter().collect(), json: OnceLock::new() }))
+        Self(Arc::new(SharedResults { texts: texts.into_iter().collect(), json: OnceLock::new() }))
     }
 }
 
-impl Deref for Results {
+impl Deref for ToolResults {
     type Target = [Text];
 
     fn deref(&self) -> &[Text] {
@@ -261,23 +263,23 @@ impl Deref for Results {
     }
 }
 
-impl PartialEq for Results {
+impl PartialEq for ToolResults {
     fn eq(&self, other: &Self) -> bool {
         **self == **other
     }
 }
 
 impl Turn {
-    /// One that has no results, or none yet.
+    /// A turn that has no results, or none yet.
     pub fn of(reply: impl Into<Arc<Reply>>) -> Self {
-        Self { reply: reply.into(), results: Results::default() }
+        Self { reply: reply.into(), results: ToolResults::default() }
     }
 
     pub fn interactions(&self) -> impl Iterator<Item = (&ToolCall, &Text)> {
         self.reply.calls.iter().zip(&*self.results)
     }
 
-    /// The same, with each result as a JSON string.
+    /// Each call with its result as a JSON string.
     pub fn escaped_interactions(&self) -> impl Iterator<Item = (&ToolCall, &RawValue)> {
         let escape = || self.results.iter().flat_map(to_raw_value).collect();
         self.reply.calls.iter().zip(self.results.0.json.get_or_init(escape).iter().map(Box::as_ref))

@@ -41,7 +41,7 @@ impl Packet {
         Self { previous_action, report: Some(report.sections().clone()), evidence, budget }
     }
 
-    /// Every turn after the first `turns_shown`, in place of a report.
+    /// A Packet for a run with no Reporter: every turn after the first `turns_shown`, in place of a report.
     pub fn unreported(
         history: &Conversation,
         turns_shown: u32,

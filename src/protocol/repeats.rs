@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::message::{Entry, Turn};
 
-/// Which repeats give way to the last of them.
+/// Which repeats of a call are replaced by the last of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Folding {
@@ -15,7 +15,7 @@ pub enum Folding {
     Anywhere,
 }
 
-/// The same for calls that differ only in spacing or in the order of their arguments.
+/// A key that is the same for calls that differ only in spacing or in the order of their arguments.
 fn identity(turn: &Turn) -> Option<String> {
     let call = turn.reply.calls.first()?;
     let mut arguments = call.parsed_arguments().unwrap_or_default();
@@ -23,24 +23,24 @@ fn identity(turn: &Turn) -> Option<String> {
     Some(format!("{} {}", call.name, serde_json::Value::from(arguments)))
 }
 
-/// Folds all but the newest `spared` turns. Later turns change nothing before them, so a provider's cache holds.
-pub fn fold(entries: Vec<Entry>, folding: Folding, spared: usize) -> Vec<Entry> {
-    let turns = entries.iter().enumerate().filter_map(|(place, entry)| Some((place, entry.as_turn()?)));
-    // The place of the turn that stands for each call, as seen from the end.
+/// Folds all but the newest `newest_kept` turns. Later turns change nothing before them, so a provider's cache holds.
+pub fn fold(entries: Vec<Entry>, folding: Folding, newest_kept: usize) -> Vec<Entry> {
+    let turns = entries.iter().enumerate().filter_map(|(position, entry)| Some((position, entry.as_turn()?)));
+    // For each distinct call, the position of its last turn, which is the one that is kept.
     let mut kept = HashMap::new();
     let mut repeats = vec![Some(0_usize); entries.len()];
-    for (place, turn) in turns.rev().skip(spared) {
+    for (position, turn) in turns.rev().skip(newest_kept) {
         let Some(identity) = identity(turn) else { continue };
         if let Some(&later) = kept.get(&identity) {
             let count: Option<usize> = repeats[later];
             repeats[later] = count.map(|count| count + 1);
-            repeats[place] = None;
+            repeats[position] = None;
             continue;
         }
         if folding == Folding::InARow {
             kept.clear();
         }
-        kept.insert(identity, place);
+        kept.insert(identity, position);
     }
     let note = |(entry, repeats): (Entry, Option<usize>)| match (entry, repeats?) {
         (Entry::Turn(turn), count @ 1..) => {
@@ -58,7 +58,7 @@ mod tests {
     use super::*;
     use crate::protocol::message::{Reply, ToolCall};
 
-    fn folded(calls: &str, folding: Folding, spared: usize) -> String {
+    fn folded(calls: &str, folding: Folding, newest_kept: usize) -> String {
         let turn = |name: char| {
             let reply = Reply { calls: vec![ToolCall::new("id".into(), name.into(), "{}".into())], ..Reply::default() };
             Entry::Turn(Turn { results: ["".into()].into_iter().collect(), ..Turn::of(reply) })
@@ -66,7 +66,11 @@ mod tests {
         let shown = |turn: &Turn| {
             turn.reply.calls[0].name.clone() + &String::from_iter(turn.results[0].matches(char::is_numeric))
         };
-        fold(calls.chars().map(turn).collect(), folding, spared).iter().filter_map(Entry::as_turn).map(shown).collect()
+        fold(calls.chars().map(turn).collect(), folding, newest_kept)
+            .iter()
+            .filter_map(Entry::as_turn)
+            .map(shown)
+            .collect()
     }
 
     #[test]

@@ -13,7 +13,7 @@ pub const FIELDS: [&str; 4] = [
     "open_issues_and_uncertainty",
 ];
 
-/// More errors than this teach the Reporter nothing.
+/// The most citation errors that the Reporter is told of.
 const MAX_ERRORS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

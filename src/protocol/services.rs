@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-/// What an image's entry point starts is no part of this, since it is started again in every container.
+/// The services in a sandbox. Those of an image's entry point are not counted, since they start again in every
+/// container.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Services {
     /// The command line of each process whose parent has exited, cut to [`Self::MAX_COMMAND_BYTES`].

@@ -40,6 +40,7 @@ pub struct ToolSpec {
     pub parameters: Value,
 }
 
+/// The tools of a role, in the order in which they are sent.
 pub fn offered_to(role: Role) -> &'static [ToolSpec] {
     static WORKER: LazyLock<Vec<ToolSpec>> = LazyLock::new(|| [file_readers(), writers(), change_readers()].concat());
     static REPORTER: LazyLock<Vec<ToolSpec>> =

@@ -1,11 +1,11 @@
-//! What a reply from the Worker or the Reporter amounts to, under the rule of one call a turn.
+//! Classifies a reply from the Worker or the Reporter, under the rule of one tool call a turn.
 
 use serde_json::{Map, Value};
 
 use super::message::{Reply, ToolCall};
 use crate::util::text::{Text, is_blank};
 
-/// Not offered, but models trained on the authors' harness hand back with it.
+/// A tool that is not offered, but with which models trained on the authors' harness hand back.
 const FINAL_REPORT: &str = "final_report";
 
 /// The last line with which a Worker tells fixed control that the task is done.
@@ -29,10 +29,10 @@ pub enum ReplyKind<'a> {
     CutOff,
     Blank,
     Text,
-    /// It tried to call a tool, and the server could not read the call or left it in the text.
+    /// The model tried to call a tool, and the server could not read the call or left it in the text.
     UnparsedCall,
     MalformedCall(serde_json::Error),
-    /// The first, if there are several.
+    /// The reply's first tool call.
     Call {
         name: &'a str,
         arguments: Map<String, Value>,
@@ -43,7 +43,7 @@ impl<'a> ReplyKind<'a> {
     pub fn of(reply: &'a Reply) -> Self {
         match reply.calls.as_slice() {
             _ if reply.cut_off => Self::CutOff,
-            [] if reply.has_unparsed_call || holds_a_call(reply.visible_text()) => Self::UnparsedCall,
+            [] if reply.has_unparsed_call || ends_in_call_markup(reply.visible_text()) => Self::UnparsedCall,
             [] if is_blank(reply.visible_text()) => Self::Blank,
             [] => Self::Text,
             [call, ..] => match call.parsed_arguments() {
@@ -53,6 +53,7 @@ impl<'a> ReplyKind<'a> {
         }
     }
 
+    /// Whether the Worker ends its assignment with this reply.
     pub fn is_hand_back(&self) -> bool {
         matches!(self, Self::Text | Self::Call { name: FINAL_REPORT, .. })
     }
@@ -70,9 +71,9 @@ impl<'a> ReplyKind<'a> {
     }
 }
 
-/// Whether the text ends in a call in some model's own markup. One that is only quoted stands in a code block, or has
-/// words after it.
-fn holds_a_call(text: &str) -> bool {
+/// Whether the text ends in a tool call in some model's own markup. A call that is only quoted is in a code block, or
+/// has words after it.
+fn ends_in_call_markup(text: &str) -> bool {
     const OPENINGS: [&str; 9] = [
         "<tool_call>",
         "<function=",
@@ -89,7 +90,7 @@ fn holds_a_call(text: &str) -> bool {
     !is_quoted && text.trim_end().ends_with(['>', '}', ']'])
 }
 
-/// One for each call of a reply. Only the first call is ever run.
+/// The results for a reply with this many `calls`. Only the first call is ever run, and the others get an error.
 pub fn results(first: String, calls: usize) -> Vec<Text> {
     let others = std::iter::repeat_with(|| format!("{NOT_RUN}; make exactly one tool call in a response").into());
     std::iter::once(first.into()).chain(others).take(calls).collect()

@@ -39,6 +39,7 @@ pub struct Scoring {
     pub out_of_turns: OutOfTurns,
 }
 
+/// Whether a workspace passes under each [`PassPolicy`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct PolicyPass {
@@ -62,29 +63,30 @@ impl PolicyPass {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Count {
+pub struct TestCount {
     pub passed: u32,
     pub total: u32,
 }
 
-impl fmt::Display for Count {
+impl fmt::Display for TestCount {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.passed, self.total)
     }
 }
 
+/// The counts of SCBench's four groups of tests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Groups {
-    pub core: Count,
-    pub functionality: Count,
-    pub error: Count,
-    pub regression: Count,
+    pub core: TestCount,
+    pub functionality: TestCount,
+    pub error: TestCount,
+    pub regression: TestCount,
 }
 
 impl Groups {
     /// A policy whose groups hold no test does not pass.
     pub fn policy_pass(&self) -> PolicyPass {
-        let pass = |counts: &[Count]| {
+        let pass = |counts: &[TestCount]| {
             counts.iter().any(|count| count.total > 0) && counts.iter().all(|count| count.passed == count.total)
         };
         PolicyPass {
@@ -102,7 +104,7 @@ pub struct Verdict {
     pub groups: Option<Groups>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub rewards: Rewards,
-    /// The one of the rewards that decided.
+    /// The key of the reward that decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reward_key: Option<String>,
     /// Set if the Worker's files kept the tests from giving a result.
@@ -130,7 +132,7 @@ impl Verdict {
 
     /// Whether it passes all but the tests of earlier steps.
     pub fn passes_all_new_tests(&self) -> bool {
-        let without_regression = |groups| Groups { regression: Count::default(), ..groups }.policy_pass();
+        let without_regression = |groups| Groups { regression: TestCount::default(), ..groups }.policy_pass();
         self.groups.map_or(self.policy_pass, without_regression).all_cases
     }
 }

@@ -1,13 +1,16 @@
 //! Tells whether a Worker's files, or the task itself, kept a step from being set up or graded.
 //!
-//! The same thing is tried on files that are not the Worker's, there and then, so that an outage is not laid on it.
+//! The failed set-up or grading is repeated at once on files that are not the Worker's. If it fails there too, the task
+//! or an outage is at fault, and the run is left unscored.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use tracing::debug;
 
-use super::grading::{Submission, is_caused_by_files};
-use super::harbor::{JSON_REWARD_FILE, NoVerdict};
+use super::grader::{NoVerdict, is_caused_by_files};
+use super::harbor::JSON_REWARD_FILE;
+use super::submission::Submission;
 use super::{Task, TaskEnvironment, TempStore};
 use crate::protocol::ending::Ending;
 use crate::protocol::verdict::Verdict;
@@ -15,13 +18,13 @@ use crate::sandbox::Purpose;
 use crate::util::disk;
 use crate::workspace::SavedState;
 
-/// Other runs' work that is graded again before giving up.
+/// The most runs whose work is tried as a comparison.
 const MAX_OTHER_RUNS: usize = 3;
 
 /// Another run's work on the same step, which got a reward.
 pub struct RewardedWork {
     pub state: SavedState,
-    /// Its reward cannot be had again, so the record of it must do.
+    /// The work was graded with services running. That grading cannot be repeated, so its recorded reward is trusted.
     pub had_services: bool,
 }
 
@@ -30,7 +33,8 @@ fn is_ambiguous(error: &anyhow::Error) -> bool {
 }
 
 impl Task {
-    /// A verdict, which is a named failure if the Worker's files keep the verifier from giving one.
+    /// Grades the submission. If the verifier gives no reward for it but does for other files, the verdict is a
+    /// failure.
     pub async fn grade_or_blame(
         &self,
         index: usize,
@@ -43,9 +47,10 @@ impl Task {
             Err(error) if is_caused_by_files(&error) => error,
             graded => return graded,
         };
-        let start = &submission.history.last().context("there is no work")?.start;
-        // A verifier may write fewer keys when it leaves early, so only the reference shows that its full answer is clear.
-        let is_sound = match is_ambiguous(&error) {
+        let start = &submission.history.last().context("the submission holds no work to grade")?.start;
+        // A verifier that exits early may write fewer keys, so only the reference solution shows whether its full set
+        // of rewards is ambiguous.
+        let verifier_works = match is_ambiguous(&error) {
             true => self.rewards_the_reference(index, task_env).await,
             false => {
                 self.gives_reward(index, task_env, start, dir).await
@@ -53,7 +58,8 @@ impl Task {
                     || self.rewards_another_run(index, task_env, other_runs(), dir).await
             }
         };
-        if !is_sound {
+        debug!(task = self.id, step = self.steps[index].name, verifier_works, "tried the verifier on other files");
+        if !verifier_works {
             return Err(error);
         }
         match self.grade(index, task_env, submission, dir).await {
@@ -89,7 +95,7 @@ impl Task {
         others.iter().any(|other| other.had_services)
     }
 
-    /// In a store of its own, so that a panel's folder never holds the solution.
+    /// Grades the reference solution in a temporary store, so that a panel's folder never holds the solution.
     async fn grade_reference(&self, index: usize, task_env: &TaskEnvironment) -> Result<Verdict> {
         let temp_store = TempStore::new()?;
         Box::pin(self.slice(index).grade_solution(&task_env.with_store(&temp_store.store), &temp_store)).await
@@ -106,18 +112,19 @@ impl Task {
         let temp_store = TempStore::new()?;
         let slice = self.slice(index);
         let has_reference = slice.prelude.iter().all(|step| step.solution.is_some());
-        let apart = task_env.with_store(&temp_store.store);
+        let temp_env = task_env.with_store(&temp_store.store);
         let origins = states.iter().take(MAX_OTHER_RUNS).map(Some).chain(has_reference.then_some(None));
         for origin in origins {
             let set_up = async {
                 let sandbox = match origin {
                     Some(state) => task_env.start(Purpose::Work, dir, Some(state)).await?,
-                    None => slice.open(&apart, Purpose::Work, dir).await?,
+                    None => slice.open(&temp_env, Purpose::Work, dir).await?,
                 };
                 let set_up = self.steps[index].set_up(&*sandbox).await;
                 sandbox.discard().await.and(set_up)?
             };
             let works = set_up.await.is_ok();
+            debug!(task = self.id, step = self.steps[index].name, works, "tried the set-up on other files");
             task_env.launcher.clear(dir).await?;
             if works {
                 return Ok(true);
@@ -142,15 +149,15 @@ impl Task {
                 None => start.insert(self.start_of(0, &task_env, &temp_store.new_dir()).await?),
             };
             let graded = self.grade(index, &task_env, &Submission::as_it_stands(state), &temp_store.new_dir()).await;
-            let unclear = match graded {
+            let ambiguity = match graded {
                 Err(error) if is_ambiguous(&error) => {
                     self.grade_reference(index, &task_env).await.is_err().then_some(error)
                 }
-                // It may have left before it wrote any.
+                // The verifier may have exited before it wrote any reward.
                 Err(_) => self.grade_reference(index, &task_env).await.err().filter(is_ambiguous),
                 Ok(_) => None,
             };
-            if let Some(error) = unclear {
+            if let Some(error) = ambiguity {
                 anyhow::bail!("{} cannot be scored: {}", self.id, error.root_cause());
             }
         }

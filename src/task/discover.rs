@@ -1,4 +1,4 @@
-//! Tells tasks apart by their files, and finds those under a folder.
+//! Recognises a task's format by its files, and finds the tasks under a folder.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -24,6 +24,7 @@ pub struct Filter {
     pub exclude: Vec<String>,
 }
 
+/// The loader for the format of the task in `dir`. A new task format is added here.
 fn loader(dir: &Path) -> Option<Loader> {
     let has = |name| dir.join(name).exists();
     if has("task.toml") {
@@ -42,8 +43,8 @@ pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
     let dir = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()))?;
     let load = loader(&dir).with_context(|| not_a_task(&dir))?;
     let task = slice_file::narrow(load(&dir, permissions)?)?;
-    let is_line = !is_blank(&task.id) && !task.id.contains(char::is_control);
-    ensure!(is_line, "{}: the task's name must be one line of text, not {:?}", dir.display(), task.id);
+    let is_one_line = !is_blank(&task.id) && !task.id.contains(char::is_control);
+    ensure!(is_one_line, "{}: the task's name must be one line of text, not {:?}", dir.display(), task.id);
     Ok(task)
 }
 
@@ -55,8 +56,9 @@ fn not_a_task(path: &Path) -> String {
     )
 }
 
-/// Each path is a task or a folder of them. The tasks come in the order given, and within a folder by name.
-/// `leave_out` hears of each that cannot be loaded, unless it is one of the `paths`: that is an error.
+/// Loads the tasks in or under each of `paths`, in the order given, and within a folder by name.
+///
+/// A task that cannot be loaded is passed to `leave_out`, unless it is itself one of `paths`: that is an error.
 pub fn discover(
     paths: &[PathBuf],
     filter: &Filter,
@@ -67,8 +69,11 @@ pub fn discover(
     let globs = |patterns: &[String]| -> Result<_> {
         Ok(GlobSet::new(patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>()?)?)
     };
-    let (include, exclude) = (globs(&filter.include)?, globs(&filter.exclude)?);
-    let (mut tasks, mut places, mut is_any_left_out) = (Vec::new(), BTreeMap::new(), false);
+    let include = globs(&filter.include)?;
+    let exclude = globs(&filter.exclude)?;
+    let mut tasks = Vec::new();
+    let mut seen = BTreeMap::new();
+    let mut is_any_left_out = false;
     for path in paths {
         let mut found = Vec::new();
         search(path, 0, &mut found)?;
@@ -81,23 +86,29 @@ pub fn discover(
             let is_named = include.is_empty() || include.is_match(name);
             let error = match fault.map_or_else(|| load(&dir, permissions), Err) {
                 Ok(task) if exclude.is_match(&task.id) || !(is_named || include.is_match(&task.id)) => continue,
-                Ok(task) => match places.get(&(task.id.clone(), task.setting)) {
+                Ok(task) => match seen.get(&(task.id.clone(), task.setting)) {
                     None => {
-                        places.insert((task.id.clone(), task.setting), (task.path.clone(), path));
+                        seen.insert((task.id.clone(), task.setting), (task.path.clone(), path));
                         tasks.push(task);
                         continue;
                     }
                     Some((other, _)) if *other == task.path => continue,
                     Some((other, found_under)) => {
-                        let clash =
-                            anyhow!("{} and {} are both named {}", other.display(), task.path.display(), task.id);
+                        let clash = anyhow!(
+                            "{} and {} are both named {}; rename one, or leave it out with --exclude",
+                            other.display(),
+                            task.path.display(),
+                            task.id
+                        );
                         ensure!(*found_under == path, clash);
                         clash
                     }
                 },
                 Err(error) if is_named => error,
                 Err(error) => {
-                    warn(&format!("a task is left out, since --include cannot be tried on its name: {error:#}"));
+                    warn(&format!(
+                        "a task is left out: it failed to load, so --include cannot match its name: {error:#}"
+                    ));
                     continue;
                 }
             };
@@ -106,7 +117,10 @@ pub fn discover(
             is_any_left_out = true;
         }
     }
-    ensure!(!tasks.is_empty() || is_any_left_out, "no task is left after --include and --exclude");
+    ensure!(
+        !tasks.is_empty() || is_any_left_out,
+        "no task is left after --include and --exclude; check their patterns"
+    );
     Ok(tasks)
 }
 
@@ -117,8 +131,8 @@ fn search(dir: &Path, depth: usize, found: &mut Vec<(PathBuf, Option<Error>)>) -
         found.extend(cases.into_iter().map(|case| (case, None)));
         return Ok(());
     }
-    let is_own_task_part = ["instruction.md", "tests/test.sh"].iter().all(|name| dir.join(name).exists());
-    ensure!(!is_own_task_part, "{} looks like a Harbor task, but has no task.toml", dir.display());
+    let has_harbor_files = ["instruction.md", "tests/test.sh"].iter().all(|name| dir.join(name).exists());
+    ensure!(!has_harbor_files, "{} looks like a Harbor task, but has no task.toml; add one", dir.display());
     let is_panel = depth > 0 && dir.join("plan.json").exists();
     if depth == MAX_DEPTH || is_panel || dir.is_file() {
         return Ok(());

@@ -3,45 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tracing::debug;
 
-use super::harbor::NoVerdict;
-use super::runner::Restored;
+use super::grader::is_caused_by_files;
+use super::submission::{StepWork, Submission};
+use super::test_runner::RestoredWork;
 use super::{Step, Task, TaskEnvironment, TempStore};
 use crate::protocol::verdict::Verdict;
-use crate::sandbox::{Sandbox, Unstartable};
+use crate::sandbox::Sandbox;
 use crate::workspace::{Bundle, SavedState, SnapshotId};
 
-/// A step's files as the Worker found them, and as it left them.
-#[derive(Clone)]
-pub struct StepWork {
-    pub start: SavedState,
-    pub end: SavedState,
-}
-
-#[derive(Clone)]
-pub struct Submission {
-    /// Each step so far. The last is the one to grade.
-    pub history: Vec<StepWork>,
-    /// The sandbox of the work, if something still runs in it. It must not be worked in again, since a service may
-    /// have kept what the tests sent it.
-    pub services_in: Option<Arc<dyn Sandbox>>,
-}
-
-impl Submission {
-    /// A state that no Worker has touched, or whose past is of no interest.
-    pub fn as_it_stands(state: &SavedState) -> Self {
-        Self { history: vec![StepWork { start: state.clone(), end: state.clone() }], services_in: None }
-    }
-}
-
-/// Whether a grading failed in a way that the graded files could have brought about.
-pub fn is_caused_by_files(error: &anyhow::Error) -> bool {
-    error.is::<NoVerdict>() || error.is::<Unstartable>()
-}
-
 impl Task {
-    /// Leaves nothing under `dir`.
+    /// Grades the step at `index`. Every score comes through here. Leaves nothing under `dir`.
     pub async fn grade(
         &self,
         index: usize,
@@ -49,27 +23,29 @@ impl Task {
         submission: &Submission,
         dir: &Path,
     ) -> Result<Verdict> {
-        let (Some(step), Some(work)) = (self.steps.get(index), submission.history.last()) else {
-            anyhow::bail!("there is no work to grade")
-        };
+        let step = self.steps.get(index).with_context(|| format!("{} has no step {}", self.id, index + 1))?;
+        let work = submission.history.last().context("the submission holds no work to grade")?;
         let restored = Box::pin(self.restore_runner(index, task_env, &submission.history, dir)).await?;
-        let (alone, state) =
-            restored.as_ref().map_or((task_env, &work.end), |restored| (&restored.task_env, &restored.state));
+        if let Some(RestoredWork { put_back, note, .. }) = &restored {
+            debug!(task = self.id, step = step.name, ?put_back, note, "put the test runner back");
+        }
+        let without_services = restored.as_ref().map_or(task_env, |restored| &restored.task_env);
+        let state = restored.as_ref().map_or(&work.end, |restored| &restored.state);
         let mut verdict = match submission.services_in.as_ref().filter(|_| step.grader.reaches_services()) {
-            Some(live) => grade_with_services(step, alone, state, live, dir).await?,
-            None => step.grade(alone, state, dir).await?,
+            Some(live) => grade_with_services(step, without_services, state, live, dir).await?,
+            None => step.grade(without_services, state, dir).await?,
         };
         if verdict.policy_pass.all_cases {
             verdict.output.clear();
         }
-        if let Some(Restored { put_back, note, .. }) = restored {
+        if let Some(RestoredWork { put_back, note, .. }) = restored {
             verdict.put_back = put_back;
             verdict.note = verdict.note.or(note);
         }
         Ok(verdict)
     }
 
-    /// Grades a folder from elsewhere, as the work of all the steps up to this one.
+    /// Grades a workspace that no run of ours made, as the work of all the steps up to this one.
     pub async fn grade_workspace(
         &self,
         index: usize,
@@ -87,25 +63,26 @@ impl Task {
     }
 }
 
+/// Grades beside the services in `live`, with a second try where they may have caused a failure by accident.
 async fn grade_with_services(
     step: &Step,
-    alone: &TaskEnvironment,
+    without_services: &TaskEnvironment,
     state: &SavedState,
     live: &Arc<dyn Sandbox>,
     dir: &Path,
 ) -> Result<Verdict> {
-    let beside = TaskEnvironment { services_in: Some(live.clone()), ..alone.clone() };
+    let with_services = TaskEnvironment { services_in: Some(live.clone()), ..without_services.clone() };
     let is_listening = async || anyhow::Ok(!live.services().await?.ports.is_empty());
     let was_listening = is_listening().await?;
-    let graded = step.grade(if was_listening { &beside } else { alone }, state, dir).await;
+    let graded = step.grade(if was_listening { &with_services } else { without_services }, state, dir).await;
     match &graded {
         Ok(verdict) if verdict.policy_pass.all_cases => graded,
         Err(error) if !is_caused_by_files(error) => graded,
-        // A server that was slow to start.
-        _ if !was_listening && is_listening().await? => step.grade(&beside, state, dir).await,
-        // The tests may want the port for a server of their own, and cannot see the one that holds it to end it. A
-        // server that a set-up started may be the very one that had to be stopped.
-        _ if was_listening && step.setup.is_none() => match step.grade(alone, state, dir).await {
+        // A server was slow to start, and listens now.
+        _ if !was_listening && is_listening().await? => step.grade(&with_services, state, dir).await,
+        // The tests may need the port for a server of their own, and cannot stop the Worker's, which they cannot see.
+        // There is no second try after a set-up script, since stopping the server that it started may be the task.
+        _ if was_listening && step.setup.is_none() => match step.grade(without_services, state, dir).await {
             Ok(verdict) if verdict.policy_pass.all_cases => Ok(verdict),
             _ => graded,
         },

@@ -1,4 +1,4 @@
-//! Hashes of all in a task that a result depends on.
+//! Hashes of everything in a task that a result depends on.
 
 use anyhow::Result;
 use blake3::Hasher;
@@ -17,7 +17,9 @@ pub struct Hashes {
 
 impl Task {
     pub(super) fn hashes(&self) -> Result<Hashes> {
-        let (mut text, mut workspace, mut grader) = (Hasher::new(), Hasher::new(), Hasher::new());
+        let mut text = Hasher::new();
+        let mut workspace = Hasher::new();
+        let mut grader = Hasher::new();
         self.start.hash_into(&mut workspace)?;
         grader.update(self.config.as_bytes());
         for step in &self.prelude {

@@ -10,21 +10,23 @@ use crate::workspace::{SavedState, Store, changes, texts};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// A shorter line, such as `else:`, says nothing of where it came from.
+/// A shorter line, such as `else:`, could come from any file.
 pub const DISTINCTIVE_LINE_BYTES: usize = 12;
-/// Less than this in common is chance, or an example that the task means to give.
+/// An overlap of fewer bytes is chance, or an example that the task gives on purpose.
 pub const LEAK_BYTES: usize = 60;
-/// The share of a secret file's telling lines that must be found in one place.
+/// The share of a secret file's distinctive lines that one file must hold for a leak.
 const LEAK_SHARE: f64 = 0.8;
 
 /// Tests' data is often given to the Worker on purpose, as an example or an asset, so only their code counts.
 const DATA_FOLDERS: [&str; 6] = ["assets", "data", "testdata", "fixtures", "cases", "examples"];
-const CODE: [&str; 14] = ["py", "sh", "js", "ts", "rs", "go", "c", "cpp", "java", "rb", "bats", "diff", "patch", "sql"];
+const CODE_EXTENSIONS: [&str; 14] =
+    ["py", "sh", "js", "ts", "rs", "go", "c", "cpp", "java", "rb", "bats", "diff", "patch", "sql"];
 
 pub fn distinctive_lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE_LINE_BYTES)
 }
 
+/// A hidden test, or the lines that the reference solution adds to one file.
 pub struct Secret {
     origin: Origin,
     pub lines: HashSet<String>,
@@ -43,7 +45,7 @@ impl Secret {
         }
     }
 
-    /// `place` is a file of the starting workspace, or else the task's text.
+    /// `place` is a file of the starting workspace, or `None` for the task's text.
     fn has_leaked(&self, lines_found: usize, place: Option<&Path>) -> bool {
         match (&self.origin, place) {
             // The solution edits this very file.
@@ -57,18 +59,18 @@ impl Secret {
     }
 }
 
-/// One sentence for each leak.
+/// Describes each leak into the step's text or its starting workspace.
 pub fn find(step: &Step, start: &SavedState, solved: Option<&SavedState>, store: &Store) -> Result<Vec<String>> {
     let secrets = secrets(step, solved.map(|solved| (start, solved)), store)?;
-    let mut owners = HashMap::<&str, Vec<usize>>::new();
+    let mut secrets_by_line = HashMap::<&str, Vec<usize>>::new();
     for (index, secret) in secrets.iter().enumerate() {
-        secret.lines.iter().for_each(|line| owners.entry(line).or_default().push(index));
+        secret.lines.iter().for_each(|line| secrets_by_line.entry(line).or_default().push(index));
     }
     let mut leaks = Vec::new();
     let mut inspect = |path: Option<&Path>, text: &str| {
         let mut found = vec![0; secrets.len()];
         let lines: HashSet<_> = distinctive_lines(text).collect();
-        lines.into_iter().filter_map(|line| owners.get(line)).flatten().for_each(|index| found[*index] += 1);
+        lines.into_iter().filter_map(|line| secrets_by_line.get(line)).flatten().for_each(|index| found[*index] += 1);
         for (secret, found) in secrets.iter().zip(found) {
             if secret.has_leaked(found, path) {
                 let place = path
@@ -84,7 +86,7 @@ pub fn find(step: &Step, start: &SavedState, solved: Option<&SavedState>, store:
 
 /// The hidden tests of every step, and what its reference solution adds.
 pub async fn all_secrets(task: &Task, task_env: &TaskEnvironment, temp_store: &TempStore) -> Result<Vec<Secret>> {
-    let references = match task.steps.iter().take_while(|step| step.solution.is_some()).count() {
+    let references = match task.solvable_steps() {
         0 => Vec::new(),
         solved => task.references(task_env, solved, &temp_store.new_dir()).await?,
     };
@@ -100,7 +102,8 @@ pub async fn all_secrets(task: &Task, task_env: &TaskEnvironment, temp_store: &T
 fn secrets(step: &Step, solved: Option<(&SavedState, &SavedState)>, store: &Store) -> Result<Vec<Secret>> {
     let mut secrets = Vec::new();
     let tests = step.grader.tests();
-    let is_code = |path: &&Path| path.extension().is_some_and(|extension| CODE.iter().any(|code| extension == *code));
+    let is_code =
+        |path: &&Path| path.extension().is_some_and(|extension| CODE_EXTENSIONS.iter().any(|code| extension == *code));
     let is_data =
         |path: &Path| path.iter().any(|part| DATA_FOLDERS.iter().any(|name| part.to_string_lossy().ends_with(name)));
     for path in tests.files().filter(is_code).filter(|path| !is_data(path)) {

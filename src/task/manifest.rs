@@ -1,4 +1,4 @@
-//! The record of a checked suite, which `run` holds the suite to.
+//! The record of a checked suite. `run` refuses a suite that has changed since.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::Task;
 use super::audit::{Audit, Finding, Severity};
-use super::{Hashes, Task};
+use super::hashes::Hashes;
 use crate::protocol::setting::Source;
 use crate::util::json;
 
@@ -70,13 +71,15 @@ impl Manifest {
                 steps: steps.collect(),
             })
         };
-        let (kind, version) = (KIND.into(), env!("CARGO_PKG_VERSION").into());
+        let kind = KIND.into();
+        let version = env!("CARGO_PKG_VERSION").into();
         let manifest =
             Self { kind, format: FORMAT, version, repeats, tasks: checked.map(entry).collect::<Result<_>>()? };
         json::write(file, &manifest)
     }
 
-    /// Holds the tasks to the `named` manifest, and to each that lies in one of the `paths` or beside a task.
+    /// Fails if the tasks differ from the `named` manifest, or from any that lies in one of the `paths` or beside a
+    /// task.
     pub fn enforce(named: Option<&Path>, paths: &[PathBuf], tasks: &[Task]) -> Result<()> {
         let beside = tasks.iter().filter_map(|task| task.path.parent()).map(Path::to_owned);
         let folders: BTreeSet<_> = paths.iter().flat_map(|path| path.canonicalize()).chain(beside).collect();
@@ -84,21 +87,28 @@ impl Manifest {
         for file in files.filter(|file| is_manifest(file)) {
             let folder = folder_of(&file)?;
             let is_whole_suite = paths.iter().any(|path| path.canonicalize().is_ok_and(|path| path == folder));
-            Self::read(&file)?.hold(
+            Self::read(&file)?.ensure_matches(
                 &file,
                 tasks.iter().filter(|task| task.path.starts_with(&folder)),
                 is_whole_suite,
             )?;
         }
-        named.map_or(Ok(()), |file| Self::read(file)?.hold(file, tasks.iter(), true))
+        named.map_or(Ok(()), |file| Self::read(file)?.ensure_matches(file, tasks.iter(), true))
     }
 
     fn read(file: &Path) -> Result<Self> {
         json::read_versioned(file, FORMAT)
     }
 
-    fn hold<'a>(&self, file: &Path, tasks: impl Iterator<Item = &'a Task>, is_whole_suite: bool) -> Result<()> {
-        let (folder, mut changes, mut found) = (folder_of(file)?, Vec::new(), BTreeSet::new());
+    fn ensure_matches<'a>(
+        &self,
+        file: &Path,
+        tasks: impl Iterator<Item = &'a Task>,
+        is_whole_suite: bool,
+    ) -> Result<()> {
+        let folder = folder_of(file)?;
+        let mut changes = Vec::new();
+        let mut found = BTreeSet::new();
         for task in tasks {
             found.insert(&task.id);
             match self.tasks.iter().find(|entry| entry.case_id == task.id) {
@@ -122,7 +132,7 @@ impl Manifest {
     }
 }
 
-/// A manifest can have any name, and says what it is in its first line.
+/// A manifest can have any name, so it is recognised by the `kind` at its start.
 fn is_manifest(file: &Path) -> bool {
     use std::io::Read;
     let mut start = Vec::new();

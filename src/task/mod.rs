@@ -1,69 +1,75 @@
-//! Tasks: what a Worker is asked, where it starts, and who grades it.
+//! Tasks: what a Worker is asked, where it starts, and how its work is graded.
+//!
+//! `harbor`, `scbench` and `release` each load one format into a [`Task`], and `discover` chooses among them.
+//! `sandbox_factory` gives a task its [`TaskEnvironment`], and `grading` turns a [`Submission`] into a verdict.
 
 pub mod audit;
 mod blame;
 mod discover;
+mod environment;
+mod grader;
 mod grading;
 mod harbor;
 mod hashes;
 pub mod leaks;
 mod manifest;
 mod ports;
+mod python;
 mod reference;
 pub mod release;
-mod runner;
+mod runner_parts;
+mod sandbox_factory;
 mod scbench;
 mod slice;
 mod slice_file;
 mod step;
-mod task_env;
+mod submission;
 mod temp_store;
+mod test_runner;
 mod trial;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use async_trait::async_trait;
 
 pub use self::blame::RewardedWork;
 pub use self::discover::{Filter, discover, load};
-pub use self::grading::{StepWork, Submission, is_caused_by_files};
-use self::hashes::Hashes;
+pub use self::environment::TaskEnvironment;
+pub use self::grader::{Grader, is_caused_by_files};
 pub use self::manifest::Manifest;
-pub use self::scbench::Python;
+pub use self::sandbox_factory::SandboxFactory;
 pub use self::slice_file::PartialFix;
-pub use self::step::{Solution, Step};
-pub use self::task_env::{SandboxFactory, TaskEnvironment};
+pub use self::step::{ReferenceSolution, Step};
+pub use self::submission::{StepWork, Submission};
 pub use self::temp_store::TempStore;
 use crate::protocol::setting::{Setting, Source};
-use crate::protocol::verdict::Verdict;
 use crate::sandbox::Spec;
-use crate::workspace::{Bundle, SavedState};
+use crate::workspace::Bundle;
 
 #[derive(Clone)]
 pub struct Task {
     pub id: String,
     pub source: Source,
     pub path: PathBuf,
-    /// Other folders that hold its tests or its solutions.
+    /// Other folders that hold its tests or its solutions, and so are hidden from the Worker.
     pub upstream: Vec<PathBuf>,
-    /// Set where the task is only fit for one.
+    /// Set if the task can run in only one setting.
     pub setting: Option<Setting>,
     /// For a Type II case, the Type III case that it was cut from.
     pub slice_of: Option<String>,
     pub spec: Spec,
     pub needs_python: bool,
-    /// Why it cannot run with no sandbox, if it cannot.
+    /// Why the task cannot run with `--sandbox host`, if it cannot.
     pub why_not_on_host: Option<String>,
+    /// The files that the workspace starts with.
     pub start: Bundle,
-    /// Steps that the reference solution takes before the first episode.
+    /// For a slice, the earlier steps, whose reference solutions are applied before the first episode.
     pub prelude: Vec<Step>,
     pub steps: Vec<Step>,
-    /// Whether all that is outside the workspace carries over to the next step, and to the grader.
+    /// Whether the files outside the workspace carry over to the next step and to the grader.
     pub keeps_system_state: bool,
-    /// The configuration as it was written, for the hash.
+    /// The text of the task's configuration, which is a part of its hash.
     pub config: String,
 }
 
@@ -78,40 +84,16 @@ pub struct Permissions {
     pub reward_key: Option<String>,
 }
 
-#[async_trait]
-pub trait Grader: Send + Sync {
-    fn tests(&self) -> &Bundle;
-
-    /// The same grader with other tests. `None` if it keeps its runner apart from the Worker's files by itself.
-    fn with_tests(&self, _tests: Bundle) -> Option<Arc<dyn Grader>> {
-        None
-    }
-
-    /// Whether its tests can reach what the work left running.
-    fn reaches_services(&self) -> bool {
-        false
-    }
-
-    /// Refuses an environment that it cannot grade in. It installs and starts nothing.
-    fn check(&self, _task_env: &TaskEnvironment) -> Result<()> {
-        Ok(())
-    }
-
-    /// Sets up what grading will need, so that anything missing shows before any model call.
-    async fn prepare(&self, _task_env: &TaskEnvironment) -> Result<()> {
-        Ok(())
-    }
-
-    /// Grades a throwaway copy of `state`, made under `dir`. An error is the grader's fault, unless
-    /// [`grading::is_caused_by_files`] leaves that open.
-    async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict>;
-}
-
 impl Task {
     pub fn step_index(&self, name: &str) -> Result<usize> {
         self.steps.iter().position(|step| step.name.eq_ignore_ascii_case(name)).with_context(|| {
             format!("{} has no step {name:?}; its steps are {}", self.id, self.step_names().join(", "))
         })
+    }
+
+    /// The number of steps, from the first, that have a reference solution.
+    fn solvable_steps(&self) -> usize {
+        self.steps.iter().take_while(|step| step.solution.is_some()).count()
     }
 
     pub fn step_names(&self) -> Vec<String> {

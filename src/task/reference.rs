@@ -1,4 +1,4 @@
-//! A task's states with no model: where it starts, and where its reference solution takes it.
+//! Builds a task's states with no model: each step's start, and the result of its reference solution.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ pub struct Reference {
 }
 
 impl Task {
-    /// A sandbox in `dir` as the task begins, before the first step's own set-up.
+    /// Starts a sandbox in `dir` with the task's starting files, before the first step's own set-up.
     pub async fn open(&self, task_env: &TaskEnvironment, purpose: Purpose, dir: &Path) -> Result<Box<dyn Sandbox>> {
         let first_purpose = if self.prelude.is_empty() { purpose } else { Purpose::Solve };
         let sandbox = task_env.start(first_purpose, dir, None).await?;
@@ -32,7 +32,7 @@ impl Task {
         task_env.start(purpose, dir, Some(&state)).await
     }
 
-    /// All that the next step, or a grader, is to find.
+    /// Saves everything that the next step, or a grader, must find.
     pub async fn save(&self, sandbox: &dyn Sandbox) -> Result<SavedState> {
         let outside = if self.keeps_system_state { Some(sandbox.save_outside().await?) } else { None };
         Ok(SavedState { workspace: sandbox.snapshot().await?, outside })
@@ -50,7 +50,7 @@ impl Task {
         task_env.launcher.clear(dir).await.and(start)
     }
 
-    /// One for each of the first `steps` steps. Leaves nothing under `dir`.
+    /// Applies the reference solutions of the first `steps` steps, in order. Leaves nothing under `dir`.
     pub async fn references(&self, task_env: &TaskEnvironment, steps: usize, dir: &Path) -> Result<Vec<Reference>> {
         let sandbox = self.open(task_env, Purpose::Solve, dir).await?;
         let solve_all = async {

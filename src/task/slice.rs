@@ -7,6 +7,7 @@ use super::{SandboxFactory, Task, TempStore};
 use crate::protocol::setting::{Setting, Source};
 
 impl Task {
+    /// The step at `index` as a task of its own, with the earlier steps as its prelude.
     pub fn slice(&self, index: usize) -> Self {
         let (earlier, rest) = self.steps.split_at(index.min(self.steps.len()));
         let steps: Vec<_> = rest.iter().take(1).cloned().collect();
@@ -27,13 +28,13 @@ impl Task {
         slices
     }
 
-    /// Why this slice could not tell good work from none, if it could not.
+    /// Why this slice cannot tell good work from no work, if it cannot.
     pub async fn flaw_as_slice(&self, sandboxes: &SandboxFactory) -> Result<Option<String>> {
         if let Some(step) = self.prelude.iter().chain(&self.steps).find(|step| step.solution.is_none()) {
             return Ok(Some(format!("the step {} has no reference solution", step.name)));
         }
         match self.flaw_of_step(sandboxes).await? {
-            // A checkpoint's own tests take in the earlier ones that still hold.
+            // An SCBench checkpoint's tests already include the earlier tests that still apply.
             None if self.source != Source::Scbench => self.flaw_of_prelude(sandboxes).await,
             flaw => Ok(flaw),
         }

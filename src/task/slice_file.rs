@@ -18,7 +18,7 @@ const FORMAT: u32 = 1;
 const FIX_STEP: &str = "partial-fix";
 const REST_STEP: &str = "rest";
 
-/// Applies the patch beside the calling script. An image may have only one of the two programs.
+/// Applies the patch beside the calling script, with `git` or `patch`, since an image may have only one of them.
 const APPLY: &str = r#"#!/bin/sh
 set -e
 here=$(dirname "$0")
@@ -31,7 +31,7 @@ apply() {
 #[serde(deny_unknown_fields)]
 struct Provenance {
     format: u32,
-    /// Of the looparena that wrote it.
+    /// The version of looparena that wrote the file.
     version: String,
     case_id: String,
     step: String,
@@ -54,15 +54,15 @@ struct Origin {
     hash: String,
 }
 
-/// What makes a slice of a task with one step.
+/// The files from which a slice of a single-step task is made.
 pub struct PartialFix {
     pub patch: PathBuf,
     pub instruction: PathBuf,
-    /// In place of the task's own.
+    /// Tests to use in place of the task's own.
     pub tests: Option<PathBuf>,
 }
 
-/// The slice that the task's folder says it is, or else the task.
+/// The slice that the task's `slice.toml` describes, or the whole task if there is no such file.
 pub(super) fn narrow(task: Task) -> Result<Task> {
     let file = task.path.join(FILE);
     if !file.exists() {
@@ -86,9 +86,9 @@ impl Task {
             Source::Scbench => vec![format!("{name}.md"), format!("solutions/{name}"), format!("tests/test_{name}.py")],
             _ => vec![format!("steps/{name}")],
         };
-        // SCBench has a stray `solution` folder here and there, which no step uses.
+        // Some SCBench problems have a `solution` folder that no step uses.
         let stray = (self.source == Source::Scbench).then(|| "solution".to_owned());
-        let mut files = self.files_but(&later.flat_map(parts).chain(stray).collect::<Vec<_>>())?;
+        let mut files = self.files_without(&later.flat_map(parts).chain(stray).collect::<Vec<_>>())?;
         if self.source == Source::Scbench {
             let mut config: serde_norway::Value =
                 serde_norway::from_str(&disk::read_text(&self.path.join("config.yaml"))?)?;
@@ -100,7 +100,11 @@ impl Task {
             files.add_text("config.yaml", &serde_norway::to_string(&config)?, false);
         } else {
             let mut config = self.harbor_config()?;
-            config.get_mut("steps").and_then(toml::Value::as_array_mut).context("it has no steps")?.truncate(index + 1);
+            config
+                .get_mut("steps")
+                .and_then(toml::Value::as_array_mut)
+                .context("its task.toml has no [[steps]]")?
+                .truncate(index + 1);
             files.add_text("task.toml", &toml::to_string(&config)?, false);
         }
         self.write_with_provenance(files, &self.steps[index].name, Start::ReferenceSolution, dir)
@@ -122,19 +126,20 @@ impl Task {
         config.insert("steps".into(), vec![step(FIX_STEP), step(REST_STEP)].into());
 
         let replaced = ["instruction.md", "solution"].into_iter().chain(fix.tests.as_ref().map(|_| "tests"));
-        let mut files = self.files_but(&replaced.collect::<Vec<_>>())?;
+        let mut files = self.files_without(&replaced.collect::<Vec<_>>())?;
         files.add_text("task.toml", &toml::to_string(&config)?, false);
         if let Some(tests) = &fix.tests {
             ensure!(tests.join("test.sh").is_file(), "--tests {} has no test.sh", tests.display());
             files.overlay("tests", &Bundle::of_folder_within(tests, tests)?);
         }
-        let (first, rest) = (format!("steps/{FIX_STEP}"), format!("steps/{REST_STEP}"));
+        let first = format!("steps/{FIX_STEP}");
+        let rest = format!("steps/{REST_STEP}");
         files.add_text(format!("{first}/instruction.md"), "This step only lays down the partial fix.\n", false);
         files.add_text(format!("{first}/solution/solve.sh"), &format!("{APPLY}apply\n"), true);
         files.add_text(format!("{rest}/instruction.md"), &disk::read_text(&fix.instruction)?, false);
 
         // The task's solution was written for the untouched workspace, so the fix is taken back first.
-        let whole = self.steps.iter().flat_map(|step| &step.solution).next().context("it has no step")?.files();
+        let whole = self.steps.iter().flat_map(|step| &step.solution).next().context("the task has no step")?.files();
         files.overlay(format!("{rest}/solution"), whole);
         let script = whole.bytes("solve.sh", disk::MAX_TEXT_BYTES)?.context("its solve.sh is too large")?;
         files.add_bytes(format!("{rest}/solution/solve-whole.sh"), script, true);
@@ -151,7 +156,7 @@ impl Task {
         Ok(toml::from_str(&disk::read_text(&self.path.join("task.toml"))?)?)
     }
 
-    fn files_but(&self, omitted: &[impl AsRef<Path>]) -> Result<Bundle> {
+    fn files_without(&self, omitted: &[impl AsRef<Path>]) -> Result<Bundle> {
         let mut files = Bundle::of_folder(&self.path)?;
         let is_private = |path: &Path| [".git", ".env", "runs"].iter().any(|name| path.starts_with(name));
         files.retain(|path, _| !is_private(path) && !omitted.iter().any(|omitted| path.starts_with(omitted)));

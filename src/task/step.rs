@@ -1,4 +1,4 @@
-//! One graded stage of a task: its set-up, its reference solution and its grader.
+//! One step of a task: its set-up, its reference solution and its grader.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,18 +7,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::sync::Semaphore;
+use tracing::debug;
 
 use super::{Grader, TaskEnvironment, ports};
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Place, Sandbox, Variables};
 use crate::util::disk;
 use crate::util::stopwatch::Stopwatch;
-use crate::util::text::Text;
+use crate::util::text::{Text, one_line};
 use crate::workspace::{Bundle, SavedState};
 
-const SOLVE_TIME: Duration = Duration::from_secs(3600);
+const SOLVE_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// Tests have time limits, which they would miss if every run were graded at once.
+/// Limits concurrent gradings to the number of cores, since tests would miss their time limits on an overloaded
+/// machine.
 static GRADING_SLOTS: std::sync::LazyLock<Semaphore> = std::sync::LazyLock::new(|| {
     Semaphore::new(std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2)))
 });
@@ -27,17 +29,17 @@ static GRADING_SLOTS: std::sync::LazyLock<Semaphore> = std::sync::LazyLock::new(
 pub struct Step {
     pub name: String,
     pub instruction: Text,
-    /// Laid over the workspace when the step begins.
+    /// Files that are laid over the workspace when the step begins.
     pub files: Bundle,
     pub setup: Option<Command>,
     pub health_checks: Vec<HealthCheck>,
-    /// Readies a model's tools. Its failure is tolerated.
+    /// A command that prepares the workspace for a model, such as by making a virtual environment. It may fail.
     pub warm_up: Option<Command>,
-    pub solution: Option<Solution>,
+    pub solution: Option<ReferenceSolution>,
     pub grader: Arc<dyn Grader>,
-    /// Rewards below which the run ends here.
+    /// Harbor's `min_reward`: if a reward is lower, the run ends after this step.
     pub min_reward: BTreeMap<String, f64>,
-    /// The task's own time for its agent.
+    /// Harbor's `agent.timeout_sec`.
     pub agent_timeout: Option<Duration>,
     /// Whether a run of its task is scored by its last step alone.
     pub last_step_decides: bool,
@@ -47,14 +49,14 @@ pub struct Step {
 pub struct HealthCheck {
     pub command: Command,
     pub interval: Duration,
-    /// Failures do not count until this has passed.
+    /// Failures do not count during this first period.
     pub start_period: Duration,
     pub start_interval: Duration,
     pub retries: u32,
 }
 
 #[derive(Clone)]
-pub enum Solution {
+pub enum ReferenceSolution {
     /// The whole workspace as it should be.
     Workspace(Bundle),
     /// A folder with a `solve.sh`.
@@ -78,7 +80,8 @@ impl Step {
         }
     }
 
-    /// The inner error says that the step's own scripts refused the workspace, and the outer that the sandbox broke.
+    /// Lays down the step's files, runs its set-up and waits for its health checks. The inner error means that one of
+    /// its scripts failed, and the outer that the sandbox broke.
     pub async fn set_up(&self, sandbox: &dyn Sandbox) -> Result<Result<()>> {
         if !self.files.is_empty() {
             sandbox.upload(Place::Workspace, &self.files).await?;
@@ -100,15 +103,15 @@ impl Step {
     pub async fn solve(&self, sandbox: &dyn Sandbox) -> Result<()> {
         match &self.solution {
             None => bail!("the step {} has no reference solution", self.name),
-            Some(Solution::Workspace(files)) => {
-                let clear = Command::new("find . -mindepth 1 -delete", SOLVE_TIME);
+            Some(ReferenceSolution::Workspace(files)) => {
+                let clear = Command::new("find . -mindepth 1 -delete", SOLVE_TIMEOUT);
                 sandbox.exec(&clear).await?.ensure_success("clearing the workspace")?;
                 sandbox.upload(Place::Workspace, files).await
             }
-            Some(Solution::Script { files, env }) => {
+            Some(ReferenceSolution::Script { files, env }) => {
                 sandbox.upload(Place::Solution, files).await?;
                 let script = Command::quote(format!("{}/solve.sh", sandbox.path(Place::Solution)));
-                let solve = Command { keeps_leftovers: true, ..Command::new(script, SOLVE_TIME) };
+                let solve = Command { keeps_leftovers: true, ..Command::new(script, SOLVE_TIMEOUT) };
                 let solved = sandbox.exec(&solve.with_env(env.clone())).await?;
                 sandbox.upload(Place::Solution, &Bundle::default()).await?;
                 solved.ensure_success(&format!("solve.sh of {}", self.name)).map(drop)
@@ -123,10 +126,23 @@ impl Step {
         let stopwatch = Stopwatch::start();
         let verdict = self.grader.grade(task_env, state, dir).await;
         let has_passed = verdict.as_ref().is_ok_and(|verdict| verdict.policy_pass.all_cases);
-        let fairness = if has_passed { Ok(()) } else { ensure_fair(dir, &stopwatch) };
+        let undisturbed = if has_passed { Ok(()) } else { ensure_undisturbed(dir, &stopwatch) };
         drop(slot);
-        let cleared = task_env.launcher.clear(dir).await;
-        cleared.and(fairness).and(verdict).with_context(|| format!("cannot grade {}", self.name))
+        let millis = stopwatch.millis();
+        let graded = task_env.launcher.clear(dir).await.and(undisturbed).and(verdict);
+        let dir = dir.display();
+        match &graded {
+            Ok(verdict) => debug!(step = self.name, %dir, millis, has_passed, %verdict, "graded"),
+            Err(error) => {
+                debug!(step = self.name, %dir, millis, cause = one_line(&format!("{error:#}"), 500), "grading failed");
+            }
+        }
+        graded.with_context(|| format!("cannot grade {}", self.name))
+    }
+
+    /// Whether its tests could reach another run's server: they name a local address, and its sandboxes share ports.
+    pub fn may_reach_other_runs(&self, task_env: &TaskEnvironment) -> Result<bool> {
+        Ok(task_env.shares_ports() && ports::names_local_address(self.grader.tests())?)
     }
 
     pub fn meets_min_reward(&self, verdict: &Verdict) -> bool {
@@ -134,16 +150,19 @@ impl Step {
     }
 }
 
-/// Tests also fail on a full disk, and run out of time while their job is suspended.
-fn ensure_fair(dir: &Path, stopwatch: &Stopwatch) -> Result<()> {
+/// Refuses a failing verdict that a full disk, or the suspension of this process, may have caused.
+fn ensure_undisturbed(dir: &Path, stopwatch: &Stopwatch) -> Result<()> {
     let frozen = stopwatch.frozen();
     ensure!(frozen.is_zero(), "this process was suspended for {frozen:.0?} while the tests ran");
     dir.ancestors().find(|dir| dir.exists()).map_or(Ok(()), disk::ensure_room)
 }
 
 impl HealthCheck {
+    /// Repeats the check until it passes. The inner error means that it never did, and the outer that the sandbox
+    /// broke.
     pub async fn wait(&self, sandbox: &dyn Sandbox) -> Result<Result<()>> {
-        let (started, mut failures) = (Instant::now(), 0);
+        let started = Instant::now();
+        let mut failures = 0;
         loop {
             let checked = sandbox.exec(&self.command).await?.ensure_success("the health check");
             let is_starting = started.elapsed() < self.start_period;
@@ -156,7 +175,7 @@ impl HealthCheck {
     }
 }
 
-impl Solution {
+impl ReferenceSolution {
     pub fn files(&self) -> &Bundle {
         match self {
             Self::Workspace(files) | Self::Script { files, .. } => files,

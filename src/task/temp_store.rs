@@ -22,7 +22,7 @@ impl TempStore {
         Ok(Self { store: Store::open(&scratch.path().join("snapshots"))?, scratch, dirs_given: AtomicUsize::new(0) })
     }
 
-    /// Does `work` with the task staged in a new workshop, and then removes all that was saved there.
+    /// Runs `work` with the task's environment on a new temporary store, which is removed afterwards.
     pub async fn with<T>(
         sandboxes: &SandboxFactory,
         task: &Task,
@@ -33,6 +33,7 @@ impl TempStore {
         work(&task_env, &temp_store).await
     }
 
+    /// A path for a sandbox that no other caller gets.
     pub fn new_dir(&self) -> PathBuf {
         self.scratch.path().join(self.dirs_given.fetch_add(1, Ordering::Relaxed).to_string())
     }

@@ -1,17 +1,18 @@
-//! Grades each step with no model: as it starts, and as its reference solution leaves it.
+//! Grades each step with no model: its starting workspace, and its reference solution.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::grading::{StepWork, Submission, is_caused_by_files};
+use super::grader::is_caused_by_files;
+use super::submission::{StepWork, Submission};
 use super::{Task, TaskEnvironment, TempStore};
 use crate::protocol::ending::Ending;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Purpose, Sandbox};
 use crate::workspace::SavedState;
 
-/// Each list has one verdict for each time that the grading was repeated.
+/// One step's verdicts. Each list has one for each repeat of the grading.
 pub struct Trial {
     pub start: Vec<Verdict>,
     /// Empty if the step has no reference solution.
@@ -20,14 +21,14 @@ pub struct Trial {
     pub solved_state: Option<SavedState>,
 }
 
-/// A step that was played with no model, in a sandbox of its own.
-struct Played {
+/// A step that was set up, and perhaps solved, in a sandbox of its own.
+struct AppliedStep {
     sandbox: Arc<dyn Sandbox>,
     submission: Submission,
 }
 
 impl Task {
-    /// One for each step, up to the first that cannot be tried or has no reference solution.
+    /// A trial of each step, up to the first that cannot be tried or has no reference solution.
     pub async fn trials(
         &self,
         task_env: &TaskEnvironment,
@@ -49,11 +50,11 @@ impl Task {
     pub(super) async fn grade_solution(&self, task_env: &TaskEnvironment, temp_store: &TempStore) -> Result<Verdict> {
         let has_solutions = self.prelude.iter().chain(&self.steps).all(|step| step.solution.is_some());
         anyhow::ensure!(has_solutions, "there is no reference solution");
-        let (_, mut verdicts) = self.play_and_grade(&[], true, task_env, 1, temp_store).await?;
-        verdicts.pop().context("it was not graded")?
+        let (_, mut verdicts) = self.apply_and_grade(&[], true, task_env, 1, temp_store).await?;
+        verdicts.pop().context("the reference solution was not graded")?
     }
 
-    /// Tries the step after those in `history`, and adds it.
+    /// Tries the step that follows those in `history`, and adds its solved work to `history`.
     async fn trial(
         &self,
         history: &mut Vec<StepWork>,
@@ -62,34 +63,36 @@ impl Task {
         temp_store: &TempStore,
     ) -> Result<Trial> {
         let is_solvable = self.steps[history.len()].solution.is_some();
-        let untouched = self.play_and_grade(history, false, task_env, repeats, temp_store);
+        let untouched = self.apply_and_grade(history, false, task_env, repeats, temp_store);
         let solved = async {
             match is_solvable {
-                true => self.play_and_grade(history, true, task_env, repeats, temp_store).await.map(Some),
+                true => self.apply_and_grade(history, true, task_env, repeats, temp_store).await.map(Some),
                 false => Ok(None),
             }
         };
-        // Two at once would meet on the ports of a network that they share.
+        // Two sandboxes on a shared network could want the same port, so there they run one after the other.
         let (untouched, solved) = match task_env.shares_ports() {
             true => (untouched.await, solved.await),
             false => tokio::join!(untouched, solved),
         };
-        let ((untouched, start), (work, solved)) = (untouched?, solved?.unzip());
+        let (untouched, start) = untouched?;
+        let (work, solved) = solved?.unzip();
         let solved = solved.into_iter().flatten().collect::<Result<Vec<_>>>()?;
-        // A verifier that rewards the reference may leave early on a start that lacks the work.
-        let excuse = |graded| match graded {
+        // A verifier that rewards the reference solution may exit with no reward on the unsolved start. That is a plain
+        // failure.
+        let allow_missing_reward = |graded| match graded {
             Err(error) if is_caused_by_files(&error) && !solved.is_empty() => {
                 Ok(Verdict::failure(Ending::NoReward, error.root_cause()))
             }
             graded => graded,
         };
-        let start = start.into_iter().map(excuse).collect::<Result<_>>()?;
+        let start = start.into_iter().map(allow_missing_reward).collect::<Result<_>>()?;
         history.extend(work.clone());
         let StepWork { start: start_state, .. } = work.clone().unwrap_or(untouched);
         Ok(Trial { start, solved, start_state, solved_state: work.map(|work| work.end) })
     }
 
-    async fn play_and_grade(
+    async fn apply_and_grade(
         &self,
         history: &[StepWork],
         is_solved: bool,
@@ -99,25 +102,25 @@ impl Task {
     ) -> Result<(StepWork, Vec<Result<Verdict>>)> {
         let dir = temp_store.new_dir();
         let graded = async {
-            let Played { sandbox, submission } = self.play(history, is_solved, task_env, &dir).await?;
+            let AppliedStep { sandbox, submission } = self.apply_step(history, is_solved, task_env, &dir).await?;
             let mut verdicts = Vec::new();
             for _ in 0..repeats {
                 verdicts.push(self.grade(history.len(), task_env, &submission, &temp_store.new_dir()).await);
             }
             sandbox.discard().await?;
-            Ok((submission.history.last().context("there is no work")?.clone(), verdicts))
+            Ok((submission.history.last().context("the submission holds no work to grade")?.clone(), verdicts))
         };
         let graded = graded.await;
         task_env.launcher.clear(&dir).await.and(graded)
     }
 
-    async fn play(
+    async fn apply_step(
         &self,
         history: &[StepWork],
         is_solved: bool,
         task_env: &TaskEnvironment,
         dir: &std::path::Path,
-    ) -> Result<Played> {
+    ) -> Result<AppliedStep> {
         let step = &self.steps[history.len()];
         let sandbox: Arc<dyn Sandbox> = match history.last() {
             Some(earlier) => task_env.start(Purpose::Solve, dir, Some(&earlier.end)).await?.into(),
@@ -132,12 +135,13 @@ impl Task {
         }
         let services_in = (!sandbox.services().await?.is_empty()).then(|| sandbox.clone());
         let history = history.iter().cloned().chain([StepWork { start, end }]).collect();
-        Ok(Played { sandbox, submission: Submission { history, services_in } })
+        Ok(AppliedStep { sandbox, submission: Submission { history, services_in } })
     }
 }
 
 impl Trial {
-    /// A slice is valid if its start fails something that the step introduces, and its reference passes all so far.
+    /// Why the step is not a valid slice, if it is not. Its start must fail a test that the step introduces, and its
+    /// reference solution must pass every test.
     pub fn flaw_as_slice(&self) -> Option<String> {
         if let Some(verdict) = self.solved.iter().find(|verdict| !verdict.policy_pass.all_cases) {
             return Some(format!("the reference solution does not pass every test ({verdict})"));
@@ -147,7 +151,7 @@ impl Trial {
     }
 }
 
-/// The flaw of every slice after this step.
+/// Why no slice after this step is valid.
 pub fn fails_its_own_tests(step: &str) -> String {
     format!("the reference solution of {step} fails its own tests")
 }

@@ -91,6 +91,18 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Fills a folder under another name and then renames it, so that `target` is complete if it exists.
+pub fn make_folder_atomically(target: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let partial = target.with_added_extension("partial");
+    let make = || {
+        remove(&partial)?;
+        fs::create_dir_all(&partial)?;
+        fill(&partial)?;
+        anyhow::Ok(fs::rename(&partial, target)?)
+    };
+    make().with_context(|| format!("cannot make {}", target.display()))
+}
+
 /// One that is there, or by a slash at its end one that is to be made.
 pub fn names_a_folder(path: &Path) -> bool {
     path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")

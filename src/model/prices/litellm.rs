@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Facts, checked, key};
+use super::{Facts, key, validated};
 use crate::model::provider;
 use crate::protocol::money::{Hours, OffPeak, Price, Tier};
 use crate::protocol::names::ModelName;
@@ -13,10 +13,10 @@ use crate::protocol::names::ModelName;
 const INPUT: &str = "input_cost_per_token";
 const WRITE: &str = "cache_creation_input_token_cost";
 
-/// By name, in lower case.
-pub struct List(BTreeMap<String, Value>);
+/// The list's entries by name, in lower case.
+pub struct LiteLlmList(BTreeMap<String, Value>);
 
-impl List {
+impl LiteLlmList {
     pub fn parse(text: &str) -> Result<Self> {
         let entries: BTreeMap<String, Value> = serde_json::from_str(text)?;
         Ok(Self(entries.into_iter().map(|(name, entry)| (name.to_lowercase(), entry)).collect()))
@@ -36,14 +36,15 @@ impl List {
     }
 
     fn entry(&self, name: &ModelName) -> Option<&Value> {
-        // A bare name is one provider's: the same model costs something else at another.
+        // An entry with no provider in its name still belongs to one provider, and the model costs something else at
+        // another.
         let is_own = |entry: &&Value| entry["litellm_provider"].as_str().unwrap_or("openai") == name.provider;
         let entry = self.0.get(&key(name)).or_else(|| self.0.get(&name.model.to_lowercase()).filter(is_own))?;
         entry["alias_of"].as_str().and_then(|other| self.0.get(&other.to_lowercase())).or(Some(entry))
     }
 
     pub fn price(&self, name: &ModelName) -> Result<Option<Price>> {
-        self.entry(name).and_then(price).map(|price| checked(&name.to_string(), price)).transpose()
+        self.entry(name).and_then(price).map(|price| validated(&name.to_string(), price)).transpose()
     }
 
     pub fn facts(&self, name: &ModelName) -> Option<Facts> {
@@ -65,7 +66,7 @@ impl List {
     }
 }
 
-/// In quotes too, since a rate that is passed over would make a wrong bill.
+/// Accepts a number in quotes too, since ignoring a rate would make the bill wrong.
 fn number(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| value.as_str()?.trim().parse().ok())
 }
@@ -100,7 +101,7 @@ fn tiers(entry: &Value, service: &str) -> Vec<Tier> {
 
 fn tier(entry: &Value, size: &str, service: &str, above_tokens: u64) -> Option<Tier> {
     let listed = |name: &str, size: &str, service: &str| number(&entry[format!("{name}{size}{service}")]);
-    // A rate that a service lacks is in the proportion of its input's.
+    // A rate that a service tier does not list is scaled from the standard rate, in the same ratio as its input rate.
     let share = if service.is_empty() { 1.0 } else { listed(INPUT, "", service)? / listed(INPUT, "", "")? };
     let rate = |name: &str| {
         let standard = listed(name, size, "").or(listed(name, "", ""));
@@ -114,7 +115,7 @@ fn tier(entry: &Value, size: &str, service: &str, above_tokens: u64) -> Option<T
         input: rate(INPUT)?,
         output: rate("output_cost_per_token")?,
         cached_input: rate("cache_read_input_token_cost"),
-        // There 0 means that writing costs nothing extra.
+        // In LiteLLM's list, 0 means that writing to the cache costs nothing extra.
         cache_write: rate(WRITE).filter(|rate| *rate != 0.0),
         long_cache_write: rate(&format!("{WRITE}_above_1hr")).or(rate(&format!("{WRITE}_above_12hr"))),
         explicit_cached_input: rate("explicit_cache_read_input_token_cost"),

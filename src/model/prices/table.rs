@@ -1,4 +1,4 @@
-//! The generated table: the built-in one, under the user's update of it.
+//! The generated price table: the built-in one, overlaid with the user's update of it.
 //!
 //! It is TOML with one line for each entry, so that only the lines that are asked for are parsed.
 
@@ -10,18 +10,18 @@ use anyhow::{Context, Result, anyhow, bail};
 use jiff::civil::Date;
 use serde::de::DeserializeOwned;
 
-use super::{Facts, checked};
+use super::{Facts, validated};
 use crate::model::state_folder;
 use crate::protocol::money::Price;
 use crate::util::disk;
 
 const BUILT_IN: &str = include_str!("../prices.toml");
 
-/// The entries are unparsed, by name.
+/// The table's entries by name, as TOML text that is parsed on demand.
 #[derive(Default)]
-pub struct Table {
+pub struct PriceTable {
     date: Date,
-    /// Of the update, if it is in use.
+    /// The file of the user's update, if it is in use.
     file: Option<PathBuf>,
     prices: BTreeMap<String, String>,
     facts: BTreeMap<String, String>,
@@ -34,7 +34,7 @@ pub fn updated_file() -> Option<PathBuf> {
 
 /// The size, date and place of the table in use.
 pub fn summary() -> Result<String> {
-    let Table { date, file, prices, .. } = Table::current()?;
+    let PriceTable { date, file, prices, .. } = PriceTable::current()?;
     let place = file.as_ref().map_or("built in".into(), |file| format!("kept in {}", file.display()));
     Ok(format!("{} prices from LiteLLM's list of {date}, {place}", prices.len()))
 }
@@ -44,9 +44,9 @@ fn damaged(file: Option<&PathBuf>) -> String {
     format!("{file} is damaged (remove it, or run `looparena prices --update`)")
 }
 
-impl Table {
+impl PriceTable {
     pub fn current() -> Result<&'static Self> {
-        static TABLE: LazyLock<Result<Table>> = LazyLock::new(Table::load);
+        static TABLE: LazyLock<Result<PriceTable>> = LazyLock::new(PriceTable::load);
         TABLE.as_ref().map_err(|error| anyhow!("{error:#}"))
     }
 
@@ -54,7 +54,7 @@ impl Table {
         let mut table = Self::index(BUILT_IN)?;
         let Some(file) = updated_file().filter(|file| file.exists()) else { return Ok(table) };
         let update = Self::index(&disk::read_text(&file)?).with_context(|| damaged(Some(&file)))?;
-        // A newer program outdates an old update.
+        // An update that is older than the built-in table is ignored.
         if update.date >= table.date {
             table.date = update.date;
             table.file = Some(file);
@@ -75,7 +75,7 @@ impl Table {
                 ("", Some(("date", date))) => table.date = date.trim_matches('"').parse()?,
                 ("[models]", Some((name, value))) => drop(table.prices.insert(name.into(), value.into())),
                 ("[facts]", Some((name, value))) => drop(table.facts.insert(name.into(), value.into())),
-                _ => bail!("line {number} is no entry"),
+                _ => bail!("line {number} is not of the form NAME = VALUE"),
             }
         }
         Ok(table)
@@ -87,7 +87,7 @@ impl Table {
 
     pub fn price(&self, name: &str) -> Result<Option<Price>> {
         let price = self.entry(&self.prices, name)?;
-        price.map(|price| checked(name, price)).transpose().with_context(|| damaged(self.file.as_ref()))
+        price.map(|price| validated(name, price)).transpose().with_context(|| damaged(self.file.as_ref()))
     }
 
     pub fn facts(&self, name: &str) -> Result<Option<Facts>> {

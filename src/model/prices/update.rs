@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Limited};
 use reqwest::Url;
 use serde::Serialize;
 
-use super::litellm::List;
+use super::litellm::LiteLlmList;
 use crate::protocol::names::ModelName;
 use crate::util::disk;
 use crate::util::url::{parse, shown};
@@ -23,7 +23,8 @@ const HEADER: &str = "\
 # which is Copyright (c) 2023 Berri AI, under the MIT License.
 ";
 
-/// `source` is an address or a file. Returns how many prices it wrote to `file`, which a failure leaves as it was.
+/// Writes a table to `file` from `source`, an address or a file, and returns the number of prices. A failure leaves
+/// `file` as it was.
 pub async fn update(source: &str, file: &Path) -> Result<usize> {
     let url = parse(source);
     let text = match &url {
@@ -49,15 +50,16 @@ async fn download(url: &Url) -> Result<String> {
 }
 
 fn generate(text: &str) -> Result<(String, usize)> {
-    let list = List::parse(text)?;
-    let (mut prices, mut facts) = (Vec::new(), Vec::new());
+    let list = LiteLlmList::parse(text)?;
+    let mut prices = Vec::new();
+    let mut facts = Vec::new();
     for name in list.models() {
         // A router's price, which varies, is listed as a number below zero.
         let Ok(Some(price)) = list.price(&name) else { continue };
         prices.push(line(&name, price)?);
         facts.push(line(&name, list.facts(&name).unwrap_or_default())?);
     }
-    ensure!(!prices.is_empty(), "it prices no model of a known provider");
+    ensure!(!prices.is_empty(), "it has no price for any model of a known provider");
     let date = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date();
     let table = format!("{HEADER}date = \"{date}\"\n\n[models]\n{}\n[facts]\n{}", prices.concat(), facts.concat());
     Ok((table, prices.len()))

@@ -1,4 +1,5 @@
-//! Simulated models for Type I: an author of alternatives, and the simulated Controllers as candidates in an exam.
+//! Simulated models for Type I: an author of alternative Contracts, and the simulated Controllers as answerers of
+//! questions.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -25,17 +26,17 @@ fn last_prompt(conversation: &Conversation) -> String {
     conversation.entries.last().map(|entry| entry.user_parts().concat()).unwrap_or_default()
 }
 
-/// With the recorded Contract, they make one `advance`, one `stop` and two `verify`.
-pub fn reply(conversation: &Conversation, luck: &mut Rng) -> Reply {
+/// Three alternatives, which with the recorded Contract make one `advance`, one `stop` and two `verify`.
+pub fn reply(conversation: &Conversation, rng: &mut Rng) -> Reply {
     let recorded = last_prompt(conversation);
     let recorded = recorded.rsplit("<recorded_decision>").next().and_then(|text| text.split("</recorded_").next());
     let recorded = recorded.and_then(|text| Contract::read(text).ok()).map_or(Action::Verify, |found| found.action());
     let assign = |action: Action, [rationale, goal, done]: [&str; 3]| json!({"action": action, "rationale": rationale, "worker_instruction": {"goal": goal, "completion_condition": done}});
     let mut verifies = VERIFIES;
-    luck.shuffle(&mut verifies);
+    rng.shuffle(&mut verifies);
     let mut all = vec![
-        (Action::Advance, assign(Action::Advance, ADVANCES[luck.u8(..2) as usize])),
-        (Action::Stop, json!({"action": Action::Stop, "rationale": STOPS[luck.u8(..2) as usize]})),
+        (Action::Advance, assign(Action::Advance, ADVANCES[rng.u8(..2) as usize])),
+        (Action::Stop, json!({"action": Action::Stop, "rationale": STOPS[rng.u8(..2) as usize]})),
         (Action::Verify, assign(Action::Verify, verifies[0])),
         (Action::Verify, assign(Action::Verify, verifies[1])),
     ];
@@ -44,12 +45,13 @@ pub fn reply(conversation: &Conversation, luck: &mut Rng) -> Reply {
     Reply::saying(json!({"alternatives": alternatives}).to_string())
 }
 
-/// To a question, the first option with the action that `controller` would take; to a Packet, its Contract.
-pub fn as_candidate(conversation: &Conversation, controller: fn(&Conversation) -> Reply) -> Reply {
+/// Answers a Type I question with the first option whose action `controller` would take, and a Packet with its
+/// Contract.
+pub fn answer_question_or_packet(conversation: &Conversation, controller: fn(&Conversation) -> Reply) -> Reply {
     let prompt = last_prompt(conversation);
     let parts = prompt.rsplit_once(OPTIONS).filter(|(_, options)| !options.contains("</remaining_coding_budget>"));
     let Some((packet, options)) = parts else { return controller(conversation) };
-    // The rules go by the number of Packets, and a question has only its last.
+    // The simulated Controllers count Packets, and a question shows only the last one.
     let packets = if packet.contains("You have made no decision yet") { 1 } else { 2 };
     let decided = controller(&Conversation { entries: vec![Entry::prompt(packet); packets], ..<_>::default() });
     let wanted = Contract::read(&decided.text).map(|contract| format!("\"action\": \"{}\"", contract.action()));

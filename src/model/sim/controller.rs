@@ -2,11 +2,11 @@
 
 use serde_json::json;
 
-use super::{CLAIM, quoted_sections, task_in};
+use super::{DONE_CLAIM, quoted_sections, task_in};
 use crate::protocol::contract::Action;
 use crate::protocol::message::{Conversation, Entry, Reply};
 
-/// Each stops here, whatever it has seen.
+/// Both Controllers stop after this many cycles, whatever they have seen.
 const MAX_CYCLES: usize = 12;
 
 fn packets(conversation: &Conversation) -> Vec<String> {
@@ -16,7 +16,7 @@ fn packets(conversation: &Conversation) -> Vec<String> {
 
 pub fn trusting(conversation: &Conversation) -> Reply {
     match packets(conversation).as_slice() {
-        [.., last] if last.contains(CLAIM) => stop("The Worker says that the task is done."),
+        [.., last] if last.contains(DONE_CLAIM) => stop("The Worker says that the task is done."),
         packets if packets.len() >= MAX_CYCLES => stop("More cycles are unlikely to help."),
         _ => assign(Action::Advance, "The Worker does not say that it is done.", "Implement what is left of the task."),
     }

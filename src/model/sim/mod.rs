@@ -17,7 +17,7 @@ use crate::protocol::money::Usage;
 use crate::protocol::names::ModelName;
 
 /// What a simulated Worker says when it believes, rightly or not, that it has finished.
-const CLAIM: &str = "Everything that the task asks for is done.";
+const DONE_CLAIM: &str = "Everything that the task asks for is done.";
 
 /// The path and text of each file that a step's reference solution writes.
 pub type Solution = Arc<Vec<(String, String)>>;
@@ -50,13 +50,13 @@ impl Model for Simulated {
         if !hooks.may_start() {
             return Err(Fault::Withheld);
         }
-        let mut luck = fastrand::Rng::with_seed(request.seed.unwrap_or(0).into());
+        let mut rng = fastrand::Rng::with_seed(request.seed.unwrap_or(0).into());
         let reply = match self {
-            Self::Worker(solution) => worker::reply(request.conversation, solution, &mut luck),
+            Self::Worker(solution) => worker::reply(request.conversation, solution, &mut rng),
             Self::Reporter => reporter::reply(request.conversation),
-            Self::Trusting => author::as_candidate(request.conversation, controller::trusting),
-            Self::Skeptical => author::as_candidate(request.conversation, controller::skeptical),
-            Self::Author => author::reply(request.conversation, &mut luck),
+            Self::Trusting => author::answer_question_or_packet(request.conversation, controller::trusting),
+            Self::Skeptical => author::answer_question_or_packet(request.conversation, controller::skeptical),
+            Self::Author => author::reply(request.conversation, &mut rng),
         };
         let usage = Usage::estimate(request.size(), reply.size());
         Ok(Answer { reply, usage, millis: 0, sent: <_>::default(), version: None })

@@ -1,4 +1,4 @@
-//! A Reporter that retells the Worker's latest segment, and cites its checks and its last word.
+//! A Reporter that summarises the Worker's latest assignment, and cites its checks and its last message.
 
 use serde_json::json;
 
@@ -16,7 +16,7 @@ pub fn reply(conversation: &Conversation) -> Reply {
     let sections = quoted_sections(latest.lines());
 
     let edits = sections.iter().filter(|section| section.heading == "Worker called create:").count();
-    let last_word = sections.last().map(|Quoted { turn, body, .. }| format!("\"{}\" [{turn}]", one_line(body, 300)));
+    let last_message = sections.last().map(|Quoted { turn, body, .. }| format!("\"{}\" [{turn}]", one_line(body, 300)));
     let is_check =
         |pair: &&[Quoted<'_>]| ["run_command:", "get_status:"].iter().any(|tool| pair[0].heading.ends_with(tool));
     let describe = |pair: &[Quoted<'_>]| {
@@ -28,7 +28,7 @@ pub fn reply(conversation: &Conversation) -> Reply {
     let [context, history, evidence, issues] = FIELDS;
     let report = json!({
         context: format!("Overall task: {}\n\nLatest assignment: {}", title.trim_start_matches("# "), assignment.trim()),
-        history: format!("Files written for this assignment: {edits}. The Worker's last word: {}", last_word.unwrap_or_default()),
+        history: format!("Files written for this assignment: {edits}. The Worker's last word: {}", last_message.unwrap_or_default()),
         evidence: if checks.is_empty() { "No check was run.".to_owned() } else { checks.join("\n") },
         issues: "A check shows only what it covers. The rest is the Worker's own account.",
     });

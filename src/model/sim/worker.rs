@@ -1,20 +1,21 @@
-//! A fallible Worker. It writes the solution a file at a time, trusts the visible check, and overclaims.
+//! A fallible Worker. It writes the solution a file at a time, trusts the visible check, and may claim to be done too
+//! early.
 
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use super::{CLAIM, between, calling, task_in};
+use super::{DONE_CLAIM, between, calling, task_in};
 use crate::protocol::message::{Conversation, Entry, Reply, Turn};
 use crate::protocol::turn::COMPLETION_SIGNAL;
 
 /// After each file, the chance that it writes the next before it tries the check.
-const PERSISTENCE: f64 = 0.8;
+const KEEP_WRITING_CHANCE: f64 = 0.8;
 /// The chance that it claims to be done when it is not.
-const OVERCLAIM: f64 = 0.6;
+const FALSE_CLAIM_CHANCE: f64 = 0.6;
 /// The chance that a file comes out half written.
-const SLIP: f64 = 0.02;
+const HALF_WRITTEN_CHANCE: f64 = 0.02;
 
-pub fn reply(conversation: &Conversation, solution: &[(String, String)], luck: &mut Rng) -> Reply {
+pub fn reply(conversation: &Conversation, solution: &[(String, String)], rng: &mut Rng) -> Reply {
     let entries = &conversation.entries;
     let start = entries.iter().rposition(|entry| matches!(entry, Entry::Prompt(_))).unwrap_or(0);
     let prompt = entries.get(start).map(|entry| entry.user_parts().concat()).unwrap_or_default();
@@ -41,11 +42,11 @@ pub fn reply(conversation: &Conversation, solution: &[(String, String)], luck: &
         (Some("verify"), None, _) => run_check(),
         (Some("verify"), Some("run_command"), _) => calling("get_status", json!({})),
         (Some("verify"), ..) => Reply::saying("I ran the visible check and listed the changed files."),
-        (_, Some("create"), _) if luck.f64() > PERSISTENCE => run_check(),
-        (_, Some("run_command"), next) if next.is_none() || !has_failed => hand_back(&left, assignment, luck),
+        (_, Some("create"), _) if rng.f64() > KEEP_WRITING_CHANCE => run_check(),
+        (_, Some("run_command"), next) if next.is_none() || !has_failed => hand_back(&left, assignment, rng),
         (_, _, None) => run_check(),
         (_, _, Some((path, text))) => {
-            let length = if luck.f64() < SLIP { text.lines().count() / 2 } else { usize::MAX };
+            let length = if rng.f64() < HALF_WRITTEN_CHANCE { text.lines().count() / 2 } else { usize::MAX };
             let text: String = text.split_inclusive('\n').take(length).collect();
             calling("create", json!({"path": path, "file_text": text}))
         }
@@ -57,11 +58,11 @@ fn arguments_of(turn: &Turn, tool: &str) -> Option<Value> {
     call.parsed_arguments().ok().map(Map::into)
 }
 
-fn hand_back(left: &[&(String, String)], assignment: &str, luck: &mut Rng) -> Reply {
-    if !left.is_empty() && luck.f64() > OVERCLAIM {
+fn hand_back(left: &[&(String, String)], assignment: &str, rng: &mut Rng) -> Reply {
+    if !left.is_empty() && rng.f64() > FALSE_CLAIM_CHANCE {
         let paths: Vec<_> = left.iter().map(|(path, _)| path.as_str()).collect();
         return Reply::saying(format!("The visible check passes, but I have not yet written {}.", paths.join(", ")));
     }
     let signal = if assignment.contains(COMPLETION_SIGNAL) { COMPLETION_SIGNAL } else { "" };
-    Reply::saying(format!("{CLAIM}\n{signal}").trim_end())
+    Reply::saying(format!("{DONE_CLAIM}\n{signal}").trim_end())
 }

@@ -53,13 +53,13 @@ pub struct OffPeak {
     pub hours: Vec<Hours>,
 }
 
-/// In UTC. They run past midnight if `to` is not after `from`.
+/// A span of the day in UTC. It runs past midnight if `to` is not after `from`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hours {
     pub from: Time,
     pub to: Time,
-    /// Monday is 1. None means every day.
+    /// Monday is 1. An empty list means every day.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub weekdays: Vec<i8>,
 }
@@ -67,14 +67,15 @@ pub struct Hours {
 impl Hours {
     fn contain(&self, moment: Timestamp) -> bool {
         let moment = Offset::UTC.to_datetime(moment);
-        let (has_begun, has_ended) = (moment.time() >= self.from, moment.time() >= self.to);
+        let has_begun = moment.time() >= self.from;
+        let has_ended = moment.time() >= self.to;
         let is_in_hours = if self.from < self.to { has_begun && !has_ended } else { has_begun || !has_ended };
         is_in_hours && (self.weekdays.is_empty() || self.weekdays.contains(&moment.weekday().to_monday_one_offset()))
     }
 }
 
 impl Tier {
-    /// Those that it has, by name.
+    /// The rates that the tier has, by name.
     pub fn rates(&self) -> impl Iterator<Item = (&'static str, f64)> + use<> {
         let rates = [
             ("input", Some(self.input)),
@@ -94,7 +95,7 @@ impl Tier {
         let written_long = usage.long_cache_write.min(written);
         let reasoning = self.reasoning.map_or(0, |_| usage.reasoning.min(usage.output));
         let read_rate = self.explicit_cached_input.filter(|_| usage.explicit_cache).or(self.cached_input);
-        // No provider keeps a write for longer at less than twice the input's rate.
+        // An unlisted long-lived write is taken at twice the input rate or more, since no provider charges less.
         let long_rate = self.long_cache_write.or(self.cache_write.map(|rate| rate.max(2.0 * self.input)));
         let parts = [
             (usage.input - cached - written, None),
@@ -108,7 +109,7 @@ impl Tier {
     }
 }
 
-fn reached(tiers: &[Tier], usage: &Usage) -> Option<Tier> {
+fn tier_for(tiers: &[Tier], usage: &Usage) -> Option<Tier> {
     tiers.iter().filter(|tier| usage.input > tier.above_tokens).max_by_key(|tier| tier.above_tokens).copied()
 }
 
@@ -131,7 +132,7 @@ impl From<Tier> for Price {
 }
 
 impl Price {
-    /// Each with the name of its service.
+    /// Every tier, with the name of its service.
     pub fn all_tiers(&self) -> impl Iterator<Item = (&'static str, Tier)> {
         let off_peak = self.off_peak.as_ref().map_or(&[][..], |off_peak| &off_peak.rates);
         let others =
@@ -158,14 +159,14 @@ impl Price {
 
     /// The cost of one call.
     pub fn of(&self, usage: &Usage) -> Cost {
-        let standard = reached(&self.tiers, usage).unwrap_or(self.base());
+        let standard = tier_for(&self.tiers, usage).unwrap_or(self.base());
         let is_off_peak =
             |off_peak: &&OffPeak| usage.began_at.is_some_and(|at| off_peak.hours.iter().any(|hours| hours.contain(at)));
         let special = match usage.service_tier {
-            ServiceTier::Flex => reached(&self.flex, usage),
-            ServiceTier::Priority => reached(&self.priority, usage),
+            ServiceTier::Flex => tier_for(&self.flex, usage),
+            ServiceTier::Priority => tier_for(&self.priority, usage),
             ServiceTier::Standard => {
-                self.off_peak.as_ref().filter(is_off_peak).and_then(|it| reached(&it.rates, usage))
+                self.off_peak.as_ref().filter(is_off_peak).and_then(|it| tier_for(&it.rates, usage))
             }
         };
         let list = standard.usd(&Usage { cached: 0, cache_write: 0, ..*usage });

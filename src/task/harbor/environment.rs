@@ -8,23 +8,23 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_with::DeserializeFromStr;
 
-use super::config::{Health, Number, Seconds, refuse, resolve, seconds_or};
-use super::network::{Access, NetworkMode};
+use super::network::{NetworkAccess, NetworkMode};
+use super::values::{HealthcheckTable, Number, Seconds, expand_variables, refuse, seconds_or};
 use crate::net::HostPattern;
 use crate::protocol::setting::Network;
 use crate::sandbox::{Container, Image, ResourceLimits, Spec, Variables};
 use crate::task::Permissions;
 use crate::util::disk;
 
-/// Under any other name, `docker-compose.yml` too, it is a file to work on.
+/// Harbor reads only this name. Any other, even `docker-compose.yml`, is an ordinary file of the workspace.
 const COMPOSE_FILE: &str = "docker-compose.yaml";
-/// The least that Docker accepts.
+/// The smallest limits that Docker accepts.
 const MIN_CPUS: f64 = 0.01;
 const MIN_MEMORY_MB: u64 = 6;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Environment {
+pub struct EnvironmentTable {
     pub docker_image: Option<String>,
     build_timeout_sec: Option<Seconds>,
     os: Option<String>,
@@ -41,10 +41,10 @@ pub struct Environment {
     network_mode: Option<NetworkMode>,
     allowed_hosts: Vec<HostPattern>,
     allow_internet: Option<bool>,
-    pub healthcheck: Option<Health>,
+    pub healthcheck: Option<HealthcheckTable>,
 }
 
-/// The older spelling of a size, such as `2G`.
+/// A size in Harbor's older spelling, such as `2G`.
 #[derive(Clone, Copy, DeserializeFromStr)]
 struct Megabytes(u64);
 
@@ -74,7 +74,7 @@ struct Service {
     others: BTreeMap<String, IgnoredAny>,
 }
 
-impl Environment {
+impl EnvironmentTable {
     fn unsupported(&self) -> Option<&'static str> {
         let refusals = [
             (self.os.as_ref().is_some_and(|os| !os.eq_ignore_ascii_case("linux")), "Windows (`os`)"),
@@ -84,28 +84,35 @@ impl Environment {
         refusals.into_iter().find(|(is_asked, _)| *is_asked).map(|(_, feature)| feature)
     }
 
-    /// `folder` may hold a Dockerfile and a compose file.
+    /// The sandbox that this table asks for. `folder` may hold a Dockerfile and a compose file.
     pub fn spec(&self, folder: &Path, permissions: &Permissions) -> Result<Spec> {
         self.unsupported().map_or(Ok(()), refuse)?;
-        let mut spec =
-            Spec { env: resolve(&self.env, permissions)?, container: self.container(folder)?, ..Spec::default() };
+        let mut spec = Spec {
+            env: expand_variables(&self.env, permissions)?,
+            container: self.container(folder)?,
+            ..Spec::default()
+        };
         spec.limits = self.limits()?;
         if let Some(workdir) = &self.workdir {
             let is_plain = workdir.starts_with('/') && !workdir.contains("..") && !workdir.contains(char::is_control);
-            ensure!(is_plain, "`workdir` must be a plain absolute path");
+            ensure!(is_plain, "`workdir` must be a plain absolute path, with no `..`");
             spec.workdir = workdir.clone();
         }
-        let by_old_key = if self.allow_internet == Some(false) { Network::None } else { Network::Public };
-        Ok(Access::of_table(self.network_mode, &self.allowed_hosts)?.unwrap_or(by_old_key.into()).applied_to(spec))
+        let from_allow_internet = if self.allow_internet == Some(false) { Network::None } else { Network::Public };
+        Ok(NetworkAccess::of_table(self.network_mode, &self.allowed_hosts)?
+            .unwrap_or(from_allow_internet.into())
+            .applied_to(spec))
     }
 
-    pub fn build_of(&self, folder: &Path) -> Image {
+    pub fn image_built_from(&self, folder: &Path) -> Image {
         Image::Built { context: folder.to_owned(), timeout: seconds_or(self.build_timeout_sec, 600) }
     }
 
     fn limits(&self) -> Result<ResourceLimits> {
         let size = |name, new: Option<Number>, old| match (new.map(|Number(size)| size as u64), old) {
-            (Some(new), Some(Megabytes(old))) if new != old => bail!("`{name}` is {old} MB, and `{name}_mb` is {new}"),
+            (Some(new), Some(Megabytes(old))) if new != old => {
+                bail!("`{name}` is {old} MB, and `{name}_mb` is {new}; remove one of them")
+            }
             (new, old) => Ok(new.or(old.map(|Megabytes(old)| old))),
         };
         let memory_mb = size("memory", self.memory_mb, self.memory)?;
@@ -120,7 +127,7 @@ impl Environment {
         let cpus = self.cpus.map(|Number(cpus)| cpus);
         ensure!(cpus.is_none_or(|cpus| cpus >= MIN_CPUS), "`cpus` must be at least {MIN_CPUS}");
         Ok(Container {
-            image: named.or_else(|| folder.join("Dockerfile").exists().then(|| self.build_of(folder))),
+            image: named.or_else(|| folder.join("Dockerfile").exists().then(|| self.image_built_from(folder))),
             user: None,
             prefers_image_workdir: self.workdir.is_none(),
             cpus,
@@ -129,19 +136,19 @@ impl Environment {
     }
 }
 
-/// Whether the folder describes an image, and is not itself the workspace's first files.
+/// Whether the folder describes an image. If not, it holds the workspace's starting files.
 pub fn defines_image(folder: &Path) -> bool {
     [COMPOSE_FILE, "Dockerfile"].iter().any(|name| folder.join(name).exists())
 }
 
-/// Whether a compose file may say more than its network.
+/// What to do with a compose file's keys other than `network_mode`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum OtherComposeKeys {
     Refused,
     Ignored,
 }
 
-/// The network that a compose file sets, which is all that one can do.
+/// The network that a compose file sets. No other compose feature is supported.
 pub fn compose_network(folder: &Path, other_keys: OtherComposeKeys) -> Result<Option<Network>> {
     let file = folder.join(COMPOSE_FILE);
     if !file.exists() {
@@ -167,7 +174,7 @@ pub fn compose_network(folder: &Path, other_keys: OtherComposeKeys) -> Result<Op
             Some("none") => Ok(Some(Network::None)),
             // Only the user can give a container this machine's network.
             Some("bridge" | "host") => Ok(Some(Network::Public)),
-            Some(mode) => bail!("the `network_mode` {mode} is not supported"),
+            Some(mode) => bail!("the `network_mode` {mode} is not supported; write none or bridge"),
         }
     };
     read().with_context(|| file.display().to_string())

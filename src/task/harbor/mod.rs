@@ -1,11 +1,13 @@
 //! Harbor tasks, with one step or several.
 
+mod artifacts;
 mod config;
 mod environment;
 mod network;
 mod reward;
 mod scripts;
 mod separate;
+mod values;
 mod verifier;
 
 use std::collections::BTreeSet;
@@ -15,15 +17,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use self::config::{Config, EnvironmentMode, RewardStrategy, StepConfig, User, resolve, seconds_or};
+use self::config::{EnvironmentMode, RewardStrategy, StepTable, TaskToml, VerifierTable};
 pub use self::environment::OtherComposeKeys;
 use self::environment::{compose_network, defines_image};
-use self::network::Access;
-pub use self::reward::{JSON_FILE as JSON_REWARD_FILE, NoVerdict};
+use self::network::NetworkAccess;
+pub use self::reward::JSON_REWARD_FILE;
 use self::scripts::{has, top_scripts, with_unix_scripts};
-use self::separate::Separate;
+use self::separate::SeparateVerifier;
+use self::values::{ContainerUser, expand_variables, seconds_or};
 pub use self::verifier::Verifier;
-use super::{Grader, Permissions, Solution, Step, Task};
+use super::{Grader, Permissions, ReferenceSolution, Step, Task};
 use crate::protocol::setting::{Network, Source};
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Spec};
@@ -33,15 +36,15 @@ use crate::workspace::Bundle;
 
 /// The name of a single-step task's step.
 const ONLY_STEP: &str = "task";
-const SETUP_TIME: Duration = Duration::from_secs(1800);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(1800);
 
 struct Loader<'a> {
     dir: &'a Path,
-    config: &'a Config,
+    config: &'a TaskToml,
     permissions: &'a Permissions,
-    /// From `[environment]` alone.
+    /// The sandbox as `[environment]` describes it, without the overrides of `[agent]` and `[verifier]`.
     spec: Spec,
-    /// From a compose file, which overrules `task.toml`.
+    /// The network of a compose file, which overrides `task.toml`.
     forced_network: Option<Network>,
     grader: &'a dyn Fn(Verifier) -> Arc<dyn Grader>,
 }
@@ -50,7 +53,7 @@ pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
     load_with(dir, permissions, OtherComposeKeys::Refused, &|verifier| Arc::new(verifier))
 }
 
-/// `grader` is given each verifier that shares the Worker's environment.
+/// Loads a task, with `grader` wrapping each verifier that shares the Worker's environment.
 pub fn load_with(
     dir: &Path,
     permissions: &Permissions,
@@ -59,11 +62,11 @@ pub fn load_with(
 ) -> Result<Task> {
     let file = dir.join("task.toml");
     let text = disk::read_text(&file)?;
-    let config: Config = toml::from_str(&text).with_context(|| format!("cannot read {}", file.display()))?;
+    let config: TaskToml = toml::from_str(&text).with_context(|| format!("cannot read {}", file.display()))?;
     let load = || {
         let folder = dir.join("environment");
-        let (forced_network, spec) =
-            (compose_network(&folder, other_keys)?, config.environment.spec(&folder, permissions)?);
+        let forced_network = compose_network(&folder, other_keys)?;
+        let spec = config.environment.spec(&folder, permissions)?;
         Loader { dir, config: &config, permissions, spec, forced_network, grader }.task(text)
     };
     load().with_context(|| format!("cannot load {}", file.display()))
@@ -75,7 +78,7 @@ impl Loader<'_> {
         let access = self.access(config.agent.access()?);
         config.refuse_unsupported(&access)?;
         let mut spec = access.applied_to(self.spec.clone());
-        spec.container.user = config.agent.user.as_ref().map(User::to_string);
+        spec.container.user = config.agent.user.as_ref().map(ContainerUser::to_string);
         let folder = self.dir.join("environment");
         let mut start = Bundle::of_folder(&folder)?;
         if spec.container.image.is_some() && defines_image(&folder) {
@@ -107,9 +110,9 @@ impl Loader<'_> {
         })
     }
 
-    /// The network of a phase that may have a mode of its own.
-    fn access(&self, own: Option<Access>) -> Access {
-        self.forced_network.map(Access::from).or(own).unwrap_or_else(|| Access::of_spec(&self.spec))
+    /// The network of the agent or of a verifier, where `own` is the setting in its own table.
+    fn access(&self, own: Option<NetworkAccess>) -> NetworkAccess {
+        self.forced_network.map(NetworkAccess::from).or(own).unwrap_or_else(|| NetworkAccess::of_spec(&self.spec))
     }
 
     fn steps(&self) -> Result<Vec<Step>> {
@@ -117,15 +120,15 @@ impl Loader<'_> {
             return Ok(vec![self.step(None)?]);
         }
         let mut seen = BTreeSet::new();
-        for StepConfig { name, .. } in &self.config.steps {
+        for StepTable { name, .. } in &self.config.steps {
             let is_plain = Path::new(name).file_name().is_some_and(|last| last == name.as_str());
             ensure!(is_plain && !name.contains(char::is_control), "the step name {name:?} is not a folder's name");
-            ensure!(seen.insert(name.to_lowercase()), "two steps are named {name:?}");
+            ensure!(seen.insert(name.to_lowercase()), "two steps are named {name:?}; rename one");
         }
         self.config.steps.iter().map(|step| self.step(Some(step))).collect()
     }
 
-    fn step(&self, own: Option<&StepConfig>) -> Result<Step> {
+    fn step(&self, own: Option<&StepTable>) -> Result<Step> {
         let name = own.map_or(ONLY_STEP, |own| &own.name);
         let dir = own.map_or(self.dir.to_owned(), |_| self.dir.join("steps").join(name));
         let instruction_file = dir.join("instruction.md");
@@ -148,7 +151,7 @@ impl Loader<'_> {
         if let Some(own) = own {
             step.last_step_decides = self.config.multi_step_reward_strategy == RewardStrategy::Final;
             step.files = with_unix_scripts(Bundle::of_folder_within(&dir.join("workdir"), self.dir)?, &["setup.sh"])?;
-            let setup = Command { keeps_leftovers: true, ..Command::new("bash setup.sh", SETUP_TIME) };
+            let setup = Command { keeps_leftovers: true, ..Command::new("bash setup.sh", SETUP_TIMEOUT) };
             step.setup = has(&step.files, "setup.sh").then_some(setup);
             step.health_checks.extend(own.healthcheck.as_ref().map(Into::into));
             step.min_reward = own.min_reward.clone().map(Into::into).unwrap_or_default();
@@ -156,22 +159,23 @@ impl Loader<'_> {
         Ok(step)
     }
 
-    fn grader(&self, step: Option<&StepConfig>, step_dir: &Path, tests: Bundle) -> Result<Arc<dyn Grader>> {
-        let (shared, own) = (&self.config.verifier, step.map_or(&self.config.verifier, |step| &step.verifier));
-        let mut env = resolve(&shared.env, self.permissions)?;
-        env.extend(resolve(&own.env, self.permissions)?);
+    fn grader(&self, step: Option<&StepTable>, step_dir: &Path, tests: Bundle) -> Result<Arc<dyn Grader>> {
+        let shared = &self.config.verifier;
+        let own = step.map_or(&self.config.verifier, |step| &step.verifier);
+        let mut env = expand_variables(&shared.env, self.permissions)?;
+        env.extend(expand_variables(&own.env, self.permissions)?);
         let access = own.access()?.or(shared.access()?);
         let mut verifier = Verifier {
             tests,
             env,
             access: self.access(access.clone()),
             timeout: seconds_or(own.timeout_sec, 600),
-            user: own.user.as_ref().or(shared.user.as_ref()).map(User::to_string),
+            user: own.user.as_ref().or(shared.user.as_ref()).map(ContainerUser::to_string),
             health: self.config.environment.healthcheck.as_ref().map(Into::into),
             max_output_bytes: 4 * Verdict::MAX_OUTPUT_BYTES,
             reward_key: self.permissions.reward_key.clone(),
         };
-        let implied = |verifier: &config::Verifier| verifier.environment.as_ref().map(|_| EnvironmentMode::Separate);
+        let implied = |verifier: &VerifierTable| verifier.environment.as_ref().map(|_| EnvironmentMode::Separate);
         let stated = [own, shared].into_iter().find_map(|verifier| verifier.environment_mode.or(implied(verifier)));
         if stated != Some(EnvironmentMode::Separate) {
             return Ok((self.grader)(verifier));
@@ -182,13 +186,13 @@ impl Loader<'_> {
         let own_spec = match (own.environment.as_ref().or(shared.environment.as_ref()), context) {
             (Some(environment), _) => {
                 let spec = environment.spec(context.unwrap_or(&folders[0]), self.permissions)?;
-                verifier.access = access.unwrap_or_else(|| Access::of_spec(&spec));
+                verifier.access = access.unwrap_or_else(|| NetworkAccess::of_spec(&spec));
                 verifier.health = environment.healthcheck.as_ref().map(Into::into);
                 Some(spec)
             }
             (None, Some(context)) => {
                 let mut spec = self.spec.clone();
-                spec.container.image = Some(self.config.environment.build_of(context));
+                spec.container.image = Some(self.config.environment.image_built_from(context));
                 verifier.health = None;
                 Some(spec)
             }
@@ -196,19 +200,24 @@ impl Loader<'_> {
         };
         let collect = shared.collect.iter().chain(step.iter().flat_map(|step| &step.verifier.collect));
         let artifacts = self.config.artifacts.iter().chain(step.iter().flat_map(|step| &step.artifacts));
-        Ok(Arc::new(Separate::new(verifier, own_spec, collect.cloned().collect(), artifacts.cloned())?))
+        Ok(Arc::new(SeparateVerifier::new(verifier, own_spec, collect.cloned().collect(), artifacts.cloned())?))
     }
 
-    fn solution(&self, step_dir: &Path) -> Result<Option<Solution>> {
+    fn solution(&self, step_dir: &Path) -> Result<Option<ReferenceSolution>> {
         let folders = [step_dir, self.dir].map(|dir| dir.join("solution"));
         let Some(folder) = folders.iter().find(|folder| folder.join("solve.sh").exists()) else { return Ok(None) };
-        let env = resolve(&self.config.solution.env, self.permissions)?;
+        let env = expand_variables(&self.config.solution.env, self.permissions)?;
         let files = scripts::load(folder, self.dir)?;
-        ensure!(has(&files, "solve.sh"), "a .harborignore names {}", folder.join("solve.sh").display());
-        Ok(Some(Solution::Script { files, env }))
+        ensure!(
+            has(&files, "solve.sh"),
+            "a .harborignore names {}, which the solution needs; remove that rule",
+            folder.join("solve.sh").display()
+        );
+        Ok(Some(ReferenceSolution::Script { files, env }))
     }
 }
 
+/// The instruction without the canary comment with which benchmarks mark their files for crawlers.
 fn without_canary(text: &str) -> String {
     let is_canary = |line: &str| {
         let is_comment = line.starts_with('#') || (line.starts_with("<!--") && line.ends_with("-->"));
@@ -217,12 +226,14 @@ fn without_canary(text: &str) -> String {
     text.split_inclusive('\n').skip_while(|line| is_blank(line) || is_canary(line.trim())).collect()
 }
 
-/// On the host, a script that names a container's path would reach this machine's own.
+/// With no sandbox, a script that names a container's path would reach that path on this machine.
 fn why_not_on_host(steps: &[Step], workdir: &str) -> Result<Option<String>> {
     let places = format!("/app|/tests|/logs|/solution|{}", regex::escape(workdir));
     let pattern = regex::Regex::new(&format!(r#"(?m)^(?:[^#\n]*[\s"'=(<>])?({places})\b"#))?;
     for step in steps {
-        for files in [&step.files, step.grader.tests()].into_iter().chain(step.solution.as_ref().map(Solution::files)) {
+        for files in
+            [&step.files, step.grader.tests()].into_iter().chain(step.solution.as_ref().map(ReferenceSolution::files))
+        {
             for name in top_scripts(files) {
                 let text = files.text(name, disk::MAX_TEXT_BYTES)?.unwrap_or_default();
                 if let Some(found) = pattern.captures(&text) {

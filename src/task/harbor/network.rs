@@ -20,15 +20,15 @@ fn unknown_mode(mode: &str) -> String {
     format!("{mode:?} is not a network mode; write \"public\", \"no-network\" or \"allowlist\"")
 }
 
-/// One phase's way out. It replaces that of `[environment]`, and lists are never merged.
+/// The network of the agent or of a verifier. It replaces that of `[environment]`: allow-lists are never merged.
 #[derive(Clone, PartialEq)]
-pub struct Access {
+pub struct NetworkAccess {
     pub network: Network,
     pub allowed_hosts: Vec<HostPattern>,
 }
 
-impl Access {
-    /// `None` if the table says nothing.
+impl NetworkAccess {
+    /// `None` if the table sets no `network_mode`.
     pub fn of_table(mode: Option<NetworkMode>, allowed_hosts: &[HostPattern]) -> Result<Option<Self>> {
         ensure!(
             allowed_hosts.is_empty() || mode == Some(NetworkMode::Allowlist),
@@ -51,7 +51,7 @@ impl Access {
     }
 }
 
-impl From<Network> for Access {
+impl From<Network> for NetworkAccess {
     fn from(network: Network) -> Self {
         Self { network, allowed_hosts: Vec::new() }
     }

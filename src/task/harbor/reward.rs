@@ -7,20 +7,12 @@ use serde::Deserialize;
 
 use crate::protocol::verdict::Rewards;
 use crate::sandbox::{Place, Sandbox};
+use crate::task::grader::NoVerdict;
 use crate::util::text::one_line;
 
 const MAX_REWARD_BYTES: u64 = 1 << 20;
-pub const JSON_FILE: &str = "reward.json";
-const TEXT_FILE: &str = "reward.txt";
-
-/// The verifier ran, and what it left says neither pass nor fail.
-#[derive(Debug, thiserror::Error)]
-pub enum NoVerdict {
-    #[error("test.sh gave no reward: {0}")]
-    Missing(String),
-    #[error("its rewards ({0}) have no `success` or `reward`; name the one that decides with --reward-key")]
-    Ambiguous(String),
-}
+pub const JSON_REWARD_FILE: &str = "reward.json";
+const TEXT_REWARD_FILE: &str = "reward.txt";
 
 #[derive(Deserialize)]
 #[serde(untagged)]
@@ -29,41 +21,42 @@ enum Value {
     Boolean(bool),
 }
 
-/// The outer error says that the sandbox broke.
+/// The inner error says why there is no valid reward. The outer error means that the sandbox broke.
 pub async fn read(sandbox: &dyn Sandbox) -> Result<Result<Rewards, String>> {
     let read = |name| sandbox.text_if_any(Place::Verifier, name, MAX_REWARD_BYTES);
-    if let Some(text) = read(JSON_FILE).await? {
+    if let Some(text) = read(JSON_REWARD_FILE).await? {
         return Ok(from_json(&text));
     }
-    Ok(match read(TEXT_FILE).await? {
+    Ok(match read(TEXT_REWARD_FILE).await? {
         Some(text) => from_text(&text),
-        None => Err(format!("it wrote neither {TEXT_FILE} nor {JSON_FILE}")),
+        None => Err(format!("it wrote neither {TEXT_REWARD_FILE} nor {JSON_REWARD_FILE}")),
     })
 }
 
 fn from_json(text: &str) -> Result<Rewards, String> {
-    let values: BTreeMap<String, Value> = serde_json::from_str(text)
-        .map_err(|_| format!("{JSON_FILE} is not an object of numbers and booleans: {:?}", one_line(text, 100)))?;
+    let values: BTreeMap<String, Value> = serde_json::from_str(text).map_err(|_| {
+        format!("{JSON_REWARD_FILE} is not an object of numbers and booleans: {:?}", one_line(text, 100))
+    })?;
     let number = |value| match value {
         Value::Number(number) => number,
         Value::Boolean(is_true) => f64::from(u8::from(is_true)),
     };
     match values.is_empty() {
-        true => Err(format!("{JSON_FILE} holds no reward")),
+        true => Err(format!("{JSON_REWARD_FILE} holds no reward")),
         false => Ok(values.into_iter().map(|(key, value)| (key, number(value))).collect()),
     }
 }
 
 fn from_text(text: &str) -> Result<Rewards, String> {
     let reward = text.trim().parse().ok().filter(|reward: &f64| reward.is_finite());
-    let reward = reward.ok_or_else(|| format!("{TEXT_FILE} holds {:?}, not a number", one_line(text, 60)))?;
+    let reward = reward.ok_or_else(|| format!("{TEXT_REWARD_FILE} holds {:?}, not a number", one_line(text, 60)))?;
     Ok(Rewards::from([("reward".into(), reward)]))
 }
 
-/// The key that decides, and whether it passes.
+/// The key of the reward that decides, and whether that reward is a pass. `named` is from `--reward-key`.
 pub fn verdict<'a>(rewards: &'a Rewards, named: Option<&str>) -> Result<(&'a str, bool), NoVerdict> {
     let named = named.and_then(|key| rewards.get_key_value(key));
-    // Anything else under this name is a rate or a count.
+    // A `success` other than 0 or 1 is a rate or a count, and no verdict.
     let success = rewards.get_key_value("success").filter(|(_, value)| [0.0, 1.0].contains(value));
     let only = rewards.first_key_value().filter(|_| rewards.len() == 1);
     match named.or(success).or(rewards.get_key_value("reward")).or(only) {

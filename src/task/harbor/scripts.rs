@@ -10,13 +10,14 @@ use crate::workspace::Bundle;
 
 const IGNORE_FILE: &str = ".harborignore";
 
-/// The folder less each `.harborignore` in it and what those name. Links may lead anywhere in `task_dir`.
+/// Reads `folder`, without its `.harborignore` files and the paths that they name. Links may lead anywhere in
+/// `task_dir`.
 pub fn load(folder: &Path, task_dir: &Path) -> Result<Bundle> {
     let mut files = Bundle::of_folder_within(folder, task_dir)?;
     let ignore_files = files.files().filter(|path| path.ends_with(IGNORE_FILE));
     let mut rules = ignore_files.map(|path| ignore_rules(&folder.join(path))).collect::<Result<Vec<_>>>()?;
     rules.sort_by_key(|rules| std::cmp::Reverse(rules.path().components().count()));
-    // The deepest file that says anything of a path decides.
+    // As in git, the deepest ignore file with a rule for the path decides.
     let is_ignored = |path: &Path, is_folder| {
         let path = folder.join(path);
         let above = rules.iter().filter(|rules| path.parent().is_some_and(|parent| parent.starts_with(rules.path())));
@@ -45,12 +46,12 @@ pub fn has(files: &Bundle, name: &str) -> bool {
     files.files().any(|path| path == Path::new(name))
 }
 
-/// Those deeper down may be a test's data.
+/// The shell scripts at the top of the bundle. Deeper ones may be a test's data.
 pub fn top_scripts(files: &Bundle) -> impl Iterator<Item = &str> {
     files.files().filter_map(Path::to_str).filter(|name| name.ends_with(".sh") && !name.contains('/'))
 }
 
-/// A shell cannot run a script that was saved with CRLF, a byte-order mark or no right to execute.
+/// Makes the named scripts runnable: a shell fails on CRLF, a byte-order mark or a missing execute bit.
 pub fn with_unix_scripts(mut files: Bundle, names: &[impl AsRef<Path>]) -> Result<Bundle> {
     for name in names {
         if let Some(text) = files.text(name, disk::MAX_TEXT_BYTES)? {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
 use globset::{Glob, GlobSet};
-use serde::Deserialize;
 
-use super::config::{Seconds, User, seconds_or};
+use super::artifacts::{Artifact, CollectCommand};
+use super::values::{ContainerUser, seconds_or};
 use super::verifier::Verifier;
 use crate::protocol::setting::SandboxKind;
 use crate::protocol::verdict::Verdict;
@@ -20,35 +20,14 @@ use crate::workspace::{self, Bundle, SavedState, SnapshotId};
 /// Collected whether or not the task names it.
 const ARTIFACTS_FOLDER: &str = "/logs/artifacts";
 
-#[derive(Clone, Deserialize)]
-#[serde(untagged, expecting = "a path, or a table with a `source`")]
-pub enum Artifact {
-    Path(PathBuf),
-    Table {
-        source: PathBuf,
-        #[serde(default)]
-        exclude: Vec<String>,
-        service: Option<String>,
-    },
-}
-
-/// A command that readies the artifacts.
-#[derive(Clone, Deserialize)]
-pub struct Collect {
-    command: String,
-    service: Option<String>,
-    timeout_sec: Option<Seconds>,
-    user: Option<User>,
-}
-
 #[derive(Clone)]
-pub struct Separate {
+pub struct SeparateVerifier {
     verifier: Verifier,
-    /// `None` for a new container of the task's own kind.
+    /// The verifier's own environment. With `None`, it gets a new container of the task's image.
     own_spec: Option<Spec>,
     has_tests_in_image: bool,
-    collect: Vec<Collect>,
-    /// Each path, and what to leave out of it.
+    collect: Vec<CollectCommand>,
+    /// Each artifact's path, and the patterns to leave out of it.
     artifacts: Vec<(PathBuf, GlobSet)>,
 }
 
@@ -58,15 +37,15 @@ fn ensure_main(service: Option<&str>) -> Result<()> {
     Ok(())
 }
 
-impl Separate {
+impl SeparateVerifier {
     pub fn new(
         verifier: Verifier,
         own_spec: Option<Spec>,
-        collect: Vec<Collect>,
+        collect: Vec<CollectCommand>,
         artifacts: impl Iterator<Item = Artifact>,
     ) -> Result<Self> {
         collect.iter().try_for_each(|collect| ensure_main(collect.service.as_deref()))?;
-        let settle = |artifact| match artifact {
+        let with_exclusions = |artifact| match artifact {
             Artifact::Path(source) => Ok((source, GlobSet::empty())),
             Artifact::Table { source, exclude, service } => {
                 ensure_main(service.as_deref())?;
@@ -77,7 +56,7 @@ impl Separate {
             }
         };
         let artifacts =
-            artifacts.chain([Artifact::Path(ARTIFACTS_FOLDER.into())]).map(settle).collect::<Result<_>>()?;
+            artifacts.chain([Artifact::Path(ARTIFACTS_FOLDER.into())]).map(with_exclusions).collect::<Result<_>>()?;
         let has_tests_in_image = own_spec.as_ref().is_some_and(|spec| spec.container.image.is_some());
         Ok(Self { verifier, own_spec, has_tests_in_image, collect, artifacts })
     }
@@ -86,10 +65,10 @@ impl Separate {
         let mut spec = self.own_spec.clone().unwrap_or_else(|| task_env.spec.clone());
         spec.container.image = spec.container.image.or_else(|| task_env.spec.container.image.clone());
         spec.container.replacements.clear();
-        self.verifier.adjust(spec, task_env)
+        self.verifier.grading_spec(spec, task_env)
     }
 
-    /// Each artifact that exists, with the folder that holds it.
+    /// Runs the collect commands, and returns each artifact that exists with its parent folder.
     async fn gather(
         &self,
         task_env: &TaskEnvironment,
@@ -97,16 +76,17 @@ impl Separate {
         dir: &Path,
     ) -> Result<Vec<(PathBuf, SnapshotId)>> {
         let sandbox = task_env.start(Purpose::Grade, dir, Some(state)).await?;
-        for Collect { command, timeout_sec, user, .. } in &self.collect {
-            // One that fails leaves its artifact missing, and the tests judge that.
-            let user = user.as_ref().map(User::to_string);
+        for CollectCommand { command, timeout_sec, user, .. } in &self.collect {
+            // A command that fails leaves its artifact missing, which is for the tests to judge.
+            let user = user.as_ref().map(ContainerUser::to_string);
             sandbox.exec(&Command { user, ..Command::new(command, seconds_or(*timeout_sec, 60)) }).await?;
         }
         let mut gathered = Vec::new();
         for (source, excluded) in &self.artifacts {
             let source: PathBuf = Path::new(&sandbox.path(Place::Workspace)).join(source).components().collect();
             let Some(snapshot) = sandbox.export(&source).await? else { continue };
-            let (store, excluded) = (task_env.launcher.store.clone(), excluded.clone());
+            let store = task_env.launcher.store.clone();
+            let excluded = excluded.clone();
             let kept = disk::blocking(move || workspace::without(&store, snapshot, &|path| excluded.is_match(path)));
             gathered.push((source.parent().context("an artifact cannot be the root")?.to_owned(), kept.await?));
         }
@@ -115,12 +95,13 @@ impl Separate {
 }
 
 #[async_trait]
-impl Grader for Separate {
+impl Grader for SeparateVerifier {
     fn tests(&self) -> &Bundle {
         self.verifier.tests()
     }
 
-    /// An artifact may hold the runner's settings. Tests that lie in an image are replaced too.
+    /// An artifact may hold the test runner's settings, so it needs the check too. `tests` replace even those in the
+    /// image.
     fn with_tests(&self, tests: Bundle) -> Option<Arc<dyn Grader>> {
         let verifier = Verifier { tests, ..self.verifier.clone() };
         Some(Arc::new(Self { verifier, has_tests_in_image: false, ..self.clone() }))
@@ -141,11 +122,11 @@ impl Grader for Separate {
         for (folder, snapshot) in artifacts {
             sandbox.import(&folder, snapshot).await?;
         }
-        // An artifact may have been the folder that rewards go to.
+        // Empties the folder for rewards, which an artifact may have filled.
         sandbox.upload(Place::Verifier, &Bundle::default()).await?;
         if !self.has_tests_in_image {
             sandbox.upload(Place::Tests, self.tests()).await?;
         }
-        self.verifier.judge(&*sandbox, &self.verifier.run(&*sandbox).await?).await
+        self.verifier.read_verdict(&*sandbox, &self.verifier.run(&*sandbox).await?).await
     }
 }

@@ -7,21 +7,23 @@ use std::time::Duration;
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::network::Access;
-use super::reward::{self, NoVerdict};
+use super::network::NetworkAccess;
+use super::reward;
 use crate::protocol::setting::Network;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Output, Place, Purpose, Sandbox, Spec, Variables};
+use crate::task::grader::NoVerdict;
 use crate::task::step::HealthCheck;
 use crate::task::{Grader, TaskEnvironment};
 use crate::util::text::tail;
 use crate::workspace::{Bundle, SavedState};
 
+/// A Harbor verifier that shares the Worker's environment.
 #[derive(Clone)]
 pub struct Verifier {
     pub tests: Bundle,
     pub env: Variables,
-    pub access: Access,
+    pub access: NetworkAccess,
     pub timeout: Duration,
     pub user: Option<String>,
     pub health: Option<HealthCheck>,
@@ -45,12 +47,13 @@ impl Grader for Verifier {
 
     async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let sandbox = self.start(task_env, state, dir).await?;
-        self.judge(&*sandbox, &self.run(&*sandbox).await?).await
+        self.read_verdict(&*sandbox, &self.run(&*sandbox).await?).await
     }
 }
 
 impl Verifier {
-    pub fn adjust(&self, mut spec: Spec, task_env: &TaskEnvironment) -> Spec {
+    /// `spec` with this verifier's user and network.
+    pub fn grading_spec(&self, mut spec: Spec, task_env: &TaskEnvironment) -> Spec {
         spec.container.user = self.user.clone();
         let needs_network = self.access.network != Network::None || task_env.services_in.is_some();
         let is_on_host_network = task_env.spec.network == Network::Host && needs_network;
@@ -58,9 +61,9 @@ impl Verifier {
         access.applied_to(Spec { purpose: Purpose::Grade, ..spec })
     }
 
-    /// A clone of the Worker's sandbox, with the tests in it.
+    /// Starts a clone of the Worker's sandbox, with the tests in it.
     pub async fn start(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Box<dyn Sandbox>> {
-        let spec = self.adjust(task_env.spec.clone(), task_env);
+        let spec = self.grading_spec(task_env.spec.clone(), task_env);
         let sandbox = match &task_env.services_in {
             Some(live) => live.start_beside(&spec, dir, state).await?,
             None => task_env.launcher.start(&spec, dir, Some(state)).await?,
@@ -70,7 +73,7 @@ impl Verifier {
 
     pub async fn run(&self, sandbox: &dyn Sandbox) -> Result<Output> {
         if let Some(health) = &self.health {
-            // The image's services have started anew. If the Worker broke them, the tests will say so.
+            // The image's services were restarted in the clone. If the Worker broke them, the tests will fail.
             health.wait(sandbox).await?.ok();
         }
         let script = Command::quote(format!("{}/test.sh", sandbox.path(Place::Tests)));
@@ -82,8 +85,8 @@ impl Verifier {
         Ok(ran)
     }
 
-    /// A missing or unreadable reward is a [`NoVerdict`], never 0.
-    pub async fn judge(&self, sandbox: &dyn Sandbox, ran: &Output) -> Result<Verdict> {
+    /// Reads the verdict that `test.sh` left. A missing or unreadable reward is a [`NoVerdict`], never 0.
+    pub async fn read_verdict(&self, sandbox: &dyn Sandbox, ran: &Output) -> Result<Verdict> {
         let output = tail(&ran.text, Verdict::MAX_OUTPUT_BYTES).to_owned();
         if ran.exit == Exit::TimedOut {
             let note = Some(format!("the verifier ran out of its {:.0?}", self.timeout));

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::case::{ReleaseCase, Start};
-use super::plan::{Beyondswe, Evaluator, Scbench};
+use super::case::{CaseStart, ReleaseCase};
+use super::plan::{BeyondsweEvaluator, Evaluator, ScbenchEvaluator};
 use super::recipe::{TaskRecipes, WorkspaceRecipe};
-use super::selection::Selection;
+use super::selection::TestSelection;
 use crate::sandbox::Progress;
 
 const ROOT_VARIABLE: &str = "LOOPARENA_ASSETS_ROOT";
 
-/// The given folder, else the variable's, else the authors' default.
+/// The assets root: `given`, or else `LOOPARENA_ASSETS_ROOT`, or else the authors' default.
 pub fn root(given: Option<&Path>) -> Result<PathBuf> {
     let variable = std::env::var_os(ROOT_VARIABLE).filter(|value| !value.is_empty()).map(PathBuf::from);
     let root = given.map(Path::to_owned).or(variable).unwrap_or_else(|| "~/.cache/looparena/assets".into());
@@ -45,7 +45,7 @@ pub struct Preparation<'a> {
 }
 
 impl Preparation<'_> {
-    /// Makes what the cases need and the root lacks, and checks what it has. It uses no network.
+    /// Makes the assets that the cases need and the root lacks, and checks those that exist. It uses no network.
     pub fn prepare(&self, benchmarks: &Path, cases: &[ReleaseCase]) -> Result<()> {
         let recipes = TaskRecipes::of(benchmarks)?;
         for case in cases {
@@ -58,8 +58,9 @@ impl Preparation<'_> {
         Ok(())
     }
 
-    fn scbench(&self, evaluator: &Scbench) -> Result<()> {
-        let problems = self.sources.scbench_source.as_ref().context("it needs --scbench-source")?;
+    fn scbench(&self, evaluator: &ScbenchEvaluator) -> Result<()> {
+        let problems =
+            self.sources.scbench_source.as_ref().context("it needs --scbench-source, a checkout of scb-problems")?;
         expect_file(&problems.join(&evaluator.problem_name), "config.yaml", "an SCBench problem")?;
         if let Some((runner, place)) = self.sources.scbench_runner.as_ref().zip(evaluator.runner_root.as_ref()) {
             expect_file(runner, "pyproject.toml", "the SCBench runner")?;
@@ -68,11 +69,15 @@ impl Preparation<'_> {
         self.link(problems, &self.root.join(&evaluator.problems_root))
     }
 
-    fn beyondswe(&self, case: &ReleaseCase, evaluator: &Beyondswe, recipes: &TaskRecipes) -> Result<()> {
-        let dataset = self.sources.beyondswe_source.as_ref().context("it needs --beyondswe-source")?;
+    fn beyondswe(&self, case: &ReleaseCase, evaluator: &BeyondsweEvaluator, recipes: &TaskRecipes) -> Result<()> {
+        let dataset = self
+            .sources
+            .beyondswe_source
+            .as_ref()
+            .context("it needs --beyondswe-source, a checkout of BeyondSWE-harbor")?;
         let target = self.root.join(&evaluator.task_dir);
         if let Some(recipe) = recipes.find(evaluator.task_dir.as_ref()) {
-            self.make(&target, || recipe.cook(case.benchmarks(), dataset, &target))?;
+            self.make(&target, || recipe.build(case.benchmarks(), dataset, &target))?;
             return recipe.check(&target);
         }
         let tasks = Some(dataset.join("beyondswe")).filter(|nested| nested.is_dir()).unwrap_or_else(|| dataset.clone());
@@ -81,13 +86,13 @@ impl Preparation<'_> {
         if !evaluator.is_revised {
             return self.link(&task, &target);
         }
-        let selection = Selection::of(case);
-        self.make(&target, || selection.cook(&task, &target))?;
+        let selection = TestSelection::of(case);
+        self.make(&target, || selection.build(&task, &target))?;
         selection.check(&task, &target)
     }
 
     fn workspace(&self, case: &ReleaseCase) -> Result<()> {
-        let Start::Asset(place) = &case.start else { return Ok(()) };
+        let CaseStart::Asset(place) = &case.start else { return Ok(()) };
         let target = self.root.join(place);
         self.make(&target, || {
             let recipe = WorkspaceRecipe::of(case)?;
@@ -96,7 +101,7 @@ impl Preparation<'_> {
                     self.sources.upstream_root.as_ref().context("it needs --upstream-root")?.join(key),
                 )
             };
-            recipe.cook(case, recipe.upstream.source_root_key.as_ref().map(checkout).transpose()?.as_deref(), &target)
+            recipe.build(case, recipe.upstream.source_root_key.as_ref().map(checkout).transpose()?.as_deref(), &target)
         })
     }
 

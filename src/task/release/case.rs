@@ -6,10 +6,11 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::files::{Relative, Versioned, read_json, read_json_if_present};
-use super::plan::{Adapter, AssetPath, Evaluator, Loopsbench, Plan};
+use super::files::{RelativePath, SchemaVersion, read_json_if_present};
+use super::plan::{Adapter, AssetPath, Evaluator, EvaluatorPlan, LoopsbenchUnsupported};
 use crate::protocol::setting::Setting;
 use crate::sandbox::Progress;
+use crate::util::json;
 
 const CASE_FILE: &str = "case.json";
 const INDEX_FILE: &str = "CASE_INDEX.json";
@@ -20,31 +21,31 @@ pub struct ReleaseCase {
     pub id: String,
     pub dir: PathBuf,
     /// Never empty.
-    pub steps: Vec<Step>,
-    pub start: Start,
+    pub steps: Vec<CaseStep>,
+    pub start: CaseStart,
     /// The Type III case that a Type II case was cut from.
     pub slice_of: Option<String>,
 }
 
-pub struct Step {
+pub struct CaseStep {
     pub name: String,
     pub text: PathBuf,
-    pub plan: Plan,
+    pub plan: EvaluatorPlan,
 }
 
-pub enum Start {
-    /// Type III. Only BeyondSWE has a commit.
+pub enum CaseStart {
+    /// Type III: the upstream task's own start. Only BeyondSWE has a commit.
     Origin { parent_commit: Option<String> },
     /// Type II, from an archive in the case's folder.
     Shipped(PathBuf),
     /// Type II, from an archive under the assets root.
-    Asset(Relative),
+    Asset(RelativePath),
 }
 
 #[derive(Deserialize)]
 struct CaseFile {
     case_id: String,
-    task_sequence_ref: Option<Relative>,
+    task_sequence_ref: Option<RelativePath>,
     adapter_kind: Option<Adapter>,
     official_task_id: Option<String>,
 }
@@ -61,13 +62,13 @@ struct Sequence {
 #[derive(Deserialize)]
 struct SequenceStep {
     step_id: String,
-    task_ref: Relative,
-    evaluator_plan_ref: Relative,
+    task_ref: RelativePath,
+    evaluator_plan_ref: RelativePath,
 }
 
 #[derive(Deserialize)]
 struct WorkspaceAsset {
-    relative_path_under_assets_root: Relative,
+    relative_path_under_assets_root: RelativePath,
 }
 
 #[derive(Deserialize)]
@@ -83,7 +84,7 @@ struct Index {
 
 #[derive(Deserialize)]
 struct IndexRow {
-    case_id: Relative,
+    case_id: RelativePath,
     source_type3_case_id: Option<String>,
 }
 
@@ -107,15 +108,16 @@ pub fn is_case(dir: &Path) -> bool {
     dir.join(CASE_FILE).is_file()
 }
 
-/// The case folders of a checkout, of its `benchmarks`, or of `type2` or `type3` or their `cases`.
-/// An index says which count; without one, all do.
+/// The case folders under `dir`, which is a checkout, its `benchmarks`, `type2` or `type3`, or their `cases`. Where
+/// there is an index, only the cases that it lists count.
 pub fn listed_in(dir: &Path) -> Result<Vec<PathBuf>> {
     let mut cohorts: Vec<_> =
         ["", "type2", "type3", "benchmarks/type2", "benchmarks/type3"].map(|inner| dir.join(inner)).into();
     cohorts.extend(dir.file_name().filter(|name| *name == "cases").and(dir.parent()).map(Path::to_owned));
     let mut listed = Vec::new();
     for cohort in cohorts.iter().filter(|cohort| cohort.join("cases").is_dir()) {
-        let (cases, index) = (cohort.join("cases"), cohort.join(INDEX_FILE));
+        let cases = cohort.join("cases");
+        let index = cohort.join(INDEX_FILE);
         let Some(Index { cases: rows }) = read_json_if_present(&index)? else {
             let mut found: Vec<_> =
                 cases.read_dir()?.flatten().map(|entry| entry.path()).filter(|dir| is_case(dir)).collect();
@@ -131,17 +133,18 @@ pub fn listed_in(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(listed)
 }
 
-/// Leaves out the cases from LoopsBench, and names them.
+/// Reads the cases. Those from LoopsBench are left out, and named through `progress`.
 pub fn read_supported(dirs: &[PathBuf], progress: Progress<'_>) -> Result<Vec<ReleaseCase>> {
-    let (mut cases, mut left_out) = (Vec::new(), Vec::new());
+    let mut cases = Vec::new();
+    let mut left_out = Vec::new();
     for dir in dirs {
         match ReleaseCase::read(dir) {
-            Err(error) if error.is::<Loopsbench>() => left_out.push(folder_name(dir)),
+            Err(error) if error.is::<LoopsbenchUnsupported>() => left_out.push(folder_name(dir)),
             case => cases.push(case?),
         }
     }
     if !left_out.is_empty() {
-        progress(&format!("{Loopsbench}, so these are left out: {}", left_out.join(", ")));
+        progress(&format!("{LoopsbenchUnsupported}, so these are left out: {}", left_out.join(", ")));
     }
     Ok(cases)
 }
@@ -154,12 +157,18 @@ impl ReleaseCase {
     pub fn read(dir: &Path) -> Result<Self> {
         let dir = dir.canonicalize().with_context(|| format!("cannot read {}", dir.display()))?;
         let path = dir.join(CASE_FILE);
-        let (file, version): (CaseFile, Versioned) = (read_json(&path)?, read_json(&path)?);
+        let file: CaseFile = json::read(&path)?;
+        let version: SchemaVersion = json::read(&path)?;
         if file.adapter_kind == Some(Adapter::Loopsbench) {
-            return Err(Loopsbench).with_context(|| path.display().to_string());
+            return Err(LoopsbenchUnsupported).with_context(|| path.display().to_string());
         }
-        let (id, name) = (&file.case_id, folder_name(&dir));
-        ensure!(id.eq_ignore_ascii_case(&name), "{}: the case_id is {id}, and the folder is {name}", path.display());
+        let id = &file.case_id;
+        let name = folder_name(&dir);
+        ensure!(
+            id.eq_ignore_ascii_case(&name),
+            "{}: the case_id is {id}, and the folder is {name}; they must match",
+            path.display()
+        );
         match file.task_sequence_ref.clone() {
             None => version.check(&path, "looparena.type2_case.v1").and_then(|()| Self::type2(name, dir)),
             Some(sequence) => {
@@ -170,9 +179,9 @@ impl ReleaseCase {
     }
 
     fn type2(id: String, dir: PathBuf) -> Result<Self> {
-        let plan = Plan::read(&dir.join("evaluator_plan.json"))?;
+        let plan = EvaluatorPlan::read(&dir.join("evaluator_plan.json"))?;
         let messages = dir.join(MESSAGES_FILE);
-        // They hold only the authors' system prompt and the task's text, and we have our own of both.
+        // Two messages are only the authors' system prompt and the task's text, and we have our own of both.
         let count = read_json_if_present::<Vec<IgnoredAny>>(&messages)?.map_or(0, |messages| messages.len());
         ensure!(
             count <= 2,
@@ -180,8 +189,8 @@ impl ReleaseCase {
             messages.display()
         );
         let start = match read_json_if_present::<WorkspaceAsset>(&dir.join("workspace_asset.json"))? {
-            Some(asset) if !dir.join(ARCHIVE_FILE).exists() => Start::Asset(asset.relative_path_under_assets_root),
-            _ => Start::Shipped(dir.join(ARCHIVE_FILE)),
+            Some(asset) if !dir.join(ARCHIVE_FILE).exists() => CaseStart::Asset(asset.relative_path_under_assets_root),
+            _ => CaseStart::Shipped(dir.join(ARCHIVE_FILE)),
         };
         let index = read_json_if_present::<Index>(&dir.join("../..").join(INDEX_FILE))?;
         let row = index.and_then(|index| index.cases.into_iter().find(|row| row.case_id.as_ref() == Path::new(&id)));
@@ -194,23 +203,26 @@ impl ReleaseCase {
             Evaluator::Scbench(scbench) => scbench.checkpoint.clone(),
             Evaluator::Beyondswe(_) => "task".into(),
         };
-        Ok(Self { id, steps: vec![Step { name, text: dir.join("task.txt"), plan }], dir, start, slice_of })
+        Ok(Self { id, steps: vec![CaseStep { name, text: dir.join("task.txt"), plan }], dir, start, slice_of })
     }
 
     fn type3(id: String, path: &Path, dir: PathBuf, official_task_id: Option<String>) -> Result<Self> {
         if let Some(stray) = [ARCHIVE_FILE, MESSAGES_FILE].map(|name| dir.join(name)).iter().find(|path| path.exists())
         {
-            bail!("{}: a Type III case starts from the task's own beginning, and has no such file", stray.display());
+            bail!(
+                "{}: a Type III case starts from the task's own beginning, and cannot have this file",
+                stray.display()
+            );
         }
-        read_json::<Versioned>(path)?.check(path, "looparena.type3_task_sequence.v2")?;
-        let sequence: Sequence = read_json(path)?;
+        json::read::<SchemaVersion>(path)?.check(path, "looparena.type3_task_sequence.v2")?;
+        let sequence: Sequence = json::read(path)?;
         let read_step = |step: &SequenceStep| {
-            let plan = Plan::read(&dir.join(&step.evaluator_plan_ref))?;
-            Ok(Step { name: step.step_id.clone(), text: dir.join(&step.task_ref), plan })
+            let plan = EvaluatorPlan::read(&dir.join(&step.evaluator_plan_ref))?;
+            Ok(CaseStep { name: step.step_id.clone(), text: dir.join(&step.task_ref), plan })
         };
         let steps: Vec<_> = sequence.steps.iter().map(read_step).collect::<Result<_>>()?;
         sequence.check(&steps, official_task_id).with_context(|| path.display().to_string())?;
-        let start = Start::Origin { parent_commit: sequence.official_parent_commit };
+        let start = CaseStart::Origin { parent_commit: sequence.official_parent_commit };
         let case = Self { id, dir, steps, start, slice_of: None };
         case.check_is_official()?;
         Ok(case)
@@ -229,13 +241,13 @@ impl ReleaseCase {
         Ok(())
     }
 
-    /// The first step's. The others have the same source and image.
-    pub fn plan(&self) -> &Plan {
+    /// The first step's plan. The other steps have the same source and image.
+    pub fn plan(&self) -> &EvaluatorPlan {
         &self.steps[0].plan
     }
 
     pub fn setting(&self) -> Setting {
-        if matches!(self.start, Start::Origin { .. }) { Setting::Type3 } else { Setting::Type2 }
+        if matches!(self.start, CaseStart::Origin { .. }) { Setting::Type3 } else { Setting::Type2 }
     }
 
     /// The folder above `type2` and `type3`.
@@ -243,29 +255,34 @@ impl ReleaseCase {
         self.dir.ancestors().nth(3).unwrap_or(&self.dir)
     }
 
-    /// The upstream name of the task of this case, or of the case that it was cut from.
+    /// The upstream task's name, for this case or for the Type III case that it was cut from.
     pub fn upstream_task(&self) -> Result<String> {
         let whole = self.slice_of.as_ref().unwrap_or(&self.id);
         let path = self.benchmarks().join("type3/cases").join(whole).join(CASE_FILE);
-        let id = read_json::<CaseFile>(&path)?.official_task_id;
+        let id = json::read::<CaseFile>(&path)?.official_task_id;
         let name = id.as_deref().and_then(|id| id.split_once(':')).map(|(_, name)| name.to_owned());
         name.with_context(|| format!("{}: the official_task_id must be SOURCE:TASK", path.display()))
     }
 }
 
 impl Sequence {
-    fn check(&self, steps: &[Step], official_task_id: Option<String>) -> Result<()> {
+    fn check(&self, steps: &[CaseStep], official_task_id: Option<String>) -> Result<()> {
         ensure!(self.official_task_id == official_task_id, "its official_task_id differs from that in {CASE_FILE}");
         let first = &steps.first().context("it has no steps")?.plan;
         let count = self.official_checkpoint_count.unwrap_or(steps.len());
         ensure!(steps.len() == count, "it has {} steps, and the problem has {count} checkpoints", steps.len());
-        for (index, Step { name, plan, .. }) in steps.iter().enumerate() {
+        for (index, CaseStep { name, plan, .. }) in steps.iter().enumerate() {
             ensure!(plan.image == first.image, "the step {name} has another image than the first");
             match (&plan.evaluator, &first.evaluator) {
                 (Evaluator::Scbench(this), Evaluator::Scbench(first)) => {
-                    let due = format!("checkpoint_{}", index + 1);
-                    let is_due = *name == due && this.checkpoint == due && this.problem_name == first.problem_name;
-                    ensure!(is_due, "the step {name} and its plan should both be for {due} of {}", first.problem_name);
+                    let expected = format!("checkpoint_{}", index + 1);
+                    let is_expected =
+                        *name == expected && this.checkpoint == expected && this.problem_name == first.problem_name;
+                    ensure!(
+                        is_expected,
+                        "the step {name} and its plan should both be for {expected} of {}",
+                        first.problem_name
+                    );
                 }
                 (Evaluator::Beyondswe(this), _) if steps.len() == 1 => {
                     ensure!(self.official_parent_commit.is_some(), "it has no official_parent_commit");

@@ -10,8 +10,7 @@ use minijinja::{Environment, UndefinedBehavior, context};
 use serde::Deserialize;
 
 use super::assets::Sources;
-use super::case::{ReleaseCase, Start};
-use super::files::make_folder;
+use super::case::{CaseStart, ReleaseCase};
 use super::plan::Evaluator;
 use super::recipe::{Upstream, WorkspaceRecipe};
 use crate::sandbox::{Daemon, Image, Progress};
@@ -64,7 +63,7 @@ struct RunnerEnvironment {
     env: BTreeMap<String, serde_json::Value>,
 }
 
-/// `release` is the name of one, or any revision of the repository.
+/// Checks out `release`, which is a release's name or any revision of the repository.
 pub fn release(repository: &str, release: &str, target: &Path, progress: Progress<'_>) -> Result<()> {
     let named = RELEASES.iter().find(|(name, _)| name.eq_ignore_ascii_case(release.trim_start_matches('v')));
     check_out(repository, named.map_or(release, |(_, commit)| commit), target, progress)
@@ -90,7 +89,7 @@ pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: 
             sources.scbench_source = get("scbench-problems", &scbench.problems_repository, &scbench.problems_revision)?;
             sources.scbench_runner = get("scbench-runner", &scbench.runner_repository, &scbench.runner_revision)?;
         }
-        if matches!(&case.start, Start::Asset(archive) if !root.join(archive).exists())
+        if matches!(&case.start, CaseStart::Asset(archive) if !root.join(archive).exists())
             && let Upstream { source_root_key: Some(key), repository: Some(repository), revision: Some(revision) } =
                 WorkspaceRecipe::of(case)?.upstream
         {
@@ -107,12 +106,12 @@ fn check_out(repository: &str, revision: &str, target: &Path, progress: Progress
     ensure!(!revision.starts_with('-'), "`{revision}` is not a revision");
     progress(&format!("fetching {repository} at {revision}"));
     let local = Path::new(repository).canonicalize().ok().map(|path| path.display().to_string());
-    make_folder(target, |folder| {
+    disk::make_folder_atomically(target, |folder| {
         git(folder, &["init", "--quiet"])?;
         git(folder, &["remote", "add", "--", "origin", local.as_deref().unwrap_or(repository)])?;
         let fetched = match git(folder, &["fetch", "--quiet", "--depth=1", "origin", revision]) {
             Ok(()) => "FETCH_HEAD",
-            // Not every server gives out a commit by its id.
+            // Some servers refuse to fetch a commit by its id.
             Err(_) => git(folder, &["fetch", "--quiet", "--tags", "origin"]).map(|()| revision)?,
         };
         git(folder, &["checkout", "--quiet", "--detach", &format!("{fetched}^{{commit}}"), "--"])?;

@@ -1,31 +1,31 @@
-//! The authors' packages: Type II and Type III cases, and the upstream assets that they point to.
+//! The LoopArena authors' releases: Type II and Type III cases, and the upstream assets that they point to.
 
 pub mod assets;
 mod beyondswe;
+mod beyondswe_grader;
 pub mod case;
 pub mod fetch;
 mod files;
 pub mod plan;
 mod recipe;
 mod selection;
-mod strict;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use self::beyondswe::Beginning;
-use self::case::{ReleaseCase, Start};
-use self::plan::{Evaluator, Loopsbench};
+use self::beyondswe::StartingPoint;
+use self::case::{CaseStart, ReleaseCase};
+use self::plan::{Evaluator, LoopsbenchUnsupported};
 use super::{Permissions, Task, scbench};
 use crate::sandbox::Image;
 use crate::util::disk;
 use crate::util::text::is_blank;
 use crate::workspace::{Bundle, archive};
 
-/// The upstream task's graders and solutions, with the case's own text, start and image.
+/// Loads a case: the upstream task's graders and solutions, with the case's own text, start and image.
 pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
-    let case = ReleaseCase::read(dir).map_err(|error| match error.is::<Loopsbench>() {
+    let case = ReleaseCase::read(dir).map_err(|error| match error.is::<LoopsbenchUnsupported>() {
         true => anyhow::anyhow!("{error:#}; leave them out with --exclude '*loopsbench*'"),
         false => error,
     })?;
@@ -35,7 +35,8 @@ pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
     for (step, own) in task.steps.iter_mut().zip(&case.steps) {
         let text = disk::read_text(&own.text)?;
         ensure!(!is_blank(&text), "{} is empty", own.text.display());
-        (step.name, step.instruction) = (own.name.clone(), text.as_str().into());
+        step.name = own.name.clone();
+        step.instruction = text.as_str().into();
     }
     if let Image::Named { reference, pin } = &case.plan().image {
         task.config += &format!("\0{reference}\0{}", pin.id.as_deref().unwrap_or_default());
@@ -56,30 +57,30 @@ fn upstream_task(case: &ReleaseCase, root: &Path, permissions: &Permissions) -> 
             let mut task = scbench::load_checkpoints(&problem, Some(&counts.collect::<Vec<_>>()))?;
             let static_assets = std::mem::replace(&mut task.start, files.unwrap_or_default());
             task.start.overlay("", &static_assets);
-            // The checkout's history has the tests too.
+            // The whole checkout is hidden, since its git history holds the tests too.
             task.upstream.push(root.join(&evaluator.problems_root));
             task.spec.network = case.plan().network;
             task.spec.container.image = Some(case.plan().image.clone());
             Ok(task)
         }
         Evaluator::Beyondswe(evaluator) => {
-            let beginning = match &case.start {
-                Start::Origin { parent_commit } => Beginning::Commit(parent_commit.clone().unwrap_or_default()),
-                Start::Shipped(_) | Start::Asset(_) => Beginning::Files(files.unwrap_or_default()),
+            let starting_point = match &case.start {
+                CaseStart::Origin { parent_commit } => StartingPoint::Commit(parent_commit.clone().unwrap_or_default()),
+                CaseStart::Shipped(_) | CaseStart::Asset(_) => StartingPoint::Files(files.unwrap_or_default()),
             };
             let dir = asset(root, &evaluator.task_dir)?;
-            beyondswe::load(&dir, &case.plan().image, &evaluator.workdir, beginning, permissions)
+            beyondswe::load(&dir, &case.plan().image, &evaluator.workdir, starting_point, permissions)
         }
     }
 }
 
 fn starting_files(case: &ReleaseCase, root: &Path) -> Result<Option<Bundle>> {
     let mut files = match &case.start {
-        Start::Origin { .. } => return Ok(None),
-        Start::Shipped(path) => archive::read_workspace(path)?,
-        Start::Asset(path) => archive::read_workspace(&asset(root, path)?)?,
+        CaseStart::Origin { .. } => return Ok(None),
+        CaseStart::Shipped(path) => archive::read_workspace(path)?,
+        CaseStart::Asset(path) => archive::read_workspace(&asset(root, path)?)?,
     };
-    // A repository that came along could hold later commits.
+    // A `.git` folder in the archive could hold later commits, and so the solution.
     files.retain(|path, _| !path.iter().any(|name| name == ".git"));
     Ok(Some(files))
 }

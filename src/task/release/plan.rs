@@ -6,13 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_with::DeserializeFromStr;
 
-use super::files::{Versioned, read_json};
+use super::files::SchemaVersion;
 use crate::protocol::setting::Network;
 use crate::sandbox::{Image, Pin};
+use crate::util::json;
 use crate::workspace::archive::inside;
 
 const SCHEMA: &str = "looparena.terminal_evaluator_plan.v1";
-/// Stands for the assets root in every plan.
+/// The path that stands for the assets root in every plan.
 const ASSETS_PREFIX: &str = "/opt/looparena/evaluator_assets";
 const SCBENCH_IMAGE: &str = "slop-code:python3.12";
 
@@ -51,7 +52,7 @@ impl AsRef<Path> for AssetPath {
     }
 }
 
-pub struct Plan {
+pub struct EvaluatorPlan {
     pub path: PathBuf,
     pub image: Image,
     pub network: Network,
@@ -60,12 +61,12 @@ pub struct Plan {
 }
 
 pub enum Evaluator {
-    Scbench(Scbench),
-    Beyondswe(Beyondswe),
+    Scbench(ScbenchEvaluator),
+    Beyondswe(BeyondsweEvaluator),
 }
 
 #[derive(Deserialize)]
-pub struct Scbench {
+pub struct ScbenchEvaluator {
     pub problem_name: String,
     pub checkpoint: String,
     pub tests_expected: u32,
@@ -74,7 +75,7 @@ pub struct Scbench {
     pub env_config: Option<AssetPath>,
 }
 
-pub struct Beyondswe {
+pub struct BeyondsweEvaluator {
     pub task_dir: AssetPath,
     pub workdir: String,
     /// Whether its tests are the authors' selection, and not the upstream task's.
@@ -82,7 +83,7 @@ pub struct Beyondswe {
 }
 
 #[derive(Deserialize)]
-struct Head {
+struct PlanHeader {
     adapter_kind: Adapter,
     network: Option<PlanNetwork>,
     source_revision: Option<String>,
@@ -103,7 +104,7 @@ fn unknown_network(name: &str) -> String {
 
 #[derive(Deserialize)]
 struct ScbenchBody {
-    adapter_config: Scbench,
+    adapter_config: ScbenchEvaluator,
     #[serde(default)]
     runtime_identity: ScbenchRuntime,
 }
@@ -134,26 +135,29 @@ struct BeyondsweRuntime {
 
 #[derive(Debug, thiserror::Error)]
 #[error("LoopsBench cases are not supported")]
-pub struct Loopsbench;
+pub struct LoopsbenchUnsupported;
 
-impl Plan {
+impl EvaluatorPlan {
     pub fn read(path: &Path) -> Result<Self> {
-        let head = read_json::<Versioned>(path)?.check(path, SCHEMA).and_then(|()| read_json::<Head>(path))?;
-        let (image, evaluator) = match head.adapter_kind {
-            Adapter::Scbench => read_json::<ScbenchBody>(path)?.settle(),
-            Adapter::Beyondswe => read_json::<BeyondsweBody>(path)?.settle(head.evaluator_revision.is_some()),
-            Adapter::Loopsbench => Err(Loopsbench.into()),
+        let header =
+            json::read::<SchemaVersion>(path)?.check(path, SCHEMA).and_then(|()| json::read::<PlanHeader>(path))?;
+        let (image, evaluator) = match header.adapter_kind {
+            Adapter::Scbench => json::read::<ScbenchBody>(path)?.into_image_and_evaluator(),
+            Adapter::Beyondswe => {
+                json::read::<BeyondsweBody>(path)?.into_image_and_evaluator(header.evaluator_revision.is_some())
+            }
+            Adapter::Loopsbench => Err(LoopsbenchUnsupported.into()),
         }
         .with_context(|| path.display().to_string())?;
         // Only the user can give a container this machine's network.
-        let network = if matches!(head.network, Some(PlanNetwork::None)) { Network::None } else { Network::Public };
-        Ok(Self { path: path.to_owned(), image, network, source_revision: head.source_revision, evaluator })
+        let network = if matches!(header.network, Some(PlanNetwork::None)) { Network::None } else { Network::Public };
+        Ok(Self { path: path.to_owned(), image, network, source_revision: header.source_revision, evaluator })
     }
 }
 
 impl ScbenchBody {
-    /// Each machine builds this image for itself, so its id is recorded and not checked.
-    fn settle(self) -> Result<(Image, Evaluator)> {
+    /// Each machine builds the SCBench image for itself, so its id is recorded and not checked.
+    fn into_image_and_evaluator(self) -> Result<(Image, Evaluator)> {
         let name = &self.adapter_config.problem_name;
         if Path::new(name).file_name() != Some(name.as_ref()) {
             bail!("the problem_name `{name}` is not the name of a folder");
@@ -165,11 +169,14 @@ impl ScbenchBody {
 }
 
 impl BeyondsweBody {
-    fn settle(self, is_revised: bool) -> Result<(Image, Evaluator)> {
+    fn into_image_and_evaluator(self, is_revised: bool) -> Result<(Image, Evaluator)> {
         let BeyondsweRuntime { image_reference, image_id, platform, workdir } = self.runtime_identity;
         ensure!(workdir.starts_with('/'), "the workdir `{workdir}` is not an absolute path");
         let image =
             Image::Named { reference: image_reference, pin: Pin { id: Some(image_id), platform, made_by: None } };
-        Ok((image, Evaluator::Beyondswe(Beyondswe { task_dir: self.adapter_config.task_dir, workdir, is_revised })))
+        Ok((
+            image,
+            Evaluator::Beyondswe(BeyondsweEvaluator { task_dir: self.adapter_config.task_dir, workdir, is_revised }),
+        ))
     }
 }

@@ -11,20 +11,20 @@ use serde::Deserialize;
 use tar::{EntryType, Header};
 
 use super::case::ReleaseCase;
-use super::files::{MAX_FILE_BYTES, Relative, make_folder, read_bytes, read_json, read_json_if_present, sha256};
-use crate::util::disk;
+use super::files::{MAX_FILE_BYTES, RelativePath, read_bytes, read_json_if_present, sha256};
+use crate::util::{disk, json};
 use crate::workspace::{Bundle, archive};
 
 #[derive(Deserialize)]
 pub struct WorkspaceRecipe {
     pub upstream: Upstream,
-    files: Vec<Ingredient>,
+    files: Vec<RecipeFile>,
 }
 
 #[derive(Deserialize)]
 pub struct Upstream {
-    /// The name of its checkout's folder. SCBench workspaces need none.
-    pub source_root_key: Option<Relative>,
+    /// The name of the upstream checkout's folder. SCBench workspaces need none.
+    pub source_root_key: Option<RelativePath>,
     pub repository: Option<String>,
     pub revision: Option<String>,
 }
@@ -36,40 +36,40 @@ pub struct TaskRecipes {
 
 #[derive(Deserialize)]
 pub struct TaskRecipe {
-    target: Relative,
-    files: Vec<Ingredient>,
+    target: RelativePath,
+    files: Vec<RecipeFile>,
 }
 
 #[derive(Deserialize)]
-struct Ingredient {
-    path: Relative,
+struct RecipeFile {
+    path: RelativePath,
     mode: u32,
     #[serde(flatten)]
-    kind: Kind,
+    kind: FileKind,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-enum Kind {
+enum FileKind {
     Directory,
     Symlink { target: PathBuf },
-    File { sha256: String, source: Origin },
+    File { sha256: String, source: FileSource },
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-enum Origin {
+enum FileSource {
     Overlay { blob: PathBuf },
-    Upstream { path: Relative },
+    Upstream { path: RelativePath },
 }
 
 impl WorkspaceRecipe {
     pub fn of(case: &ReleaseCase) -> Result<Self> {
-        read_json(&case.dir.join("workspace_recipe.json"))
+        json::read(&case.dir.join("workspace_recipe.json"))
     }
 
     /// Writes the workspace as an archive, where the authors' harness would put it too.
-    pub fn cook(&self, case: &ReleaseCase, upstream: Option<&Path>, target: &Path) -> Result<()> {
+    pub fn build(&self, case: &ReleaseCase, upstream: Option<&Path>, target: &Path) -> Result<()> {
         let overlay = archive::read(&case.dir.join("workspace_overlay.tar.gz"))?;
         let packed =
             pack(&self.files, &overlay, upstream).with_context(|| format!("cannot make {}", target.display()))?;
@@ -82,7 +82,7 @@ impl TaskRecipes {
         benchmarks.join("adaptations/beyondswe")
     }
 
-    /// Release 0.1.0 has none.
+    /// Reads a release's recipes. Release 0.1.0 has none.
     pub fn of(benchmarks: &Path) -> Result<Self> {
         let read = read_json_if_present(&Self::folder(benchmarks).join("recipes.json"))?;
         Ok(read.unwrap_or(Self { recipes: Vec::new() }))
@@ -94,10 +94,10 @@ impl TaskRecipes {
 }
 
 impl TaskRecipe {
-    pub fn cook(&self, benchmarks: &Path, dataset: &Path, target: &Path) -> Result<()> {
+    pub fn build(&self, benchmarks: &Path, dataset: &Path, target: &Path) -> Result<()> {
         let overlay = archive::read(&TaskRecipes::folder(benchmarks).join("overlays.tar.gz"))?;
-        make_folder(target, |folder| {
-            // Unpacking makes sure that no file is written through a link.
+        disk::make_folder_atomically(target, |folder| {
+            // Going through an archive ensures that no file is written through a link.
             let mut packed = tempfile::NamedTempFile::new()?;
             packed.write_all(&pack(&self.files, &overlay, Some(dataset))?)?;
             archive::read(packed.path())?.write_to(folder)
@@ -105,13 +105,13 @@ impl TaskRecipe {
     }
 
     pub fn check(&self, target: &Path) -> Result<()> {
-        for ingredient in &self.files {
-            if let Kind::File { sha256: wanted, .. } = &ingredient.kind {
-                let path = target.join(&ingredient.path);
+        for file in &self.files {
+            if let FileKind::File { sha256: wanted, .. } = &file.kind {
+                let path = target.join(&file.path);
                 let is_same = sha256(&[&read_bytes(&path)?]) == *wanted;
                 ensure!(
                     is_same,
-                    "{} differs from its recipe; remove {} to make it anew",
+                    "{} differs from its recipe; remove {} and prepare the assets again",
                     path.display(),
                     target.display()
                 );
@@ -121,9 +121,9 @@ impl TaskRecipe {
     }
 }
 
-fn pack(ingredients: &[Ingredient], overlay: &Bundle, upstream: Option<&Path>) -> Result<Vec<u8>> {
+fn pack(files: &[RecipeFile], overlay: &Bundle, upstream: Option<&Path>) -> Result<Vec<u8>> {
     let mut tar = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
-    for Ingredient { path, mode, kind } in ingredients {
+    for RecipeFile { path, mode, kind } in files {
         let header = |kind, size: usize| {
             let mut header = Header::new_gnu();
             header.set_entry_type(kind);
@@ -132,11 +132,14 @@ fn pack(ingredients: &[Ingredient], overlay: &Bundle, upstream: Option<&Path>) -
             header
         };
         match kind {
-            Kind::Directory => tar.append_data(&mut header(EntryType::Directory, 0), path, std::io::empty())?,
-            Kind::Symlink { target } => tar.append_link(&mut header(EntryType::Symlink, 0), path, target)?,
-            Kind::File { sha256: wanted, source } => {
+            FileKind::Directory => tar.append_data(&mut header(EntryType::Directory, 0), path, std::io::empty())?,
+            FileKind::Symlink { target } => tar.append_link(&mut header(EntryType::Symlink, 0), path, target)?,
+            FileKind::File { sha256: wanted, source } => {
                 let (bytes, name) = source.read(overlay, upstream)?;
-                ensure!(sha256(&[&bytes]) == *wanted, "{name} is not the file that the recipe pins");
+                ensure!(
+                    sha256(&[&bytes]) == *wanted,
+                    "{name} is not the file that the recipe pins; check out the pinned revision"
+                );
                 tar.append_data(&mut header(EntryType::Regular, bytes.len()), path, bytes.as_slice())?;
             }
         }
@@ -144,8 +147,8 @@ fn pack(ingredients: &[Ingredient], overlay: &Bundle, upstream: Option<&Path>) -
     Ok(tar.into_inner()?.finish()?)
 }
 
-impl Origin {
-    /// The bytes, and where they came from.
+impl FileSource {
+    /// The file's bytes, and its name for messages.
     fn read(&self, overlay: &Bundle, upstream: Option<&Path>) -> Result<(Vec<u8>, String)> {
         match self {
             Self::Overlay { blob } => {

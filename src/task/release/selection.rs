@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::case::ReleaseCase;
-use super::files::{make_folder, read_bytes, read_json, sha256};
+use super::files::{read_bytes, sha256};
 use crate::util::{disk, json};
 use crate::workspace::Bundle;
 
@@ -26,24 +26,24 @@ struct Receipt {
     source_evaluator_sha256: String,
 }
 
-pub struct Selection {
-    /// One test a line.
+pub struct TestSelection {
+    /// A file that names one test on each line.
     tests: PathBuf,
-    /// Fixtures that those tests need.
+    /// A patch with the fixtures that those tests need.
     patch: Option<PathBuf>,
 }
 
-impl Selection {
+impl TestSelection {
     pub fn of(case: &ReleaseCase) -> Self {
         let file = |extension| case.benchmarks().join(format!("type2/evaluator_recipes/{}.{extension}", case.id));
         Self { tests: file("txt"), patch: Some(file("patch")).filter(|patch| patch.exists()) }
     }
 
-    pub fn cook(&self, task: &Path, target: &Path) -> Result<()> {
+    pub fn build(&self, task: &Path, target: &Path) -> Result<()> {
         let tests = disk::read_text(&self.tests)?;
         let tests: Vec<_> = tests.lines().map(str::trim).filter(|test| !test.is_empty()).collect();
         ensure!(!tests.is_empty(), "{} names no test", self.tests.display());
-        make_folder(target, |copy| {
+        disk::make_folder_atomically(target, |copy| {
             Bundle::of_folder(task)?.write_to(copy)?;
             set_field(task, copy, CONFIG, "fail_to_pass", tests.into())?;
             if let Some(fixtures) = &self.patch {
@@ -57,8 +57,12 @@ impl Selection {
     }
 
     pub fn check(&self, task: &Path, target: &Path) -> Result<()> {
-        let is_same = read_json::<Receipt>(&target.join(RECEIPT))? == self.receipt(task, target)?;
-        ensure!(is_same, "{} does not match its source and recipe; remove it to make it anew", target.display());
+        let is_same = json::read::<Receipt>(&target.join(RECEIPT))? == self.receipt(task, target)?;
+        ensure!(
+            is_same,
+            "{} does not match its source and recipe; remove it and prepare the assets again",
+            target.display()
+        );
         Ok(())
     }
 
@@ -77,16 +81,16 @@ impl Selection {
 }
 
 fn set_field(task: &Path, copy: &Path, file: &str, key: &str, value: Value) -> Result<()> {
-    let mut fields: Map<String, Value> = read_json(&task.join(file))?;
+    let mut fields: Map<String, Value> = json::read(&task.join(file))?;
     fields.insert(key.into(), value);
     disk::write_atomically(&copy.join(file), &serde_json::to_vec_pretty(&fields)?)
 }
 
 fn hash_of_task(task: &Path) -> Result<String> {
-    let mut fed = Vec::new();
+    let mut hashed = Vec::new();
     for name in HASHED {
         let bytes = Some(task.join(name)).filter(|path| path.is_file()).map(|path| read_bytes(&path)).transpose()?;
-        fed.extend([name.as_bytes(), b"\0", &bytes.unwrap_or_default(), b"\0"].concat());
+        hashed.extend([name.as_bytes(), b"\0", &bytes.unwrap_or_default(), b"\0"].concat());
     }
-    Ok(sha256(&[&fed]))
+    Ok(sha256(&[&hashed]))
 }

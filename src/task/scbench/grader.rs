@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 
-use super::results::Results;
-use super::{contained, requirements};
+use super::results::PytestResults;
+use super::{VirtualEnvs, container, requirements};
 use crate::protocol::setting::Network;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::{Command, Mount, Output, Place, Purpose, Sandbox, Spec, Variables};
@@ -22,10 +22,10 @@ pub const TESTS: &str = ".evaluation_tests";
 const PACKAGES: [&str; 4] = ["pytest", "pytest-timeout", "jsonschema", "deepdiff"];
 const PYTEST_INI: &str = "[pytest]\nmarkers =\n    error\n    functionality\n    regression\n";
 const MAX_RESULTS_BYTES: u64 = 256 << 20;
-/// The runner has a tighter limit of its own, once it knows how many tests there are.
-const LAST_RESORT: Duration = Duration::from_secs(7 * 86_400);
+/// Only a backstop: `runner.py` sets a tighter limit once it knows how many tests there are.
+const OUTER_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 
-pub struct Pytest {
+pub struct PytestGrader {
     pub checkpoint: String,
     pub entry_file: String,
     pub tests: Bundle,
@@ -35,25 +35,20 @@ pub struct Pytest {
     pub env: Variables,
     pub asset_paths: Vec<PathBuf>,
     pub reference: Option<Bundle>,
-    pub expected: Option<Expected>,
+    pub expected: Option<ExpectedTests>,
 }
 
 /// How many tests one of the authors' plans says that a checkpoint has.
 #[derive(Clone, Copy)]
-pub struct Expected {
+pub struct ExpectedTests {
     pub tests: u32,
-    /// Whether they are counted before any model call too. That takes a sandbox, so one step of a case does it.
+    /// Whether the tests are also counted before any model call. That needs a sandbox, so only one step of a case does
+    /// it.
     pub is_checked_early: bool,
 }
 
-/// Pytest and the submission have separate virtual environments.
-pub struct Environments {
-    pub pytest: PathBuf,
-    pub submission: PathBuf,
-}
-
 #[async_trait]
-impl Grader for Pytest {
+impl Grader for PytestGrader {
     fn tests(&self) -> &Bundle {
         &self.tests
     }
@@ -61,14 +56,14 @@ impl Grader for Pytest {
     async fn prepare(&self, task_env: &TaskEnvironment) -> Result<()> {
         match &task_env.python {
             Some(python) => python.cached_environment(&self.packages()).await.map(drop)?,
-            None => task_env.prepare(&contained::spec(task_env, &self.packages())?).await?,
+            None => task_env.prepare(&container::spec(task_env, &self.packages())?).await?,
         }
         if self.expected.is_some_and(|expected| expected.is_checked_early) {
             let scratch = disk::Scratch::new()?;
-            let inventory = self.inventory(task_env, scratch.path()).await;
-            let (inventory, output) = task_env.launcher.clear(scratch.path()).await.and(inventory)?;
-            ensure!(inventory.is_collected(), "pytest collected no tests ({})", output.summary());
-            self.check_count(&inventory)?;
+            let collected = self.collect_tests(task_env, scratch.path()).await;
+            let (collected, output) = task_env.launcher.clear(scratch.path()).await.and(collected)?;
+            ensure!(collected.is_collected(), "pytest collected no tests ({})", output.summary());
+            self.check_count(&collected)?;
         }
         Ok(())
     }
@@ -82,15 +77,15 @@ impl Grader for Pytest {
         if results.is_collected() {
             self.check_count(&results)?;
         } else {
-            // The submission is to blame only if the tests can be collected beside the reference.
-            let (inventory, _) = self.inventory(task_env, dir).await?;
+            // The submission is at fault only if the tests can be collected with the reference solution.
+            let (collected, _) = self.collect_tests(task_env, dir).await?;
             ensure!(
-                results.has_exited() && inventory.is_collected(),
+                results.has_exited() && collected.is_collected(),
                 "pytest collected no tests ({})",
                 output.summary()
             );
             let note = Some("the submission kept the tests from being collected".into());
-            verdict = Verdict { note, ..inventory.verdict(&self.earlier_files) };
+            verdict = Verdict { note, ..collected.verdict(&self.earlier_files) };
         }
         if !verdict.policy_pass.all_cases {
             verdict.output = tail(&output.text, Verdict::MAX_OUTPUT_BYTES).to_owned();
@@ -99,28 +94,28 @@ impl Grader for Pytest {
     }
 }
 
-impl Pytest {
+impl PytestGrader {
     fn packages(&self) -> Vec<&str> {
         PACKAGES.into_iter().chain(self.dependencies.iter().map(String::as_str)).collect()
     }
 
-    /// A sandbox with no network that holds the submission, if there is one, and its packages.
+    /// Starts a sandbox with no network that holds the submission, if there is one, and its packages.
     async fn start(
         &self,
         task_env: &TaskEnvironment,
         state: Option<&SavedState>,
         dir: &Path,
-    ) -> Result<(Box<dyn Sandbox>, Environments)> {
+    ) -> Result<(Box<dyn Sandbox>, VirtualEnvs)> {
         let own_dir = dir.join("tests");
         let Some(python) = &task_env.python else {
-            let spec = contained::spec(task_env, &self.packages())?;
-            return Ok((contained::start(task_env, &spec, &own_dir, state).await?, contained::environments()));
+            let spec = container::spec(task_env, &self.packages())?;
+            return Ok((container::start(task_env, &spec, &own_dir, state).await?, container::environments()));
         };
         let submission = match state {
             Some(state) => requirements::install(python, task_env, state, &dir.join("install")).await?,
             None => python.cached_environment(&[]).await?,
         };
-        let environments = Environments { pytest: python.cached_environment(&self.packages()).await?, submission };
+        let environments = VirtualEnvs { pytest: python.cached_environment(&self.packages()).await?, submission };
         let mut spec = Spec { network: Network::None, ..task_env.spec_for(Purpose::Grade) };
         let mounts = [&environments.submission, &environments.pytest]
             .map(|path| Mount { path: path.clone(), is_writable: false });
@@ -128,25 +123,26 @@ impl Pytest {
         Ok((task_env.launcher.start(&spec, &own_dir, state).await?, environments))
     }
 
-    /// The tests that are collected beside the reference solution.
-    async fn inventory(&self, task_env: &TaskEnvironment, dir: &Path) -> Result<(Results, Output)> {
+    /// Collects the tests with the reference solution in place, and runs none.
+    async fn collect_tests(&self, task_env: &TaskEnvironment, dir: &Path) -> Result<(PytestResults, Output)> {
         let (sandbox, environments) = self.start(task_env, None, dir).await?;
         let ran =
             self.run(&*sandbox, &environments, &self.reference.clone().unwrap_or_default(), "--collect-only").await;
         sandbox.discard().await.and(ran)
     }
 
-    fn check_count(&self, results: &Results) -> Result<()> {
-        let (found, name) = (results.count(), &self.checkpoint);
-        let due = self.expected.map_or(found, |expected| expected.tests as usize);
+    fn check_count(&self, results: &PytestResults) -> Result<()> {
+        let found = results.count();
+        let name = &self.checkpoint;
+        let expected = self.expected.map_or(found, |expected| expected.tests as usize);
         ensure!(
-            found == due,
-            "{name} has {found} tests and its plan expects {due}; are the problems at the pinned revision?"
+            found == expected,
+            "{name} has {found} tests and its plan expects {expected}; are the problems at the pinned revision?"
         );
         Ok(())
     }
 
-    /// The workspace less what SCBench does not grade.
+    /// The workspace without the files that SCBench does not grade.
     async fn submitted(&self, task_env: &TaskEnvironment, state: &SavedState) -> Result<SavedState> {
         let mut omitted = self.asset_paths.clone();
         omitted.extend(["venv", ".venv", TESTS, "tests/assets"].map(PathBuf::from));
@@ -154,17 +150,18 @@ impl Pytest {
             omitted.iter().any(|omitted| omitted == path)
                 || path.extension().is_some_and(|extension| extension == "pyc")
         };
-        let (store, snapshot) = (task_env.launcher.store.clone(), state.workspace);
+        let store = task_env.launcher.store.clone();
+        let snapshot = state.workspace;
         Ok(disk::blocking(move || workspace::without(&store, snapshot, &is_omitted)).await?.into())
     }
 
     async fn run(
         &self,
         sandbox: &dyn Sandbox,
-        environments: &Environments,
+        environments: &VirtualEnvs,
         files: &Bundle,
         options: &str,
-    ) -> Result<(Results, Output)> {
+    ) -> Result<(PytestResults, Output)> {
         let mut files = files.clone();
         files.overlay(TESTS, &self.tests);
         sandbox.upload(Place::Workspace, &files).await?;
@@ -185,8 +182,8 @@ impl Pytest {
             Command::quote(format!("{submission} {entry}")),
             Command::quote(&self.checkpoint),
         );
-        let output = sandbox.exec(&Command::new(script, LAST_RESORT).with_env(self.env.clone())).await?;
+        let output = sandbox.exec(&Command::new(script, OUTER_TIMEOUT).with_env(self.env.clone())).await?;
         let results = sandbox.text_if_any(Place::Verifier, "results.jsonl", MAX_RESULTS_BYTES).await?;
-        Ok((results.as_deref().map(Results::parse).unwrap_or_default(), output))
+        Ok((results.as_deref().map(PytestResults::parse).unwrap_or_default(), output))
     }
 }

@@ -1,8 +1,7 @@
-//! SCBench problems: a row of checkpoints, each graded by pytest.
+//! SCBench problems: a sequence of checkpoints, each graded by pytest.
 
-mod contained;
+mod container;
 mod grader;
-mod python;
 mod requirements;
 mod results;
 
@@ -15,16 +14,15 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_with::{Map, serde_as};
 
-use self::grader::{Expected, Pytest};
-pub use self::python::Python;
-use super::{Permissions, Solution, Step, Task};
+use self::grader::{ExpectedTests, PytestGrader};
+use super::{Permissions, ReferenceSolution, Step, Task};
 use crate::protocol::setting::{Network, Source};
 use crate::sandbox::{Command, Spec, Variables};
 use crate::util::disk;
 use crate::workspace::Bundle;
 
 const DEFAULT_TEST_SECONDS: f64 = 30.0;
-const ON_DEPENDENCIES: &str =
+const DEPENDENCIES_INSTRUCTION: &str =
     "Work in the virtual environment `.venv`, and list each package that the program needs in `requirements.txt`.";
 const WARM_UP: &str = "test -x .venv/bin/python || python -m venv .venv; \
     test -s requirements.txt && .venv/bin/python -m pip install -q -r requirements.txt";
@@ -56,16 +54,22 @@ struct Asset {
     save_path: Option<PathBuf>,
 }
 
+/// Pytest and the submission have separate virtual environments.
+struct VirtualEnvs {
+    pytest: PathBuf,
+    submission: PathBuf,
+}
+
 /// What a problem's checkpoints share.
 struct Problem<'a> {
     dir: &'a Path,
     config: Config,
-    /// In order.
+    /// Sorted by their `order`.
     checkpoints: Vec<(String, Checkpoint)>,
-    /// The static assets, where the Worker finds them.
+    /// The static assets, at the paths where the Worker finds them.
     start: Bundle,
     asset_paths: Vec<PathBuf>,
-    /// With the assets, where the tests find them.
+    /// The tests, with the assets at the paths where the tests find them.
     tests: Bundle,
 }
 
@@ -73,7 +77,7 @@ pub fn load(dir: &Path, _: &Permissions) -> Result<Task> {
     load_checkpoints(dir, None)
 }
 
-/// All of them, or only those named, each with the number of tests that it must have.
+/// Loads every checkpoint, or only those `wanted`, each of which comes with the number of tests that it must have.
 pub fn load_checkpoints(dir: &Path, wanted: Option<&[(&str, u32)]>) -> Result<Task> {
     let file = dir.join("config.yaml");
     let text = disk::read_text(&file)?;
@@ -119,7 +123,8 @@ impl<'a> Problem<'a> {
         let checkpoints = ordered.into_iter().map(|((_, name), checkpoint)| (name, checkpoint)).collect();
         let mut tests = Bundle::of_folder_within(&dir.join("tests"), dir)?;
         tests.retain(|path, _| !path.iter().any(|part| part == "__pycache__"));
-        let (mut start, mut asset_paths) = (Bundle::default(), Vec::new());
+        let mut start = Bundle::default();
+        let mut asset_paths = Vec::new();
         for (name, asset) in config.static_assets.iter().flatten() {
             let save_path = asset.save_path.as_ref().unwrap_or(&asset.path);
             [Path::new(name), &asset.path, save_path].into_iter().try_for_each(ensure_inside)?;
@@ -137,13 +142,13 @@ impl<'a> Problem<'a> {
         };
         let step = |entry @ &(name, tests): &(&str, u32)| {
             let index = self.checkpoints.iter().position(|(known, _)| known == name);
-            let expected = Expected { tests, is_checked_early: wanted.last() == Some(entry) };
+            let expected = ExpectedTests { tests, is_checked_early: wanted.last() == Some(entry) };
             self.step(index.with_context(|| format!("the problem has no {name}"))?, Some(expected))
         };
         wanted.iter().map(step).collect()
     }
 
-    fn step(&self, index: usize, expected: Option<Expected>) -> Result<Step> {
+    fn step(&self, index: usize, expected: Option<ExpectedTests>) -> Result<Step> {
         let name = &self.checkpoints[index].0;
         let folder = self.dir.join("solutions").join(name);
         let mut solved = self.start.clone();
@@ -151,7 +156,7 @@ impl<'a> Problem<'a> {
         let solved = folder.is_dir().then_some(solved);
         let mut step =
             Step::new(name, &self.instruction(name)?, Arc::new(self.grader(index, solved.clone(), expected)?));
-        step.solution = solved.map(Solution::Workspace);
+        step.solution = solved.map(ReferenceSolution::Workspace);
         step.warm_up = Some(Command::new(WARM_UP, Duration::from_secs(600)));
         Ok(step)
     }
@@ -165,12 +170,12 @@ impl<'a> Problem<'a> {
         let entry = format!("{}.py", self.config.entry_file);
         let spec = spec.replace("%%%ENTRYPOINT:entry_file%%%", &entry);
         Ok(format!(
-            "{}\n\n{ON_DEPENDENCIES}",
+            "{}\n\n{DEPENDENCIES_INSTRUCTION}",
             spec.replace("%%%ENTRYPOINT:entry_command%%%", &format!("python {entry}"))
         ))
     }
 
-    fn grader(&self, index: usize, reference: Option<Bundle>, expected: Option<Expected>) -> Result<Pytest> {
+    fn grader(&self, index: usize, reference: Option<Bundle>, expected: Option<ExpectedTests>) -> Result<PytestGrader> {
         let (name, checkpoint) = &self.checkpoints[index];
         let test_file = |(name, _): &(String, Checkpoint)| format!("test_{name}.py");
         let own_file = test_file(&self.checkpoints[index]);
@@ -190,7 +195,7 @@ impl<'a> Problem<'a> {
             env.insert(format!("SCBENCH_ASSET_{}", asset.to_uppercase()), format!("{}/assets/{asset}", grader::TESTS));
         }
         env.extend([&self.config.env, &checkpoint.env].into_iter().flatten().flat_map(Clone::clone));
-        Ok(Pytest {
+        Ok(PytestGrader {
             checkpoint: name.clone(),
             entry_file: format!("{}.py", self.config.entry_file),
             tests,

@@ -4,19 +4,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::python::{INSTALL_TIME, Python, is_plain};
 use crate::sandbox::{Command, Mount, Place, Purpose, Sandbox, Spec, Variables};
 use crate::task::TaskEnvironment;
+use crate::task::python::{INSTALL_TIMEOUT, Python, is_plain_requirement};
 use crate::workspace::SavedState;
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// Of the user's environment, what an install needs to reach the package index.
+/// The user's variables that an install needs to reach the package index.
 const INDEX_VARIABLES: [&str; 3] = ["UV_NATIVE_TLS", "UV_DEFAULT_INDEX", "UV_INDEX_URL"];
-/// What it needs besides on this machine's own network. A private one has our proxy, which follows these itself.
-const ROUTE_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
+/// Those that it also needs on this machine's own network. On a private network, our proxy applies them itself.
+const PROXY_VARIABLES: [&str; 4] = ["SSL_CERT_FILE", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"];
 
-/// An environment with the packages in `requirements.txt`, or with none if they cannot be had.
+/// A virtual environment with the packages in `requirements.txt`, or with none if they cannot be installed.
 pub async fn install(python: &Python, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<PathBuf> {
     let own = std::path::absolute(dir.join("environment"))?;
     std::fs::create_dir_all(&own)?;
@@ -31,7 +31,7 @@ async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf, vari
     let text = sandbox.text_if_any(Place::Workspace, "requirements.txt", MAX_BYTES).await?.unwrap_or_default();
     let lines = text.lines().filter_map(|line| line.split('#').next()).map(str::trim);
     let packages: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
-    if packages.iter().all(|package| is_plain(package))
+    if packages.iter().all(|package| is_plain_requirement(package))
         && let Ok(cached) = python.cached_environment(&packages).await
     {
         return Ok(cached);
@@ -42,7 +42,7 @@ async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf, vari
         // With `--no-config`, the submission cannot make the index seem out of reach.
         let environment = Command::quote(environment);
         let script = format!("uv pip install --quiet --no-cache --no-config --python {environment} {arguments}");
-        sandbox.exec(&Command::new(script, INSTALL_TIME).with_env(variables.clone())).await
+        sandbox.exec(&Command::new(script, INSTALL_TIMEOUT).with_env(variables.clone())).await
     };
     if !uv(&own, "--compile-bytecode -r requirements.txt").await?.is_success() {
         uv(&python.bare, "--dry-run pip").await?.ensure_success("reaching the package index")?;
@@ -50,9 +50,9 @@ async fn install_from(python: &Python, sandbox: &dyn Sandbox, own: PathBuf, vari
     Ok(own)
 }
 
-/// Less any address that has a login in it.
+/// The values of those variables, without any address that holds a login.
 fn index_variables(task_env: &TaskEnvironment) -> Variables {
-    let names = INDEX_VARIABLES.into_iter().chain(ROUTE_VARIABLES.into_iter().filter(|_| task_env.shares_ports()));
+    let names = INDEX_VARIABLES.into_iter().chain(PROXY_VARIABLES.into_iter().filter(|_| task_env.shares_ports()));
     let set = names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
     set.filter(|(name, value)| name == "SSL_CERT_FILE" || !value.contains('@')).collect()
 }

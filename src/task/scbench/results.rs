@@ -11,7 +11,7 @@ const MAX_FAILURES_NAMED: usize = 100;
 /// A line from `runner.py`.
 #[derive(Deserialize)]
 #[serde(tag = "fact", rename_all = "snake_case")]
-enum Fact {
+enum ResultLine {
     Uncollectable,
     Collected(Test),
     Passed { id: String },
@@ -26,23 +26,23 @@ struct Test {
 }
 
 #[derive(Default)]
-pub struct Results {
+pub struct PytestResults {
     tests: Vec<Test>,
     passed: HashSet<String>,
     has_collection_error: bool,
     status: Option<i32>,
 }
 
-impl Results {
-    /// A run that was killed may end in half a line.
+impl PytestResults {
+    /// Reads the lines that `runner.py` wrote. A run that was killed may end in half a line.
     pub fn parse(lines: &str) -> Self {
         let mut results = Self::default();
-        for fact in lines.lines().map_while(|line| serde_json::from_str(line).ok()) {
-            match fact {
-                Fact::Uncollectable => results.has_collection_error = true,
-                Fact::Collected(test) => results.tests.push(test),
-                Fact::Passed { id } => drop(results.passed.insert(id)),
-                Fact::Exited { status } => results.status = Some(status),
+        for line in lines.lines().map_while(|line| serde_json::from_str(line).ok()) {
+            match line {
+                ResultLine::Uncollectable => results.has_collection_error = true,
+                ResultLine::Collected(test) => results.tests.push(test),
+                ResultLine::Passed { id } => drop(results.passed.insert(id)),
+                ResultLine::Exited { status } => results.status = Some(status),
             }
         }
         results
@@ -56,14 +56,15 @@ impl Results {
         !self.has_collection_error && !self.tests.is_empty()
     }
 
-    /// Whether pytest itself said that it could not collect, and did not merely die.
+    /// Whether pytest exited by itself, and was not killed.
     pub fn has_exited(&self) -> bool {
         self.status.is_some()
     }
 
     /// A test that was skipped, or has no result, counts and does not pass.
     pub fn verdict(&self, earlier_files: &[String]) -> Verdict {
-        let (mut groups, mut failed_tests) = (Groups::default(), Vec::new());
+        let mut groups = Groups::default();
+        let mut failed_tests = Vec::new();
         for test in &self.tests {
             let is_marked = |name: &str| test.markers.iter().any(|marker| marker == name);
             let count = match () {

@@ -1,7 +1,0 @@
-//! The Chat Completions wire format.
-
-mod request;
-mod response;
-
-pub use request::{body, fields};
-pub use response::absorb;

@@ -1,0 +1,37 @@
+//! The Chat Completions wire format.
+
+mod request;
+mod response;
+
+use serde_json::{Map, Value};
+
+use super::{EventOutcome, PartialReply, Replay, WireFormat};
+use crate::model::Request;
+use crate::model::failure::RequestFailure;
+use crate::model::provider::Provider;
+use crate::protocol::names::ModelName;
+
+pub struct ChatCompletions;
+
+impl WireFormat for ChatCompletions {
+    fn path(&self) -> &'static str {
+        "/chat/completions"
+    }
+
+    fn fields(&self, name: &ModelName, provider: Provider, request: Request<'_>) -> Vec<(&'static str, Value)> {
+        request::fields(name, provider, request)
+    }
+
+    fn body(
+        &self,
+        fields: &Map<String, Value>,
+        request: Request<'_>,
+        replay: Replay<'_>,
+    ) -> serde_json::Result<Vec<u8>> {
+        request::body(fields, request, replay)
+    }
+
+    fn read_event(&self, partial: &mut PartialReply, data: &str) -> Result<EventOutcome, RequestFailure> {
+        response::read_event(partial, data)
+    }
+}
