@@ -9,6 +9,7 @@ use crate::journal::Folder;
 use crate::model::{self, prices};
 use crate::plan::{Conditions, Plan, PlannedTask};
 use crate::protocol::message::Role;
+use crate::protocol::money::Price;
 use crate::protocol::names::ModelName;
 
 pub fn ensure_same(before: &Conditions, now: &Conditions, folder: &Folder) -> Result<()> {
@@ -69,7 +70,9 @@ pub fn add_prices(plan: &mut Plan, file: Option<&Path>) -> Result<()> {
         let route = &plan.execution.routes[role];
         let listed_name = model::listed_name(&model, route);
         if let Some(frozen) = plan.prices.get(&model) {
-            let is_kept = given.price(&model, &listed_name)?.is_none_or(|price| price == *frozen);
+            // An older plan lacks the rates that were not read then.
+            let is_same = |price: Price| *frozen == price || *frozen == price.basic();
+            let is_kept = given.price(&model, &listed_name)?.is_none_or(is_same);
             ensure!(is_kept, "the price of {model} differs from the one frozen in the plan: {}", json!(frozen));
         } else if let Some(price) = given.or_listed(&model, &listed_name)? {
             plan.prices.insert(model.clone(), price);

@@ -157,6 +157,13 @@ impl Price {
         }
     }
 
+    /// Only the rates that a plan of release 0.1.0 could hold: standard input and output, and one kind of cache.
+    pub fn basic(&self) -> Self {
+        let basic = |tier: Tier| Tier { long_cache_write: None, explicit_cached_input: None, reasoning: None, ..tier };
+        let tiers = self.tiers.iter().copied().map(basic).collect();
+        Self { context_window: self.context_window, tiers, ..basic(self.base()).into() }
+    }
+
     /// The cost of one call.
     pub fn of(&self, usage: &Usage) -> Cost {
         let standard = tier_for(&self.tiers, usage).unwrap_or(self.base());
