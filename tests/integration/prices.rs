@@ -82,9 +82,12 @@ fn a_failed_update_names_its_cause_and_loses_nothing() {
     lab.write("empty.json", "{}");
     lab.write("cut.json", "{\n\"gpt-5.5\": {");
     let address = format!("{}?token=hidden", serve(404, String::new()));
-    for (source, cause) in
-        [("empty.json", "no model"), ("cut.json", "line 2"), ("none.json", "none.json"), (&address, "404")]
-    {
+    for (source, cause) in [
+        ("empty.json", "no price for any model"),
+        ("cut.json", "line 2"),
+        ("none.json", "none.json"),
+        (&address, "404"),
+    ] {
         let ran = lab.run(&format!("prices --update --from {source} -o table.toml")).exits(1).says(cause);
         assert!(!ran.err.contains("hidden") && lab.read("table.toml") == "before", "{}", ran.err);
     }
