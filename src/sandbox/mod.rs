@@ -22,7 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use command::Command;
 pub use container::{Container, Image, Pin, Replacement};
-pub use docker::{Daemon, HELPER_ARGUMENT, serve_as_helper};
+pub use docker::{CleanOptions, Daemon, HELPER_ARGUMENT, serve_as_helper};
 pub use host_access::HostAccess;
 pub use launcher::{Engine, Launcher};
 pub use local::bwrap::SEARCH_PATH;

@@ -1,6 +1,7 @@
 //! File operations that the standard library leaves half done.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use rustix::fs::AtFlags;
 use tempfile::NamedTempFile;
 
@@ -103,6 +105,11 @@ pub fn make_folder_atomically(target: &Path, fill: impl FnOnce(&Path) -> Result<
     make().with_context(|| format!("cannot make {}", target.display()))
 }
 
+/// True only if the path is known not to exist, and so not if it cannot be looked at.
+pub fn is_gone(path: &Path) -> bool {
+    path.try_exists().is_ok_and(|exists| !exists)
+}
+
 /// One that is there, or by a slash at its end one that is to be made.
 pub fn names_a_folder(path: &Path) -> bool {
     path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
@@ -174,14 +181,24 @@ pub fn host_name() -> String {
     NAME.clone()
 }
 
-/// A temporary folder that goes on drop, whatever modes were set inside it.
+/// A temporary folder that is removed on drop, whatever modes were set inside it.
 pub struct Scratch(PathBuf);
+
+static LIVE_SCRATCH_DIRS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 impl Scratch {
     pub fn new() -> Result<Self> {
         let mut builder = tempfile::Builder::new();
         builder.prefix("looparena-").permissions(Permissions::from_mode(0o700));
-        Ok(Self(builder.tempdir().context("cannot create a temporary folder")?.keep().canonicalize()?))
+        let path = builder.tempdir().context("cannot create a temporary folder")?.keep().canonicalize()?;
+        LIVE_SCRATCH_DIRS.lock().insert(path.clone());
+        Ok(Self(path))
+    }
+
+    /// Whether a canonical path lies in one of this process's temporary folders.
+    pub fn any_contains(path: &Path) -> bool {
+        let live = LIVE_SCRATCH_DIRS.lock();
+        path.ancestors().any(|folder| live.contains(folder))
     }
 
     pub fn path(&self) -> &Path {
@@ -192,6 +209,7 @@ impl Scratch {
 impl Drop for Scratch {
     fn drop(&mut self) {
         remove(&self.0).ok();
+        LIVE_SCRATCH_DIRS.lock().remove(&self.0);
     }
 }
 

@@ -1,12 +1,13 @@
 //! The Docker sandbox, against the real engine: its images, its containers, and what they leave behind.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use crate::support::docker::*;
 use crate::support::*;
@@ -130,9 +131,85 @@ fn clean_removes_the_containers_of_dead_owners_and_their_runs_still_resume() {
 
     assert_eq!(dock.images().len(), 4, "each run has its start and its end");
     fs::remove_dir_all(dock.path("dead")).unwrap();
-    dock.run("clean").ok();
+    dock.run("clean --saved dead").ok();
     assert_eq!(dock.images().len(), 2);
     dock.run("clean --saved living").ok();
+    assert_eq!(dock.images(), [""; 0]);
+}
+
+/// `clean --missing` reaches every panel of the engine, so the tests that move one take turns.
+static MOVES: Mutex<()> = Mutex::new(());
+
+/// Copies and then deletes, as a move to another file system does.
+fn move_panel(dock: &Dock, from: &str, to: &str) {
+    copy_panel(dock, from, to);
+    fs::remove_dir_all(dock.path(from)).unwrap();
+}
+
+fn copy_panel(dock: &Dock, from: &str, to: &str) {
+    output_of(Command::new("cp").arg("-r").arg(dock.path(from)).arg(dock.path(to)));
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_moved_panel_keeps_its_images_until_it_is_deleted_and_the_user_says_so() {
+    let _turn = MOVES.lock();
+    let (server, is_held) = installing();
+    let dock = dock_with(&server);
+    let child = dock.spawn("run t --worker mock/worker --controller fixed -k 1 --forkable -o out");
+    wait_until(|| server.of(Role::Worker).iter().any(|request| request.turn() == 2));
+    signal(&child, Signal::INT);
+    Ran::of(child).exits(130);
+    is_held.store(false, Ordering::SeqCst);
+    let images = || BTreeSet::from_iter(dock.images());
+    let before = images();
+
+    move_panel(&dock, "out", "moved");
+    dock.run("clean").ok().says(&format!("{}\n", dock.path("out").display())).says("clean --missing");
+    // A new panel at the old path has a run of the same name.
+    dock.run("run t --worker mock/worker --controller fixed -k 1 -o out").ok();
+    dock.run("clean --saved out").ok();
+    dock.run("clean --moved moved --missing").ok();
+    assert_eq!(images(), before);
+
+    move_panel(&dock, "moved", "again");
+    assert!(!dock.run("resume again").ok().err.contains("rebuilt"));
+    dock.run("clean --missing").ok();
+    dock.run("grade again").ok();
+    dock.run("fork again --run type3/t/fixed/0 --cycle 1 --controller fixed -o fork").ok();
+    assert_eq!([dock.successes("again"), dock.successes("fork")], [json!([true]), json!([true])]);
+
+    for dir in ["again", "fork"] {
+        fs::remove_dir_all(dock.path(dir)).unwrap();
+    }
+    dock.run("clean --missing").ok();
+    assert_eq!(dock.images(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_killed_runs_container_follows_a_move_and_is_not_taken_by_a_copy() {
+    let _turn = MOVES.lock();
+    let (server, is_held) = installing();
+    let dock = dock_with(&server);
+    let mut child = held_run(&dock, &server, "out");
+    is_held.store(false, Ordering::SeqCst);
+    let container = dock.containers();
+    copy_panel(&dock, "out", "copy");
+    dock.run("trust copy").ok();
+    dock.run("resume copy").ok().says("rebuilt");
+    let with_copy = dock.images().len();
+    dock.run("clean --saved copy").ok();
+    assert_eq!((dock.containers(), dock.images().len()), (container.clone(), with_copy - 1));
+
+    fs::rename(dock.path("out"), dock.path("moved")).unwrap();
+    child.kill().and_then(|()| child.wait()).unwrap();
+    wait_until(|| docker(&format!("ps --quiet --filter id={}", container[0])).is_empty());
+    dock.run("clean").ok();
+    assert_eq!(dock.containers(), container);
+    assert!(!dock.run("resume moved").ok().err.contains("rebuilt"));
+    assert_eq!([dock.successes("copy"), dock.successes("moved")], [json!([true]), json!([true])]);
+    dock.run("clean --saved moved").ok();
     assert_eq!(dock.images(), [""; 0]);
 }
 

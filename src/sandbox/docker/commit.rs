@@ -1,11 +1,12 @@
 //! Saves a container as an image, with what the engine alone would lose.
 
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use bollard::models::{ContainerConfig, ContainerInspectResponse};
 use bollard::query_parameters::CommitContainerOptions;
+use tracing::debug;
 
 use super::daemon::Daemon;
 use super::helper::protocol::HelperRequest;
@@ -51,14 +52,24 @@ impl Daemon {
             pause: true,
             ..<_>::default()
         };
+        let started = Instant::now();
         let api = self.api.clone();
         let committed =
             self.commits.send(async move { api.commit_container(options, ContainerConfig::default()).await }).await?;
-        Ok(committed.context("cannot save the container as an image")?.id)
+        let image = committed.context("cannot save the container as an image")?.id;
+        debug!(container, repository, image, ms = started.elapsed().as_millis(), "container saved as an image");
+        Ok(image)
     }
 
-    /// Replaces the container with an image that [`super::ContainerSetup::adopt`] finds.
+    /// Replaces the container with an image under a new key, from which its sandbox can be adopted.
     pub(super) async fn save_as_suspended(&self, container: &str, dir: &SandboxDir) -> Result<()> {
+        self.commit_suspended(container, dir, dir.new_key()?).await?;
+        dir.use_newest_key()?;
+        self.remove_container(container).await
+    }
+
+    /// Ends the container's processes, and saves it as the suspended image with this key.
+    pub(super) async fn commit_suspended(&self, container: &str, dir: &SandboxDir, key: String) -> Result<()> {
         let inspected = self.api.inspect_container(container, None).await?;
         let hosts = self.hosts_of(container).await?;
         let is_running = inspected.state.as_ref().and_then(|state| state.running) == Some(true);
@@ -76,8 +87,7 @@ impl Daemon {
             self.ensure_no_large_holes(container, ResourceLimits::default()).await?;
         }
         self.write_notes(container, dir, hosts).await?;
-        self.commit(container, SUSPENDED, dir.key()).await?;
-        self.remove_container(container).await
+        self.commit(container, SUSPENDED, key).await.map(drop)
     }
 }
 

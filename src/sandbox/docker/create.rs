@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount, MountType};
 use bollard::query_parameters::CreateContainerOptions;
+use tracing::debug;
 
 use super::ROOT;
 use super::init::init_command;
-use super::labels::{DIR_LABEL, SETTINGS_LABEL, STORE_LABEL};
+use super::labels::{CONTAINER_PREFIX, DIR_LABEL, SETTINGS_LABEL, STORE_ID_LABEL, STORE_LABEL, TEMPORARY_LABEL};
 use super::launcher::DockerLauncher;
 use super::sandbox_dir::SandboxDir;
 use super::setup::{ContainerSetup, NetworkOwner};
@@ -17,6 +18,7 @@ use crate::sandbox::Purpose;
 
 /// Enough for any build, and few enough that a fork bomb leaves the machine standing.
 const MAX_PROCESSES: i64 = 4096;
+
 pub fn settings_hash(config: &ContainerCreateBody) -> Result<String> {
     let settings = serde_json::to_vec(&(&config.entrypoint, &config.host_config))?;
     Ok(blake3::hash(&settings).to_hex()[..32].to_owned())
@@ -25,10 +27,15 @@ pub fn settings_hash(config: &ContainerCreateBody) -> Result<String> {
 impl DockerLauncher {
     /// The container belongs to `dir`, and its input ends when the first attachment to it does.
     pub(super) async fn create(&self, dir: &SandboxDir, mut config: ContainerCreateBody) -> Result<String> {
+        let store = self.register_store().await?;
+        let key = dir.new_key()?;
         self.daemon.claim(dir)?;
+        self.daemon.own_keys.lock().insert(key.clone());
         let labels = [
             (DIR_LABEL.into(), dir.path().display().to_string()),
-            (STORE_LABEL.into(), self.store.dir().canonicalize()?.display().to_string()),
+            (STORE_LABEL.into(), self.store_path()?.display().to_string()),
+            (STORE_ID_LABEL.into(), store.id),
+            (TEMPORARY_LABEL.into(), store.is_temporary.to_string()),
             (SETTINGS_LABEL.into(), settings_hash(&config)?),
         ];
         let no_log = HostConfigLogConfig { typ: Some("none".into()), config: Some(HashMap::new()) };
@@ -44,10 +51,12 @@ impl DockerLauncher {
             host_config: Some(HostConfig { init: Some(false), log_config: Some(no_log), ..host_config }),
             ..config
         };
-        let options = CreateContainerOptions { name: Some(dir.container()), ..<_>::default() };
+        let options = CreateContainerOptions { name: Some(format!("{CONTAINER_PREFIX}{key}")), ..<_>::default() };
         let api = self.daemon.api.clone();
         let created = self.daemon.creations.send(async move { api.create_container(Some(options), config).await });
-        Ok(created.await??.id)
+        let id = created.await?.context("Docker cannot create a container")?.id;
+        debug!(container = id, dir = %dir.path().display(), "container created");
+        Ok(id)
     }
 
     /// A container that is never started, through which the engine reads and writes files.

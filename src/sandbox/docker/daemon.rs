@@ -40,10 +40,18 @@ pub struct Daemon {
     tried: Mutex<HashSet<(String, Option<String>)>>,
     pub(super) creations: InFlightRequests,
     pub(super) commits: InFlightRequests,
-    /// The snapshot stores that this process has made containers for.
-    pub(super) stores: Mutex<HashSet<PathBuf>>,
+    /// The snapshot stores that this process has made containers for, by canonical path.
+    pub(super) stores: Mutex<HashMap<PathBuf, KnownStore>>,
+    /// The keys of the containers that this process has created. Their folders may be gone before they are removed.
+    pub(super) own_keys: Mutex<HashSet<String>>,
     /// The locks that show this process to be the owner of a sandbox, by the sandbox's folder.
     pub(super) claims: Mutex<HashMap<PathBuf, File>>,
+}
+
+#[derive(Clone)]
+pub(super) struct KnownStore {
+    pub id: String,
+    pub is_temporary: bool,
 }
 
 /// Requests that the engine carries out even if the caller gives up, so that a clean-up must wait for them.
@@ -107,6 +115,7 @@ impl Daemon {
             creations: InFlightRequests::default(),
             commits: InFlightRequests::default(),
             stores: Mutex::default(),
+            own_keys: Mutex::default(),
             claims: Mutex::default(),
         }))
     }

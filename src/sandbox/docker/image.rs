@@ -34,15 +34,6 @@ impl Daemon {
         Ok(if_found(self.api.inspect_image(reference).await)?.is_some())
     }
 
-    pub(super) async fn ensure_saved(&self, id: &str) -> Result<()> {
-        ensure!(
-            is_reference(id) && self.has(id).await?,
-            "this Docker engine does not have {id}, the image that the state was saved in; use the engine that \
-             saved it, or delete the run's folder to run it anew"
-        );
-        Ok(())
-    }
-
     pub async fn tag(&self, id: &str, reference: &str) -> Result<()> {
         // The engine takes the tag from the name.
         let options = TagImageOptions { repo: Some(reference.into()), tag: None };

@@ -4,10 +4,16 @@
 pub const DIR_LABEL: &str = "looparena.dir";
 /// The path of the panel's snapshot store when the container was created.
 pub const STORE_LABEL: &str = "looparena.store";
+/// The id of that store, which is the same after the panel has moved. Version 0.1.0 set none.
+pub const STORE_ID_LABEL: &str = "looparena.store-id";
+/// `true` if that store is in a temporary folder, and so cannot have been moved.
+pub const TEMPORARY_LABEL: &str = "looparena.temporary";
 /// A hash of the settings that cannot change once a container exists, except its image.
 pub const SETTINGS_LABEL: &str = "looparena.settings";
 
+/// A container's name is this and then its key.
+pub const CONTAINER_PREFIX: &str = "looparena-";
 /// The repository of the images that a journal's saved states name.
 pub const SAVED: &str = "looparena-saved";
-/// The repository of the images that hold the containers of unfinished runs.
+/// The repository of the images that hold the containers of unfinished runs. The tag is a key.
 pub const SUSPENDED: &str = "looparena-suspended";

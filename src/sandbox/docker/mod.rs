@@ -1,7 +1,9 @@
 //! The sandbox whose files and processes are a Docker container's. It asks of the image only bash, and puts no
 //! program of ours in it: the helper is mounted, where the engine can run it.
 
+mod adopt;
 mod build;
+mod clean;
 mod cleanup;
 mod commit;
 mod create;
@@ -17,7 +19,9 @@ mod image_notes;
 mod init;
 mod labels;
 mod launcher;
+mod leftover;
 mod limits;
+mod locations;
 mod multiplex;
 mod network;
 mod network_files;
@@ -30,6 +34,7 @@ mod services;
 mod setup;
 mod sparse;
 mod start;
+mod store_id;
 mod transfer;
 
 use std::collections::HashSet;
@@ -43,6 +48,7 @@ use bollard::container::LogOutput;
 use futures_util::Stream;
 use tokio::task::JoinSet;
 
+pub use self::clean::CleanOptions;
 use self::daemon::CONNECTED;
 pub use self::daemon::Daemon;
 use self::files::FileAction;

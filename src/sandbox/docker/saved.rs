@@ -36,7 +36,7 @@ impl SavedImage {
         let setup = ContainerSetup::new(launcher, spec, dir).await?;
         let task_image = setup.image.id.clone();
         let image = image.unwrap_or(&task_image);
-        launcher.daemon.ensure_saved(image).await?;
+        launcher.use_saved_image(image).await?;
         let dir = setup.dir.new_child("image");
         let search_path = spec.env.get("PATH").or(setup.image.search_path.as_ref());
         Ok(Self {

@@ -33,7 +33,7 @@ impl<'a> ContainerSetup<'a> {
     pub async fn new(launcher: &'a DockerLauncher, spec: &'a Spec, dir: &Path) -> Result<Self> {
         let daemon = &launcher.daemon;
         let image = daemon.obtain(&launcher.host_access.image_for(spec)?, &|_| {}).await?;
-        daemon.note_store(&launcher.store.dir().canonicalize()?).await?;
+        launcher.register_store().await?;
         Ok(Self { daemon, launcher, spec, image, dir: SandboxDir::at(dir)?, network_owner: None })
     }
 

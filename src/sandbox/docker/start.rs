@@ -1,4 +1,4 @@
-//! Makes a container, or takes over one that an earlier process left.
+//! Creates a container from a task's image or a saved state, starts it, and readies it for commands.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,13 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use bollard::models::ContainerCreateBody;
 use tokio::task::JoinSet;
 
-use super::create::settings_hash;
-use super::daemon::if_found;
 use super::helper::protocol::HelperRequest;
 use super::helper::{Helper, READY, try_helper};
 use super::image_notes::ImageNotes;
 use super::init::{BrokenFiles, ContainerInit};
-use super::labels::SETTINGS_LABEL;
 use super::limits::LimitMonitor;
 use super::processes::{ProcessTag, ProcessTracker};
 use super::setup::ContainerSetup;
@@ -28,16 +25,16 @@ const ENTRYPOINT_SECONDS: u64 = 60;
 
 /// A container that has yet to start.
 #[derive(Default)]
-struct StoppedContainer {
-    id: String,
-    hosts: Option<Vec<u8>>,
+pub(super) struct StoppedContainer {
+    pub id: String,
+    pub hosts: Option<Vec<u8>>,
     /// Links that stand for removed files.
-    removed: Vec<PathBuf>,
-    replaced: Vec<PathBuf>,
+    pub removed: Vec<PathBuf>,
+    pub replaced: Vec<PathBuf>,
 }
 
 /// Only for a container that was to start on files that someone has worked on.
-fn mark_unstartable(error: anyhow::Error) -> anyhow::Error {
+pub(super) fn mark_unstartable(error: anyhow::Error) -> anyhow::Error {
     match error.is::<BrokenFiles>() {
         true => anyhow::Error::new(Unstartable).context(format!("{error:#}")),
         false => error,
@@ -57,7 +54,7 @@ impl ContainerSetup<'_> {
         let outside = from.and_then(|state| state.outside.as_ref());
         let image = match outside {
             None => &self.image.id,
-            Some(SystemState::Image(id)) => self.daemon.ensure_saved(id).await.map(|()| id)?,
+            Some(SystemState::Image(id)) => self.launcher.use_saved_image(id).await.map(|()| id)?,
             Some(SystemState::Folders(_)) => bail!("the state was saved by another kind of sandbox than Docker"),
         };
         let replacements = &self.spec.container.replacements;
@@ -77,56 +74,20 @@ impl ContainerSetup<'_> {
         sandbox.ensure_enterable().await?;
         sandbox.reset_logs().await?;
         sandbox.limits.start_counting().await?;
+        self.dir.use_newest_key()?;
         self.dir.mark_complete()?;
         Ok(sandbox)
     }
 
-    /// A process that was killed leaves the container itself, and one that ended well an image of it.
-    pub async fn adopt(self) -> Result<Option<DockerSandbox>> {
-        if !self.dir.is_complete() {
-            return Ok(None);
-        }
-        self.daemon.claim(&self.dir)?;
-        let Some(stopped) = self.left_container().await? else { return Ok(None) };
-        let sandbox = self.open(stopped).await.map_err(mark_unstartable)?;
-        sandbox.ensure_enterable().await.map_err(mark_unstartable)?;
-        sandbox.limits.start_counting().await?;
-        Ok(Some(sandbox))
-    }
-
-    async fn left_container(&self) -> Result<Option<StoppedContainer>> {
-        let left = if_found(self.daemon.api.inspect_container(&self.dir.container(), None).await)?;
-        if let Some((id, config)) = left.and_then(|left| left.id.zip(left.config)) {
-            let wanted = settings_hash(&self.config().await?)?;
-            if config.labels.unwrap_or_default().get(SETTINGS_LABEL) == Some(&wanted) {
-                self.daemon.stop(&id).await?;
-                let hosts = self.daemon.hosts_of(&id).await?;
-                return Ok(Some(StoppedContainer { id, hosts, ..StoppedContainer::default() }));
-            }
-            self.daemon.save_as_suspended(&id, &self.dir).await?;
-        }
-        let suspended = self.dir.suspended_image();
-        match self.daemon.has(&suspended).await? {
-            true => self.new_container(&suspended).await.map(Some),
-            false => Ok(None),
-        }
-    }
-
-    /// A container's network and limits are fixed, so its files move to a new one.
-    pub async fn remake(self) -> Result<DockerSandbox> {
-        self.daemon.save_as_suspended(&self.dir.container(), &self.dir).await?;
-        self.adopt().await?.context("the container is gone")
-    }
-
-    async fn new_container(&self, image: &str) -> Result<StoppedContainer> {
+    pub(super) async fn new_container(&self, image: &str) -> Result<StoppedContainer> {
         let config = ContainerCreateBody { image: Some(image.into()), ..self.config().await? };
         let id = self.launcher.create(&self.dir, config).await?;
-        let records = match image == self.image.id {
+        let notes = match image == self.image.id {
             true => ImageNotes::of_task_image(),
             false => ImageNotes::read(&self.daemon.api, &id).await?,
         };
-        records.keep_changes(&self.dir)?;
-        Ok(StoppedContainer { id, hosts: records.hosts, ..StoppedContainer::default() })
+        notes.keep_changes(&self.dir)?;
+        Ok(StoppedContainer { id, hosts: notes.hosts, ..StoppedContainer::default() })
     }
 
     fn variables(&self) -> Variables {
@@ -150,7 +111,7 @@ impl ContainerSetup<'_> {
         Ok(Some(Arc::new(Helper::new(&self.daemon.api, container, binary.clone()))))
     }
 
-    async fn open(&self, stopped: StoppedContainer) -> Result<DockerSandbox> {
+    pub(super) async fn open(&self, stopped: StoppedContainer) -> Result<DockerSandbox> {
         let or_root = |user: &str| if user.is_empty() { ROOT.to_owned() } else { user.to_owned() };
         let init = Arc::new(ContainerInit::start(&self.daemon.api, &stopped.id).await?);
         let helper = self.helper_for(&stopped.id, &init).await?;

@@ -138,6 +138,12 @@ fn packs_of_each_format_open_side_by_side_and_a_newer_one_is_refused() {
     assert_eq!(differing_paths(&fixture.store, first, fixture.snapshot_of("mixed")).unwrap(), [Path::new("pipe")]);
 
     fixture.shell("store", "head -c -2 2.pack > 3.pack; printf 03 >> 3.pack");
-    let error = Store::open(fixture.store.dir()).err().unwrap();
-    assert!(format!("{error:#}").contains("3.pack: it has format 3, which is newer than this looparena"));
+    let on_opening = Store::open(fixture.store.dir()).err().unwrap();
+    // A store that is open already finds the pack when it looks for a snapshot that it does not know.
+    let unknown = "0".repeat(64).parse().unwrap();
+    let on_reading = Item::at(&fixture.store, unknown, Path::new("a")).err().unwrap();
+    for error in [on_opening, on_reading].map(|error| format!("{error:#}")) {
+        assert!(error.contains("3.pack: it has format 3, which is newer than this looparena"), "{error}");
+        assert!(!error.contains("damaged"), "{error}");
+    }
 }
