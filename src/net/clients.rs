@@ -1,4 +1,4 @@
-//! The settings that lead a sandbox's programs to the proxy.
+//! The settings that make a sandbox's programs use the proxy.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -8,7 +8,8 @@ use super::Forward;
 /// Where the proxy is inside a sandbox. No common service has this port, and Linux gives it to no outgoing connection.
 pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 61873);
 
-/// The sandbox's own loopback. Some clients take no range, and some fail on brackets.
+/// The sandbox's own loopback. It is spelled in several ways, since some clients take no range and some fail on
+/// brackets.
 const NO_PROXY: &str = "localhost,.localhost,127.0.0.1,127.0.0.0/8,0.0.0.0,::1";
 
 /// `JAVA_TOOL_OPTIONS` is left unset: every JVM would announce it on standard error, which tests compare.
@@ -28,12 +29,12 @@ pub fn proxy_variables(proxy: SocketAddr, is_for_tests: bool) -> BTreeMap<String
     pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }
 
-/// Lines for a JDK's `net.properties`, which every Java program reads in silence.
+/// Lines for a JDK's `net.properties`, which every Java program reads without printing a notice.
 pub fn java_properties(proxy: SocketAddr) -> String {
     java_settings(proxy).map(|setting| setting + "\n").collect()
 }
 
-/// Java leaves the loopback out by itself.
+/// No exception for the loopback is needed, since Java makes it by default.
 fn java_settings(proxy: SocketAddr) -> impl Iterator<Item = String> {
     ["http", "https"].into_iter().flat_map(move |scheme| {
         [format!("{scheme}.proxyHost={}", proxy.ip()), format!("{scheme}.proxyPort={}", proxy.port())]

@@ -39,7 +39,7 @@ pub enum DialError {
 }
 
 pub enum DialRoute {
-    /// The addresses that were judged. The name is not looked up again.
+    /// The addresses that passed the policy. The name is not looked up again, since it could then resolve to others.
     Direct(Vec<SocketAddr>),
     UserProxy(Box<Intercept>),
 }
@@ -126,7 +126,8 @@ impl DialRoute {
     }
 }
 
-/// For a host that the user opened. Its client would not use a proxy outside a sandbox either, so that comes second.
+/// Connects to a host from `--allow-host`. It tries a direct connection first, as its client would outside a sandbox,
+/// and then the user's proxy.
 pub async fn reach_open_host(destination: &Destination) -> Result<Box<dyn ByteStream>> {
     let direct = async { DialRoute::Direct(look_up(destination).await?).tunnel(destination).await };
     match (direct.await, user_proxy(destination, &Scheme::HTTPS)) {

@@ -1,4 +1,4 @@
-//! Which addresses belong to this machine. It is asked for each connection, since they change, and sends no packet.
+//! Which addresses belong to this machine. They can change, so they are read for each connection. No packet is sent.
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
@@ -29,7 +29,7 @@ impl LocalAddresses {
     }
 }
 
-/// Where `ip_nonlocal_bind` lets any address be bound, there is still no route from one that is not ours.
+/// Binding alone proves nothing under `ip_nonlocal_bind`, but connecting fails from an address that is not ours.
 fn is_on_an_interface(address: IpAddr) -> bool {
     UdpSocket::bind((address, 0)).and_then(|socket| socket.connect(socket.local_addr()?)).is_ok()
 }

@@ -1,4 +1,4 @@
-//! What a sandbox may reach, and the proxy that holds it to that.
+//! What a sandbox may reach, and the proxy that enforces it.
 
 mod clients;
 mod dial;

@@ -17,7 +17,7 @@ const METADATA_ADDRESSES: [IpAddr; 6] = [
     IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
 ];
 
-/// The user's own proxy may resolve it where this machine does not.
+/// Refused by name, since the user's own proxy may resolve it where this machine does not.
 const METADATA_NAME: &str = "metadata.google.internal";
 
 /// Names that are forwarded get the loopback addresses after this one.
@@ -64,7 +64,7 @@ impl NetworkPolicy {
         Self { listed: Some(listed.to_vec()), open_hosts: open_hosts.to_vec() }
     }
 
-    /// Each address appears once.
+    /// The ports to forward, with each address once.
     pub fn forwards(&self) -> Vec<Forward> {
         let mut forwards: Vec<Forward> = Vec::new();
         for OpenHost { host, port } in &self.open_hosts {
@@ -97,7 +97,7 @@ impl NetworkPolicy {
         has_range || self.open_hosts.iter().any(|open| matches!(open.host, Host::Address(_)))
     }
 
-    /// The verdict where no address is known.
+    /// Checks a destination by its name alone, for when no address is known.
     pub(super) fn check_name(&self, destination: &Destination) -> Result<(), RefusalReason> {
         match &destination.host {
             host if self.is_open(host, destination.port) => Ok(()),
@@ -108,7 +108,8 @@ impl NetworkPolicy {
         }
     }
 
-    /// The verdict on one address of the destination. `is_own` knows this machine's interfaces and containers.
+    /// Checks one address of a destination. `is_own` says whether an address is this machine's, or one of its
+    /// containers'.
     pub(super) fn check_address(
         &self,
         destination: &Destination,

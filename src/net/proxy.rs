@@ -1,4 +1,4 @@
-//! The HTTP proxy that is a sandbox's only way out. It is handed streams, and does not care how they left the sandbox.
+//! The HTTP proxy through which all of a sandbox's connections go. Each kind of sandbox hands it the clients' streams.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -18,6 +18,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional};
 use tokio::sync::Semaphore;
+use tracing::debug;
 
 use super::dial::{ByteStream, DialError, DialRoute, reach_open_host};
 use super::hosts::Destination;
@@ -61,7 +62,7 @@ impl Proxy {
         self.0.policy.forwards()
     }
 
-    /// Those since the last call, each once.
+    /// The refusals since the last call, without repeats.
     pub fn take_refusals(&self) -> Vec<Refusal> {
         std::mem::take(&mut self.0.refusals.lock())
     }
@@ -69,6 +70,7 @@ impl Proxy {
     /// Serves one client's connection to its end. Dropping the future closes it.
     pub async fn serve(&self, mut client: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) {
         let Ok(_permit) = self.0.connections.try_acquire() else {
+            debug!("the proxy refused a connection, since the sandbox has {MAX_CONNECTIONS} open");
             client.write_all(TOO_MANY).await.ok();
             return;
         };
@@ -88,8 +90,9 @@ impl Proxy {
     /// Joins a connection to a forwarded port with the host that the user opened, until either ends it.
     pub async fn forward(&self, forward: &Forward, mut client: impl AsyncRead + AsyncWrite + Unpin) {
         let Ok(_permit) = self.0.connections.try_acquire() else { return };
-        if let Ok(mut destination) = reach_open_host(&forward.destination).await {
-            copy_bidirectional(&mut client, &mut destination).await.ok();
+        match reach_open_host(&forward.destination).await {
+            Ok(mut destination) => drop(copy_bidirectional(&mut client, &mut destination).await),
+            Err(error) => debug!(destination = %forward.destination, "the proxy cannot forward a port: {error:#}"),
         }
     }
 
@@ -98,6 +101,7 @@ impl Proxy {
         match self.execute(request, &destination, tunnel).await {
             Ok(answer) => answer,
             Err(DialError::Unreachable(error)) => {
+                debug!(%destination, "the proxy cannot connect: {error:#}");
                 error_response(StatusCode::BAD_GATEWAY, &format!("cannot reach {destination}: {error:#}"))
             }
             Err(DialError::Refused(reason)) => {
@@ -105,6 +109,7 @@ impl Proxy {
                 let answer = error_response(StatusCode::FORBIDDEN, &refusal.to_string());
                 let mut refusals = self.0.refusals.lock();
                 if refusals.len() < MAX_REFUSALS && !refusals.contains(&refusal) {
+                    debug!(%destination, ?reason, "the proxy refused a connection");
                     refusals.push(refusal);
                 }
                 answer
@@ -133,7 +138,7 @@ fn destination_of(request: &Request<Incoming>) -> Option<Destination> {
     let uri = request.uri();
     let port = match *request.method() {
         Method::CONNECT => uri.port_u16()?,
-        // Its answer would hold the login for the user's proxy.
+        // The response to TRACE would echo the login for the user's proxy.
         Method::TRACE => return None,
         _ if uri.scheme() == Some(&Scheme::HTTP) => uri.port_u16().unwrap_or(80),
         _ => return None,
@@ -141,7 +146,7 @@ fn destination_of(request: &Request<Incoming>) -> Option<Destination> {
     Some(Destination { host: uri.host()?.parse().ok()?, port })
 }
 
-/// Sends a plain HTTP request on. It names the host that was judged, whatever its own `Host` header said.
+/// Forwards a plain HTTP request. Its `Host` header is replaced by the host that the policy checked.
 async fn forward_request(
     mut request: Request<Incoming>,
     destination: &Destination,
@@ -160,7 +165,7 @@ async fn forward_request(
     let stream = TokioIo::new(route.connect().await?);
     let mut client = hyper::client::conn::http1::Builder::new();
     let (mut sender, connection) = client.preserve_header_case(true).handshake(stream).await?;
-    // It ends when the answer has been read or dropped.
+    // This task ends when the response has been read or dropped.
     tokio::spawn(connection);
     let mut response = sender.send_request(request).await?;
     remove_hop_by_hop(response.headers_mut());

@@ -19,21 +19,22 @@ pub(super) const UNATTENDED: [(&str, &str); 9] = [
     ("VISUAL", "true"),
 ];
 
-/// Takes the script from standard input, up to a NUL. There it has no size limit, and
-/// `pkill -f` cannot match it. The umask is set so that the user's own changes no score.
+/// Shell text that reads a script from standard input, up to a NUL, and runs it. Unlike an argument, such a script has
+/// no size limit and `pkill -f` cannot match it. The umask is fixed so that the user's own cannot change a score.
 pub(super) const READ_AND_RUN: &str = r#"umask 022; IFS= read -r -d '' __script; eval "$__script""#;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
-    /// For bash. It holds no NUL.
+    /// A bash script, which must not contain a NUL.
     pub script: String,
     pub timeout: Duration,
     /// Added to the sandbox's own variables.
     pub env: Variables,
-    /// Leave running what the script started, unless it times out. What earlier commands left lives on either way.
+    /// Whether the processes that the script starts may outlive it. A timeout still ends them. Those of earlier
+    /// commands are never affected.
     pub keeps_leftovers: bool,
     pub max_output_bytes: usize,
-    /// In place of the sandbox's own. Only Docker has more than one.
+    /// The user to run as, in place of the sandbox's default. Only Docker has more than one.
     pub user: Option<String>,
 }
 
@@ -47,7 +48,7 @@ impl Command {
         Self { env, ..self }
     }
 
-    /// One word of a shell command, whatever the text holds.
+    /// Quotes any text as one word of a shell command.
     pub fn quote(text: impl AsRef<std::ffi::OsStr>) -> String {
         format!("'{}'", text.as_ref().to_string_lossy().replace('\'', r"'\''"))
     }

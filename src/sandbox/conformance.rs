@@ -21,7 +21,7 @@ struct Fixture<'a> {
 
 type Check = for<'a> fn(&'a Fixture<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
-/// The one check that the host cannot pass.
+/// The one check that the `host` sandbox cannot pass.
 const ISOLATION: &str = "this machine is out of sight";
 
 const CHECKS: [(&str, Check); 10] = [
@@ -87,7 +87,7 @@ impl Fixture<'_> {
         let has_ends = long_output.starts_with("first\n") && long_output.ends_with("last\n");
         ensure!(
             has_ends && long_output.len() < 33_000 && long_output.contains("bytes left out"),
-            "a flood was not cut well"
+            "long output was not cut to its start and its end"
         );
         self.expect(r"printf 'a\377b'", "a\u{fffd}b").await
     }
@@ -196,9 +196,9 @@ impl Fixture<'_> {
 
     async fn closed(&self) -> Result<()> {
         self.sandbox.discard().await?;
-        ensure!(shell(&*self.sandbox, "true").await.is_err(), "a command ran");
+        ensure!(shell(&*self.sandbox, "true").await.is_err(), "a command ran in a closed sandbox");
         let read = self.sandbox.read(Place::Workspace, Path::new("file"), 10).await;
-        ensure!(matches!(read, Err(FileError::Sandbox(_))), "the fault was laid on the request");
+        ensure!(matches!(read, Err(FileError::Sandbox(_))), "the error blames the request, and not the sandbox");
         Ok(())
     }
 }

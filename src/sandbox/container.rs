@@ -8,18 +8,18 @@ use crate::workspace::SnapshotId;
 
 #[derive(Clone, Debug, Default)]
 pub struct Container {
-    /// With none, the one that the user gave.
+    /// `None` means the image from `--image`.
     pub image: Option<Image>,
-    /// A name or a number, with or without a group. By default, the image's.
+    /// The user's name or number, with or without a group. `None` means the image's user.
     pub user: Option<String>,
     /// Work in the image's `WORKDIR`, if it has one, and not where the spec says.
     pub prefers_image_workdir: bool,
     pub cpus: Option<f64>,
-    /// Carried out before any program of the image runs.
+    /// Applied before any program of the image runs.
     pub replacements: Vec<Replacement>,
 }
 
-/// What is to stand at a path outside the workspace, in place of whatever the image has there.
+/// New content for a path outside the workspace, which replaces whatever the image has there.
 #[derive(Clone, Debug)]
 pub struct Replacement {
     pub path: PathBuf,
@@ -37,14 +37,14 @@ pub enum Image {
     Extended { base: Box<Image>, script: String, bin: Option<String> },
 }
 
-/// What an image must be, beyond having the right name.
+/// What an image is checked against, beyond its name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Pin {
     pub id: Option<String>,
     /// Such as `linux/amd64`.
     pub platform: Option<String>,
-    /// For an image that no registry has: how to make it. It is never pulled, since a stranger
-    /// could publish under its name.
+    /// Instructions for making an image that no registry has. Such an image is never pulled, since a stranger could
+    /// publish one under its name.
     pub made_by: Option<String>,
 }
 

@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use super::{Image, Spec};
 use crate::net::OpenHost;
 
-/// What of this machine a sandbox is to show and to hide.
+/// What a sandbox may see and reach of this machine.
 #[derive(Clone, Default)]
 pub struct HostAccess {
-    /// Toolchains to show, read-only.
+    /// Folders to mount read-only, from `--mount`.
     pub mounts: Vec<PathBuf>,
-    /// Paths to cover even where they lie inside something that is shown.
+    /// Paths to hide even if they are inside a mounted folder.
     pub hidden: Vec<PathBuf>,
     /// For Docker, where a task has no image of its own.
     pub image: Option<String>,

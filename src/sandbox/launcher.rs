@@ -30,7 +30,7 @@ pub struct Launcher {
 }
 
 impl Engine {
-    /// Fails with the cause and the mend if this kind of sandbox cannot run here.
+    /// If this kind of sandbox cannot run here, the error says why and how to fix it.
     pub async fn find(kind: SandboxKind) -> Result<Self> {
         match kind {
             SandboxKind::Bwrap => bwrap::probe().await.map(|()| Self::Bwrap),
@@ -62,7 +62,7 @@ impl Launcher {
         self.host_access.image_for(spec)
     }
 
-    /// Does the slow work that the first start would do: pulls or builds an image, and shows that it can serve.
+    /// Pulls or builds the image, and starts it once, so that a bad image fails before any model call.
     pub async fn prepare(&self, spec: &Spec, progress: Progress<'_>) -> Result<()> {
         let Engine::Docker(daemon) = &self.engine else { return Ok(()) };
         let image = daemon.obtain(&self.image(spec)?, progress).await?;
@@ -72,7 +72,7 @@ impl Launcher {
         Ok(())
     }
 
-    /// The host sandbox enforces none.
+    /// The network that the sandbox really has. The `host` sandbox cannot restrict it.
     pub fn network_in_force(&self, spec: &Spec) -> Network {
         if matches!(self.engine, Engine::Host) { Network::Host } else { spec.network }
     }

@@ -40,7 +40,7 @@ use crate::workspace::{Bundle, SavedState, SnapshotId, SystemState};
 
 pub type Variables = BTreeMap<String, String>;
 
-/// Hears of slow work, a line at a time.
+/// Receives a line of progress during slow work.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// What a task needs of its sandbox.
@@ -51,14 +51,14 @@ pub struct Spec {
     /// Only for [`Network::Allowlist`].
     pub allowed_hosts: Vec<HostPattern>,
     pub limits: ResourceLimits,
-    /// Else it is a drive, which has the machine to itself, and so larger default limits.
+    /// False for a drive, which has the machine to itself and so gets larger default limits.
     pub is_benchmark: bool,
     pub env: Variables,
     pub mounts: Vec<Mount>,
     /// An `acp:` Worker's program and logins. They are not on `PATH`, and no grader has them.
     pub agent_mounts: Vec<Mount>,
     pub purpose: Purpose,
-    /// Only Docker reads it.
+    /// Ignored by every sandbox but Docker.
     pub container: Container,
 }
 
@@ -80,7 +80,7 @@ impl Default for Spec {
 }
 
 impl Spec {
-    /// Refuses a workspace that lies in one of these folders, or holds one.
+    /// Fails if the workspace is inside one of these reserved folders, or contains one.
     fn ensure_clear_of<'a>(&self, taken: impl IntoIterator<Item = &'a &'a str>, sandbox: &str) -> Result<()> {
         let workdir = Path::new(&self.workdir);
         match taken.into_iter().find(|taken| workdir.starts_with(taken) || Path::new(taken).starts_with(workdir)) {
@@ -103,7 +103,7 @@ pub struct Mount {
     pub is_writable: bool,
 }
 
-/// Decides which places exist, so that a Worker's sandbox has nowhere for tests to be.
+/// What a sandbox is for. It decides which places exist, so a Worker's sandbox has no folder for tests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Work,
@@ -122,7 +122,7 @@ pub enum Place {
     Verifier,
 }
 
-/// Says who should hear of a failure.
+/// A failed file operation. The variant says whose fault it is.
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
     /// The request was wrong. A model that made it is told, and goes on.
@@ -133,14 +133,14 @@ pub enum FileError {
     Sandbox(#[from] anyhow::Error),
 }
 
-/// A sandbox cannot start on these files, though it starts on the task's own.
+/// The sandbox starts on the task's own files, but not on those that a Worker left.
 #[derive(Debug, thiserror::Error)]
 #[error("the sandbox cannot start on the files as they were left")]
 pub struct Unstartable;
 
 pub struct Listed {
     pub name: String,
-    /// The type and permission bits, as `stat` gives them.
+    /// The file's type and permission bits, as `stat` gives them.
     pub mode: u32,
     pub size: u64,
     pub link_target: Option<String>,
@@ -154,10 +154,10 @@ pub struct Process {
     pub _kill_on_drop: Box<dyn Send>,
 }
 
-/// Paths are relative to a place, and cannot leave it by `..` or by a link.
+/// A running sandbox. Paths are relative to a [`Place`], and cannot leave it by `..` or by a link.
 #[async_trait]
 pub trait Sandbox: Send + Sync {
-    /// Where commands find the place.
+    /// The place's absolute path, as commands see it.
     fn path(&self, place: Place) -> String;
 
     /// Runs in the workspace with no input. It returns when the shell exits or times out.
@@ -175,14 +175,13 @@ pub trait Sandbox: Send + Sync {
         Vec::new()
     }
 
-    /// Starts a sandbox that owns `dir`, and shares this one's loopback and nothing else. Its way out is its own spec's.
-    async fn start_beside(&self, _spec: &Spec, _dir: &Path, _from: &SavedState) -> Result<Box<dyn Sandbox>> {
-        anyhow::bail!("not built")
-    }
+    /// Starts a sandbox that owns `dir`, and shares this one's loopback and nothing else. `spec` decides which hosts it
+    /// may reach.
+    async fn start_beside(&self, spec: &Spec, dir: &Path, from: &SavedState) -> Result<Box<dyn Sandbox>>;
 
     async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileError>;
 
-    /// `None` if there is no such file, or none within the limit. Line ends are Unix's.
+    /// The file's text with Unix line ends, or `None` if it is missing or larger than `max_bytes`.
     async fn text_if_any(&self, place: Place, name: &str, max_bytes: u64) -> Result<Option<String>> {
         match self.read(place, Path::new(name), max_bytes).await {
             Ok(bytes) => Ok(Some(disk::normalise(&String::from_utf8_lossy(&bytes)))),
@@ -191,12 +190,12 @@ pub trait Sandbox: Send + Sync {
         }
     }
 
-    /// Makes missing folders, and keeps the mode of a file that is there.
+    /// Writes a file in the workspace. It creates missing folders, and keeps the mode of an existing file.
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError>;
 
     async fn list(&self, path: &Path) -> Result<Vec<Listed>, FileError>;
 
-    /// Lays the bundle over the workspace; any other place is emptied first.
+    /// Copies the bundle into a place. The workspace keeps its other files; any other place is emptied first.
     async fn upload(&self, place: Place, bundle: &Bundle) -> Result<()>;
 
     async fn snapshot(&self) -> Result<SnapshotId>;
@@ -208,7 +207,7 @@ pub trait Sandbox: Send + Sync {
         anyhow::bail!("only Docker can copy files from outside the workspace")
     }
 
-    /// Lays a snapshot over the folder at this absolute path.
+    /// Copies a snapshot into the folder at this absolute path, which keeps its other files.
     async fn import(&self, _folder: &Path, _snapshot: SnapshotId) -> Result<()> {
         anyhow::bail!("only Docker can copy files to outside the workspace")
     }

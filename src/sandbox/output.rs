@@ -1,4 +1,4 @@
-//! What a command gave, held within a fixed amount of memory.
+//! A command's exit status and output, in bounded memory.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ use crate::util::text::{tail_line, with_gap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
-    /// 128 and the signal's number, if a signal ended it.
+    /// The exit code, which is 128 plus the signal's number if a signal ended the command.
     Code(i32),
     TimedOut,
 }
@@ -20,7 +20,7 @@ pub struct Output {
     pub exit: Exit,
     /// Standard output and standard error, as they came.
     pub text: String,
-    /// Set if the command, or since the last one a service, was ended for passing a limit.
+    /// The limit for which the command was killed, or for which a service was killed since the previous command.
     pub exceeded: Option<Exceeded>,
     /// What is running now that the command is over.
     pub services: Services,
@@ -31,7 +31,7 @@ impl Output {
         self.exit == Exit::Code(0)
     }
 
-    /// How it ended and its last words, on one line.
+    /// The exit status and the end of the output, on one line.
     pub fn summary(&self) -> String {
         let ending = match self.exit {
             Exit::Code(code) => format!("exit {code}"),
@@ -43,14 +43,14 @@ impl Output {
         }
     }
 
-    /// Turns a failure of something that the harness needs into an error.
+    /// Turns a failed command into an error that names `what`.
     pub fn ensure_success(self, what: &str) -> anyhow::Result<Self> {
         anyhow::ensure!(self.is_success(), "{what} failed ({})", self.summary());
         Ok(self)
     }
 }
 
-/// Keeps the first quarter and the last three quarters of its capacity.
+/// Collects output up to a capacity. Past that, it keeps the start (a quarter) and the end (three quarters).
 pub(super) struct OutputBuffer {
     head: Vec<u8>,
     tail: VecDeque<u8>,

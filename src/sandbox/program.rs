@@ -1,4 +1,4 @@
-//! Finds what a sandbox must show of this machine for one of the user's programs to run.
+//! Finds what a sandbox must mount for one of the user's programs to run in it.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -16,7 +16,7 @@ const MAX_LINKS: usize = 16;
 pub struct Program {
     /// The folder that belongs on `PATH`, unless it is one of the system's.
     pub folder: Option<PathBuf>,
-    /// Never a whole folder of the user's own scripts, which may hold their keys.
+    /// The paths to mount. A folder of the user's own scripts is never mounted whole, since it may hold their keys.
     pub mounts: Vec<PathBuf>,
 }
 
@@ -55,7 +55,7 @@ impl Program {
         shlex::Shlex::new(command).find(|word| !word.contains('=') && word != "env" && word != "exec")
     }
 
-    /// What to cover in its mounts.
+    /// The files in its mounts that may hold credentials, and must be hidden.
     pub fn private_files(&self) -> impl Iterator<Item = PathBuf> {
         self.mounts.iter().flat_map(|mount| PRIVATE_FILES.map(|name| mount.join(name))).filter(|path| path.exists())
     }
@@ -65,7 +65,7 @@ fn is_system(path: &Path) -> bool {
     SYSTEM.iter().chain(&["/etc"]).any(|top| path.starts_with(top))
 }
 
-/// The path and each link's target in turn, but for those that the sandbox shows anyway.
+/// The path and the target of each link in turn, without those in system folders, which every sandbox has.
 fn link_chain(path: &Path) -> impl Iterator<Item = PathBuf> {
     let target = |link: &PathBuf| Some(normalise(&link.parent()?.join(link.read_link().ok()?)));
     let first = std::path::absolute(path).ok().map(|path| normalise(&path));

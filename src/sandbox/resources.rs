@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 pub(super) const GUEST_LIMITS_VARIABLE: &str = "LOOPARENA_GUEST_LIMITS";
 
 const DEFAULT_STORAGE_MB: u64 = 20 << 10;
-/// A disk with no room for this is full through no fault of the sandbox.
+/// The least default. If the disk has less room than this, the sandbox is not to blame for filling it.
 const LEAST_STORAGE_MB: u64 = 8;
 
-/// The task's own. Where it gives none, the sandbox has a default.
+/// The limits that a task declares. `None` means the default.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ResourceLimits {
     pub memory_mb: Option<u64>,
@@ -19,7 +19,8 @@ pub struct ResourceLimits {
 }
 
 impl ResourceLimits {
-    /// A benchmark's sandbox has neighbours. A drive's is alone, and builds whatever the user's repository holds.
+    /// A benchmark's sandbox shares the machine with other runs. A drive's is alone, and must build the user's
+    /// repository.
     pub fn memory_mb_or_default(&self, machine_mb: u64, is_benchmark: bool) -> u64 {
         self.memory_mb.unwrap_or(if is_benchmark { machine_mb / 2 } else { machine_mb / 10 * 9 })
     }

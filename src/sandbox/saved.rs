@@ -31,7 +31,7 @@ enum Location {
 }
 
 impl SavedFiles {
-    /// [`Launcher::clear`] on `dir` removes what this leaves.
+    /// Under Docker this creates a container, which [`Launcher::clear`] on `dir` removes.
     pub async fn open(launcher: &Launcher, spec: &Spec, state: &SavedState, dir: &Path) -> Result<Self> {
         let image_id = match &state.outside {
             Some(SystemState::Image(id)) => Some(id.as_str()),
@@ -66,7 +66,8 @@ impl SavedFiles {
         found.map_or(Location::System, Location::OutsideFolders)
     }
 
-    /// In path order, each file or link that may differ from `earlier`'s. A removed folder may stand for all in it.
+    /// The files and links that may differ from those of `earlier`, in path order. A removed folder may be listed in
+    /// place of its contents.
     pub async fn changes_since(&self, earlier: &SavedState) -> Result<Vec<PathBuf>> {
         let differing = async |before, after| {
             let store = self.store.clone();
@@ -99,7 +100,7 @@ impl SavedFiles {
         }
     }
 
-    /// This machine's own files never change, and are not read.
+    /// What is at the path. `None` also for a local sandbox's system files, which are read-only and so never change.
     pub async fn item(&self, path: &Path) -> Result<Option<Item>> {
         let (snapshot, inside) = match (self.locate(path), &self.image) {
             (Location::Workspace(inside), _) => (Some(self.state.workspace), inside),
@@ -110,7 +111,8 @@ impl SavedFiles {
         snapshot.map_or(Ok(None), |snapshot| Item::at(&self.store, snapshot, &inside))
     }
 
-    /// The state with each path removed or replaced, and what a container that starts from it must do besides.
+    /// Applies the edits. Gives the new state, and the edits outside the workspace that a container must apply when it
+    /// starts.
     pub fn edited(&self, edits: &[(&Path, Option<&Item>)]) -> Result<(SavedState, Vec<Replacement>)> {
         let mut in_workspace = Vec::new();
         let mut in_folders = Vec::new();

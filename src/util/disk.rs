@@ -1,4 +1,4 @@
-//! File operations that the standard library leaves half done.
+//! File operations that the standard library lacks: bounded reads, atomic writes and forced removal.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -28,7 +28,7 @@ pub fn read_text_within(path: &Path, max_bytes: u64) -> Result<String> {
     read_exact_text(path, max_bytes).map(|text| normalise(&text))
 }
 
-/// With its line ends as they are.
+/// Reads a UTF-8 file, and leaves its line ends as they are.
 pub fn read_exact_text(path: &Path, max_bytes: u64) -> Result<String> {
     let text = String::from_utf8(read_bytes(path, max_bytes)?);
     text.with_context(|| format!("cannot read {}: it is not UTF-8 text; save it as UTF-8", path.display()))
@@ -57,7 +57,7 @@ pub fn normalise(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 
-/// For a script or a patch, which may have Unix line ends itself and yet hold lines of a file with others.
+/// Normalises a script or a patch only if its first line ends in CRLF. Otherwise a CRLF in it is part of its content.
 pub fn normalise_if_from_windows(text: &str) -> String {
     let is_from_windows = text.split('\n').next().is_some_and(|line| line.ends_with('\r'));
     if is_from_windows { normalise(text) } else { text.trim_start_matches('\u{feff}').to_owned() }
@@ -73,7 +73,7 @@ pub fn persist(file: NamedTempFile, path: &Path) -> io::Result<()> {
     sync_parent(path)
 }
 
-/// Makes a new name in a folder outlast a power cut.
+/// Syncs the folder, so that a newly created name survives a power cut.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     File::open(parent(path))?.sync_all()
 }
@@ -110,7 +110,7 @@ pub fn is_gone(path: &Path) -> bool {
     path.try_exists().is_ok_and(|exists| !exists)
 }
 
-/// One that is there, or by a slash at its end one that is to be made.
+/// Whether the path is an existing folder, or ends in a slash.
 pub fn names_a_folder(path: &Path) -> bool {
     path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
 }
@@ -125,7 +125,7 @@ pub fn create_folders(path: &Path) -> io::Result<()> {
     })
 }
 
-/// For a folder that was just made. It keeps an inherited set-group-id bit, on which a shared disk's quotas may rest.
+/// The mode for a new folder: 755, with any inherited set-group-id bit, on which a shared disk's quotas may depend.
 pub fn folder_mode(made_with: u32) -> u32 {
     made_with & 0o2000 | 0o755
 }
@@ -165,16 +165,16 @@ pub fn remove(path: &Path) -> io::Result<()> {
     unless_gone(fs::remove_dir(path))
 }
 
-/// Tests fail for odd reasons on a full disk, and such a failure must not become a score.
+/// Fails if the disk is nearly full. Tests then fail for unrelated reasons, and that must not become a score.
 pub fn ensure_room(folder: &Path) -> Result<()> {
     const NEEDED_BYTES: u64 = 16 << 20;
     let disk = rustix::fs::statvfs(folder)?;
     let has_room = disk.f_blocks == 0 || disk.f_bavail.saturating_mul(disk.f_frsize) >= NEEDED_BYTES;
-    ensure!(has_room, "the disk that holds {} is full", folder.display());
+    ensure!(has_room, "the disk that holds {} is full; free some space", folder.display());
     Ok(())
 }
 
-/// For files that say which machine wrote them, in a folder that several share.
+/// This machine's name, for files in a folder that several machines share.
 pub fn host_name() -> String {
     // Read once, since a laptop's changes with its network.
     static NAME: LazyLock<String> = LazyLock::new(|| rustix::system::uname().nodename().to_string_lossy().into_owned());
@@ -213,7 +213,7 @@ impl Drop for Scratch {
     }
 }
 
-/// Waits until no other process on this machine has the file's lock. Dropping the file lets go.
+/// Waits for the file's exclusive lock. Dropping the file releases it.
 pub async fn lock(path: PathBuf) -> Result<File> {
     blocking(move || {
         let file = File::options().create(true).append(true).open(&path);
@@ -222,7 +222,7 @@ pub async fn lock(path: PathBuf) -> Result<File> {
     .await
 }
 
-/// Runs file work off the threads that drive the episodes.
+/// Runs blocking work on a thread of its own, so that it does not hold up other runs.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await?
 }

@@ -49,7 +49,7 @@ impl Git {
         &self.root
     }
 
-    /// The same, with this file in place of the user's index.
+    /// The same repository, with this file in place of the user's index.
     pub fn with_index(&self, index: &Path) -> Self {
         Self { root: self.root.clone(), index: Some(index.to_owned()) }
     }
@@ -63,7 +63,7 @@ impl Git {
         command
             .envs([("GIT_OPTIONAL_LOCKS", "0"), ("GIT_TERMINAL_PROMPT", "0")])
             .envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
-        // Ctrl-C is for the harness, which then saves the work in good order.
+        // A process group of its own keeps Ctrl-C from git, so that the harness can save the work in order.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().context("cannot run git; install it")?;
         let pipe = child.stdin.take();
@@ -83,7 +83,7 @@ impl Git {
         Ok(String::from_utf8_lossy(&self.bytes(arguments, b"")?).trim_end().to_owned())
     }
 
-    /// Of a command that was given `-z`.
+    /// The paths that a command with `-z` prints.
     pub fn paths(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
         Ok(split(&self.bytes(arguments, b"")?))
     }
@@ -92,7 +92,7 @@ impl Git {
         self.text(&["rev-parse", "--verify", "--quiet", &format!("{name}^{{commit}}")]).ok()
     }
 
-    /// Of what the index holds, in the user's name if they have set one. `None` if that is what the parent holds.
+    /// Commits the index, in the user's name if they have set one. `None` if nothing differs from the parent.
     pub fn commit(&self, parent: Option<&str>, message: &str) -> Result<Option<String>> {
         let tree = self.text(&["write-tree"])?;
         let tree_before = parent.map(|parent| self.text(&["rev-parse", &format!("{parent}^{{tree}}")])).transpose()?;
@@ -116,7 +116,7 @@ pub fn split(listing: &[u8]) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Git refuses such a path, and a copy of it would be written through the link.
+/// Whether a parent of the path is a link. Git refuses such a path, and a copy would be written through the link.
 pub fn is_beyond_a_link(root: &Path, path: &Path) -> bool {
     path.ancestors().skip(1).any(|folder| !folder.as_os_str().is_empty() && root.join(folder).is_symlink())
 }

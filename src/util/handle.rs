@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-/// A FIFO would otherwise wait for its other end.
+/// Non-blocking, since opening a FIFO would wait for its other end.
 const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// What opening gives for a name that is gone, or is now something else.
@@ -78,7 +78,7 @@ pub fn mode(bits: u32) -> Mode {
 /// An open file or folder. If its mode had to be widened, that is undone on drop.
 pub struct Handle {
     pub file: File,
-    /// From before any widening.
+    /// The status from before the mode was widened.
     pub status: FileStatus,
     is_widened: bool,
 }
@@ -108,7 +108,7 @@ impl Handle {
         Self { file: descriptor.into(), status, is_widened }
     }
 
-    /// Leaves the mode as it now is.
+    /// Gives the descriptor, and does not restore a widened mode.
     pub fn into_descriptor(mut self) -> io::Result<OwnedFd> {
         self.is_widened = false;
         Ok(self.file.try_clone()?.into())

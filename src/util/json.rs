@@ -1,4 +1,4 @@
-//! Reads and writes JSON and JSONL files, and names the place of any fault.
+//! Reads and writes JSON and JSONL files. An error names the file and the line.
 
 use std::path::Path;
 
@@ -15,14 +15,14 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&text(path)?).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// For one of our own formats, of which `newest` is the last version that this program knows.
+/// Reads one of looparena's own formats. `newest` is the latest version that this program knows.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
     let text = text(path)?;
     let parse = || anyhow::Ok(ensure_known(text.as_bytes(), newest).map(|()| serde_json::from_str(&text))??);
     parse().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Looks at `format` alone, since a later version may have any shape. Other faults are left to whoever reads the rest.
+/// Fails if `format` is newer than `newest`. It reads no other field, since a later version may have any shape.
 pub fn ensure_known(object: &[u8], newest: u32) -> Result<()> {
     #[derive(Deserialize)]
     struct Versioned {

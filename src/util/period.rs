@@ -8,12 +8,12 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_with::SerializeDisplay;
 
-/// At least a second.
+/// A length of time of at least a second.
 #[derive(Clone, Copy, Debug, SerializeDisplay, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Period(pub Duration);
 
-/// The same, or 0.
+/// A length of time that may be 0.
 #[derive(Clone, Copy, Debug, PartialEq, SerializeDisplay, Deserialize)]
 #[serde(try_from = "toml::Value")]
 pub struct Wait(pub Duration);

@@ -14,9 +14,9 @@ const MASK: &str = "[redacted]";
 
 /// A shorter value is a placeholder or a word, such as `test`, and masking it would mangle a model's work.
 const REAL_KEY_BYTES: usize = 12;
-/// For what is known to be a password, unless it is all letters or all digits.
+/// The least length of a password that is masked, unless it is all letters or all digits.
 const PASSWORD_BYTES: usize = 8;
-/// For a server's error, which may echo a key of any length.
+/// The least length of a key that is masked in a server's error, which may echo even a short one.
 const ECHOED_KEY_BYTES: usize = 4;
 /// A part of an address or a line of a value that is this long may be a token by itself.
 const TOKEN_BYTES: usize = 20;
@@ -80,7 +80,7 @@ impl Secrets {
         }
     }
 
-    /// As it is, in a page, and in JSON, which a tool call's arguments nest.
+    /// Adds the secret as it is, escaped for HTML, and escaped for JSON once and twice, as in a tool call's arguments.
     fn add_encodings(&mut self, secret: &str) {
         let escaped = |text: &str| {
             let quoted = Value::from(text).to_string();
@@ -106,7 +106,7 @@ impl Secrets {
         encodings.dedup();
     }
 
-    /// Without what was handed in, which a sandbox has anyway.
+    /// The keys alone, without the variables that the user passed to a sandbox.
     pub fn keys_only(&self) -> Self {
         let mut secrets = Self::default();
         self.keys.iter().for_each(|key| secrets.add(key));
@@ -125,7 +125,7 @@ impl Secrets {
         replace(self.redact(text), self.keys.iter().filter(|key| key.len() >= ECHOED_KEY_BYTES))
     }
 
-    /// With every text in it masked, but for its own fields that are `unmasked`.
+    /// The record with every string masked, except in its top-level fields that are named in `unmasked`.
     pub fn masked<'a, T>(&self, record: &'a T, unmasked: &[&str]) -> Result<Cow<'a, T>>
     where
         T: Clone + Serialize + DeserializeOwned,

@@ -1,4 +1,4 @@
-//! Time in which this process ran. A scheduler that suspends a job stops its sandboxes too, and no clock.
+//! Measures time, without the periods in which this process was suspended, as Slurm may suspend a job.
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 const TICK: Duration = Duration::from_secs(1);
-/// No load keeps a sleeping thread waiting this long.
+/// A longer gap between ticks means a suspension, since no load delays a sleeping thread this much.
 const MIN_FROZEN_GAP: Duration = Duration::from_secs(5);
 
-/// The last sign of life, and the sum of the gaps before it.
+/// The time of the last tick, and the total length of the suspensions before it.
 static LAST_TICK: LazyLock<Mutex<(Instant, Duration)>> = LazyLock::new(|| {
     std::thread::spawn(|| {
         loop {

@@ -24,8 +24,8 @@ struct Level {
     unvisited_folders: Vec<OsString>,
 }
 
-/// Shows `visit` all that is under `root`, each folder after what it holds. What `open` gives no descriptor for is
-/// not entered. It fails if a folder is moved while the walk is inside it.
+/// Calls `visit` for everything under `root`, and for each folder after its contents. A folder for which `open` gives
+/// `None` is not entered. It fails if a folder is moved while the walk is inside it.
 pub fn walk(
     root: &Path,
     open: fn(BorrowedFd<'_>, &OsStr) -> io::Result<Option<OwnedFd>>,
@@ -64,7 +64,7 @@ pub fn walk(
     Ok(())
 }
 
-/// Visits all but its folders.
+/// Visits a folder's files, and notes its subfolders for later.
 fn enter(
     folder: &OwnedFd,
     folder_path: &Path,

@@ -27,7 +27,7 @@ pub fn read(archive: &Path) -> Result<Bundle> {
     read_with(archive, |items| items)
 }
 
-/// The same, without a wrapping folder and without the files that macOS adds.
+/// Like [`read`], but without a wrapping folder and without the files that macOS adds.
 pub fn read_workspace(archive: &Path) -> Result<Bundle> {
     read_with(archive, |mut items| {
         let is_macos_metadata = |name: &[u8]| name == b"__MACOSX" || name == b".DS_Store" || name.starts_with(b"._");

@@ -17,7 +17,7 @@ use crate::util::disk;
 
 #[derive(Clone, Debug)]
 pub(super) enum Content {
-    /// With its size and modification time when it was listed.
+    /// A file on disk, with its size and modification time when it was listed.
     Disk(PathBuf, u64, SystemTime),
     Memory(Arc<[u8]>),
     Span {
@@ -51,7 +51,8 @@ impl Content {
             Self::Disk(path, size, modified) => {
                 let file = File::open(path)?;
                 let now = file.metadata()?;
-                // Else a `git pull` in the night would grade a run by other tests than its plan records.
+                // Without this check, a `git pull` during a panel would grade a run by other tests than its plan
+                // records.
                 if (now.len(), now.modified()?) != (*size, *modified) {
                     return Err(io::Error::other(format!("{} has changed since this command began", path.display())));
                 }
@@ -82,7 +83,7 @@ impl Bundle {
         Ok(bundle)
     }
 
-    /// The same, with each link replaced by what it points to, which must be inside `boundary`.
+    /// Like [`Self::of_folder`], but each link is replaced by its target, which must be inside `boundary`.
     pub fn of_folder_within(folder: &Path, boundary: &Path) -> Result<Self> {
         let mut bundle = Self::default();
         if folder.exists() {
@@ -143,7 +144,7 @@ impl Bundle {
         self.insert(path.into(), Item::File { content: Content::Memory(bytes.into()), is_executable });
     }
 
-    /// Lays `other` over this bundle, inside `folder`.
+    /// Adds the items of `other` under `folder`, in place of any with the same paths.
     pub fn overlay(&mut self, folder: impl AsRef<Path>, other: &Bundle) {
         for (path, item) in &other.0 {
             self.insert(folder.as_ref().join(path), item.clone());
@@ -176,7 +177,7 @@ impl Bundle {
         Ok(Some(bytes).filter(|bytes| bytes.len() as u64 <= max_bytes))
     }
 
-    /// Covers names, contents and the executable bit, and nothing of where the files lie.
+    /// Hashes names, contents and executable bits, but not where the files are on disk.
     pub fn hash_into(&self, hasher: &mut blake3::Hasher) -> Result<()> {
         for (path, item) in &self.0 {
             let description = match item {

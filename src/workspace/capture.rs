@@ -9,12 +9,13 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use rustix::fs::{CWD, SeekFrom, seek};
 use rustix::io::Errno;
+use tracing::debug;
 
 use super::bundle::ReadAt;
 use super::content::{Content, ContentWriter};
@@ -28,11 +29,11 @@ use crate::util::handle::{FileStatus, Handle, OpenFor, Time};
 
 /// A file changed this recently could change again without a new time stamp.
 const CLOCK_RESOLUTION: Duration = Duration::from_millis(50);
-/// The same, on a file system that keeps whole seconds.
+/// The same margin, for a file system that keeps whole seconds.
 const COARSE_CLOCK_RESOLUTION: Duration = Duration::from_secs(2);
 
-/// What must be the same for a file's content to be taken as the same. No program can set the
-/// change time, so a forged modification time fools nothing.
+/// Identifies one version of a file's content. It uses the change time, which unlike the modification time cannot be
+/// forged.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct FileVersion {
     identity: (u64, u64),
@@ -40,7 +41,7 @@ struct FileVersion {
     changed: Time,
 }
 
-/// What can be learnt of a file only by opening it.
+/// The content and attributes of the files that were read, so that an unchanged one is not opened again.
 type ContentCache = HashMap<FileVersion, (Content, Xattrs)>;
 
 pub struct Snapshotter {
@@ -73,7 +74,10 @@ impl Snapshotter {
 
     /// Sockets and devices are left out. An error that the files themselves cause holds a [`TooLarge`].
     pub fn snapshot(&mut self) -> Result<SnapshotId> {
-        self.capture().map_err(TooLarge::explain)
+        let started = Instant::now();
+        let snapshot = self.capture().map_err(TooLarge::explain)?;
+        debug!(root = %self.root.display(), %snapshot, ms = started.elapsed().as_millis(), "snapshot taken");
+        Ok(snapshot)
     }
 
     fn capture(&mut self) -> Result<SnapshotId> {

@@ -19,7 +19,7 @@ const MAX_LOADED_HOLE_BYTES: u64 = 64 << 20;
 
 static ZEROS_HASH: LazyLock<Hash> = LazyLock::new(|| *blake3::hash(&vec![0; CHUNK_BYTES as usize]).as_bytes());
 
-/// The same bytes always give the same chunks, wherever the file system kept holes.
+/// A file's chunks. The same bytes always give the same chunks, wherever the file system kept holes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Content {
     pub size: u64,
@@ -41,7 +41,7 @@ pub(super) fn is_zero(bytes: &[u8]) -> bool {
 }
 
 impl Content {
-    /// From the first format, which stored chunks of zeros as it did any other.
+    /// Converts from format 1, which stored chunks of zeros like any others.
     pub fn of_hashes(size: u64, hashes: Vec<Hash>) -> Self {
         let mut content = Self { size, ..Self::default() };
         for hash in hashes {
@@ -140,7 +140,7 @@ impl<'a, 'store> ContentWriter<'a, 'store> {
         Ok(is_whole)
     }
 
-    /// The rest is zeros.
+    /// Fills the file with zeros up to its expected size.
     pub fn finish(mut self) -> Result<Content> {
         self.add_zeros_up_to(self.expected_size)?;
         self.flush()?;

@@ -39,7 +39,7 @@ pub fn copy(from: &Path, to: &Store, snapshots: &[SnapshotId]) -> Result<()> {
     pack.finish()
 }
 
-/// `None` if it is already there. A pack is written whole, so all that is below it is there too.
+/// Copies one object, and gives its bytes. `None` if the target has it, and so also all that it refers to.
 fn copy_object(from: &Store, pack: &mut PackWriter<'_>, hash: &Hash) -> Result<Option<Vec<u8>>> {
     if pack.has(hash) {
         return Ok(None);

@@ -60,7 +60,7 @@ fn compare(
     Ok(())
 }
 
-/// As git sees it: by content and the executable bit, not by time.
+/// Compares as git does: by content and executable bit, and not by time.
 pub(super) fn is_same_file(before: Option<&Entry>, after: Option<&Entry>) -> bool {
     let (Some(before), Some(after)) = (before, after) else { return before == after };
     git_mode(before) == git_mode(after)

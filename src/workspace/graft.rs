@@ -49,12 +49,12 @@ impl Item {
         is_readable.then(|| self.0.content(store)).transpose()
     }
 
-    /// Of its content, which is the same in any store. Times and modes do not count, and all folders are alike.
+    /// A hash of its content, which is the same in any store. Times and modes do not count, and all folders hash alike.
     pub fn fingerprint(&self) -> blake3::Hash {
         fingerprint(&self.0)
     }
 
-    /// A snapshot whose one entry this is.
+    /// A snapshot that holds only this item, under `name`.
     pub fn alone(&self, store: &Store, name: &Path) -> Result<SnapshotId> {
         let mut pack = store.writer()?;
         let node = put_folder(&mut pack, &[Entry { name: name.as_os_str().as_bytes().into(), ..self.0.clone() }])?;
@@ -99,7 +99,7 @@ pub fn differing_paths(store: &Store, before: SnapshotId, after: SnapshotId) -> 
     Ok(found)
 }
 
-/// The snapshot with each path removed or replaced. Whatever stands where a new item needs a folder gives way.
+/// The snapshot with each path removed or replaced. A file is replaced by a folder where a new item needs one.
 pub fn graft(store: &Store, snapshot: SnapshotId, edits: &[(&Path, Option<&Item>)]) -> Result<SnapshotId> {
     let top = root(store, snapshot)?;
     let mut pack = store.writer()?;

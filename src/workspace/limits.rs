@@ -19,7 +19,7 @@ pub struct TooLarge {
 }
 
 impl TooLarge {
-    /// Leaves out where a capture had got to, which may be a path of 50 KB.
+    /// Drops the context that says where the capture had got to, which may be a path of 50 KB.
     pub(super) fn explain(error: anyhow::Error) -> anyhow::Error {
         match error.downcast::<Self>() {
             Ok(cause @ Self { excess: Excess::NoFolder, .. }) => {
@@ -49,7 +49,7 @@ pub enum Excess {
     Holes,
 }
 
-/// What lies directly in one folder.
+/// The entries and bytes directly in one folder.
 struct FolderSize {
     folder: PathBuf,
     depth: usize,
@@ -97,7 +97,7 @@ impl SizeCounter {
         Err(TooLarge { excess, path })
     }
 
-    /// The deepest that holds half of the weight, or else the heaviest. `None` if the root's own files outweigh it.
+    /// The deepest folder that holds half of the total, or else the largest. `None` if the root's own files are larger.
     fn largest_folder(&self, weigh: fn(&FolderSize) -> u64) -> Option<PathBuf> {
         let mut weights: HashMap<&Path, u128> = HashMap::new();
         for size in &self.folders {
@@ -111,7 +111,7 @@ impl SizeCounter {
     }
 }
 
-/// Short enough to read, and deep enough that the honest files above it stay.
+/// An ancestor that is short enough to read, and deep enough that removing it spares the ordinary files above.
 fn short_ancestor(folder: &Path) -> PathBuf {
     let is_short =
         |path: &&Path| path.iter().count() == 1 || (path.iter().count() <= 8 && path.as_os_str().len() <= 100);

@@ -20,7 +20,7 @@ pub(super) enum Node {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Attributes {
-    /// Build tools go by it. With none, an entry has the time at which it is restored.
+    /// The modification time, which build tools rely on. `None` means the time at which the entry is restored.
     pub modified: Option<Time>,
     pub xattrs: Xattrs,
     pub link_group: Option<LinkGroup>,
@@ -50,7 +50,7 @@ impl std::fmt::Display for Owner {
 }
 
 impl LinkGroup {
-    /// By the first of its paths, which unlike an inode is the same after a restore.
+    /// Names a group by its first path, which unlike an inode is the same after a restore.
     pub fn first_named(path: &Path) -> Self {
         Self(*blake3::hash(path.as_os_str().as_bytes()).as_bytes())
     }

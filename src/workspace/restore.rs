@@ -130,7 +130,8 @@ fn timestamps(modified: Time) -> Timestamps {
     }
 }
 
-/// False if this file system can give the file no further name. The way to `first` may be long, and closed by a mode.
+/// Creates a hard link to `first`. False if the file system cannot. It opens each parent in turn, since the path may be
+/// very long or have a folder without permissions.
 fn link(base: BorrowedFd<'_>, first: &Path, folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<bool> {
     let mut parts = first.iter();
     let top = parts.next().unwrap_or_default();
@@ -149,7 +150,7 @@ fn create_fifo(folder: BorrowedFd<'_>, name: &OsStr, _path: &Path) -> Result<()>
     Ok(fs::mkfifoat(folder, name, mode(0o600))?)
 }
 
-/// There `rustix` has no call for it.
+/// `rustix` has no `mkfifoat` on macOS.
 #[cfg(target_vendor = "apple")]
 fn create_fifo(_folder: BorrowedFd<'_>, _name: &OsStr, path: &Path) -> Result<()> {
     ensure!(std::process::Command::new("mkfifo").arg("--").arg(path).status()?.success(), "mkfifo failed");

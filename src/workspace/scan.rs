@@ -1,4 +1,4 @@
-//! The first half of taking a snapshot: lists a tree and holds it to the limits, reading no file.
+//! The first half of taking a snapshot: lists a tree and checks it against the limits, without reading any file.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -56,7 +56,7 @@ impl ScanState {
     }
 }
 
-/// Most of a snapshot's time goes here, so folders are scanned side by side.
+/// Most of a snapshot's time goes here, so folders are scanned in parallel.
 pub(super) fn scan(folder: &Handle, path: &Path, scan_state: &Mutex<ScanState>) -> Result<Listing> {
     let cannot_read = || format!("cannot read {}", Path::new(".").join(path).display());
     let mut entries = list(folder).with_context(cannot_read)?;
@@ -75,7 +75,7 @@ pub(super) fn scan(folder: &Handle, path: &Path, scan_state: &Mutex<ScanState>) 
         }
         anyhow::Ok(())
     };
-    // A few folders are done sooner than they are handed out, and deep recursion needs a plain stack.
+    // Threads cost more than they save for a few folders, and deep recursion would overflow their stacks.
     if folders.len() > PARALLEL_THRESHOLD && path.iter().count() < PARALLEL_THRESHOLD {
         folders.into_par_iter().try_for_each(descend)?;
     } else {

@@ -74,7 +74,7 @@ impl Search<'_> {
     }
 }
 
-/// Shows `visit` each text file within `max_bytes`, ignored ones included.
+/// Calls `visit` for each text file within `max_bytes`, ignored ones included.
 pub fn texts(store: &Store, snapshot: SnapshotId, max_bytes: u64, visit: &mut dyn FnMut(&Path, &str)) -> Result<()> {
     let mut pending = vec![(PathBuf::new(), root(store, snapshot)?)];
     while let Some((path, entry)) = pending.pop() {

@@ -11,11 +11,13 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::util::disk;
 use anyhow::{Context, Result, ensure};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
+use tracing::debug;
+
+use crate::util::disk;
 
 /// Ends every pack, followed by two digits for the format's version.
 const MAGIC: &str = "LAPACK";
@@ -66,7 +68,7 @@ impl Store {
         self.index.lock()
     }
 
-    /// A damaged pack is passed over: it spoils only the snapshots that need its objects.
+    /// A damaged pack is skipped, so it spoils only the snapshots that need it. A pack of a newer format is an error.
     fn find_new_packs(&self) -> Result<()> {
         for entry in fs::read_dir(&self.dir).with_context(|| format!("cannot read {}", self.dir.display()))? {
             let path = entry?.path();
@@ -79,7 +81,7 @@ impl Store {
                 Err(error) if error.is::<NewerFormat>() => {
                     return Err(error.context(format!("cannot read {}", path.display())));
                 }
-                Err(_) => {}
+                Err(error) => debug!(pack = %path.display(), "skipping a damaged pack: {error:#}"),
             }
         }
         Ok(())
@@ -122,13 +124,15 @@ impl Store {
 
 fn read_index(path: &Path) -> Result<Vec<(Hash, Span)>> {
     let file = File::open(path)?;
-    let trailer_at = file.metadata()?.len().checked_sub(TRAILER_BYTES).context("too short")?;
+    let trailer_at = file.metadata()?.len().checked_sub(TRAILER_BYTES).context("it is too short")?;
     let mut trailer = [[0; 8]; 2];
     file.read_exact_at(trailer.as_flattened_mut(), trailer_at)?;
-    let version: u32 = str::from_utf8(&trailer[1])?.strip_prefix(MAGIC).context("not a pack")?.parse()?;
+    let version: u32 =
+        str::from_utf8(&trailer[1])?.strip_prefix(MAGIC).context("it does not end as a pack does")?.parse()?;
     ensure!(version <= VERSION, NewerFormat(version));
     let index_at = u64::from_le_bytes(trailer[0]);
-    let mut index = vec![0; trailer_at.checked_sub(index_at).context("bad offset")? as usize];
+    let mut index =
+        vec![0; trailer_at.checked_sub(index_at).context("the offset of its index is out of range")? as usize];
     file.read_exact_at(&mut index, index_at)?;
     Ok(postcard::from_bytes(&index)?)
 }
@@ -175,6 +179,7 @@ impl PackWriter<'_> {
         file.write_all(&[&index[..], &self.length.to_le_bytes(), magic.as_bytes()].concat())?;
         let path = self.store.dir.join(format!("{}.pack", &blake3::hash(&index).to_hex()[..32]));
         disk::persist(file.into_inner().map_err(|error| error.into_error())?, &path)?;
+        debug!(pack = %path.display(), objects = spans.len(), bytes = self.length, "snapshot pack written");
         self.store.add_pack(path, spans);
         Ok(())
     }

@@ -35,7 +35,7 @@ impl Fixture {
         fs::write(path, bytes).unwrap();
     }
 
-    /// Runs a script in a folder of the studio, and gives its output.
+    /// Runs a script in a folder of the fixture, and gives its output.
     #[track_caller]
     fn shell(&self, folder: &str, script: &str) -> String {
         let output = Command::new("bash").args(["-ec", script]).current_dir(self.path(folder)).output().unwrap();

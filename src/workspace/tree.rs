@@ -60,7 +60,7 @@ impl From<StoredEntry> for Entry {
 }
 
 impl Entry {
-    /// Empty, and with no name yet.
+    /// An empty folder with no name.
     pub fn new_folder() -> Self {
         Self { name: Vec::new(), mode: 0o755, node: Node::Folder { pages: Vec::new() }, attributes: <_>::default() }
     }
@@ -78,7 +78,7 @@ impl Entry {
         matches!(self.node, Node::File(_) | Node::Symlink { .. })
     }
 
-    /// What is equal among hard links to one file. `None` if it has one name.
+    /// A key that is equal for hard links to one file. `None` if the file has no other link.
     pub fn link_key(&self) -> Option<Entry> {
         let is_linked = self.attributes.link_group.is_some() && !self.is_folder();
         is_linked.then(|| Self { name: Vec::new(), ..self.clone() })
@@ -88,7 +88,7 @@ impl Entry {
         if let Node::Folder { pages } = &self.node { pages } else { &[] }
     }
 
-    /// In name order. Anything but a folder has none.
+    /// A folder's entries, in name order. Any other entry has none.
     pub fn children(&self, store: &Store) -> Result<Vec<Entry>> {
         let mut children = Vec::new();
         for page in self.pages() {
@@ -107,12 +107,12 @@ impl Entry {
         Ok(children)
     }
 
-    /// No link on the way is followed.
+    /// The entry at a relative path. Links are not followed.
     pub fn descendant(self, store: &Store, path: &Path) -> Result<Option<Entry>> {
         path.iter().try_fold(Some(self), |entry, name| entry.map_or(Ok(None), |entry| entry.child(store, name)))
     }
 
-    /// Reads few pages of a large folder.
+    /// Finds a child by binary search, so it reads few pages of a large folder.
     fn child(&self, store: &Store, name: &OsStr) -> Result<Option<Entry>> {
         let mut pages = self.pages();
         while let Some(middle) = pages.get(pages.len() / 2) {

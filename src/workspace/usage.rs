@@ -33,7 +33,8 @@ impl DiskUsage {
         Self::changed_since(folders, SystemTime::UNIX_EPOCH)
     }
 
-    /// It may count too little: it passes over a folder that cannot be read, and stops where one is moved.
+    /// The size of the files that changed since `time`. It may be too low: it skips folders that cannot be read, and
+    /// stops if one is moved.
     pub fn changed_since(folders: &[PathBuf], time: SystemTime) -> Self {
         let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let since = (since.as_secs() as i64, since.subsec_nanos());
@@ -63,7 +64,7 @@ impl DiskUsage {
     }
 }
 
-/// Getting out of a folder again needs the permission to search it.
+/// Requires the permission to search the folder too, which the walk needs to leave it again.
 fn open_if_readable(folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<Option<OwnedFd>> {
     let opened = fs::openat(folder, name, OPEN_FOLDER, Mode::empty()).ok();
     Ok(opened.filter(|opened| FileStatus::at(opened, ".".as_ref()).is_ok_and(|status| status.is_some())))

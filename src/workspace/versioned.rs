@@ -39,8 +39,8 @@ pub fn changed_paths(
     Ok(paths)
 }
 
-/// What is new beside the files that were there, and holds none of the `changed` paths, because a `.gitignore` hides it.
-/// A folder ends in a slash.
+/// The new files and folders that a `.gitignore` hides, and that so are not among the `changed` paths. A folder ends in
+/// a slash.
 pub fn hidden_additions(
     store: &Store,
     before: SnapshotId,

@@ -15,7 +15,7 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 pub(super) type Xattrs = BTreeMap<Vec<u8>, Vec<u8>>;
 
-/// Those that a command can set. Labels such as SELinux's belong to the machine.
+/// Whether a command could have set this attribute. Labels such as SELinux's belong to the machine.
 pub(super) fn is_kept(name: &[u8]) -> bool {
     name.starts_with(b"user.") || name.starts_with(b"system.posix_acl_") || name == b"security.capability"
 }
@@ -43,7 +43,7 @@ pub(super) fn read(file: impl AsFd, path: &Path) -> Result<Xattrs> {
     Ok(xattrs)
 }
 
-/// Passes over those that this file system or this user cannot have, as `cp -a` does.
+/// Skips the attributes that this file system or this user cannot set, as `cp -a` does.
 pub(super) fn write(file: impl AsFd, xattrs: &Xattrs) -> Result<()> {
     // An access list comes first by name, and may take away the permission to set the others.
     for (name, value) in xattrs.iter().rev().filter(|(name, _)| is_kept(name)) {

@@ -209,7 +209,7 @@ fn a_killed_runs_container_follows_a_move_and_is_not_taken_by_a_copy() {
     assert_eq!(dock.containers(), container);
     assert!(!dock.run("resume moved").ok().err.contains("rebuilt"));
     assert_eq!([dock.successes("copy"), dock.successes("moved")], [json!([true]), json!([true])]);
-    dock.run("clean --saved moved").ok();
+    dock.run("clean --saved moved --saved copy").ok();
     assert_eq!(dock.images(), [""; 0]);
 }
 

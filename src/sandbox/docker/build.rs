@@ -1,4 +1,4 @@
-//! Builds an image from a context, once for each content and base.
+//! Builds an image, unless one was already built from the same context and base images.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -11,6 +11,7 @@ use ignore::gitignore::GitignoreBuilder;
 use regex::Regex;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_util::io::StreamReader;
+use tracing::debug;
 
 use super::daemon::Daemon;
 use super::image_config::{ImageConfig, is_reference};
@@ -52,6 +53,7 @@ impl Daemon {
         .await?;
         let tag = self.tag_for(&dockerfile, hasher.clone()).await?;
         if self.has(&tag).await? {
+            debug!(%image, tag, "the image is already built");
             return Ok(tag);
         }
         progress(&format!("building {image}"));
@@ -71,7 +73,9 @@ impl Daemon {
             }
         };
         let built = tokio::time::timeout(timeout, build).await;
-        let built = built.with_context(|| format!("the build took more than {} s", timeout.as_secs_f64()))?;
+        let built = built.with_context(|| {
+            format!("the build took more than {} s; raise the task's build_timeout_sec", timeout.as_secs_f64())
+        })?;
         built.with_context(|| format!("the build failed after: {}", tail_line(&log.text(), 600)))?;
         written.await??;
         // The build may have pulled a base.
@@ -82,7 +86,7 @@ impl Daemon {
     async fn tag_for(&self, dockerfile: &str, mut hasher: blake3::Hasher) -> Result<String> {
         let bases: Vec<_> = Regex::new(BASE)?.captures_iter(dockerfile).map(|found| found[1].to_owned()).collect();
         for base in bases.iter().filter(|base| is_reference(base)) {
-            // It may be the name of an earlier stage.
+            // A base that is not found may be the name of an earlier stage.
             let id = self.api.inspect_image(base).await.ok().and_then(|found| found.id);
             hasher.update(id.unwrap_or_default().as_bytes());
         }
@@ -110,9 +114,10 @@ async fn build_with_buildkit(archive: Archive, tag: &str, mut on_output: impl Fn
     let mut docker = tokio::process::Command::new("docker");
     docker.args(["build", "--progress=plain", "--tag", tag, "-"]).env("DOCKER_BUILDKIT", "1").kill_on_drop(true);
     docker.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
-    let mut child = docker.spawn().context("the Dockerfile needs BuildKit, and so the `docker` command")?;
+    let mut child =
+        docker.spawn().context("the Dockerfile needs BuildKit, and the `docker` command cannot be run; install it")?;
     let (mut input, errors) = child.stdin.take().zip(child.stderr.take()).context("`docker` has no pipes")?;
-    // A command that stops reading says why.
+    // A failed copy is ignored: if `docker` stops reading, its own error says why.
     tokio::spawn(async move { tokio::io::copy(&mut StreamReader::new(archive), &mut input).await });
     let mut lines = BufReader::new(errors).split(b'\n');
     while let Some(line) = lines.next_segment().await? {
@@ -123,7 +128,7 @@ async fn build_with_buildkit(archive: Archive, tag: &str, mut on_output: impl Fn
     Ok(())
 }
 
-/// The context of [`Image::Extended`].
+/// The build context for an [`Image::Extended`].
 pub fn extension(base: &ImageConfig, script: &str, bin: Option<&str>) -> Bundle {
     let user = if base.user.is_empty() { "0" } else { &base.user };
     let search_path = bin.map(|bin| format!("ENV PATH={bin}:$PATH\n")).unwrap_or_default();

@@ -20,7 +20,7 @@ use super::{DockerSandbox, PendingCleanup};
 use crate::sandbox::ResourceLimits;
 use crate::workspace::Excess;
 
-/// A file's time comes from a coarser clock than the engine's.
+/// File times come from a coarser clock than the container's creation time.
 const CLOCK_RESOLUTION: Duration = Duration::from_millis(50);
 
 fn creation_time(container: &ContainerInspectResponse) -> Result<SystemTime> {
@@ -29,7 +29,7 @@ fn creation_time(container: &ContainerInspectResponse) -> Result<SystemTime> {
 }
 
 impl Daemon {
-    /// For when the engine is to copy files with no help, and so would write each hole out as zeros.
+    /// Fails if the container is too large to copy without the helper, since the engine writes each hole out as zeros.
     pub(super) async fn ensure_no_large_holes(&self, container: &str, limits: ResourceLimits) -> Result<()> {
         let default_mb = ResourceLimits::default().storage_mb_or_default(u64::MAX, true);
         let limit_mb = limits.storage_mb.unwrap_or(0).max(default_mb);
@@ -43,7 +43,7 @@ impl Daemon {
         Err(unsavable(cause, Excess::Holes, Path::new("the largest sparse file")))
     }
 
-    /// Nothing may run in the container meanwhile.
+    /// The caller must have stopped the container's processes.
     async fn commit(&self, container: &str, repository: &str, tag: String) -> Result<String> {
         let options = CommitContainerOptions {
             container: Some(container.into()),
@@ -82,7 +82,7 @@ impl Daemon {
         let request = HelperRequest::Stash { since: creation_time(&inspected)?, ends_processes: true };
         let helper = self.binary.clone().ok().map(|binary| Helper::new(&self.api, container, binary));
         if !try_helper(helper.as_ref(), &request).await? {
-            // Fails if it is not running, which is as good.
+            // Pausing fails only if the container is already stopped, which serves as well.
             self.api.pause_container(container).await.ok();
             self.ensure_no_large_holes(container, ResourceLimits::default()).await?;
         }
@@ -92,7 +92,8 @@ impl Daemon {
 }
 
 impl DockerSandbox {
-    /// The image has a tag only so that `docker image prune` leaves it alone.
+    /// Saves the container as an image, and gives its id. The image has a tag only so that `docker image prune` keeps
+    /// it.
     pub(super) async fn commit(&self, pending: &mut PendingCleanup) -> Result<String> {
         let _no_measuring = self.limits.meter.lock().await;
         let commit = async {
@@ -109,8 +110,8 @@ impl DockerSandbox {
         image
     }
 
-    /// Unlike the engine's pause, this leaves the helper running, and the warden, which stops the container if the
-    /// harness dies.
+    /// Stops every process but ours. The engine's pause would also stop the helper, and the init process, which must
+    /// end the container if the harness dies.
     async fn freeze(&self, pending: &mut PendingCleanup) -> Result<()> {
         let processes = self.processes.list().await?;
         let ours = processes.iter().filter(|process| process.tag == ProcessTag::HARNESS);

@@ -16,7 +16,7 @@ use super::setup::{ContainerSetup, NetworkOwner};
 use crate::protocol::setting::Network;
 use crate::sandbox::Purpose;
 
-/// Enough for any build, and few enough that a fork bomb leaves the machine standing.
+/// Enough for any build, and few enough that the machine survives a fork bomb.
 const MAX_PROCESSES: i64 = 4096;
 
 pub fn settings_hash(config: &ContainerCreateBody) -> Result<String> {
@@ -25,7 +25,7 @@ pub fn settings_hash(config: &ContainerCreateBody) -> Result<String> {
 }
 
 impl DockerLauncher {
-    /// The container belongs to `dir`, and its input ends when the first attachment to it does.
+    /// Creates a container for `dir` under a new key. Its standard input closes when the first client detaches.
     pub(super) async fn create(&self, dir: &SandboxDir, mut config: ContainerCreateBody) -> Result<String> {
         let store = self.register_store().await?;
         let key = dir.new_key()?;
@@ -73,7 +73,7 @@ impl DockerLauncher {
 }
 
 impl ContainerSetup<'_> {
-    /// All but the image.
+    /// The container's configuration, without its image.
     pub(super) async fn config(&self) -> Result<ContainerCreateBody> {
         let host_config = Some(self.host_config().await?);
         Ok(ContainerCreateBody { entrypoint: Some(init_command()), host_config, ..<_>::default() })
@@ -109,9 +109,9 @@ impl ContainerSetup<'_> {
             memory,
             memory_swap: memory,
             pids_limit: Some(MAX_PROCESSES),
-            // When memory runs out, the kernel is to take a command and not the harness.
+            // When memory runs out, the kernel should kill a command and not the harness.
             oom_score_adj: Some(500),
-            // No one would take up a grader's clone after a crash.
+            // A grader's container is never resumed, so it need not outlive a crash.
             auto_remove: Some(self.spec.purpose == Purpose::Grade),
             mounts: Some(mounts),
             ..<_>::default()

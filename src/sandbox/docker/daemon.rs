@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use bollard::errors::Error;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, RwLock};
+use tracing::debug;
 
 use super::endpoint::EngineAddress;
 use super::helper::HelperBinary;
@@ -28,15 +29,15 @@ pub struct Daemon {
     pub(super) api: bollard::Docker,
     pub(super) cpus: f64,
     pub(super) memory_mb: u64,
-    /// Or why the helper cannot run in this engine's containers.
+    /// The helper's binary, or the reason that it cannot run in this engine's containers.
     pub(super) binary: Result<Arc<HelperBinary>, String>,
     /// Held while the helper is copied to the engine.
     pub(super) installing: tokio::sync::Mutex<()>,
-    /// A name keeps the meaning that it first had, even if it is tagged anew in the night.
+    /// The images found so far. A name keeps its first image, even if it is tagged again while a panel runs.
     pub(super) images: Mutex<HashMap<Image, Arc<ImageConfig>>>,
     /// Held during a pull or a build, so that the repeats of a task make its image once.
     pub(super) obtaining: tokio::sync::Mutex<()>,
-    /// Each image's id, with a user that it was started for.
+    /// The pairs of image id and user that have had a trial start.
     tried: Mutex<HashSet<(String, Option<String>)>>,
     pub(super) creations: InFlightRequests,
     pub(super) commits: InFlightRequests,
@@ -54,7 +55,7 @@ pub(super) struct KnownStore {
     pub is_temporary: bool,
 }
 
-/// Requests that the engine carries out even if the caller gives up, so that a clean-up must wait for them.
+/// Requests that the engine completes even if the caller is cancelled. A clean-up must wait for them.
 #[derive(Default)]
 pub(super) struct InFlightRequests(Arc<RwLock<()>>);
 
@@ -74,7 +75,7 @@ impl Daemon {
         CONNECTED.get_or_try_init(Self::open).await.cloned()
     }
 
-    /// True only the first time.
+    /// True only on the first call for this image and user.
     pub fn is_untried(&self, image_id: &str, user: Option<&str>) -> bool {
         self.tried.lock().insert((image_id.into(), user.map(Into::into)))
     }
@@ -100,14 +101,26 @@ impl Daemon {
                  {address}, from {source})"
             )
         })?;
-        ensure!(info.os_type.as_deref() == Some("linux"), "this Docker engine does not run Linux containers");
+        ensure!(
+            info.os_type.as_deref() == Some("linux"),
+            "this Docker engine does not run Linux containers; switch it to Linux containers"
+        );
+        let binary = HelperBinary::find(&info.architecture.unwrap_or_default());
+        let binary = binary.map(Arc::new).map_err(|reason| format!("{reason:#}"));
+        debug!(
+            source,
+            version = info.server_version,
+            storage_driver = info.driver,
+            cpus = info.ncpu,
+            memory_bytes = info.mem_total,
+            no_helper = binary.as_ref().err(),
+            "connected to Docker"
+        );
         Ok(Arc::new(Self {
             api: api.with_timeout(REQUEST_TIMEOUT),
             cpus: info.ncpu.map_or(f64::INFINITY, |count| count as f64),
             memory_mb: info.mem_total.and_then(|bytes| u64::try_from(bytes >> 20).ok()).unwrap_or(u64::MAX),
-            binary: HelperBinary::find(&info.architecture.unwrap_or_default())
-                .map(Arc::new)
-                .map_err(|why| format!("{why:#}")),
+            binary,
             installing: tokio::sync::Mutex::default(),
             images: Mutex::default(),
             obtaining: tokio::sync::Mutex::default(),
@@ -121,7 +134,7 @@ impl Daemon {
     }
 }
 
-/// `None` where the engine has no such thing.
+/// Turns the engine's "not found" into `None`.
 pub(super) fn if_found<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     match answer {
         Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),

@@ -14,7 +14,7 @@ const PLAIN_PORT: u16 = 2375;
 
 pub struct EngineAddress {
     pub address: String,
-    /// The setting that chose it.
+    /// The setting that the address came from, for messages.
     pub source: String,
 }
 

@@ -13,6 +13,7 @@ use futures_util::TryStreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::MutexGuard;
 use tokio::time::timeout;
+use tracing::debug;
 
 use super::image_notes::HOSTS_FILE;
 use super::init::{ContainerInit, is_caused_by_files};
@@ -24,7 +25,7 @@ use crate::sandbox::command::READ_AND_RUN;
 use crate::sandbox::output::OutputBuffer;
 use crate::sandbox::{Command, Exit, Output, Process, Variables};
 
-/// How long output may still arrive after the shell has exited, and after its leftovers were ended.
+/// How long to wait for more output after the shell has exited. The second is the wait after its processes were killed.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 const FINAL_DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const HELPER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -32,7 +33,7 @@ const PIPE_BYTES: usize = 1 << 20;
 
 /// The status of a process that the engine could not start.
 pub const NOT_RUN: i32 = 126;
-/// Keeps a service that prints without end from taking the engine's time.
+/// The pause between reads of a service's output, so that one which prints without end cannot load the engine.
 const DRAIN_PAUSE: Duration = Duration::from_millis(1);
 
 /// Runs the shell text `$1` with both its streams on standard output, which leaves standard error to say at once that
@@ -46,10 +47,10 @@ struct Started {
     frames: Frames,
 }
 
-/// The engine's reason for not starting a process, where it lies in the container's files.
+/// The engine's message, when the container's files keep a process from starting.
 type StartError = String;
 
-/// What one of our own scripts gave.
+/// The result of one of looparena's own scripts.
 pub struct ScriptOutput {
     pub code: i32,
     pub output: Vec<u8>,
@@ -57,7 +58,7 @@ pub struct ScriptOutput {
 }
 
 impl DockerSandbox {
-    /// `-p` keeps the image's start-up files out of our own shell.
+    /// Starts bash in the container. `-p` keeps it from reading the image's start-up files.
     async fn launch(
         &self,
         user: &str,
@@ -86,7 +87,7 @@ impl DockerSandbox {
         };
         match api.start_exec(&id, None).await? {
             StartExecResults::Attached { output, input } => Ok(Ok(Started { id, input, frames: output })),
-            StartExecResults::Detached => bail!("the engine gave no streams"),
+            StartExecResults::Detached => bail!("Docker did not attach to the process"),
         }
     }
 
@@ -103,7 +104,7 @@ impl DockerSandbox {
         format!("cd {} || exit 126; {READ_AND_RUN}", Command::quote(&self.workdir))
     }
 
-    /// Waits until nothing else of ours runs, and ends a command whose caller gave up on it.
+    /// Waits until no other operation runs, and cleans up after one that was cancelled.
     pub(super) async fn lock_operations(&self) -> Result<MutexGuard<'_, PendingCleanup>> {
         let mut pending = self.pending.lock().await;
         if pending.is_frozen {
@@ -122,12 +123,13 @@ impl DockerSandbox {
         self.processes.begin(tag);
         self.limits.begin(Some(tag));
         pending.command = Some(tag);
-        let hooks = format!("{}; {SUPERVISE}", tag.tagging_command());
+        let supervisor = format!("{}; {SUPERVISE}", tag.tagging_command());
         let mut output = OutputBuffer::new(command.max_output_bytes);
         let variables = self.variables_with(&command.env).await?;
-        let (exit, mut processes) = match self.launch(user, &hooks, &[&self.enter_and_run()], &variables).await? {
+        let (exit, mut processes) = match self.launch(user, &supervisor, &[&self.enter_and_run()], &variables).await? {
             Ok(started) => self.follow(started, command, tag, &mut output).await?,
             Err(cause) => {
+                debug!(container = self.id, cause, "Docker cannot start a command");
                 output.push(cause.as_bytes());
                 (Exit::Code(NOT_RUN), self.processes.list().await?)
             }
@@ -136,13 +138,14 @@ impl DockerSandbox {
         let memory_events = self.init.read(&format!("{}; {SHOW_MEMORY_EVENTS}", self.ensure_workdir())).await?;
         self.relay.as_ref().map_or(Ok(()), ProxyRelay::ensure_open)?;
         let exceeded = self.limits.finish(&memory_events).await?;
-        if exceeded.is_some() {
+        if let Some(limit) = exceeded {
+            debug!(container = self.id, "processes were killed for passing {limit}");
             processes = self.processes.list().await?;
         }
-        if processes
-            .iter()
-            .all(|process| process.tag == ProcessTag::HARNESS || (process.tag == tag && process.parent == 0))
-        {
+        let is_ours = |process: &ContainerProcess| {
+            process.tag == ProcessTag::HARNESS || (process.tag == tag && process.parent == 0)
+        };
+        if processes.iter().all(is_ours) {
             self.limits.mark_idle();
         }
         Ok(Output { exit, text: output.text(), exceeded, services: self.services_among(&processes).await? })
@@ -167,7 +170,7 @@ impl DockerSandbox {
     ) -> Result<(Exit, Vec<ContainerProcess>)> {
         let Started { id, mut input, mut frames } = started;
         let finish = async {
-            // A shell that has already exited reads nothing, and its status says why.
+            // Writing fails if the shell has already exited, and its exit code then says why.
             input.write_all(format!("exec </dev/null; {}\0", command.script).as_bytes()).await.ok();
             match collect(&mut frames, output).await? {
                 Some(code) => Ok(code),
@@ -175,7 +178,7 @@ impl DockerSandbox {
             }
         };
         let exit = timeout(command.timeout, finish).await.map_or(Ok(Exit::TimedOut), |code| code.map(Exit::Code))?;
-        // This also tells a command that failed from a container that died under it.
+        // Listing fails if the container died, so that is not mistaken for a failed command.
         let mut processes = self.processes.list().await?;
         let has_leftovers =
             |processes: &[ContainerProcess]| processes.iter().any(|process| process.tag == tag && process.parent != 0);
@@ -200,7 +203,7 @@ impl DockerSandbox {
         Ok((exit, processes))
     }
 
-    /// Runs a script of ours that leaves nothing behind, and keeps its output whole.
+    /// Runs one of looparena's own scripts, and keeps all of its output. The script must leave no process running.
     pub(super) async fn call(
         &self,
         user: &str,
@@ -217,7 +220,7 @@ impl DockerSandbox {
         let mut output = Vec::new();
         let mut errors = OutputBuffer::new(2048);
         let feed = async {
-            // A script that has refused reads no more.
+            // Writing fails if the script exits early, and its exit code then says why.
             started.input.write_all(input).await.ok();
             started.input.shutdown().await.ok();
             std::future::pending().await
@@ -228,7 +231,7 @@ impl DockerSandbox {
                     LogOutput::StdErr { message } => errors.push(&message),
                     frame => output.extend(frame.as_ref()),
                 }
-                anyhow::ensure!(output.len() <= MAX_OUTPUT_BYTES, "the container's answer does not end");
+                anyhow::ensure!(output.len() <= MAX_OUTPUT_BYTES, "a script in the container printed more than 1 GiB");
             }
             self.exit_code(&started.id).await
         };
@@ -273,7 +276,7 @@ impl DockerSandbox {
     }
 }
 
-/// Reads up to the shell's exit code, or to the end if its supervisor was killed or never started.
+/// Collects output until the shell's exit code arrives. `None` if the supervising shell was killed or never started.
 async fn collect(frames: &mut Frames, output: &mut OutputBuffer) -> Result<Option<i32>> {
     while let Some(frame) = frames.try_next().await? {
         if let LogOutput::StdErr { message } = &frame

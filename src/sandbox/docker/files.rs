@@ -15,7 +15,7 @@ const NOT_A_FILE: i32 = 65;
 const TOO_LARGE: i32 = 66;
 const MAX_PATH_BYTES: usize = 4096;
 
-/// Faults of the machine, which no request of a model's should be blamed for.
+/// Errors that are the machine's fault, and not that of the model's request.
 const MACHINE_ERRORS: [&str; 3] = ["No space left on device", "Disk quota exceeded", "Input/output error"];
 
 pub enum FileAction<'a> {
@@ -44,7 +44,7 @@ impl DockerSandbox {
         };
         let answer = self.call(user, SCRIPT, &[action, root, path, &size.to_string()], input).await?;
         if answer.code == NOT_RUN && answer.errors.is_empty() {
-            // The engine's own words, such as that bash is gone.
+            // The script did not start, and the output is the engine's reason, such as that bash is gone.
             return Err(FileError::Request(one_line(&String::from_utf8_lossy(&answer.output), 300)));
         }
         let cause = answer.errors.lines().next().and_then(|line| line.rsplit(": ").next()).unwrap_or("it failed");

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use bollard::models::{ImageInspect, ProgressDetail};
 use bollard::query_parameters::{CreateImageOptions, TagImageOptions};
 use futures_util::TryStreamExt;
+use tracing::debug;
 
 use super::build;
 use super::daemon::{Daemon, if_found};
@@ -18,7 +19,7 @@ const PULL_REPORT_INTERVAL: Duration = Duration::from_secs(5);
 const PULL_IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl Daemon {
-    /// The id of the task's own image, without what we add, once [`Self::obtain`] has found it.
+    /// The id of the task's own image, without any extension. `None` until [`Self::obtain`] has found it.
     pub fn known_id(&self, image: &Image) -> Option<String> {
         match image {
             Image::Extended { base, .. } => self.known_id(base),
@@ -48,8 +49,10 @@ impl Daemon {
             Box::pin(self.obtain(base, progress)).await?;
         }
         let _guard = self.obtaining.lock().await;
+        let started = Instant::now();
         let inspected = self.make(image, progress).await;
         let found = inspected.and_then(ImageConfig::of).with_context(|| format!("cannot use the image {image}"))?;
+        debug!(%image, id = found.id, ms = started.elapsed().as_millis(), "image ready");
         Ok(self.images.lock().entry(image.clone()).or_insert(Arc::new(found)).clone())
     }
 
@@ -61,7 +64,8 @@ impl Daemon {
                 self.built(image, move || build::context_in(&folder), *timeout, progress).await?
             }
             Image::Extended { base, script, bin } => {
-                let context = build::extension(&*self.known(base).context("its base is gone")?, script, bin.as_deref());
+                let context =
+                    build::extension(&*self.known(base).context("its base image is gone")?, script, bin.as_deref());
                 self.built(image, move || Ok(context), EXTENSION_TIMEOUT, progress).await?
             }
         };
@@ -96,7 +100,7 @@ impl Daemon {
         let mut events = std::pin::pin!(self.api.create_image(Some(options), None, None));
         let mut last_report = Instant::now();
         while let Some(event) =
-            tokio::time::timeout(PULL_IDLE_TIMEOUT, events.try_next()).await.context("it stalled")??
+            tokio::time::timeout(PULL_IDLE_TIMEOUT, events.try_next()).await.context("the download stalled")??
         {
             let layer = event.id.unwrap_or_default();
             let status = event.status.unwrap_or_default();

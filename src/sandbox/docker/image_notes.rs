@@ -1,4 +1,4 @@
-//! What a commit would lose, written into the container just before it, so that it travels with the image.
+//! Notes that are written into a container just before a commit, so that the image carries them.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
@@ -19,7 +19,7 @@ const HOSTS: &str = "hosts";
 pub const HOSTS_FILE: &str = "/etc/hosts";
 const FORWARD_MARK: &str = "\t# --allow-host";
 
-/// An image that an earlier release saved has neither.
+/// An image that version 0.1.0 saved has neither note.
 #[derive(Default)]
 pub struct ImageNotes {
     /// Each path that differs from the task's own image.
@@ -42,13 +42,13 @@ impl ImageNotes {
         Self { changes: Some(BTreeSet::new()), hosts: None }
     }
 
-    /// The container must never have run, since what runs in it can alter them.
+    /// Reads the notes from a container that has never run, since a process in it could alter them.
     pub async fn read(api: &bollard::Docker, container: &str) -> Result<Self> {
         let mut files: HashMap<_, _> = transfer::small_files(api, container, FOLDER).await?;
         Ok(Self { changes: files.get(CHANGES).and_then(|bytes| decode(bytes)), hosts: files.remove(HOSTS) })
     }
 
-    /// Keeps the changes that the container starts with where nothing in it can reach them.
+    /// Stores the list of changes in the sandbox's folder, where nothing in the container can alter it.
     pub fn keep_changes(&self, dir: &SandboxDir) -> Result<()> {
         let path = dir.inherited_changes();
         match &self.changes {
@@ -88,7 +88,8 @@ pub fn is_ours(path: &Path) -> bool {
     path.starts_with("/dev") || path.to_string_lossy().starts_with(FOLDER)
 }
 
-/// The saved lines, or else the engine's, with those that give this container's name and each forwarded one an address.
+/// The new `/etc/hosts`: the saved lines, or else the engine's, and lines for this container's name and each forwarded
+/// host.
 pub fn merged_hosts(saved: Option<&str>, given: &str, host_name: &str, forwards: &[Forward]) -> String {
     let is_generated = |line: &str| {
         let name = line.split_once('\t').unwrap_or_default().1;

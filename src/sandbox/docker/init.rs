@@ -1,4 +1,4 @@
-//! The harness's end of the line to a container's first process.
+//! Sends requests to a container's first process, which is `init.sh`.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -28,14 +28,14 @@ const FILE_ERRORS: [&str; 5] =
 #[error("{0}")]
 pub struct BrokenFiles(pub String);
 
-/// The container runs for as long as this lives.
+/// The connection to a container's first process. Dropping it stops the container.
 pub struct ContainerInit(Mutex<InitStreams>);
 
 struct InitStreams {
     requests: Pin<Box<dyn AsyncWrite + Send>>,
     answers: Frames,
     unread: Vec<u8>,
-    /// More than one after a caller gave up waiting.
+    /// The requests that have no reply yet. There are several if a caller was cancelled.
     unanswered: usize,
 }
 
@@ -55,7 +55,7 @@ pub fn is_caused_by_files(message: &str) -> bool {
 }
 
 impl ContainerInit {
-    /// Attaches first, so that the container never runs untethered.
+    /// Starts the container. It attaches first, so that the container stops whenever this process dies.
     pub async fn start(api: &bollard::Docker, container: &str) -> Result<Self> {
         let options = AttachContainerOptions { stream: true, stdin: true, stdout: true, ..<_>::default() };
         let AttachContainerResults { output, input } = api.attach_container(container, Some(options)).await?;
@@ -81,7 +81,7 @@ impl ContainerInit {
         Ok(self.exchange(request).await?.is_success)
     }
 
-    /// The same, for what it prints.
+    /// Like [`Self::ask`], but gives what the shell text prints.
     pub async fn read(&self, request: &str) -> Result<String> {
         Ok(self.exchange(request).await?.text)
     }
@@ -104,7 +104,7 @@ impl InitStreams {
                     return Ok(answer);
                 }
             }
-            ensure!(self.unread.len() <= MAX_ANSWER_BYTES, "its answer does not end");
+            ensure!(self.unread.len() <= MAX_ANSWER_BYTES, "its first process sent a reply of more than 64 MiB");
             if let LogOutput::StdOut { message } =
                 self.answers.try_next().await?.context("its first process has exited")?
             {

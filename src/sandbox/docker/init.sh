@@ -1,6 +1,6 @@
 # A container's first process, run by root. No command can kill it, and it lists and ends processes with builtins
-# alone, so neither a fork bomb nor a damaged image stops it. When its input ends, be it by a crash of the harness,
-# it exits, and the container stops.
+# alone, so neither a fork bomb nor a damaged image stops it. It runs each request that init.rs sends. When its
+# input ends, even by a crash of the harness, it exits, and the container stops.
 
 umask 022
 LC_ALL=C

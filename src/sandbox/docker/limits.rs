@@ -1,7 +1,7 @@
-//! Holds a container to its limit on disk, and notices when the kernel has enforced the one on memory.
+//! Enforces a container's disk limit, and notices when the kernel has enforced its memory limit.
 //!
-//! Few storage drivers have quotas, so the disk is measured. That means a walk over every file, which is needed only
-//! once the engine's disk has lost enough free space for this container to be over its limit.
+//! Few storage drivers have quotas, so disk use is measured. Measuring walks every file, so it is done only once the
+//! engine's disk has lost enough free space for this container to be over its limit.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Result;
 use bollard::query_parameters::InspectContainerOptions;
 use parking_lot::Mutex;
+use tracing::debug;
 
 use super::helper::Helper;
 use super::helper::protocol::{DiskGrowth, FreeSpace, HelperRequest};
@@ -17,7 +18,7 @@ use super::processes::{ContainerProcess, ProcessTag, ProcessTracker};
 use crate::sandbox::{Exceeded, ResourceLimits, Spec};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
-/// Where the engine must measure, since the helper does not run.
+/// The interval between measurements when there is no helper, and the engine must take them.
 const SLOW_INTERVAL: Duration = Duration::from_secs(3);
 /// What a container that is over its limit may still add, so that it can clean up.
 const SLACK_BYTES: u64 = 1 << 20;
@@ -49,10 +50,10 @@ struct State {
 pub struct DiskMeter {
     limit_mb: u64,
     since: SystemTime,
-    /// What the engine's own measure was at the start.
+    /// The container's size according to the engine, when counting began.
     baseline: u64,
     free_bytes: u64,
-    /// The most that can have been added since `used` was measured.
+    /// The free space lost since `used` was measured, which is the most that the container can have added.
     lost_bytes: u64,
     used: u64,
     open_files: HashMap<u64, u64>,
@@ -65,7 +66,7 @@ impl DiskMeter {
         if self.used > limit { self.used + SLACK_BYTES } else { limit }
     }
 
-    /// Takes in a measure. If that is over the threshold, gives the processes that write to the files that grew most.
+    /// Records a measurement. If it is over the threshold, gives the processes that write to the files that grew most.
     fn record(&mut self, usage: DiskGrowth) -> Option<Vec<u32>> {
         let is_over = usage.bytes > self.threshold();
         let growth = usage.bytes.saturating_sub(self.used);
@@ -81,7 +82,7 @@ impl DiskMeter {
     }
 }
 
-/// Of a container's own files, with holes counted as data.
+/// The size of the files that a container has changed, with holes counted as data.
 pub async fn size_by_engine(api: &bollard::Docker, container: &str) -> Result<u64> {
     let inspected = api.inspect_container(container, Some(InspectContainerOptions { size: true })).await?;
     Ok(inspected.size_rw.unwrap_or(0).try_into().unwrap_or(0))
@@ -116,7 +117,7 @@ impl LimitMonitor {
         self.helper.as_ref()?.ask(&HelperRequest::FreeSpace).await.ok()
     }
 
-    /// What is in the container by now does not count.
+    /// Starts counting disk use. Files that are already in the container do not count.
     pub async fn start_counting(&self) -> Result<()> {
         let disk = self.disk().await;
         let baseline = if disk.is_some() { 0 } else { size_by_engine(&self.api, &self.container).await? };
@@ -134,7 +135,7 @@ impl LimitMonitor {
         Ok(())
     }
 
-    /// Something may write from now on. `command` is ended for files that no other process accounts for.
+    /// Resumes the checks. If the limit is passed and no writer is found, `command` is killed.
     pub fn begin(&self, command: Option<ProcessTag>) {
         let mut state = self.state.lock();
         state.running = command;
@@ -159,7 +160,9 @@ impl LimitMonitor {
     pub async fn watch(self: Arc<Self>) {
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
-            if !self.state.lock().is_idle && self.check(false).await.is_err() {
+            let is_idle = self.state.lock().is_idle;
+            if !is_idle && let Err(error) = self.check(false).await {
+                debug!(container = self.container, "cannot measure the disk, and will try again: {error:#}");
                 // The container may have stopped, which its next command reports.
                 tokio::time::sleep(SLOW_INTERVAL).await;
             }
@@ -185,9 +188,10 @@ impl LimitMonitor {
         let pause = if disk.is_some() { started.elapsed() } else { SLOW_INTERVAL + 2 * started.elapsed() };
         meter.next_measure = Instant::now() + pause;
         let Some(writers) = meter.record(usage) else { return Ok(()) };
+        debug!(container = self.container, used_mb = meter.used >> 20, meter.limit_mb, "the disk limit was passed");
         self.state.lock().unreported = Some(Exceeded::Storage { limit_mb: meter.limit_mb });
         self.end_writers(&writers).await?;
-        // What they wrote until they were ended is no reason to end anything else.
+        // Measure again, so that what they wrote before they died is not blamed on another process.
         let usage = self.measure(meter).await?;
         meter.record(usage);
         Ok(())
@@ -203,7 +207,8 @@ impl LimitMonitor {
         Ok(DiskGrowth { bytes, ..DiskGrowth::default() })
     }
 
-    /// A command goes with all that it started. Of an agent or the entry point, only the writer goes.
+    /// Kills the writers. A command is killed with all that it started; of an agent or the entry point, only the writer
+    /// is.
     async fn end_writers(&self, pids: &[u32]) -> Result<()> {
         let processes = self.processes.list().await?;
         let writers: Vec<_> = processes.iter().filter(|process| pids.contains(&process.pid)).collect();

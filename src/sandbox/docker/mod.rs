@@ -1,5 +1,8 @@
-//! The sandbox whose files and processes are a Docker container's. It asks of the image only bash, and puts no
-//! program of ours in it: the helper is mounted, where the engine can run it.
+//! The Docker sandbox. The image needs only bash. Nothing of ours is installed in it: the helper is mounted from a
+//! volume.
+//!
+//! Start with `start.rs` (a new container), `exec.rs` (commands) and `commit.rs` (saved states). `adopt.rs` resumes a
+//! container, and `cleanup.rs` and `clean.rs` remove what is left.
 
 mod adopt;
 mod build;
@@ -47,6 +50,7 @@ use async_trait::async_trait;
 use bollard::container::LogOutput;
 use futures_util::Stream;
 use tokio::task::JoinSet;
+use tracing::debug;
 
 pub use self::clean::CleanOptions;
 use self::daemon::CONNECTED;
@@ -91,21 +95,21 @@ pub struct DockerSandbox {
     user: String,
     owner: Owner,
     variables: Variables,
-    /// The inodes of what listened before any command ran. `None` where others share the network namespace.
+    /// The inodes of the sockets that listened before any command ran. `None` if the network namespace is shared.
     first_sockets: Option<HashSet<u64>>,
-    /// One operation of ours at a time.
+    /// Held during each operation, so that only one runs at a time.
     pending: tokio::sync::Mutex<PendingCleanup>,
     cached: parking_lot::Mutex<CachedSnapshots>,
 }
 
-/// What the next operation must clear up, if the caller of the last one gave up on it.
+/// What the next operation must undo first, if the previous one was cancelled.
 #[derive(Default)]
 struct PendingCleanup {
     command: Option<ProcessTag>,
     is_frozen: bool,
 }
 
-/// What is still true to the container. Either takes time in proportion to the container's files.
+/// Snapshots that still match the container. They are kept because taking one reads all of its files.
 #[derive(Default)]
 struct CachedSnapshots {
     workspace: Option<SnapshotId>,
@@ -117,7 +121,7 @@ pub fn check(spec: &Spec) -> Result<()> {
     CONNECTED.get().map_or(Ok(()), |daemon| network::check(daemon, spec))
 }
 
-/// Relative to the root. The workspace has no fixed path.
+/// A place's path relative to the container's root. The workspace has no fixed path.
 fn fixed_path(place: Place) -> &'static str {
     match place {
         Place::Workspace => "",
@@ -128,7 +132,7 @@ fn fixed_path(place: Place) -> &'static str {
 }
 
 impl DockerSandbox {
-    /// A request to the warden. Unlike a mount point, the workspace's own folder can be deleted.
+    /// Shell text for the init process that recreates the workspace's folder, which a command can delete.
     fn ensure_workdir(&self) -> String {
         format!("ensure_folder {} {}", Command::quote(&self.workdir), self.owner)
     }
@@ -147,7 +151,9 @@ impl DockerSandbox {
         if let Some(helper) = &self.helper {
             match helper.snapshot(&self.workdir, self.launcher.store.clone()).await {
                 // A damaged image or a lack of memory may stop the helper, and not the engine.
-                Err(error) if !error.is::<TooLarge>() => {}
+                Err(error) if !error.is::<TooLarge>() => {
+                    debug!(container = self.id, "the helper cannot take a snapshot, so the engine will: {error:#}");
+                }
                 snapshot => return snapshot,
             }
         }
@@ -190,7 +196,9 @@ impl Sandbox for DockerSandbox {
         self.launcher.clear(dir).await?;
         let mut setup = ContainerSetup::new(&self.launcher, spec, dir).await?;
         setup.network_owner = Some(NetworkOwner { container: self.id.clone(), helper: self.helper.clone() });
-        Ok(Box::new(setup.create(Some(from)).await.context("cannot start the sandbox")?))
+        let sandbox = setup.create(Some(from)).await.context("cannot start the sandbox")?;
+        debug!(dir = %dir.display(), "sandbox started in another's network");
+        Ok(Box::new(sandbox))
     }
 
     async fn read(&self, place: Place, path: &Path, max_bytes: u64) -> Result<Vec<u8>, FileError> {
@@ -272,6 +280,8 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn discard(&self) -> Result<()> {
-        self.launcher.clear(self.dir.path()).await
+        self.launcher.clear(self.dir.path()).await?;
+        debug!(dir = %self.dir.path().display(), "sandbox discarded");
+        Ok(())
     }
 }

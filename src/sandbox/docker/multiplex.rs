@@ -18,11 +18,11 @@ const WINDOW: usize = 8;
 #[derive(Clone, Copy, strum::FromRepr)]
 #[repr(u8)]
 enum Kind {
-    /// With an [`ClientAddress`].
+    /// A new connection. The payload is a [`ClientAddress`].
     Open,
-    /// With no bytes, the sender has no more.
+    /// Data. An empty payload means that the sender has finished.
     Data,
-    /// A frame of data was passed on.
+    /// Acknowledges one frame of data.
     Taken,
     Close,
 }
@@ -35,9 +35,9 @@ pub struct Frame {
 
 #[derive(Clone, Copy)]
 pub struct ClientAddress {
-    /// Its position among the relay's addresses.
+    /// The listener's index among the relay's addresses.
     pub listener: u16,
-    /// The client's own.
+    /// The client's source port.
     pub port: u16,
 }
 
@@ -52,7 +52,7 @@ struct Inbox {
     window: Arc<Semaphore>,
 }
 
-/// It is closed on drop.
+/// One of the multiplexed connections. Dropping it closes it.
 pub struct Substream {
     multiplexer: Arc<Multiplexer>,
     id: u32,
@@ -78,7 +78,7 @@ impl Multiplexer {
         Substream { multiplexer: self.clone(), id, data, window }
     }
 
-    /// Only one end of a link may open connections.
+    /// Only one of the two ends may open connections, since they do not agree on ids.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn open(self: &Arc<Self>, origin: ClientAddress) -> Substream {
         let connection = self.register(self.opened.fetch_add(1, Ordering::Relaxed));

@@ -1,4 +1,5 @@
-//! A container's way out. It has only a loopback, on which a second container listens for the harness's proxy.
+//! Connects a container to the proxy. The container has only a loopback. A second container, the relay, listens on it
+//! and passes each connection to the harness.
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
@@ -24,7 +25,7 @@ use crate::protocol::setting::Network;
 use crate::sandbox::{Purpose, Spec, Variables};
 use crate::util::text::one_line;
 
-/// For containers that join another's loopback, where its own proxy has the usual port.
+/// The proxy ports of containers that join another's loopback, where the usual port is taken.
 pub const JOINED_PROXY_PORTS: Range<u16> = PROXY_ADDRESS.port() + 1..PROXY_ADDRESS.port() + 101;
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 const PIPE_BYTES: usize = 1 << 16;
@@ -37,7 +38,7 @@ pub struct ProxyRelay {
     pump: AbortHandle,
 }
 
-/// Refuses what cannot be enforced without the helper, and says what `public` then means.
+/// Without the helper there is no proxy. This then refuses an allow-list, and warns of what `public` can reach.
 pub fn check(daemon: &Daemon, spec: &Spec) -> Result<()> {
     let Err(reason) = &daemon.binary else { return Ok(()) };
     match spec.network {
@@ -81,7 +82,7 @@ impl ContainerSetup<'_> {
         let proxy = Proxy::new(policy);
         let (address, forwards) = match &self.network_owner {
             None => (PROXY_ADDRESS, proxy.forwards()),
-            // The neighbour's relay forwards the same ports.
+            // The owner's relay already forwards the same ports.
             Some(_) => {
                 let offset = JOINED.fetch_add(1, Ordering::Relaxed) % JOINED_PROXY_PORTS.len() as u16;
                 (SocketAddr::new(PROXY_ADDRESS.ip(), JOINED_PROXY_PORTS.start + offset), Vec::new())
@@ -90,7 +91,8 @@ impl ContainerSetup<'_> {
         let addresses: Vec<_> = forwards.iter().map(|forward| forward.address).chain([address]).collect();
         let namespace_owner = self.network_owner.as_ref().map_or(container, |network_owner| &network_owner.container);
         let relay = self.start_relay(binary, namespace_owner, &addresses).await;
-        let HelperStreams { input, output, .. } = relay.context("cannot start the container's way to the network")?;
+        let HelperStreams { input, output, .. } =
+            relay.context("cannot start the container that relays the sandbox's connections")?;
         let network_owner = self.network_owner.as_ref().and_then(|network_owner| network_owner.helper.clone());
         let router = Arc::new(Router { proxy: proxy.clone(), forwards, network_owner });
         let pump = tokio::spawn(async move {
@@ -105,7 +107,8 @@ impl ContainerSetup<'_> {
         Ok(Some(ProxyRelay { proxy, address, pump: pump.abort_handle() }))
     }
 
-    /// It runs from the task's own image, and shares no process or file with the sandbox, which so cannot end it.
+    /// The relay runs from the task's own image. It shares no process or file with the sandbox, so a command cannot end
+    /// it.
     async fn start_relay(
         &self,
         binary: &HelperBinary,
@@ -148,7 +151,8 @@ impl ContainerSetup<'_> {
 struct Router {
     proxy: Proxy,
     forwards: Vec<Forward>,
-    /// Its processes see this relay's port too, and must not borrow a way out that their own spec denies them.
+    /// The helper of the container that owns the network namespace. That container's processes see this relay's port
+    /// too, and must not use it to reach hosts that their own spec denies them.
     network_owner: Option<Arc<Helper>>,
 }
 
@@ -177,13 +181,13 @@ impl Drop for ProxyRelay {
 }
 
 impl ProxyRelay {
-    /// A command that found no network for want of the relay has not failed by its own fault.
+    /// Fails if the relay has stopped, so that a command which then had no network is not blamed.
     pub fn ensure_open(&self) -> Result<()> {
         ensure!(!self.pump.is_finished(), "the container that relays the sandbox's connections has stopped");
         Ok(())
     }
 
-    /// Names that `hosts` gives to the container's own loopback do not go to the proxy.
+    /// Adds the proxy variables. Names that `hosts` maps to the container's own loopback bypass the proxy.
     pub fn add_variables(&self, variables: &mut Variables, hosts: &str, purpose: Purpose) {
         let local_names: String = loopback_names(hosts).take(MAX_LOCAL_NAMES).map(|name| format!(",{name}")).collect();
         for (name, value) in net::proxy_variables(self.address, purpose == Purpose::Grade) {

@@ -1,4 +1,4 @@
-//! What a container needs to share another's network namespace and nothing else.
+//! Gives a container that joins another's network namespace its own `/etc/hosts`, `hostname` and `resolv.conf`.
 
 use std::path::Path;
 
@@ -13,8 +13,8 @@ const NETWORK_FILES: [&str; 3] = ["hosts", "hostname", "resolv.conf"];
 const VOLUME_PATH: &str = "/dev/.looparena-network";
 
 impl ContainerSetup<'_> {
-    /// The engine would mount the neighbour's own files, through which each could write to the other. These are
-    /// copies, in a volume, since the engine may not see this machine's folders.
+    /// By default the engine mounts the same files in both containers, so each could write to the other. The copies are
+    /// in a volume, since the engine may not see this machine's folders.
     pub(super) async fn copy_network_files(&self, network_owner: &str) -> Result<Vec<Mount>> {
         let api = &self.daemon.api;
         let mut files = Bundle::default();
@@ -28,7 +28,10 @@ impl ContainerSetup<'_> {
         transfer::upload(api, &holder, VOLUME_PATH, move |tar| files.append_to(tar, Path::new(""), Owner::ROOT))
             .await?;
         let mounted = api.inspect_container(&holder, None).await?.mounts.unwrap_or_default();
-        let folder = mounted.into_iter().find_map(|mount| mount.source).context("the engine made no volume")?;
+        let folder = mounted
+            .into_iter()
+            .find_map(|mount| mount.source)
+            .context("Docker did not create a volume for the network files")?;
         let bind = |name| Mount {
             typ: Some(MountType::BIND),
             source: Some(format!("{folder}/{name}")),

@@ -1,4 +1,4 @@
-//! Readies the files of a container that has just started.
+//! Prepares the files of a container that has just started.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -74,7 +74,7 @@ impl DockerSandbox {
         self.init.ask(&format!("{with_git} || {without_git}")).await.map(drop)
     }
 
-    /// Takes away what [`replace::unlink`] left. A link that stays still leads nowhere.
+    /// Removes the dangling links that [`replace::unlink`] left. One that remains does no harm.
     pub(super) async fn remove_links(&self, paths: &[PathBuf]) -> Result<()> {
         let request = HelperRequest::Remove { paths: paths.iter().map(Into::into).collect() };
         if paths.is_empty() || try_helper(self.helper.as_deref(), &request).await? {
@@ -89,7 +89,7 @@ impl DockerSandbox {
         self.remove_links(paths).await
     }
 
-    /// Touches only what differs, so the rest keeps its owners and hard links.
+    /// Makes the workspace match a snapshot. It writes only what differs, so the rest keeps its owners and hard links.
     pub(super) async fn restore(&self, wanted: SnapshotId) -> Result<()> {
         let present = self.capture().await?;
         if present == wanted {
@@ -106,7 +106,7 @@ impl DockerSandbox {
         self.init.ask(&request).await.map(drop)
     }
 
-    /// Whatever a Worker left where rewards go, a link included, is gone before a grader comes.
+    /// Recreates the log folders, so that nothing that a Worker left in the verifier's folder reaches a grader.
     pub(super) async fn reset_logs(&self) -> Result<()> {
         transfer::upload(&self.daemon.api, &self.id, "/", |tar| {
             for folder in ["logs", "logs/agent", "logs/artifacts"] {

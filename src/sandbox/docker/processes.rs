@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use super::init::ContainerInit;
 
-/// In KiB, and more than any machine has.
+/// The memory limit that encodes tag 0, in KiB. It is more than any machine has.
 const FIRST_LIMIT: u64 = 1 << 40;
 const MAX_TAGS: u64 = 1 << 32;
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -26,7 +26,7 @@ impl ProcessTag {
     pub const HARNESS: Self = Self(0);
     pub const ENTRY_POINT: Self = Self(1);
 
-    /// Shell text that tags the shell.
+    /// Shell text that gives the shell this tag.
     pub fn tagging_command(self) -> String {
         format!("ulimit -S -m {} 2>/dev/null", FIRST_LIMIT + self.0)
     }
@@ -35,7 +35,7 @@ impl ProcessTag {
         (bytes >> 10).checked_sub(FIRST_LIMIT).filter(|&number| number < MAX_TAGS).map(Self)
     }
 
-    /// Whether it is a command's, which is even, or an agent's, which is odd.
+    /// Whether it belongs to a command (an even number) or an agent (an odd one).
     pub fn is_work(self) -> bool {
         self != Self::HARNESS && self != Self::ENTRY_POINT
     }
@@ -57,7 +57,7 @@ pub struct ContainerProcess {
     started: u64,
     own_tag: Option<ProcessTag>,
     pub tag: ProcessTag,
-    /// Only of a process whose parent has exited.
+    /// The command line, which is read only for a process whose parent has exited.
     pub arguments: String,
 }
 
@@ -84,7 +84,7 @@ impl ContainerProcess {
         (process.pid != 1 && !is_dead).then_some(process)
     }
 
-    /// Started by a command or an agent, and not the shell that we ran it in.
+    /// Whether a command or an agent started it, as opposed to being the shell that we started.
     pub fn is_leftover(&self) -> bool {
         self.tag.is_work() && self.parent != 0
     }
@@ -99,7 +99,7 @@ pub struct ProcessTracker {
 struct State {
     latest: ProcessTag,
     issued: u64,
-    /// By id and start time.
+    /// The tag of each process seen so far, by pid and start time.
     known: HashMap<(u32, u64), ProcessTag>,
     /// Each reads and drops the output of what a finished command left running.
     drains: HashMap<ProcessTag, JoinSet<()>>,
@@ -141,12 +141,12 @@ impl ProcessTracker {
         ProcessTag(self.new_command_tag().0 + 1)
     }
 
-    /// Processes that nothing else accounts for are this one's from now on.
+    /// From now on, processes of unknown origin get this tag.
     pub fn begin(&self, tag: ProcessTag) {
         self.state.lock().latest = tag;
     }
 
-    /// The task is dropped once the command's leftovers are gone.
+    /// Runs `drain` until the processes that the command left have exited.
     pub fn keep_draining(&self, tag: ProcessTag, drain: impl Future<Output = ()> + Send + 'static) {
         self.state.lock().drains.entry(tag).or_default().spawn(drain);
     }
@@ -175,7 +175,7 @@ impl ProcessTracker {
     }
 }
 
-/// A signal to a whole group is one that no fork outruns.
+/// Kills whole process groups where it can, because a process cannot escape that by forking.
 fn kill_request(to_kill: &[ContainerProcess], survivors: &[ContainerProcess]) -> String {
     let shared: HashSet<_> = survivors.iter().map(|process| process.group).chain([0, 1]).collect();
     let target = |process: &ContainerProcess| match shared.contains(&process.group) {

@@ -1,7 +1,8 @@
-//! Removes and replaces a container's files through the engine, so that it holds whatever the image's tools do.
+//! Removes and replaces a container's files through the engine, so that it works whatever was done to the image's
+//! tools.
 //!
-//! The engine can replace a file but not remove one. A path that is to go first becomes a link to nowhere, which
-//! every program takes for a missing file, and the link is removed once the container runs.
+//! The engine can replace a file but not remove one. So a path is first replaced by a dangling link, which programs
+//! treat as a missing file, and the link is removed once the container runs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -17,7 +18,7 @@ const NOWHERE: &str = "/proc/removed";
 /// A file gets the owner of the folder above it that is at most this deep, such as a home folder.
 const OWNER_DEPTH: usize = 3;
 
-/// Gives the paths that are now links to nowhere.
+/// Applies the replacements, and gives the paths that are now dangling links.
 pub async fn apply(
     api: &bollard::Docker,
     container: &str,
@@ -65,7 +66,7 @@ pub async fn apply(
     Ok(removed)
 }
 
-/// Puts a link to nowhere in the place of each absolute path.
+/// Replaces each absolute path with a dangling link.
 pub async fn unlink(api: &bollard::Docker, container: &str, paths: &[PathBuf]) -> Result<()> {
     if paths.is_empty() {
         return Ok(());
@@ -73,7 +74,8 @@ pub async fn unlink(api: &bollard::Docker, container: &str, paths: &[PathBuf]) -
     transfer::upload_links(api, container, "/", paths, Path::new(NOWHERE)).await
 }
 
-/// Nothing lies below what is not a folder, and such a thing gives way only where a folder is needed.
+/// Drops the paths that have a file where a parent folder should be. Such a file is itself listed, if a folder is
+/// needed there.
 async fn clear_of_files(
     api: &bollard::Docker,
     container: &str,

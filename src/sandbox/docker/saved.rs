@@ -20,7 +20,7 @@ const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr
 
 pub struct SavedImage {
     launcher: DockerLauncher,
-    /// One that is never started.
+    /// A container of the image, which is never started.
     container: String,
     dir: SandboxDir,
     task_image: String,
@@ -73,7 +73,7 @@ impl SavedImage {
         Ok(changes.into_iter().collect())
     }
 
-    /// For an image without records. It reads every file of both images.
+    /// Finds the changes of an image that has no notes, by reading every file of both images.
     async fn compare_whole(&self) -> Result<BTreeSet<PathBuf>> {
         let dir = self.dir.new_child("image");
         let original = self.launcher.create_idle(&dir, &self.task_image, Vec::new()).await?;

@@ -20,7 +20,7 @@ struct Socket {
 }
 
 impl Socket {
-    /// Of a row of a table in `/proc/net`.
+    /// Parses a row of a table in `/proc/net`.
     fn parse(row: &str, wanted_state: &str) -> Option<Self> {
         let fields: Vec<_> = row.split_whitespace().collect();
         let [_, address, _, state, _, _, _, _, _, inode, ..] = fields[..] else { return None };

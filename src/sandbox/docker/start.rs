@@ -28,12 +28,12 @@ const ENTRYPOINT_SECONDS: u64 = 60;
 pub(super) struct StoppedContainer {
     pub id: String,
     pub hosts: Option<Vec<u8>>,
-    /// Links that stand for removed files.
+    /// Dangling links in the place of removed files.
     pub removed: Vec<PathBuf>,
     pub replaced: Vec<PathBuf>,
 }
 
-/// Only for a container that was to start on files that someone has worked on.
+/// Marks broken files as the Worker's failure. Use it only for a container that starts from a Worker's files.
 pub(super) fn mark_unstartable(error: anyhow::Error) -> anyhow::Error {
     match error.is::<BrokenFiles>() {
         true => anyhow::Error::new(Unstartable).context(format!("{error:#}")),
@@ -55,7 +55,9 @@ impl ContainerSetup<'_> {
         let image = match outside {
             None => &self.image.id,
             Some(SystemState::Image(id)) => self.launcher.use_saved_image(id).await.map(|()| id)?,
-            Some(SystemState::Folders(_)) => bail!("the state was saved by another kind of sandbox than Docker"),
+            Some(SystemState::Folders(_)) => bail!(
+                "the state was saved by bubblewrap or the host sandbox, so Docker cannot start from it; use the same --sandbox"
+            ),
         };
         let replacements = &self.spec.container.replacements;
         let mut stopped = self.new_container(image).await?;
@@ -96,7 +98,7 @@ impl ContainerSetup<'_> {
         variables
     }
 
-    /// The volume is shared, so what is copied to it appears in the running container.
+    /// Installs the helper if its volume is empty. What is copied to the volume appears in the running container.
     async fn helper_for(&self, container: &str, init: &ContainerInit) -> Result<Option<Arc<Helper>>> {
         let Ok(binary) = &self.daemon.binary else { return Ok(None) };
         let is_there = async || init.ask(&format!("[[ -e {READY} ]]")).await;
@@ -150,7 +152,7 @@ impl ContainerSetup<'_> {
         sandbox.owner = sandbox.resolve_user().await?;
         let has_workdir = sandbox.init.ask(&sandbox.ensure_workdir()).await?;
         ensure!(has_workdir, BrokenFiles(format!("cannot make the workspace at {}", sandbox.workdir)));
-        // A neighbour's entry point has taken the ports.
+        // In a shared network namespace, the owner's entry point has already taken the ports.
         if !self.image.entrypoint.is_empty() && self.network_owner.is_none() {
             let command = entrypoint_command(&self.image.entrypoint);
             sandbox.run(&or_root(&self.image.user), &command, ProcessTag::ENTRY_POINT).await?;

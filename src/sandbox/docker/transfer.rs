@@ -25,7 +25,7 @@ const NO_SUCH_PATH: [&str; 4] = ["not a directory", "too many links", "too many 
 pub type Archive = ReaderStream<DuplexStream>;
 type Writer = BufWriter<SyncIoBridge<DuplexStream>>;
 
-/// What `write` writes, and the outcome of writing it.
+/// Runs `write` on a blocking thread. Gives its output as a stream, and a handle for its result.
 fn stream_raw<T: Send + 'static>(
     write: impl FnOnce(Writer) -> Result<T> + Send + 'static,
 ) -> (Archive, JoinHandle<Result<T>>) {
@@ -44,7 +44,7 @@ pub fn stream(fill: impl FnOnce(&mut Tar) -> Result<()> + Send + 'static) -> (Ar
     stream_raw(|writer| write_tar(writer, fill))
 }
 
-/// Each entry replaces what is in its way, except that two folders merge.
+/// Unpacks an archive in `folder`. Each entry replaces what has its path, except that two folders merge.
 pub async fn upload(
     api: &bollard::Docker,
     container: &str,
@@ -67,7 +67,7 @@ pub async fn upload_raw<T: Send + 'static>(
     written.await?
 }
 
-/// Symbolic links to `target`, by their paths in `folder`.
+/// Creates a symbolic link to `target` at each path, which must be in `folder`.
 pub async fn upload_links(
     api: &bollard::Docker,
     container: &str,
@@ -141,7 +141,7 @@ pub async fn exists(api: &bollard::Docker, container: &str, path: &str) -> Resul
     match api.get_container_archive_info(container, Some(options)).await {
         Ok(_) => Ok(true),
         Err(error) if is_absent(&error) => Ok(false),
-        // The answer to that request has no room for a cause.
+        // The reply to a HEAD request has no error message, so ask again with a download.
         Err(_) => Ok(download(api, container, path).await?.is_some()),
     }
 }

@@ -20,7 +20,7 @@ pub const SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 pub const HOME: &str = "/home/agent";
 pub const USER: &str = "agent";
 
-/// Files in the sandbox's folder, which stand in for this machine's.
+/// Files in the sandbox's folder that are mounted over this machine's.
 pub const HOSTS_FILE: &str = "hosts";
 pub const JAVA_FILE: &str = "net.properties";
 
@@ -38,7 +38,7 @@ const ETC: &str = "alternatives ca-certificates crypto-policies debian_version f
     ld.so.conf ld.so.conf.d localtime maven mime.types nsswitch.conf os-release pki/ca-trust pki/tls/certs \
     pki/tls/cert.pem profile protocols resolv.conf services ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo";
 
-/// For a task that declares no memory.
+/// The size of `/dev/shm` for a task that declares no memory limit.
 const SHARED_MEMORY_MB: u64 = 2048;
 const EMPTY_TMPFS_MB: u64 = 1;
 
@@ -67,7 +67,7 @@ const JAVA_PROPERTIES_IN_HOME: [&str; 2] = ["conf/net.properties", "jre/lib/net.
 pub enum NetworkNamespace {
     Host,
     New,
-    /// That of another sandbox's guest.
+    /// The namespace of another sandbox's guest.
     Of(Pid),
 }
 
@@ -132,7 +132,7 @@ pub fn check(spec: &Spec, host_access: &HostAccess) -> Result<()> {
     Ok(())
 }
 
-/// More mounts may follow, and then [`LAST_ARGUMENTS`].
+/// The bubblewrap command for a sandbox. The caller may add mounts, and must then add [`LAST_ARGUMENTS`].
 pub fn command(
     spec: &Spec,
     layout: &LocalLayout,
@@ -176,12 +176,13 @@ pub fn command(
     for shown in system.chain(host_access.mounts.iter().map(PathBuf::as_path)) {
         hide_paths(&mut command, shown, &host_access.hidden);
     }
-    // The outer first, or its covers would hide the inner.
+    // Outer folders are mounted first, or they would hide the inner ones.
     let mut mounts: Vec<_> = spec.all_mounts().collect();
     mounts.sort_by_key(|mount| &mount.path);
     for mount in mounts {
         command.arg(if mount.is_writable { "--bind" } else { "--ro-bind" }).arg(&mount.path).arg(&mount.path);
-        // An agent's folders are refused if they hold a hidden one, and it needs its own settings.
+        // An agent's mounts are left whole: it needs its own settings, and one that holds a hidden path was refused
+        // earlier.
         if spec.mounts.iter().any(|own| own.path == mount.path) {
             hide_paths(&mut command, &mount.path, &host_access.hidden);
         }

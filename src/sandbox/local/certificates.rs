@@ -37,7 +37,7 @@ static NAMED: LazyLock<Vec<Certificates>> = LazyLock::new(|| {
     all.filter(|named| !home.as_ref().is_some_and(|home| home.starts_with(&named.outside))).collect()
 });
 
-/// Leaves out a folder that holds something hidden.
+/// The certificates that the user's variables name, except any folder that contains a hidden path.
 pub fn named_by_user(hidden: &[PathBuf]) -> impl Iterator<Item = &'static Certificates> {
     let needs_no_mount = |named: &Certificates| named.inside == named.outside;
     NAMED

@@ -1,4 +1,4 @@
-//! The harness's end of the line to a guest.
+//! Sends commands to the guest, the process that runs them inside a local sandbox.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::LazyLock;
@@ -11,6 +11,7 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStdout};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
+use tracing::debug;
 
 use super::guest::GUEST_ARGUMENT;
 use super::network::namespace;
@@ -24,9 +25,9 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const CLOSED: &str = "the sandbox is closed";
 const NO_REPLY: &str = "the sandbox stopped answering";
 
-/// Our own binary, open for children to inherit. Started through this, a guest needs no file in
-/// the sandbox, where a Worker could read the demo's tests from it, and is still the same version
-/// if the binary is upgraded in the night.
+/// This binary, as a descriptor that children inherit. A guest that is started through it needs no copy in the sandbox,
+/// from which a Worker could read the demo's tests. It also stays the same version if the binary is upgraded during a
+/// panel.
 static BINARY: LazyLock<Option<OwnedFd>> = LazyLock::new(|| {
     let file = std::fs::File::open("/proc/self/exe").ok()?;
     let descriptor = rustix::io::fcntl_dupfd_cloexec(file, 100).ok()?;
@@ -56,14 +57,14 @@ struct GuestProcess {
 }
 
 impl Channel {
-    /// The guest hands out these sockets before all else.
+    /// Starts the guest, which first creates `sockets` and sends them back.
     pub fn start(mut guest: tokio::process::Command, sockets: &[SocketKind]) -> Result<Self> {
-        // Unlike a pipe, this can bring sockets back.
+        // A Unix socket, unlike a pipe, can carry file descriptors back.
         let (requests, input) = std::os::unix::net::UnixStream::pair()?;
         requests.set_nonblocking(true)?;
         guest.arg(GUEST_ARGUMENT).args(sockets.iter().map(SocketKind::to_string)).stdin(OwnedFd::from(input));
         let mut child = guest.spawn()?;
-        let answers = BufReader::new(child.stdout.take().context("no pipe")?);
+        let answers = BufReader::new(child.stdout.take().context("the sandbox has no standard output")?);
         Ok(Self(Mutex::new(GuestProcess { requests: Some(UnixStream::from_std(requests)?), child, answers })))
     }
 
@@ -97,6 +98,7 @@ impl Channel {
         let mut guest = self.0.lock().await;
         guest.requests = None;
         if timeout(Duration::from_secs(10), guest.child.wait()).await.is_err() {
+            debug!("the sandbox did not exit in time, and is being killed");
             guest.child.kill().await?;
         }
         Ok(())

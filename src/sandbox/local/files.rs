@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use crate::sandbox::{FileError, Listed};
 use crate::util::disk::{blocking, folder_mode};
 
-/// Faults of the machine, which no request of a model's should be blamed for.
+/// Errors that are the machine's fault, and not that of the model's request.
 const MACHINE_ERRORS: [Errno; 6] = [Errno::NOSPC, Errno::DQUOT, Errno::IO, Errno::ROFS, Errno::MFILE, Errno::NFILE];
 
 pub async fn within<T: Send + 'static>(
@@ -35,7 +35,7 @@ pub async fn within<T: Send + 'static>(
     })
 }
 
-/// Opening a pipe would otherwise wait for ever for its other end.
+/// Opens without blocking, since opening a FIFO would wait for ever for its other end.
 fn open_regular(dir: &Dir, path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = dir.open_with(path, options.custom_flags(OFlags::NONBLOCK.bits() as i32))?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other(FileError::not_a_file())) }
@@ -51,7 +51,7 @@ pub fn read(dir: &Dir, path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// What is new gets the modes that a command would give it, whatever the user's umask is.
+/// New files and folders get the modes that a command would give them, whatever the user's umask is.
 pub fn write(dir: &Dir, path: &Path, bytes: &[u8]) -> io::Result<()> {
     let is_missing = |path: &&Path| dir.metadata(path).is_err_and(|error| error.kind() == ErrorKind::NotFound);
     let folders = path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());

@@ -38,13 +38,13 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 const KILLED: Exit = Exit::Code(137);
 
 struct Guest {
-    /// By its full path, which lets it be spawned without a fork.
+    /// The full path of bash, with which it can be spawned without a fork.
     bash: PathBuf,
     prelude: String,
     reaper: Reaper,
     events: Events,
     limits: GuestLimits,
-    /// Until the harness is told.
+    /// A limit that was passed, until the next reply reports it.
     exceeded: Option<Exceeded>,
 }
 
@@ -135,8 +135,8 @@ impl Guest {
     fn wait(&mut self, shell: Pid, output_pipe: &mut OutputPipe, deadline: Instant) -> Result<Exit> {
         loop {
             let ready = self.events.wait(Some(output_pipe), Some(self.next_check_before(deadline)))?;
-            // It sends nothing while it waits for an answer, so this is the end of its pipe.
-            ensure!(!ready.has_request, "the harness has gone");
+            // The harness sends nothing while it waits for a reply, so input now means that it has exited.
+            ensure!(!ready.has_request, "looparena has exited");
             let is_late = Instant::now() >= deadline;
             if let Some(code) = (ready.has_signal || is_late).then(|| Reaper::exit_code_of(shell)).flatten() {
                 return Ok(Exit::Code(code));
@@ -151,12 +151,12 @@ impl Guest {
         }
     }
 
-    /// For a moment only, since a leftover process may hold the pipe open for ever.
+    /// Reads the remaining output, but only briefly, since a background process may hold the pipe open for ever.
     fn drain(&mut self, output_pipe: &mut OutputPipe, shell: Pid) -> Result<()> {
         let deadline = Instant::now() + DRAIN_TIMEOUT;
         while output_pipe.pipe.is_some() && Instant::now() < deadline {
             let ready = self.events.wait(Some(output_pipe), Some(self.next_check_before(deadline)))?;
-            ensure!(!ready.has_request, "the harness has gone");
+            ensure!(!ready.has_request, "looparena has exited");
             self.enforce_limits(Some(shell));
         }
         Ok(())
@@ -188,7 +188,8 @@ impl Guest {
     }
 }
 
-/// Ends the services among the culprits, and the running command unless they alone are to blame. True if it did that.
+/// Kills the offenders that are services. Also kills the running command, unless only services are to blame, and then
+/// returns true.
 fn end(reaper: &Reaper, offenders: &[Subtree], shell: Option<Pid>) -> bool {
     let services: Vec<_> = offenders.iter().filter(|offender| shell.is_none() || reaper.is_service(offender)).collect();
     let offending_shell = shell.filter(|_| services.is_empty() || services.len() < offenders.len());

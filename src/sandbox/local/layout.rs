@@ -42,12 +42,12 @@ impl LocalLayout {
         })
     }
 
-    /// A crash while the folder is filled or removed must not leave one that looks usable.
+    /// Exists only while the folder is complete, so that one which was half filled or half removed is not adopted.
     fn marker(&self) -> PathBuf {
         self.0.join("complete")
     }
 
-    /// On the host, a command can also replace the folders themselves.
+    /// The folders are checked too, since on the host a command can replace them.
     pub fn is_complete(&self) -> bool {
         self.marker().exists() && is_folder(&self.place(Place::Workspace)) && is_folder(&self.outside())
     }
@@ -82,7 +82,7 @@ impl LocalLayout {
                 disk::create_folders(&folder)?;
             }
         }
-        // Whatever a Worker left under this name, a link included, is gone before a grader comes.
+        // Nothing that a Worker left in the verifier's folder, or a link in its place, may reach a grader.
         disk::remove(&self.place(Place::Verifier))?;
         disk::create_folders(&self.place(Place::Verifier))?;
         for (name, text) in ACCOUNT_FILES {
@@ -92,7 +92,7 @@ impl LocalLayout {
         Ok(fs::write(self.marker(), "")?)
     }
 
-    /// Keeps the folder itself, which may be a mount point.
+    /// Removes a place's contents but not its folder, which may be a mount point.
     pub fn empty(&self, place: Place) -> Result<()> {
         let folder = self.place(place);
         anyhow::ensure!(!folder.is_symlink(), "{} was replaced by a link", folder.display());
@@ -101,7 +101,7 @@ impl LocalLayout {
     }
 }
 
-/// A link to one is not.
+/// False for a link to a folder.
 fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
 }

@@ -19,6 +19,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
+use tracing::debug;
 
 use self::bwrap::NetworkNamespace;
 use self::channel::Channel;
@@ -46,7 +47,7 @@ pub struct LocalSandbox {
 }
 
 impl LocalSandbox {
-    /// It joins the private loopback of `beside`, if both are to have one.
+    /// With `beside`, the new sandbox joins that one's private loopback, if both have one.
     pub async fn create(
         launcher: &LocalLauncher,
         spec: &Spec,
@@ -92,7 +93,7 @@ impl LocalSandbox {
         Ok(Self { setup, channel, network, spawned: Mutex::default(), workspace_snapshotter, system_snapshotter })
     }
 
-    /// The namespace in which another process has this sandbox's network.
+    /// The network namespace that another process must join to share this sandbox's network.
     async fn namespace(&self) -> Result<NetworkNamespace> {
         if self.network.is_none() {
             return Ok(NetworkNamespace::Host);
@@ -131,7 +132,13 @@ impl Sandbox for LocalSandbox {
     }
 
     async fn exec(&self, command: &Command) -> Result<Output> {
-        self.channel.exec(command).await
+        let dir = self.setup.layout.root().display();
+        let output =
+            self.channel.exec(command).await.inspect_err(|error| debug!(%dir, "the sandbox failed: {error:#}"))?;
+        if let Some(limit) = output.exceeded {
+            debug!(%dir, "processes were killed for passing {limit}");
+        }
+        Ok(output)
     }
 
     async fn spawn(&self, script: &str, env: &Variables) -> Result<Process> {
@@ -140,7 +147,9 @@ impl Sandbox for LocalSandbox {
         command.args(["--norc", "-c", &format!("umask 022; {prelude}{READ_AND_RUN}")]).process_group(0);
         let mut child = command.spawn().context("cannot start a process in the sandbox")?;
         let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (Some(mut input), Some(output), Some(errors)) = streams else { anyhow::bail!("no pipes") };
+        let (Some(mut input), Some(output), Some(errors)) = streams else {
+            anyhow::bail!("the process has no standard streams")
+        };
         // A process that has already exited reads nothing, and its standard error says why.
         input.write_all(format!("{script}\0").as_bytes()).await.ok();
         let kill_on_drop = Arc::new(KillOnDrop(child));
@@ -208,10 +217,12 @@ impl Sandbox for LocalSandbox {
     }
 
     async fn suspend(&self) -> Result<()> {
+        debug!(dir = %self.setup.layout.root().display(), "suspending the sandbox");
         self.channel.close().await
     }
 
     async fn discard(&self) -> Result<()> {
+        debug!(dir = %self.setup.layout.root().display(), "discarding the sandbox");
         self.channel.close().await?;
         self.setup.layout.mark_incomplete()?;
         remove_sandbox_dir(self.setup.layout.root()).await

@@ -14,16 +14,17 @@ use parking_lot::Mutex;
 use rustix::process::Pid;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::task::{JoinSet, spawn_blocking};
+use tracing::debug;
 
 use self::sockets::SocketKind;
 use super::channel::Channel;
 use crate::net::{PROXY_ADDRESS, Proxy};
 
 const BACKLOG: u32 = 1024;
-/// After a failure to accept, such as for want of descriptors.
+/// The pause after `accept` fails, as it does when file descriptors run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// A sandbox's hold on a loopback. The listeners and their connections end with the last one.
+/// One sandbox's handle on a loopback. The listeners and their connections close when the last handle is dropped.
 pub struct Loopback {
     listeners: Arc<JoinSet<()>>,
     joined: JoinedSandboxes,
@@ -81,7 +82,8 @@ impl Loopback {
 }
 
 impl JoinedSandboxes {
-    /// A client is known by who holds its socket. Unlike a password, that works for every client.
+    /// Finds the sandbox whose processes hold the client's socket. Unlike a proxy password, that works with every
+    /// client.
     async fn proxy_for(&self, client: &TcpStream) -> Option<Proxy> {
         let joined: Vec<_> = self.0.lock().iter().filter_map(Weak::upgrade).collect();
         if joined.is_empty() {
@@ -117,7 +119,10 @@ async fn accept<F: Future<Output = ()> + Send + 'static>(listener: TcpListener, 
     loop {
         match listener.accept().await {
             Ok((client, _)) => drop(connections.spawn(serve(client))),
-            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            Err(error) => {
+                debug!("the proxy cannot accept a connection: {error}");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
         }
         while connections.try_join_next().is_some() {}
     }

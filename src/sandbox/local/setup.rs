@@ -80,7 +80,7 @@ impl LocalSetup {
         }
     }
 
-    /// They are written at each start, since a sandbox may be adopted under other settings.
+    /// These files are written at each start, since a sandbox may be adopted with other settings.
     pub fn write_network_files(&self) -> Result<()> {
         if let Some(policy) = self.policy() {
             fs::write(self.layout.root().join(bwrap::HOSTS_FILE), net::hosts_file(&policy.forwards()))?;
@@ -129,7 +129,7 @@ impl LocalSetup {
             set("LOOPARENA_LOGS", outside("logs"));
             set("LOOPARENA_TESTS", self.path(Place::Tests));
             set("LOOPARENA_SOLUTION", self.path(Place::Solution));
-            // Else git would find, and change, a repository that happens to hold the output folder.
+            // Without this, git would find, and could change, a repository that contains the output folder.
             set("GIT_CEILING_DIRECTORIES", self.layout.root().display().to_string());
             for name in INHERITED_ON_HOST {
                 std::env::var(name).map(|value| set(name, value)).ok();
@@ -140,7 +140,7 @@ impl LocalSetup {
         variables
     }
 
-    /// These go over a `--worker-env` of the same name, whose proxy or file cannot be reached from inside.
+    /// These variables override a `--worker-env` of the same name, whose proxy or file cannot be reached from inside.
     fn add_network_variables(&self, variables: &mut Variables) {
         let mut certificates = Variables::new();
         for named in certificates::named_by_user(&self.launcher.host_access.hidden) {
@@ -186,7 +186,7 @@ impl LocalSetup {
             for (name, value) in variables.extract_if(.., |name, _| name.starts_with("LD_")) {
                 command.args(["--setenv", &name, &value]);
             }
-            // Ctrl-C is for the harness, which then closes its sandboxes in good order.
+            // A process group of its own keeps Ctrl-C from it, so that the harness can close its sandboxes in order.
             command.args(bwrap::LAST_ARGUMENTS).arg(program).process_group(0);
             command
         } else {

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use anyhow::Result;
 use tar::EntryType;
+use tracing::debug;
 
 use super::members::{TarMember, TarReader, plain_path};
 use super::pax;
@@ -23,7 +25,10 @@ struct Folders(HashMap<PathBuf, BTreeMap<Vec<u8>, Entry>>);
 
 /// Sockets and devices are left out. An error that the files themselves cause holds a [`TooLarge`].
 pub fn snapshot_of_tar(store: &Store, tar: impl Read) -> Result<SnapshotId> {
-    capture(store, tar).map_err(TooLarge::explain)
+    let started = Instant::now();
+    let snapshot = capture(store, tar).map_err(TooLarge::explain)?;
+    debug!(%snapshot, ms = started.elapsed().as_millis(), "snapshot taken of a container's files");
+    Ok(snapshot)
 }
 
 fn capture(store: &Store, tar: impl Read) -> Result<SnapshotId> {
@@ -33,7 +38,7 @@ fn capture(store: &Store, tar: impl Read) -> Result<SnapshotId> {
     let mut folders = Folders::default();
     // All the names of each file that has several, by the one that came first.
     let mut links: HashMap<PathBuf, BTreeSet<PathBuf>> = HashMap::new();
-    // An upload cannot set its time, so it has none.
+    // The root has no modification time, since an upload could not restore it.
     let mut root = Entry::new_folder();
     while let Some(member) = members.next_member()? {
         let mode = member.header.mode()? & 0o7777;

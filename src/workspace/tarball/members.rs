@@ -21,7 +21,7 @@ pub struct TarMember {
     /// Relative, and with no `.` or `..`.
     pub path: PathBuf,
     pub link_target: Vec<u8>,
-    /// With its holes.
+    /// The file's size, with its holes.
     pub size: u64,
     /// Where in the file its data goes, if the archive says that it is sparse.
     pub extents: Option<Vec<Range<u64>>>,
@@ -101,7 +101,7 @@ impl<R: BufRead> TarReader<R> {
         Ok(TarMember { header, records, path, link_target: link_target.unwrap_or_default(), size, extents })
     }
 
-    /// It begins in the header, and goes on in blocks before the data.
+    /// Reads GNU's old sparse map, which begins in the header and goes on in blocks before the data.
     fn read_old_sparse_map(&mut self, header: &tar::GnuHeader) -> Result<Vec<Range<u64>>> {
         let mut extents = Vec::new();
         let mut add = |parts: &[GnuSparseHeader]| {

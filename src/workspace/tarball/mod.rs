@@ -51,7 +51,8 @@ impl Tar {
         self.append(self.header(EntryType::Directory, mode, owner), path, 0, io::empty())
     }
 
-    /// A file of the same name goes first, and takes the place of a folder with all that it holds.
+    /// Adds a folder that replaces any existing one. A file of the same name goes first, which removes the old
+    /// contents.
     pub fn empty_folder(&mut self, path: &Path, mode: u32, owner: Owner) -> Result<()> {
         self.file(path, mode, owner, 0, io::empty())?;
         self.folder(path, mode, owner)
@@ -65,7 +66,7 @@ impl Tar {
         self.append(self.header(EntryType::Regular, mode, owner), path, size, bytes)
     }
 
-    /// Without what a folder holds. With `first_name`, it is a hard link to that earlier member.
+    /// Adds one entry, without a folder's contents. With `first_name`, it is a hard link to that earlier member.
     fn entry(
         &mut self,
         store: &Store,
@@ -108,7 +109,7 @@ impl Tar {
     }
 
     fn append_link(&mut self, mut header: Header, path: &Path, target: &Path) -> Result<()> {
-        // Kept letter for letter where it fits, or a restored snapshot would differ.
+        // The target is kept byte for byte where it fits, or a restored snapshot would differ.
         Ok(match header.set_link_name_literal(target.as_os_str().as_bytes()) {
             Ok(()) => self.builder.append_data(&mut header, path, io::empty()),
             Err(_) => self.builder.append_link(&mut header, path, target),
@@ -119,7 +120,7 @@ impl Tar {
         self.builder.append_pax_extensions(records.iter().map(|(key, value)| (key.as_str(), value.as_slice())))
     }
 
-    /// Its name is in the records. GNU tar reads those of a sparse file only before a POSIX header.
+    /// The file's name is in the PAX records, which GNU tar reads for a sparse file only before a POSIX header.
     fn append_sparse(&mut self, plain: &Header, store: &Store, content: &Content) -> Result<()> {
         let mut header = plain.clone();
         if let Some(fields) = header.as_gnu_mut() {

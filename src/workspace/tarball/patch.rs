@@ -23,7 +23,7 @@ pub struct Patch {
 struct Write {
     path: PathBuf,
     entry: Entry,
-    /// That of the folder which is there already.
+    /// The owner of the existing folder, which is kept.
     owner: Option<Owner>,
 }
 

@@ -39,7 +39,7 @@ pub fn number(digits: &[u8]) -> Option<u64> {
     str::from_utf8(digits).ok()?.trim_end().parse().ok()
 }
 
-/// Empty where a plain header says it all.
+/// The records for these attributes. It is empty if a plain header can hold them all.
 pub fn of_attributes(attributes: &Attributes) -> PaxRecords {
     let mut records = PaxRecords::new();
     if let Some(time) = attributes.modified.filter(|time| time.seconds < 0 || time.nanoseconds != 0) {

@@ -1,4 +1,4 @@
-//! Copies this binary, with its loader and libraries, into a volume, so that it runs in any image.
+//! Finds this binary with its loader and libraries, which together run in any image.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -13,11 +13,11 @@ use crate::workspace::Bundle;
 /// Set to `off`, it keeps the helper out of containers.
 const DISABLE_VARIABLE: &str = "LOOPARENA_DOCKER_HELPER";
 pub const VOLUME_LABEL: &str = "looparena.helper";
-/// No commit or search of the image's files looks in `/dev`.
+/// Under `/dev`, which no commit or search of the image's files includes.
 pub const MOUNT_POINT: &str = "/dev/.looparena";
 /// A link to a complete copy. Each process that finds none makes a copy of its own, so they need no lock.
 pub const READY: &str = "/dev/.looparena/ready";
-/// The image's own values are for its own C library.
+/// Unsets the image's values, which name libraries for the image's own C library.
 pub const ENVIRONMENT: [&str; 2] = ["LD_PRELOAD=", "LD_AUDIT="];
 
 const OWN_FILE: &str = "/proc/self/exe";
@@ -31,7 +31,7 @@ pub struct HelperBinary {
 }
 
 impl HelperBinary {
-    /// Fails with the reason that an engine with this processor cannot run it.
+    /// If the helper cannot run on an engine with this processor, the error says why.
     pub fn find(architecture: &str) -> Result<Self> {
         ensure!(std::env::var_os(DISABLE_VARIABLE).is_none_or(|value| value != "off"), "{DISABLE_VARIABLE} is off");
         ensure!(cfg!(target_os = "linux"), "this looparena is not built for Linux");
@@ -45,7 +45,7 @@ impl HelperBinary {
         Ok(Self { volume: format!("looparena-helper-{}", &hash.to_hex()[..24]), loader })
     }
 
-    /// The engine makes the volume if there is none.
+    /// The helper's volume, which the engine creates if it is missing.
     pub fn mount(&self) -> Mount {
         let labels = HashMap::from([(VOLUME_LABEL.to_owned(), env!("CARGO_PKG_VERSION").to_owned())]);
         Mount {
@@ -64,7 +64,7 @@ impl HelperBinary {
         loader.into_iter().filter(|_| self.loader.is_some()).chain(program).chain(arguments.iter().cloned()).collect()
     }
 
-    /// Each library under the name by which it is asked for.
+    /// The binary, its loader and its libraries, each under the name that the loader looks for.
     pub async fn files(&self) -> Result<Bundle> {
         let own_file = PathBuf::from(format!("/proc/{}/exe", std::process::id()));
         let mut sources = vec![(PROGRAM.to_owned(), own_file.clone())];

@@ -1,5 +1,6 @@
-//! This binary inside a container, where it does what neither bash nor the engine can: it measures the disk, keeps
-//! holes and extended attributes, and relays connections. An engine for another system or processor does without.
+//! The helper is this same binary, run inside a container. It does what neither bash nor the engine can: it measures
+//! the disk, keeps holes and extended attributes, and relays connections. On an engine with another system or
+//! processor, the sandbox works without it.
 
 mod binary;
 #[cfg(target_os = "linux")]
@@ -22,6 +23,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tokio_util::io::{StreamReader, SyncIoBridge};
+use tracing::debug;
 
 pub use self::binary::{ENVIRONMENT, HelperBinary, MOUNT_POINT, READY, VOLUME_LABEL};
 #[cfg(target_os = "linux")]
@@ -75,7 +77,7 @@ impl HelperStreams {
     async fn exchange(&mut self, request: &[u8]) -> Result<Vec<u8>> {
         self.input.write_all(&[&(request.len() as u32).to_be_bytes(), request].concat()).await?;
         let length = self.output.read_u32().await?;
-        ensure!(length <= MAX_MESSAGE_BYTES, "it did not start");
+        ensure!(length <= MAX_MESSAGE_BYTES, "its reply is not valid, so it may not have started");
         let mut answer = vec![0; length as usize];
         self.output.read_exact(&mut answer).await?;
         Ok(answer)
@@ -111,11 +113,11 @@ impl Helper {
         let id = self.api.create_exec(&self.container, config).await.context("the container is not running")?.id;
         match self.api.start_exec(&id, None).await? {
             StartExecResults::Attached { output, input } => Ok(HelperStreams::new(input, output)),
-            StartExecResults::Detached => bail!("the engine gave no streams"),
+            StartExecResults::Detached => bail!("Docker did not attach to the helper"),
         }
     }
 
-    /// The type of the answer depends on the request.
+    /// Sends a request, and restarts the helper once if a command has killed it. `T` must match the request.
     pub async fn ask<T: DeserializeOwned>(&self, request: &HelperRequest) -> Result<T> {
         let is_quick = matches!(
             request,
@@ -125,7 +127,7 @@ impl Helper {
         let request = postcard::to_stdvec(request)?;
         let mut slot = self.server.lock().await;
         loop {
-            // Taken out, so that a caller who gives up leaves no half-read answer behind.
+            // The streams are taken out of the slot, so that a cancelled call leaves no half-read answer for the next.
             let is_new = slot.is_none();
             let mut server = match slot.take() {
                 Some(server) => server,
@@ -142,7 +144,7 @@ impl Helper {
                         error.context(format!("looparena's helper does not run in the container ({output_text})"))
                     );
                 }
-                Err(_) => {}
+                Err(error) => debug!(container = self.container, "restarting the helper: {error:#}"),
             }
         }
     }
@@ -156,16 +158,20 @@ impl Helper {
     }
 }
 
-/// False if the helper does not run, so that the engine must do what it can.
+/// Sends a request that has no answer. False if the helper does not run, and the caller must do without it.
 pub async fn try_helper(helper: Option<&Helper>, request: &HelperRequest) -> Result<bool> {
     let Some(helper) = helper else { return Ok(false) };
     match helper.ask::<()>(request).await {
         Err(error) if error.is::<TooLarge>() || error.is::<HelperError>() => Err(error),
-        done => Ok(done.is_ok()),
+        Err(error) => {
+            debug!(container = helper.container, "going on without the helper: {error:#}");
+            Ok(false)
+        }
+        Ok(()) => Ok(true),
     }
 }
 
-/// The files themselves keep the container from being saved, which is the Worker's failure.
+/// The error for files that keep a container from being saved, which counts as the Worker's failure.
 pub fn unsavable(cause: String, excess: Excess, path: &Path) -> anyhow::Error {
     anyhow::Error::new(TooLarge { excess, path: path.into() }).context(cause)
 }

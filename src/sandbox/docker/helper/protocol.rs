@@ -24,7 +24,7 @@ pub enum HelperMode {
 #[derive(Serialize, Deserialize)]
 pub enum HelperRequest {
     FreeSpace,
-    /// Of the files that changed since then.
+    /// The disk use of the files that changed since this time.
     DiskGrowth {
         since: SystemTime,
     },
@@ -37,16 +37,16 @@ pub enum HelperRequest {
     Remove {
         paths: Vec<OsString>,
     },
-    /// Notes what a commit would lose of the files that changed since then, and empties those with holes.
+    /// Records what a commit would lose of the files that changed since this time, and empties those with holes.
     Stash {
         since: SystemTime,
         ends_processes: bool,
     },
-    /// Undoes that, here or in a container made from the commit, but for these paths.
+    /// Undoes `Stash`, in this container or in one made from the commit, except for these paths.
     Unstash {
         except: Vec<OsString>,
     },
-    /// Each of these files holds a map of extents and their data, and is to have this size.
+    /// Turns files that hold a map of extents and their data into sparse files of these sizes.
     Expand {
         files: Vec<(OsString, u64)>,
     },
@@ -55,7 +55,7 @@ pub enum HelperRequest {
 #[derive(Serialize, Deserialize)]
 pub struct FreeSpace {
     pub free_bytes: u64,
-    /// By the engine's clock.
+    /// The time on the engine's machine.
     pub now: SystemTime,
 }
 
@@ -63,7 +63,7 @@ pub struct FreeSpace {
 pub struct DiskGrowth {
     /// Holes do not count. A file that is deleted but still open does.
     pub bytes: u64,
-    /// By inode.
+    /// The files that are open for writing, by inode.
     pub open_files: HashMap<u64, OpenFile>,
 }
 

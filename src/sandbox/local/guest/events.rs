@@ -37,7 +37,7 @@ pub struct OutputPipe {
 
 #[derive(Default)]
 pub struct Ready {
-    /// Or the end of the input.
+    /// Also true at the end of the input.
     pub has_request: bool,
     pub has_signal: bool,
 }
@@ -46,7 +46,8 @@ impl Events {
     pub fn new() -> Result<Self> {
         let (signals, signal_writer) = UnixStream::pair()?;
         let is_terminated = Arc::new(AtomicBool::new(false));
-        // The first process of a namespace is safe from signals for as long as it handles none, and takes the others with it.
+        // A namespace's first process cannot be signalled while it has no handlers. Its exit kills the others, so it
+        // needs none.
         if !getpid().is_init() {
             for signal in [SIGHUP, SIGINT, SIGTERM] {
                 signal_hook::flag::register(signal, is_terminated.clone())?;
@@ -66,7 +67,7 @@ impl Events {
         }
     }
 
-    /// Returns after any event, or at the deadline. Output goes to the tap.
+    /// Returns after any event, or at the deadline. A command's output is added to `output_pipe`.
     pub fn wait(&mut self, output_pipe: Option<&mut OutputPipe>, deadline: Option<Instant>) -> Result<Ready> {
         let harness = io::stdin();
         let output = output_pipe.as_ref().and_then(|output_pipe| output_pipe.pipe.as_ref());

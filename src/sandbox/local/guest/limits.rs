@@ -1,5 +1,5 @@
-//! Holds a sandbox to its memory and its disk by measuring them. A cgroup or a quota would need root, and resource
-//! limits would break sparse files and programs that only reserve address space.
+//! Enforces a sandbox's memory and disk limits by measuring. A cgroup or a quota would need root, and `setrlimit` would
+//! break sparse files and programs that only reserve address space.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -35,7 +35,7 @@ impl GuestLimits {
         })
     }
 
-    /// Nothing ran until now, so nothing needs to be measured at once.
+    /// Restarts the checks after a time in which nothing ran, and so nothing needs to be measured at once.
     pub fn resume(&mut self) {
         self.memory.iter_mut().for_each(|memory| memory.schedule(0));
         self.storage.iter_mut().for_each(StorageLimit::schedule);

@@ -35,7 +35,7 @@ impl MemoryLimit {
         self.next_check = time_to_fill(self.limit().saturating_sub(used), SHORTEST_INTERVAL);
     }
 
-    /// The processes that hold the most, if all together hold too much.
+    /// If the sandbox is over its limit, gives the process tree that uses the most memory.
     pub fn check(&mut self) -> Option<Subtree> {
         let started = Instant::now();
         let subtrees = processes::subtrees();
@@ -55,7 +55,7 @@ impl MemoryLimit {
     }
 }
 
-/// Quick, but it counts again what forked processes share.
+/// Quick to read, but it counts the pages that forked processes share once for each.
 fn resident_bytes(pid: Pid) -> u64 {
     sum_of(pid, "status", ["RssAnon:", "RssShmem:", "VmSwap:"]).unwrap_or(0)
 }

@@ -11,7 +11,7 @@ const UDP_UNCONNECTED: &str = "07";
 /// A child of the guest, and all that descends from it.
 pub struct Subtree {
     pub root: Pid,
-    /// With the root first.
+    /// The processes, with the root first.
     pub members: Vec<Pid>,
 }
 
@@ -66,7 +66,7 @@ pub fn descriptors(pid: Pid) -> impl Iterator<Item = std::path::PathBuf> {
     listing.into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Only those of these processes' own sockets, since others may listen in the same network namespace.
+/// The ports on which these processes listen. Others in the same network namespace are left out.
 pub fn ports(processes: impl Iterator<Item = Pid>) -> BTreeSet<u16> {
     let socket_inode = |link| {
         let target = fs::read_link(link).ok()?;

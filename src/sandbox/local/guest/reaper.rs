@@ -16,9 +16,9 @@ use super::processes::{self, Subtree};
 use crate::protocol::services::Services;
 use crate::sandbox::command::READ_AND_RUN;
 
-/// Enough for any build, and few enough that a fork bomb leaves the machine standing.
+/// Enough for any build, and few enough that the machine survives a fork bomb.
 const MAX_PROCESSES: u64 = 8192;
-/// Large, in case a program takes the limit at its word.
+/// Large, in case a program reads the limit and obeys it.
 const FIRST_TAG: u64 = 1 << 30;
 /// How long processes may take to die.
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -45,7 +45,7 @@ impl Reaper {
         }
         #[cfg(target_os = "linux")]
         {
-            // When memory runs out, the kernel is to take a command and not the harness.
+            // When memory runs out, the kernel should kill a command and not the harness.
             fs::write("/proc/self/oom_score_adj", "500").ok();
             process::set_child_subreaper(Some(process::getpid()))?;
             // Keeps commands from tracing the guest or opening its pipes through /proc.
@@ -116,7 +116,7 @@ impl Reaper {
             }
             for subtree in to_kill {
                 subtree.members.into_iter().for_each(Self::kill);
-                // Only this one, since a running command's status is still to be read.
+                // Reap only this process, since the running command's exit status is still to be read.
                 process::waitpid(Some(subtree.root), WaitOptions::NOHANG).ok();
             }
             std::thread::sleep(Duration::from_millis(1));
@@ -158,7 +158,7 @@ impl Reaper {
         let deadline = Instant::now() + KILL_TIMEOUT;
         while Self::has_living_children() && Instant::now() < deadline {
             if process::getpid().is_init() && self.kept.is_empty() {
-                // Group 1 means every process of the namespace at once, which no fork outruns.
+                // Group 1 means every process of the namespace at once, so none can escape by forking.
                 process::kill_process_group(Pid::INIT, Signal::KILL).ok();
             } else {
                 let mut to_kill = processes::subtrees();

@@ -1,5 +1,6 @@
-//! The limit on what a sandbox adds to the disk. The disk's free space is cheap to ask for, and says when the limit
-//! could have been passed. Only then are the sandbox's own files measured, since a neighbour may have taken the space.
+//! Enforces the limit on what a sandbox adds to the disk. The disk's free space is cheap to read, and shows when the
+//! limit could have been passed. Only then are the sandbox's own files measured, since another sandbox may have used
+//! the space.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -18,7 +19,7 @@ use crate::workspace::usage::DiskUsage;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(2);
 /// What a sandbox that is at its limit may still write, so that a command can clean up.
 const SLACK_BYTES: u64 = 1 << 20;
-/// A file that changed this shortly before the limit was found passed was being written.
+/// A file that changed within this time before the limit was passed counts as being written.
 const RECENT_WRITE: Duration = Duration::from_secs(2);
 /// A file's times lag behind the clock by up to this.
 const CLOCK_RESOLUTION: Duration = Duration::from_millis(10);
@@ -138,7 +139,7 @@ impl StorageLimit {
         self.allowed = self.limit().max(added.saturating_add(SLACK_BYTES).min(self.allowed));
     }
 
-    /// Takes back what was written past the limit, which a quota would have refused. The writers must have ended.
+    /// Truncates what was written past the limit, which a quota would have refused. The writers must have ended.
     pub fn truncate_excess(&mut self, overrun: Overrun) {
         self.note_free_space();
         let added = DiskUsage::changed_since(&self.folders, self.started).bytes.min(self.taken);
@@ -159,7 +160,7 @@ impl StorageLimit {
     }
 }
 
-/// Gives the number of bytes that it took off the end.
+/// Truncates the file by up to `most` bytes, and gives the number removed.
 fn shorten(path: &Path, most: u64) -> Option<u64> {
     let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
@@ -167,7 +168,7 @@ fn shorten(path: &Path, most: u64) -> Option<u64> {
     file.set_len(size.saturating_sub(most)).ok().map(|()| most.min(size))
 }
 
-/// Those on the sandbox's disk that are open for writing.
+/// The files on the sandbox's disk that these processes have open for writing.
 fn open_files(subtree: &Subtree, device: u64) -> Vec<Metadata> {
     let links = subtree.members.iter().copied().flat_map(processes::descriptors);
     // The mode of the link is that with which the file was opened.
@@ -175,7 +176,7 @@ fn open_files(subtree: &Subtree, device: u64) -> Vec<Metadata> {
     written.filter_map(|link| fs::metadata(link).ok()).filter(|file| file.is_file() && file.dev() == device).collect()
 }
 
-/// With what their children wrote before they ended.
+/// The bytes that these processes have written, with those of their children that have exited.
 fn bytes_written(subtree: &Subtree) -> u64 {
     subtree.members.iter().filter_map(|pid| processes::number_after("wchar:", &processes::read(*pid, "io")?)).sum()
 }

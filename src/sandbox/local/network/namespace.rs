@@ -1,7 +1,7 @@
-//! The ways into a sandbox's network namespace that need no privilege.
+//! Reaches into a sandbox's network namespace without privileges.
 //!
-//! A socket stays in the namespace in which it was made, so the guest makes some and hands them to the harness. The
-//! harness owns the sandbox's user namespace, and so may bind any port there and add addresses, as the guest may not.
+//! A socket stays in the namespace in which it was created, so the guest creates some and sends them to the harness.
+//! The harness owns the sandbox's user namespace, so unlike the guest it may bind any port there and add addresses.
 
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut};
@@ -97,6 +97,6 @@ pub fn join_and_run(mut arguments: impl Iterator<Item = OsString>) -> Result<()>
     let namespaces = ThreadNameSpaceType::USER | ThreadNameSpaceType::NETWORK;
     pidfd_open(guest, PidfdFlags::empty())
         .and_then(|guest| move_into_thread_name_spaces(guest.as_fd(), namespaces))
-        .context("cannot join the sandbox's network, which takes Linux 5.8 or later; `--network host` does without")?;
+        .context("cannot join the sandbox's network, which needs Linux 5.8 or later; on an older kernel, pass `--network host`")?;
     Err(std::os::unix::process::CommandExt::exec(std::process::Command::new(program).args(arguments)).into())
 }

@@ -24,12 +24,12 @@ struct Socket {
     peer_port: u16,
 }
 
-/// The child comes first, and its own child second.
+/// The child and its descendants, breadth first.
 pub fn process_tree(child: Pid) -> Vec<Pid> {
     processes::subtrees().into_iter().find(|tree| tree.root == child).map(|tree| tree.members).unwrap_or_default()
 }
 
-/// The child must itself be in their network namespace, as one that joined a sandbox's is.
+/// The sockets of the child and its descendants. The child must be in the same network namespace as they are.
 fn sockets(child: Pid, tables: &[&str]) -> Vec<Socket> {
     let links = process_tree(child).into_iter().flat_map(processes::descriptors).flat_map(fs::read_link);
     let open: HashSet<String> = links.map(|target| target.display().to_string()).collect();

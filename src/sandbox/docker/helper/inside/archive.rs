@@ -21,15 +21,15 @@ type PaxRecords = Vec<(String, Vec<u8>)>;
 
 struct Archive {
     builder: tar::Builder<BufWriter<File>>,
-    /// Of each file that has several names.
+    /// The first path of each file that has hard links, by device and inode.
     first_names: HashMap<(u64, u64), PathBuf>,
 }
 
 pub fn write(folder: &Path) -> Result<(), HelperError> {
-    // The standard library's own handle searches all that it writes for line ends.
+    // `Stdout` is line-buffered, and would search all the data for line ends.
     let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     let builder = tar::Builder::new(BufWriter::with_capacity(1 << 18, output));
-    // A builder that is dropped would end the stream as if it were whole.
+    // Dropping a builder writes the end marker, which would make a failed archive look complete.
     let mut archive = std::mem::ManuallyDrop::new(Archive { builder, first_names: HashMap::new() });
     archive.add(folder, Path::new("."), &fs::metadata(folder)?)?;
     for (path, metadata) in Walk::of_folder(folder) {
@@ -41,7 +41,7 @@ pub fn write(folder: &Path) -> Result<(), HelperError> {
 }
 
 impl Archive {
-    /// Passes over sockets, devices, and what a service has removed meanwhile.
+    /// Skips sockets, devices, and files that a service has just removed.
     fn add(&mut self, path: &Path, name: &Path, metadata: &Metadata) -> Result<(), HelperError> {
         let mut records = vec![("path".to_owned(), name.as_os_str().as_bytes().to_vec())];
         let attributes =
@@ -72,7 +72,7 @@ impl Archive {
         Ok(())
     }
 
-    /// False if it is gone.
+    /// False if the file has just been removed.
     fn add_file(&mut self, path: &Path, metadata: &Metadata, mut records: PaxRecords) -> Result<bool, HelperError> {
         let file = match rustix::fs::open(path, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK, Mode::empty()) {
             Err(rustix::io::Errno::NOENT | rustix::io::Errno::LOOP) => return Ok(false),

@@ -16,9 +16,9 @@ const MAX_XATTR_BYTES: usize = 64 << 10;
 
 pub type Xattrs = Vec<(Vec<u8>, Vec<u8>)>;
 
-/// Each entry below a folder, after its own folder. It enters no mount, and passes over what vanishes meanwhile.
+/// Yields each entry below a folder, parents first. It skips entries that vanish during the walk.
 pub struct Walk {
-    /// `None` to enter mounts after all.
+    /// The file system to stay on. `None` enters mounts too.
     device: Option<u64>,
     folders: Vec<PathBuf>,
     listing: Option<fs::ReadDir>,
@@ -63,7 +63,7 @@ pub fn ensure_short(path: &Path) -> Result<(), HelperError> {
     Err(HelperError::LongPath(top.unwrap_or(path).into()))
 }
 
-/// No program can set the time of a change.
+/// Uses the change time, which no program can forge.
 pub fn has_changed(metadata: &Metadata, since: SystemTime) -> bool {
     let since = since.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     (metadata.ctime(), metadata.ctime_nsec()) >= (since.as_secs() as i64, since.subsec_nanos().into())
@@ -95,7 +95,8 @@ pub fn usage(since: SystemTime) -> DiskGrowth {
     usage
 }
 
-/// Those that a command can set. Labels such as SELinux's belong to the machine, and the rest to the storage driver.
+/// Whether a command could have set this attribute. Others belong to the machine, as SELinux's do, or to the storage
+/// driver.
 fn is_kept(name: &[u8]) -> bool {
     let is_drivers = name.starts_with(b"user.overlay.") || name.starts_with(b"user.fuseoverlayfs.");
     (name.starts_with(b"user.") && !is_drivers)

@@ -95,7 +95,7 @@ impl Extents {
         self.map().len() as u64 + self.data_bytes()
     }
 
-    /// The map, and then the data.
+    /// Writes the map of extents, and then their data.
     pub fn write_compact(&self, mut file: &File, to: &mut impl Write) -> io::Result<()> {
         to.write_all(&self.map())?;
         for extent in &self.0 {
@@ -110,7 +110,7 @@ pub fn may_have_holes(metadata: &Metadata) -> bool {
     metadata.is_file() && metadata.len().saturating_sub(allocated(metadata)) >= MIN_HOLE_BYTES
 }
 
-/// A file that a service has shortened meanwhile is filled up with zeros.
+/// Copies exactly `bytes`, padding with zeros if a service has just shortened the file.
 pub fn copy_exactly(from: impl Read, bytes: u64, to: &mut impl Write) -> io::Result<()> {
     io::copy(&mut from.chain(io::repeat(0)).take(bytes), to).map(drop)
 }

@@ -16,7 +16,7 @@ use tokio::sync::Semaphore;
 use crate::sandbox::docker::multiplex::{ClientAddress, Multiplexer, READY_MESSAGE};
 
 const MAX_CONNECTIONS: usize = 900;
-/// After a failure to accept, such as for want of descriptors.
+/// The pause after `accept` fails, as it does when file descriptors run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn serve(addresses: Vec<SocketAddr>) -> Result<()> {

@@ -1,5 +1,5 @@
-//! Carries across a commit what the engine would lose: it writes holes out as zeros, drops extended attributes, and
-//! may part a hard link from a file of the image. Either step can be interrupted, and then done again.
+//! Preserves what a commit would lose: the engine writes holes out as zeros, drops extended attributes, and may break a
+//! hard link to a file of the image. Both `stash` and `unstash` can be interrupted and run again.
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
@@ -26,10 +26,10 @@ const MAX_RENEWED_LINKS: usize = 200;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Notes {
-    /// The data of each is in a file that is named by its position here.
+    /// The data of each sparse file is in a file named by its index here.
     sparse: Vec<Sparse>,
     attributes: Vec<(OsString, Xattrs)>,
-    /// The names of each file that has several.
+    /// The paths of each group of hard links.
     links: Vec<Vec<OsString>>,
 }
 
@@ -98,7 +98,7 @@ pub fn unstash(except: &[OsString]) -> Result<(), HelperError> {
     let except: HashSet<&Path> = except.iter().map(Path::new).collect();
     let applies = |path: &OsString| !Path::new(path).ancestors().any(|above| except.contains(above));
     let is_file = |path: &OsString| fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_file());
-    // First, since writing to a file of the image parts it from its other names, though they may still show one inode.
+    // Links come first. Writing to a file of the image breaks its hard links, though they may still show one inode.
     let sparse_paths = notes.sparse.iter().map(|sparse| &sparse.path);
     let written: HashSet<_> = sparse_paths.chain(notes.attributes.iter().map(|(path, _)| path)).collect();
     for names in notes.links.iter().filter(|names| names.iter().all(|name| applies(name) && is_file(name))) {
@@ -127,7 +127,7 @@ pub fn unstash(except: &[OsString]) -> Result<(), HelperError> {
     Ok(disk::remove(Path::new(image_notes::FOLDER))?)
 }
 
-/// The folder keeps its time.
+/// Replaces `other` with a hard link to `first`, and keeps the folder's modification time.
 fn link(first: &Path, other: &Path) -> io::Result<()> {
     let folder = File::open(other.parent().unwrap_or(other))?;
     let modified = folder.metadata()?.modified()?;
