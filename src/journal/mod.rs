@@ -6,6 +6,8 @@ mod fence;
 mod folder;
 mod lock;
 mod outcome;
+#[cfg(test)]
+mod properties;
 mod reader;
 mod regrade;
 mod services;

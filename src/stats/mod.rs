@@ -2,6 +2,8 @@
 
 mod bootstrap;
 mod paired;
+#[cfg(test)]
+mod properties;
 mod proportion;
 mod rank;
 #[cfg(test)]

@@ -1,5 +1,6 @@
 mod fidelity;
 mod limits;
+mod properties;
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
