@@ -232,6 +232,7 @@ fn mistral_vibe_completes_a_controlled_run() {
 #[test]
 #[ignore = "needs Docker, and the image that .ci/steps/docker.sh builds"]
 fn an_agent_runs_in_an_image() {
+    let _engine = service::DOCKER.shared();
     let server = commanding(&["test -e /.dockerenv && cat ~/.agent/login > answer.txt"]);
     let mut lab = repository(&server, &[("agent.py", AGENT), ("notes.txt", "")]);
     lab.write("home/.agent/login", "right\n");

@@ -111,7 +111,7 @@ fn ctrl_c_leaves_no_container_and_a_resume_finds_what_was_installed() {
 #[ignore = "needs Docker"]
 fn clean_removes_the_containers_of_dead_owners_and_their_runs_still_resume() {
     let (server, is_held) = installing();
-    let dock = dock_with(&server);
+    let dock = dock_with(&server).alone();
     let kill = |mut child: Child| child.kill().and_then(|()| child.wait()).unwrap();
     let living = held_run(&dock, &server, "living");
     let in_use = dock.containers();

@@ -66,6 +66,7 @@ fn a_node_project_finds_its_modules() {
 #[test]
 #[ignore = "needs Docker, and the image that .ci/steps/docker.sh builds"]
 fn an_image_puts_it_in_docker() {
+    let _engine = service::DOCKER.shared();
     let command = "test -e /.dockerenv && echo right > answer.txt && touch /usr/local/installed";
     let flags = format!("--image looparena-test-base {CHECK} --check 'test -e /usr/local/installed'");
     let (lab, _server) = fix(&[("answer.txt", "wrong\n")], "", command, &flags);

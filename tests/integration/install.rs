@@ -33,7 +33,9 @@ fn builder(program: &str, lab: &Lab, dir: impl AsRef<Path>) -> Command {
 /// Into the lab's `bin`.
 fn cargo_install(lab: &Lab, source: &[&str]) {
     let install = ["install", "--debug", "--locked", "--root", "."];
-    run(builder(env!("CARGO"), lab, lab.path("")).env("CARGO_INCREMENTAL", "0").args(install).args(source));
+    // A setting of its own keeps this build of the crate apart from the checkout's, which the wheel reuses.
+    let apart = ["--config", "profile.dev.package.looparena.debug-assertions=false"];
+    run(builder(env!("CARGO"), lab, lab.path("")).env("CARGO_INCREMENTAL", "0").args(install).args(apart).args(source));
 }
 
 fn assert_demo_runs(binary: &Path) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use crate::support::service::{SLURM, Use};
 use crate::support::*;
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -14,12 +15,19 @@ const PANEL: &str = "run t --worker mock/worker -o out --sandbox host --executor
 const FIRST_RUN: &str = "out/runs/type3/t/none/0";
 
 /// A lab whose jobs do not outlive a failed test.
-struct Site(Lab);
+struct Site {
+    lab: Lab,
+    _cluster: Use,
+}
 
 impl Site {
     fn with(server: &Server) -> Self {
+        Self::on(SLURM.shared(), server)
+    }
+
+    fn on(cluster: Use, server: &Server) -> Self {
         assert!(std::env::var_os("SLURM_CONF").is_some(), "source .ci/steps/slurm.sh first");
-        Self(Lab::with(server))
+        Self { lab: Lab::with(server), _cluster: cluster }
     }
 
     /// One line in `format` for each job of the lab.
@@ -53,7 +61,7 @@ impl Site {
         self.write(&file, format!("#!/bin/bash\nreal={}\n{script}\n", real.display()));
         fs::set_permissions(self.path(&file), fs::Permissions::from_mode(0o755)).unwrap();
         let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
-        self.0.set("PATH", &path);
+        self.lab.set("PATH", &path);
     }
 }
 
@@ -61,7 +69,7 @@ impl std::ops::Deref for Site {
     type Target = Lab;
 
     fn deref(&self) -> &Lab {
-        &self.0
+        &self.lab
     }
 }
 
@@ -119,9 +127,9 @@ fn a_panel_beyond_the_array_limit_is_split_and_scores_as_it_does_locally() {
     let server = Server::start(competent);
     let mut site = Site::with(&server);
     site.write(".env", "OPENAI_API_KEY=sk-only-in-the-file-77\n");
-    site.0.set("OPENAI_API_KEY", "");
-    site.0.set("SBATCH_EXPORT", "NONE");
-    site.0.set("SQUEUE_PARTITION", "spare");
+    site.lab.set("OPENAI_API_KEY", "");
+    site.lab.set("SBATCH_EXPORT", "NONE");
+    site.lab.set("SQUEUE_PARTITION", "spare");
     let panel = "run t --worker mock/worker --controller none --controller openai/boss -n 2 --sandbox bwrap";
     site.run(&format!("{panel} -o out --executor slurm --sbatch '-p nowhere'")).exits(1).says("invalid partition");
     assert!(!site.path("out").exists());
@@ -163,7 +171,8 @@ fn a_job_that_is_killed_midway_goes_on_in_another() {
 #[ignore = "needs Slurm"]
 fn a_preempted_job_goes_on_from_its_journal_with_no_submitter() {
     let (server, gate) = gated();
-    let mut site = Site::with(&server);
+    // Other tests' jobs could preempt it too.
+    let mut site = Site::on(SLURM.exclusive(), &server);
     site.run(&format!("{PANEL} -k 1 --sbatch '-p spare -c 16' --detach")).ok().says("Slurm goes on with 1 job");
     wait_until(|| server.count() == 2);
     slurm("sbatch", &["-p", "main", "-c", "17", "-o", "/dev/null", "--wrap", "true"]);
@@ -171,7 +180,7 @@ fn a_preempted_job_goes_on_from_its_journal_with_no_submitter() {
     gate.store(true, SeqCst);
     site.wait_for_jobs(0);
     assert_eq!((site.successes(), server.count(), site.jobs("all", "%T")), (1, 3, vec!["COMPLETED".into()]));
-    site.0.set("PATH", "/nonexistent");
+    site.lab.set("PATH", "/nonexistent");
     site.run("resume out").ok().says("1 done");
 }
 

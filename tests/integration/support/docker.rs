@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::process::Command;
 
+use crate::support::service::{DOCKER, Use};
 use crate::support::*;
 
 pub const BASE_IMAGE: &str = "looparena-test-base";
@@ -38,13 +39,23 @@ pub fn results(server: &Server) -> Vec<String> {
 }
 
 /// Its temporary files are inside it, so that all which its commands leave with the engine can be found.
-pub struct Dock(Lab);
+pub struct Dock {
+    lab: Lab,
+    engine: Option<Use>,
+}
 
 impl Dock {
     pub fn of(mut lab: Lab) -> Self {
         lab.write("tmp/.keep", "");
         lab.set("TMPDIR", lab.path("tmp").to_str().unwrap());
-        Self(lab)
+        Self { lab, engine: Some(DOCKER.shared()) }
+    }
+
+    /// For a test that would disturb the containers and images of others.
+    pub fn alone(mut self) -> Self {
+        self.engine.take();
+        self.engine = Some(DOCKER.exclusive());
+        self
     }
 
     /// Gives the task an image: the base, and then these lines.
@@ -87,13 +98,13 @@ impl Deref for Dock {
     type Target = Lab;
 
     fn deref(&self) -> &Lab {
-        &self.0
+        &self.lab
     }
 }
 
 impl DerefMut for Dock {
     fn deref_mut(&mut self) -> &mut Lab {
-        &mut self.0
+        &mut self.lab
     }
 }
 

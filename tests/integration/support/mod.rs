@@ -9,6 +9,7 @@ mod http;
 pub mod released;
 mod script;
 mod server;
+pub mod service;
 mod strict;
 
 use std::fs;
