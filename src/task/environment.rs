@@ -1,6 +1,5 @@
 //! Starts the sandboxes of one task.
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,10 +27,10 @@ pub struct TaskEnvironment {
 }
 
 impl TaskEnvironment {
-    /// Checks that a sandbox could be started, and gets its image, with progress on standard error.
+    /// Checks that a sandbox could be started, and pulls or builds its image.
     pub async fn prepare(&self, spec: &Spec) -> Result<()> {
         self.launcher.accepts(spec)?;
-        self.launcher.prepare(spec, &|line| drop(writeln!(std::io::stderr(), "{}", printable(line)))).await
+        self.launcher.prepare(spec, &|line| tracing::info!("{}", printable(line))).await
     }
 
     /// The network for a grader that needs the internet.

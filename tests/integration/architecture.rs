@@ -8,9 +8,9 @@ use regex::Regex;
 use crate::support::files_under;
 
 /// Temporary: the parts that are not yet checked for import cycles, writes to standard error and repeated type names.
-const NOT_YET_CHECKED: [&str; 15] = [
+const NOT_YET_CHECKED: [&str; 14] = [
     "cli", "config", "drive", "episode", "executor", "journal", "model", "panel", "plan", "report", "runner", "stats",
-    "task", "type1", "ui",
+    "type1", "ui",
 ];
 
 /// The segments of a path such as `sandbox::docker::start`.
