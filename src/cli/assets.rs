@@ -112,7 +112,7 @@ impl Fetch {
             if failed.contains(&&case.plan().image) {
                 continue;
             }
-            if let Err(error) = fetch::image(daemon, case, root, &say).await {
+            if let Err(error) = fetch::image(daemon, case, root).await {
                 say(&format!("{}: {error:#}", case.id));
                 failed.push(&case.plan().image);
             }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::doctor_model::{self, ModelArgs};
-use super::status::{Status, print, say, until_interrupted};
+use super::status::{Status, print, until_interrupted};
 use crate::net::PROXY_ADDRESS;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Engine, HostAccess, Launcher, Spec, conformance};
@@ -66,7 +66,7 @@ async fn try_sandbox(engine: Engine, image: Option<String>) -> Result<bool> {
     let host_access = Arc::new(HostAccess { image, ..<_>::default() });
     let launcher = Launcher { engine, store: Store::open(&scratch.path().join("store"))?, host_access };
     let spec = Spec { workdir: "/workspace".into(), ..Spec::default() };
-    launcher.prepare(&spec, &say).await?;
+    launcher.prepare(&spec).await?;
     let mut results = conformance::run(&launcher, &spec, &scratch.path().join("trial")).await;
     if launcher.engine.kind() != SandboxKind::Host {
         let result = try_public_network(&launcher, &spec, &scratch.path().join("network")).await;

@@ -133,7 +133,7 @@ fn execute(command: Command) -> Result<Status> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).max(MIN_THREADS);
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let status = runtime.block_on(command.execute());
-    if let Err(error) = runtime.block_on(sandbox::Daemon::leave(&status::say)) {
+    if let Err(error) = runtime.block_on(sandbox::Daemon::leave()) {
         status::warn(&format!("{error:#}; `looparena clean` removes what is left with Docker"));
     }
     runtime.shutdown_background();

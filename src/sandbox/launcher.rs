@@ -9,7 +9,7 @@ use tracing::debug;
 
 use super::docker::{self, ContainerSetup, Daemon, DockerLauncher};
 use super::local::{LocalLauncher, LocalSandbox, bwrap};
-use super::{HostAccess, Image, Progress, Sandbox, Spec, remove_sandbox_dir};
+use super::{HostAccess, Image, Sandbox, Spec, remove_sandbox_dir};
 use crate::protocol::setting::{Isolation, Network, SandboxKind};
 use crate::util::disk;
 use crate::workspace::{SavedState, Store};
@@ -63,9 +63,9 @@ impl Launcher {
     }
 
     /// Pulls or builds the image, and starts it once, so that a bad image fails before any model call.
-    pub async fn prepare(&self, spec: &Spec, progress: Progress<'_>) -> Result<()> {
+    pub async fn prepare(&self, spec: &Spec) -> Result<()> {
         let Engine::Docker(daemon) = &self.engine else { return Ok(()) };
-        let image = daemon.obtain(&self.image(spec)?, progress).await?;
+        let image = daemon.obtain(&self.image(spec)?).await?;
         if daemon.is_untried(&image.id, spec.container.user.as_deref()) {
             self.start(spec, disk::Scratch::new()?.path(), None).await?.discard().await?;
         }

@@ -40,9 +40,6 @@ use crate::workspace::{Bundle, SavedState, SnapshotId, SystemState};
 
 pub type Variables = BTreeMap<String, String>;
 
-/// Receives a line of progress during slow work.
-pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
-
 /// What a task needs of its sandbox.
 #[derive(Clone, Debug)]
 pub struct Spec {

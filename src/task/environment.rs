@@ -10,7 +10,6 @@ use super::python::Python;
 use super::runner_parts::ReferenceChanges;
 use crate::protocol::setting::Network;
 use crate::sandbox::{Launcher, Purpose, Sandbox, Spec};
-use crate::util::text::printable;
 use crate::workspace::{SavedState, Store};
 
 /// Everything that is needed to start one task's sandboxes.
@@ -30,7 +29,7 @@ impl TaskEnvironment {
     /// Checks that a sandbox could be started, and pulls or builds its image.
     pub async fn prepare(&self, spec: &Spec) -> Result<()> {
         self.launcher.accepts(spec)?;
-        self.launcher.prepare(spec, &|line| tracing::info!("{}", printable(line))).await
+        self.launcher.prepare(spec).await
     }
 
     /// The network for a grader that needs the internet.

@@ -11,16 +11,16 @@ use ignore::gitignore::GitignoreBuilder;
 use regex::Regex;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_util::io::StreamReader;
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::daemon::Daemon;
 use super::image_config::{ImageConfig, is_reference};
 use super::transfer::{self, Archive};
+use crate::sandbox::Image;
 use crate::sandbox::output::OutputBuffer;
-use crate::sandbox::{Image, Progress};
 use crate::util::disk;
 use crate::util::disk::normalise;
-use crate::util::text::{one_line, tail_line};
+use crate::util::text::{one_line, printable, tail_line};
 use crate::workspace::{Bundle, Owner};
 
 const REPOSITORY: &str = "looparena-task";
@@ -41,7 +41,6 @@ impl Daemon {
         image: &Image,
         context: impl FnOnce() -> Result<Bundle> + Send + 'static,
         timeout: Duration,
-        progress: Progress<'_>,
     ) -> Result<String> {
         let (context, dockerfile, hasher) = disk::blocking(move || {
             let context = context()?;
@@ -56,14 +55,14 @@ impl Daemon {
             debug!(%image, tag, "the image is already built");
             return Ok(tag);
         }
-        progress(&format!("building {image}"));
+        info!("building {}", printable(&image.to_string()));
         let (archive, written) = transfer::stream(move |tar| context.append_to(tar, Path::new(""), Owner::ROOT));
         let mut log = OutputBuffer::new(4096);
         let step = Regex::new(STEP)?;
         let mut on_output = |text: &str| {
             log.push(text.as_bytes());
             if step.is_match(text) {
-                progress(&format!("  {}", one_line(text, 100)));
+                info!("  {}", one_line(text, 100));
             }
         };
         let build = async {

@@ -8,13 +8,12 @@ use backon::{ConstantBuilder, Retryable};
 use bollard::errors::Error;
 use bollard::query_parameters::{RemoveContainerOptions, RemoveImageOptions, StopContainerOptions};
 use futures_util::future::join_all;
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::daemon::{CONNECTED, Daemon, if_found};
 use super::labels::{SAVED, SUSPENDED};
 use super::leftover::Leftover;
 use super::sandbox_dir::SandboxDir;
-use crate::sandbox::Progress;
 use crate::util::disk;
 
 fn is_conflict(error: &Error) -> bool {
@@ -55,14 +54,14 @@ impl Daemon {
 
     /// Call this before the process exits. It removes the process's containers, and keeps the files of each run that
     /// can be resumed as an image.
-    pub async fn leave(progress: Progress<'_>) -> Result<()> {
+    pub async fn leave() -> Result<()> {
         let Some(daemon) = CONNECTED.get().filter(|daemon| !daemon.stores.lock().is_empty()) else { return Ok(()) };
         daemon.commits.wait_for_all().await;
         let mut containers = daemon.containers().await?;
         containers.retain(|container| daemon.claims.lock().contains_key(container.owner.dir.path()));
         containers.retain(|container| daemon.is_in_place(container));
         if containers.iter().any(Leftover::is_resumable) {
-            progress("saving the containers of unfinished runs");
+            info!("saving the containers of unfinished runs");
         }
         let results = join_all(containers.iter().map(|container| daemon.save_or_remove(container))).await;
         results.into_iter().chain([daemon.remove_temporary_images().await]).collect()

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use bollard::models::{ImageInspect, ProgressDetail};
 use bollard::query_parameters::{CreateImageOptions, TagImageOptions};
 use futures_util::TryStreamExt;
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::build;
 use super::daemon::{Daemon, if_found};
 use super::image_config::{ImageConfig, is_reference};
-use crate::sandbox::{Image, Pin, Progress};
+use crate::sandbox::{Image, Pin};
+use crate::util::text::printable;
 
 const EXTENSION_TIMEOUT: Duration = Duration::from_secs(1800);
 const PULL_REPORT_INTERVAL: Duration = Duration::from_secs(5);
@@ -41,43 +42,43 @@ impl Daemon {
         self.api.tag_image(id, Some(options)).await.with_context(|| format!("cannot tag an image as {reference}"))
     }
 
-    pub async fn obtain(&self, image: &Image, progress: Progress<'_>) -> Result<Arc<ImageConfig>> {
+    pub async fn obtain(&self, image: &Image) -> Result<Arc<ImageConfig>> {
         if let Some(found) = self.known(image) {
             return Ok(found);
         }
         if let Image::Extended { base, .. } = image {
-            Box::pin(self.obtain(base, progress)).await?;
+            Box::pin(self.obtain(base)).await?;
         }
         let _guard = self.obtaining.lock().await;
         let started = Instant::now();
-        let inspected = self.make(image, progress).await;
+        let inspected = self.make(image).await;
         let found = inspected.and_then(ImageConfig::of).with_context(|| format!("cannot use the image {image}"))?;
         debug!(%image, id = found.id, ms = started.elapsed().as_millis(), "image ready");
         Ok(self.images.lock().entry(image.clone()).or_insert(Arc::new(found)).clone())
     }
 
-    async fn make(&self, image: &Image, progress: Progress<'_>) -> Result<ImageInspect> {
+    async fn make(&self, image: &Image) -> Result<ImageInspect> {
         let tag = match image {
-            Image::Named { reference, pin } => return self.named(reference, pin, progress).await,
+            Image::Named { reference, pin } => return self.named(reference, pin).await,
             Image::Built { context, timeout } => {
                 let folder = context.clone();
-                self.built(image, move || build::context_in(&folder), *timeout, progress).await?
+                self.built(image, move || build::context_in(&folder), *timeout).await?
             }
             Image::Extended { base, script, bin } => {
                 let context =
                     build::extension(&*self.known(base).context("its base image is gone")?, script, bin.as_deref());
-                self.built(image, move || Ok(context), EXTENSION_TIMEOUT, progress).await?
+                self.built(image, move || Ok(context), EXTENSION_TIMEOUT).await?
             }
         };
         Ok(self.api.inspect_image(&tag).await?)
     }
 
-    async fn named(&self, reference: &str, pin: &Pin, progress: Progress<'_>) -> Result<ImageInspect> {
+    async fn named(&self, reference: &str, pin: &Pin) -> Result<ImageInspect> {
         ensure!(is_reference(reference), "that is not the name of an image");
         if !self.has(reference).await? {
             match &pin.made_by {
                 Some(remedy) => bail!("Docker does not have it; {remedy}"),
-                None => self.pull(reference, pin, progress).await.context(
+                None => self.pull(reference, pin).await.context(
                     "Docker does not have it, and cannot pull it (a private image needs `docker pull` first)",
                 )?,
             }
@@ -87,7 +88,7 @@ impl Daemon {
         Ok(inspected)
     }
 
-    async fn pull(&self, reference: &str, pin: &Pin, progress: Progress<'_>) -> Result<()> {
+    async fn pull(&self, reference: &str, pin: &Pin) -> Result<()> {
         // With no tag the engine would pull every tag.
         let has_tag = reference.rsplit('/').next().is_some_and(|name| name.contains(':'));
         let options = CreateImageOptions {
@@ -96,22 +97,22 @@ impl Daemon {
             platform: pin.platform.clone().unwrap_or_default(),
             ..<_>::default()
         };
-        progress(&format!("pulling {reference}"));
+        info!("pulling {reference}");
         let mut events = std::pin::pin!(self.api.create_image(Some(options), None, None));
         let mut last_report = Instant::now();
         while let Some(event) =
             tokio::time::timeout(PULL_IDLE_TIMEOUT, events.try_next()).await.context("the download stalled")??
         {
-            let layer = event.id.unwrap_or_default();
-            let status = event.status.unwrap_or_default();
+            let layer = printable(&event.id.unwrap_or_default());
+            let status = printable(&event.status.unwrap_or_default());
             match event.progress_detail {
                 Some(ProgressDetail { current: Some(done), total: Some(total) })
                     if last_report.elapsed() >= PULL_REPORT_INTERVAL =>
                 {
                     last_report = Instant::now();
-                    progress(&format!("  {layer} {status} {} of {} MiB", done >> 20, total >> 20));
+                    info!("  {layer} {status} {} of {} MiB", done >> 20, total >> 20);
                 }
-                _ if status == "Pull complete" => progress(&format!("  {layer} {status}")),
+                _ if status == "Pull complete" => info!("  {layer} {status}"),
                 _ => {}
             }
         }

@@ -32,7 +32,7 @@ pub struct NetworkOwner {
 impl<'a> ContainerSetup<'a> {
     pub async fn new(launcher: &'a DockerLauncher, spec: &'a Spec, dir: &Path) -> Result<Self> {
         let daemon = &launcher.daemon;
-        let image = daemon.obtain(&launcher.host_access.image_for(spec)?, &|_| {}).await?;
+        let image = daemon.obtain(&launcher.host_access.image_for(spec)?).await?;
         launcher.register_store().await?;
         Ok(Self { daemon, launcher, spec, image, dir: SandboxDir::at(dir)?, network_owner: None })
     }

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::ProgressSink;
 use super::case::{CaseStart, ReleaseCase};
 use super::plan::{BeyondsweEvaluator, Evaluator, ScbenchEvaluator};
 use super::recipe::{TaskRecipes, WorkspaceRecipe};
 use super::selection::TestSelection;
-use crate::sandbox::Progress;
 
 const ROOT_VARIABLE: &str = "LOOPARENA_ASSETS_ROOT";
 
@@ -41,7 +41,7 @@ pub struct Sources {
 pub struct Preparation<'a> {
     pub root: &'a Path,
     pub sources: &'a Sources,
-    pub progress: Progress<'a>,
+    pub progress: ProgressSink<'a>,
 }
 
 impl Preparation<'_> {

@@ -6,10 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::ProgressSink;
 use super::files::{RelativePath, SchemaVersion, read_json_if_present};
 use super::plan::{Adapter, AssetPath, Evaluator, EvaluatorPlan, LoopsbenchUnsupported};
 use crate::protocol::setting::Setting;
-use crate::sandbox::Progress;
 use crate::util::json;
 
 const CASE_FILE: &str = "case.json";
@@ -134,7 +134,7 @@ pub fn listed_in(dir: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// Reads the cases. Those from LoopsBench are left out, and named through `progress`.
-pub fn read_supported(dirs: &[PathBuf], progress: Progress<'_>) -> Result<Vec<ReleaseCase>> {
+pub fn read_supported(dirs: &[PathBuf], progress: ProgressSink<'_>) -> Result<Vec<ReleaseCase>> {
     let mut cases = Vec::new();
     let mut left_out = Vec::new();
     for dir in dirs {

@@ -9,11 +9,12 @@ use anyhow::{Context, Result, ensure};
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde::Deserialize;
 
+use super::ProgressSink;
 use super::assets::Sources;
 use super::case::{CaseStart, ReleaseCase};
 use super::plan::Evaluator;
 use super::recipe::{Upstream, WorkspaceRecipe};
-use crate::sandbox::{Daemon, Image, Progress};
+use crate::sandbox::{Daemon, Image};
 use crate::util::disk::{self, Scratch};
 use crate::util::text::tail_line;
 
@@ -64,13 +65,13 @@ struct RunnerEnvironment {
 }
 
 /// Checks out `release`, which is a release's name or any revision of the repository.
-pub fn release(repository: &str, release: &str, target: &Path, progress: Progress<'_>) -> Result<()> {
+pub fn release(repository: &str, release: &str, target: &Path, progress: ProgressSink<'_>) -> Result<()> {
     let named = RELEASES.iter().find(|(name, _)| name.eq_ignore_ascii_case(release.trim_start_matches('v')));
     check_out(repository, named.map_or(release, |(_, commit)| commit), target, progress)
 }
 
 /// Checks out, under `root`, what these cases need and nothing more.
-pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: Progress<'_>) -> Result<Sources> {
+pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: ProgressSink<'_>) -> Result<Sources> {
     let path = benchmarks.join("upstreams.toml");
     let Upstreams { beyondswe, scbench } =
         toml::from_str(&disk::read_text(&path)?).with_context(|| format!("cannot read {}", path.display()))?;
@@ -99,7 +100,7 @@ pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: 
     Ok(sources)
 }
 
-fn check_out(repository: &str, revision: &str, target: &Path, progress: Progress<'_>) -> Result<()> {
+fn check_out(repository: &str, revision: &str, target: &Path, progress: ProgressSink<'_>) -> Result<()> {
     if target.exists() {
         return Ok(());
     }
@@ -134,7 +135,7 @@ fn git(folder: &Path, arguments: &[&str]) -> Result<()> {
 }
 
 /// Pulls the case's image and checks its id, or for SCBench builds it if the engine has none.
-pub async fn image(daemon: &Daemon, case: &ReleaseCase, root: &Path, progress: Progress<'_>) -> Result<()> {
+pub async fn image(daemon: &Daemon, case: &ReleaseCase, root: &Path) -> Result<()> {
     let plan = case.plan();
     if let (Evaluator::Scbench(evaluator), Image::Named { reference, .. }) = (&plan.evaluator, &plan.image)
         && let Some((runner, config)) = evaluator.runner_root.as_ref().zip(evaluator.env_config.as_ref())
@@ -144,9 +145,9 @@ pub async fn image(daemon: &Daemon, case: &ReleaseCase, root: &Path, progress: P
         let dockerfile = scbench_dockerfile(&root.join(runner), &root.join(config))?;
         disk::write_atomically(&scratch.path().join("Dockerfile"), dockerfile.as_bytes())?;
         let built = Image::Built { context: PathBuf::from(scratch.path()), timeout: BUILD_TIMEOUT };
-        daemon.tag(&daemon.obtain(&built, progress).await?.id, reference).await?;
+        daemon.tag(&daemon.obtain(&built).await?.id, reference).await?;
     }
-    daemon.obtain(&plan.image, progress).await.map(drop)
+    daemon.obtain(&plan.image).await.map(drop)
 }
 
 /// Fills in the runner's own template, as its `docker build-base` does, with no need of Python.
