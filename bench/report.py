@@ -38,14 +38,15 @@ def multiply(demo: Path, panel: Path) -> None:
         tasks.append({**task, "case_id": case})
         for method in (demo / "runs/type3" / task["case_id"].replace("/", "+")).iterdir():
             for repeat in range(REPEATS):
-                source = method / str((number + repeat) % len(plan["repeats"])) / "journal.jsonl"
+                source = method / str((number + repeat) % len(plan["runs"][0]["repeats"])) / "journal.jsonl"
                 first, rest = source.read_text().split("\n", 1)
                 opening = json.loads(first)
                 opening["run"].update(case_id=case, repeat_id=repeat)
                 copy = panel / "runs/type3" / case / method.name / str(repeat) / "journal.jsonl"
                 copy.parent.mkdir(parents=True)
                 copy.write_text(f"{json.dumps(opening)}\n{rest}")
-    plan.update(tasks=tasks, repeats=list(range(REPEATS)))
+    plan["tasks"] = tasks
+    plan["runs"][0].update(tasks=[f"type3/{task['case_id']}" for task in tasks], repeats=list(range(REPEATS)))
     (panel / "plan.json").write_text(json.dumps(plan))
 
 

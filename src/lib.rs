@@ -1,8 +1,10 @@
 //! The `looparena` program. It is extended through files and commands, so the library exports only its entry point.
 
 mod cli;
+mod config;
 mod drive;
 mod episode;
+mod executor;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod journal;
@@ -12,10 +14,12 @@ mod panel;
 mod plan;
 mod protocol;
 mod report;
+mod runner;
 mod sandbox;
 mod stats;
 mod task;
 mod type1;
+mod ui;
 mod util;
 mod workspace;
 

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::panel::Options;
-use crate::protocol::names::Policy;
+use crate::config::{Layer, MethodOptions};
+use crate::protocol::names::ControllerName;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The authors' spellings (also --worker-model, --controller-model, --out-dir)")]
@@ -35,18 +35,20 @@ enum Provider {
 
 impl AuthorsFlags {
     /// The authors' scripts name a Controller in every arm, and the arm decides whether it is used.
-    pub fn apply(self, mut options: Options) -> Result<Options> {
-        options.tasks.extend(self.case_dir);
+    pub fn apply(self, mut flags: Layer) -> Result<Layer> {
+        let tasks = [flags.values("tasks"), &Vec::from_iter(self.case_dir.into_iter().map(Into::into))].concat();
+        flags.set("tasks", tasks);
+        let controllers = flags.parse::<MethodOptions>()?.controllers;
         match (self.arm, self.controller_provider) {
             (None, None) => {}
-            (Some(Arm::NoControl), _) => options.controllers = vec![Policy::None],
-            (_, Some(Provider::NonAdaptiveFixed)) => options.controllers = vec![Policy::Fixed],
-            _ if options.controllers.is_empty() => bail!("name the Controller with --controller-model"),
+            (Some(Arm::NoControl), _) => flags.set("controllers", [ControllerName::None.to_string()]),
+            (_, Some(Provider::NonAdaptiveFixed)) => flags.set("controllers", [ControllerName::Fixed.to_string()]),
+            _ if controllers.is_empty() => bail!("name the Controller with --controller-model"),
             _ => ensure!(
-                !options.controllers.contains(&Policy::None),
+                !controllers.contains(&ControllerName::None),
                 "the controlled arm cannot have the Controller none"
             ),
         }
-        Ok(options)
+        Ok(flags)
     }
 }

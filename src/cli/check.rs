@@ -49,11 +49,11 @@ async fn check(args: &Args) -> Result<Status> {
     let mut unloaded = Vec::new();
     let mut note =
         |dir: &Path, error| unloaded.push(Unloaded { path: dir.display().to_string(), cause: format!("{error:#}") });
-    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions(), &warn, &mut note)?;
+    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions()?, &warn, &mut note)?;
     for Unloaded { path, cause } in unloaded.iter().filter(|_| !args.json) {
         print(&printable(&format!("{path}\n  cannot be loaded: {cause}\n")))?;
     }
-    let (sandboxes, mut audits, mut untried) = (args.sandbox.sandboxes(), Vec::new(), unloaded.len());
+    let (sandboxes, mut audits, mut untried) = (args.sandbox.sandboxes()?, Vec::new(), unloaded.len());
     for task in &tasks {
         let repeats = args.repeat.get().into();
         let tried =

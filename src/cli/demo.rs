@@ -7,10 +7,12 @@ use include_dir::{Dir, DirEntry, include_dir};
 
 use super::run::{new_folder, start};
 use super::status::{Status, say, warn};
+use crate::config::{MethodOptions, PanelOptions, SandboxOptions};
 use crate::journal::Folder;
-use crate::panel::{self, Options, output};
+use crate::panel::{self, output};
 use crate::plan::Plan;
 use crate::protocol::setting::SandboxChoice;
+use crate::runner::{DueRun, Readiness};
 use crate::util::text::shell_word;
 
 static TASKS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/demo");
@@ -30,20 +32,18 @@ pub async fn execute(args: Args) -> Result<Status> {
     output::ensure_outside_panels(folder.path())?;
     let unchanged = lay_out(&tasks).with_context(|| format!("cannot write {}", tasks.display()))?;
     ensure!(!unchanged.is_empty(), "all of the demo's tasks in {} have been changed; give another -o", tasks.display());
-    let policies = ["none", "fixed", "sim/trusting", "sim/skeptical"].map(str::parse);
-    let options = Options {
+    let controllers = ["none", "fixed", "sim/trusting", "sim/skeptical"].into_iter().flat_map(str::parse).collect();
+    let options = PanelOptions {
         tasks: unchanged.clone(),
-        worker: "sim/worker".parse().ok(),
-        controllers: policies.into_iter().flatten().collect(),
+        method: MethodOptions { workers: "sim/worker".parse().into_iter().collect(), controllers, ..<_>::default() },
         // Simulated models run only the demo's own commands.
-        sandbox: Some(SandboxChoice::Host),
-        mounts: vec![python],
-        ..Options::default()
+        sandbox: SandboxOptions { sandbox: Some(SandboxChoice::Host), mounts: vec![python], ..<_>::default() },
+        ..PanelOptions::default()
     };
     say("The demo's models are simulated. Its tools, tests and scores are real, but say nothing of any real model.\n");
     let planning = async {
-        let plan = panel::plan(&options, &folder, &warn).await?;
-        ensure_only_own_runs(&folder, &plan, &unchanged).map(|()| plan)
+        let draft = panel::plan(&options.into(), &folder, Readiness::VerifiersTried).await?;
+        ensure_only_own_runs(&folder, &draft.plan, &unchanged).map(|()| draft)
     };
     let status = start(&folder, planning).await?;
     if status == Status::Done {
@@ -88,12 +88,12 @@ fn is_unchanged(dir: &Dir<'_>, root: &Path) -> bool {
 
 /// A panel that was already in the folder is resumed whole, whatever its tasks are.
 fn ensure_only_own_runs(folder: &Folder, plan: &Plan, unchanged: &[PathBuf]) -> Result<()> {
-    for ((_, task), outcome) in plan.runs().into_iter().zip(folder.outcomes(plan)) {
+    for DueRun { run, outcome } in DueRun::read_all(folder, plan) {
         ensure!(
-            outcome.is_closed() || unchanged.contains(&task.path),
+            outcome.is_closed() || unchanged.contains(&run.task.path),
             "{} has runs to do on {}, which is not the demo's own; give another -o",
             folder.path().display(),
-            task.path.display()
+            run.task.path.display()
         );
     }
     Ok(())

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::doctor_model::{self, ModelArgs};
-use super::status::{Status, print, until_interrupted};
+use super::status::{Status, Usage, print, until_interrupted};
 use crate::net::PROXY_ADDRESS;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Engine, HostAccess, Launcher, Spec, conformance};
@@ -35,6 +35,7 @@ pub struct Args {
 
 pub async fn execute(args: Args) -> Result<Status> {
     match args.model.models.is_empty() {
+        true if !args.model.options.layer.is_empty() => Err(Usage("the flags under Models need --model".into()).into()),
         true => until_interrupted(examine(args)).await,
         false => until_interrupted(doctor_model::examine(args.model)).await,
     }

@@ -1,19 +1,20 @@
 //! `looparena doctor --model`: shows that a key, a name and their settings work, with one tool call and its result.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::status::{Status, Usage as WrongUsage, print, warn};
+use crate::config::{Given, ModelOptions};
 use crate::model::{self, Answer, CallHooks, Catalog, Model, Request, RetryPolicy, prices};
-use crate::panel::{self, Options};
 use crate::plan::Execution;
-use crate::protocol::message::{Conversation, Entry, PerRole, Role, Turn};
+use crate::protocol::message::{Conversation, Entry, Role, Turn};
 use crate::protocol::money::{Cost, Price, Usage, dollars};
 use crate::protocol::names::ModelName;
-use crate::protocol::sampling::{Route, Sampling};
+use crate::protocol::sampling::{ModelSpec, Route, Sampling};
 use crate::protocol::tools::ToolSpec;
+use crate::runner;
 use crate::util::text::{one_line, printable};
 
 const ROLE: Role = Role::Worker;
@@ -27,30 +28,21 @@ pub struct ModelArgs {
     /// Test this model, with two short calls, in place of the sandboxes; can be repeated
     #[arg(long = "model", value_name = "M", conflicts_with_all = ["sandbox", "image"])]
     pub models: Vec<ModelName>,
-    /// As for `run`; can be repeated
-    #[arg(long, value_name = "KEY=VALUE", requires = "models")]
-    set: Vec<String>,
-    /// The provider's address, in place of <PROVIDER>_BASE_URL
-    #[arg(long, value_name = "URL", requires = "models")]
-    base_url: Option<String>,
-    /// The variable that holds its key, in place of <PROVIDER>_API_KEY
-    #[arg(long, value_name = "NAME", requires = "models")]
-    api_key_env: Option<String>,
-    /// Prices, in our TOML or LiteLLM's JSON
-    #[arg(long, value_name = "FILE", requires = "models")]
-    prices: Option<PathBuf>,
+    #[command(flatten)]
+    pub options: Given<ModelOptions>,
 }
 
 pub async fn examine(args: ModelArgs) -> Result<Status> {
-    let options = Options { set: args.set.clone(), ..Options::default() };
-    let sampling = options.sampling().map_err(|error| WrongUsage(format!("{error:#}")))?;
-    let route = Route { base_url: args.base_url.clone(), base_url_env: None, api_key_env: args.api_key_env.clone() };
+    let options: ModelOptions = args.options.layer.parse()?;
+    let sampling = options.sampling().map_err(WrongUsage::of)?.worker;
+    let route = options.route();
     let is_one_provider = args.models.iter().all(|model| model.provider == args.models[0].provider);
     ensure!(route == Route::default() || is_one_provider, "one address and key cannot serve several providers");
     let mut status = Status::Done;
     for name in &args.models {
         print(&printable(&format!("model {name}\n")))?;
-        if let Err(error) = try_model(name, &route, &sampling, args.prices.as_deref()).await {
+        let model = ModelSpec { role: ROLE, name: name.clone(), sampling: sampling.clone(), route: route.clone() };
+        if let Err(error) = try_model(&model, options.prices.as_deref()).await {
             row("FAILED", &format!("{error:#}"))?;
             status = Status::Failed;
         }
@@ -62,23 +54,19 @@ fn row(label: &str, text: &str) -> Result<()> {
     print(&printable(&format!("  {label:<8} {text}\n")))
 }
 
-async fn try_model(
-    name: &ModelName,
-    route: &Route,
-    sampling: &PerRole<Sampling>,
-    prices_file: Option<&std::path::Path>,
-) -> Result<()> {
+async fn try_model(model: &ModelSpec, prices_file: Option<&Path>) -> Result<()> {
+    let ModelSpec { name, sampling, route, .. } = model;
     ensure!(!name.is_simulated(), "it is simulated, and has no server to test");
-    let (cast, routes) = ([(ROLE, name)], PerRole::from_fn(|_| route.clone()));
+    let models = std::slice::from_ref(model);
     let retry_policy =
-        RetryPolicy { retries: 1, max_wait: <_>::default(), ..panel::retry_policy(&Execution::default()) };
-    let catalog = Catalog::open(&cast, &routes, sampling, retry_policy)?;
-    let defaults = model::defaults(ROLE, name, route, &sampling[ROLE])?;
+        RetryPolicy { retries: 1, max_wait: <_>::default(), ..runner::retry_policy(&Execution::default()) };
+    let catalog = Catalog::open(models, retry_policy)?;
+    let defaults = model::defaults(model)?;
     let price = prices::find(name, &model::listed_name(name, route), prices_file)?;
-    Catalog::describe(&cast, &routes).iter().try_for_each(|line| row("calls", line))?;
+    Catalog::describe(models).iter().try_for_each(|line| row("calls", line))?;
     row("api", &format!("{}, with an output cap of {} tokens in a run", defaults.api, defaults.max_tokens))?;
 
-    let usages = converse(&*catalog.model(ROLE, name, <_>::default())?, &sampling[ROLE]).await?;
+    let usages = converse(&*catalog.model(model, <_>::default())?, sampling).await?;
     let mut total = Usage::default();
     usages.iter().for_each(|usage| total += *usage);
     let Usage { input, cached, output, reasoning, .. } = total;

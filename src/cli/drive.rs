@@ -5,25 +5,36 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::status::{Status, Usage, interruption, print, warn};
-use crate::drive::{Budget, Drive, Request, Settings};
+use super::status::{Status, Usage, interruption, print};
+use crate::config::{DriveLimits, DriveOptions, Given, TurnLimits};
+use crate::drive::{Drive, DriveChanges, DriveRequest};
 use crate::journal::Folder;
 use crate::plan::Plan;
 use crate::protocol::ending::Unscored;
-use crate::protocol::names::Policy;
 use crate::util::disk;
 use crate::util::disk::normalise;
 use crate::util::git::Git;
 use crate::util::text::{is_blank, printable};
 
 const MAX_GOAL_BYTES: u64 = 1 << 20;
-const FOR_PANELS: [&str; 5] = ["concurrency", "forkable", "executor", "sbatch", "detach"];
+
+/// Hides the flags that only a panel has a use for, and says what differs in a drive.
+fn for_a_drive(flag: clap::Arg) -> clap::Arg {
+    match flag.get_id().as_str() {
+        "concurrency" | "forkable" | "executor" | "sbatch" | "detach" => flag.hide(true),
+        "max_worker_seconds" | "max_control_seconds" => flag.hide(true),
+        "workers" => flag.help("Who codes: provider/model, or acp:COMMAND for your own agent"),
+        "controllers" => flag.help("Who steers: provider/model, human, cmd:COMMAND, fixed or none"),
+        "network" => flag.help("The network of the Worker and the checks [default: public]"),
+        _ => flag,
+    }
+}
 
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  looparena drive \"Add a --json flag\" --check \"cargo test\" \\\n      \
         --worker dashscope/qwen3.7-plus --controller openai/gpt-5.5 --max-cost 20",
-    mut_args(|flag| if FOR_PANELS.contains(&flag.get_id().as_str()) { flag.hide(true) } else { flag })
+    mut_args(for_a_drive)
 )]
 pub struct Args {
     /// What is to be done; `-` reads it from standard input
@@ -42,7 +53,7 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    settings: Settings,
+    options: Given<DriveOptions>,
 }
 
 /// The flags of `resume` that only a drive takes.
@@ -59,18 +70,21 @@ pub struct Steering {
     #[arg(long)]
     no_approve: bool,
     #[command(flatten)]
-    budget: Budget,
+    turns: TurnLimits,
+    #[command(flatten)]
+    limits: DriveLimits,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    let Args { goal, goal_file, repository, name, output, mut settings } = args;
-    let (git, own_checks) = (Git::around(&repository)?, settings.checks.clone());
-    settings.complete_from(git.root())?;
-    let options = settings.options(git.root()).map_err(|error| Usage(format!("{error:#}")))?;
+    let Args { goal, goal_file, repository, name, output, options: Given { layer: flags, .. } } = args;
+    let git = Git::around(&repository)?;
+    let own_checks = flags.parse::<DriveOptions>()?.checks;
+    let options = DriveOptions::read(&flags, git.root())?;
+    options.check().map_err(Usage::of)?;
     let goal = match (goal, goal_file) {
         (Some(goal), _) if goal != "-" => goal,
         (_, Some(file)) if file.as_os_str() != "-" => disk::read_text_within(&file, MAX_GOAL_BYTES)?,
-        _ if (settings.approve || settings.controller == Some(Policy::Human)) && !std::io::stdin().is_terminal() => {
+        _ if (options.approve || options.is_steered_by_user()) && !std::io::stdin().is_terminal() => {
             return Err(Usage("your decisions come on standard input, so give the goal with --goal-file".into()).into());
         }
         _ => read_input().context("cannot read the goal from standard input")?,
@@ -79,11 +93,7 @@ pub async fn execute(args: Args) -> Result<Status> {
         return Err(Usage("the goal is blank".into()).into());
     }
     let goal = goal.trim().to_owned();
-    run_drive(
-        Drive::begin(Request { goal, git, dir: repository, name, output, own_checks, settings, options }, &warn),
-        None,
-    )
-    .await
+    run_drive(Drive::begin(DriveRequest { goal, git, dir: repository, name, output, own_checks, options }), None).await
 }
 
 fn read_input() -> Result<String> {
@@ -95,7 +105,10 @@ fn read_input() -> Result<String> {
 
 impl Steering {
     pub fn is_empty(&self) -> bool {
-        self.say.is_none() && !self.approve && !self.no_approve && self.budget.is_empty()
+        let counts = [self.turns.max_cycles, self.turns.max_turns, self.limits.max_idle_cycles];
+        let has_limits =
+            counts.iter().any(Option::is_some) || self.limits.max_time.or(self.limits.check_timeout).is_some();
+        self.say.is_none() && !self.approve && !self.no_approve && !has_limits
     }
 
     pub async fn resume(&self, folder: &Folder, amend: impl FnOnce(&mut Plan) -> Result<()>) -> Result<Status> {
@@ -103,7 +116,8 @@ impl Steering {
             return Err(Usage("--say is blank".into()).into());
         }
         let approve = (self.approve || self.no_approve).then_some(self.approve);
-        run_drive(Drive::resume(folder, &self.budget, approve, amend), self.say.as_deref()).await
+        let changes = DriveChanges { turns: &self.turns, limits: &self.limits, approve };
+        run_drive(Drive::resume(folder, changes, amend), self.say.as_deref()).await
     }
 }
 

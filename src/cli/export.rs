@@ -6,10 +6,11 @@ use anyhow::{Context, Result, ensure};
 
 use super::status::{Status, Usage, deliver, say, warn};
 use crate::journal::Folder;
-use crate::panel::{self, output::Output};
+use crate::panel::output::Output;
 use crate::protocol::verdict::Scoring;
 use crate::report::Timeline;
 use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE};
+use crate::runner;
 use crate::util::text::{counted, printable};
 use crate::workspace::Store;
 
@@ -54,7 +55,7 @@ pub fn execute(args: Args) -> Result<Status> {
         Format::Outcomes => release(&folder, args.scoring, output).map(|()| Status::Done),
         Format::Atif => each_run(&args, Output::Trajectory, "trajectory.json", export::atif),
         Format::Patch => {
-            panel::unmaskable(&folder.read_plan()?).inspect(|warning| warn(warning));
+            runner::unmaskable(&folder.read_plan()?).inspect(|warning| warn(warning));
             let store = Store::open(&folder.snapshots())?;
             each_run(&args, Output::Patch, "workspace.patch", |run| export::patch(run, &store))
         }
@@ -86,27 +87,29 @@ fn each_run(
 ) -> Result<Status> {
     let folder = Folder::at(&args.dir);
     let plan = folder.read_plan()?;
-    let mut keys: Vec<_> = plan.runs().into_iter().map(|(key, _)| key).collect();
+    let mut runs = plan.runs();
     if let Some(id) = &args.run {
-        let example = keys.first().map(|key| key.id()).unwrap_or_default();
-        keys.retain(|key| key.id() == id.trim_end_matches('/'));
-        ensure!(!keys.is_empty(), "{} has no run {id:?}; an id looks like {example}", args.dir.display());
+        let example = runs.first().map(|run| run.key.id()).unwrap_or_default();
+        runs.retain(|run| run.key.id() == id.trim_end_matches('/'));
+        ensure!(!runs.is_empty(), "{} has no run {id:?}; an id looks like {example}", args.dir.display());
     }
-    if keys.len() > 1 && args.output.is_none() {
-        let runs = counted(keys.len(), "run");
+    if runs.len() > 1 && args.output.is_none() {
+        let runs = counted(runs.len(), "run");
         return Err(Usage(format!("the panel has {runs}: name a folder with -o, or one run with --run")).into());
     }
     if let (Some(dir), None) = (&args.output, &args.run) {
-        keys.iter().try_for_each(|key| kind.ensure_is_free(&dir.join(key.id()).join(file_name)))?;
+        runs.iter().try_for_each(|run| kind.ensure_is_free(&dir.join(run.key.id()).join(file_name)))?;
     }
-    let (mut status, mut written, secrets) = (Status::Done, 0, panel::secrets(&plan));
-    for key in keys {
-        let id = key.id();
+    let mut status = Status::Done;
+    let mut written = 0;
+    let secrets = runner::secrets(&plan);
+    for planned in runs {
+        let id = planned.key.id();
         let file = args
             .output
             .as_ref()
             .map(|path| if args.run.is_some() { path.clone() } else { path.join(&id).join(file_name) });
-        let run = Timeline::read(&folder, &plan, key);
+        let run = Timeline::read(&folder, &plan, planned);
         match run.and_then(|run| (!run.state.episodes.is_empty()).then(|| export(&run)).transpose()).context(id.clone())
         {
             Ok(None) => {}

@@ -7,12 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::run::{new_folder, start};
 use super::status::{Status, Usage};
+use crate::config::ExecutionOptions;
 use crate::journal::Folder;
 use crate::panel::fork::{self, Point};
-use crate::panel::{self, Pace};
-use crate::plan::{Plan, RunKey};
+use crate::panel::{self, Draft};
+use crate::plan::{ForkedCase, Plan, PlannedRun, RunKey};
 use crate::protocol::contract::Contract;
-use crate::protocol::names::{Policy, ReporterName};
+use crate::protocol::names::{ControllerName, ReporterName};
 use crate::util::disk;
 use crate::util::text::counted;
 
@@ -38,17 +39,17 @@ pub struct Args {
     cycle: NonZeroU32,
     /// Who steers from there: provider/model, fixed, sim/NAME or cmd:COMMAND; can be repeated
     #[arg(long = "controller", value_name = "C", group = "decider")]
-    controllers: Vec<Policy>,
+    controllers: Vec<ControllerName>,
     /// A Contract, as JSON, to take as the decision there
     #[arg(long, value_name = "FILE", group = "decider")]
     contract: Option<PathBuf>,
-    /// Who steers after that Contract [default: the original's policy]
+    /// Who steers after that Contract [default: the original's Controller]
     #[arg(long, value_name = "C", conflicts_with = "controllers")]
-    continue_with: Option<Policy>,
+    continue_with: Option<ControllerName>,
     /// Another Reporter, or none; the Packet at the control point is then made anew
     #[arg(long, value_name = "M")]
     reporter: Option<ReporterName>,
-    /// Runs under each policy. The first has the original's seeds
+    /// Runs under each Controller. The first has the original's seeds
     #[arg(short = 'k', long, value_name = "REPEATS", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_REPEATS))]
     repeats: u32,
@@ -59,12 +60,12 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
     #[command(flatten)]
-    pace: Pace,
+    execution: ExecutionOptions,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    args.pace.check().map_err(|error| Usage(error.to_string()))?;
-    if args.controllers.contains(&Policy::None) {
+    args.execution.check().map_err(Usage::of)?;
+    if args.controllers.contains(&ControllerName::None) {
         return Err(
             Usage("`--controller none` makes no decision; use `--contract FILE --continue-with none`".into()).into()
         );
@@ -73,39 +74,39 @@ pub async fn execute(args: Args) -> Result<Status> {
     start(&folder, plan(&args, &folder)).await
 }
 
-async fn plan(args: &Args, folder: &Folder) -> Result<Plan> {
+async fn plan(args: &Args, folder: &Folder) -> Result<Draft> {
     let source = Folder::at(&args.dir);
     let original = read_original(&source)?;
-    let key = find_run(&original, args)?;
-    let point = find_point(fork::points(&source, &original, &key)?.0, &key, args)?;
-    if let Some(obstacle) = point.obstacle().await? {
-        bail!("{} cannot be restored: {obstacle}", point.parent);
+    let parent = find_run(&original, args)?;
+    let point = find_point(fork::points(&source, &original, &parent)?.0, &parent.key, args)?;
+    if let Some(cause) = point.why_unrestorable().await? {
+        bail!("{} cannot be restored: {cause}", point.parent);
     }
-    let mut plan = fork::empty_plan(&original);
-    if let Some(ReporterName(reporter)) = &args.reporter {
-        plan.conditions.reporter.clone_from(reporter);
-    }
+    let reporter = args.reporter.as_ref().map_or(&parent.method.reporter, |named| &named.0);
     let contract = args.contract.as_deref().map(read_contract).transpose()?;
-    let keeps_packet = plan.conditions.reporter == original.conditions.reporter;
-    let case_id = format!("{}.{}.{}", key.case_id, point.parent.step, point.parent.cycle);
-    plan.tasks.push(fork::planned(&original, point.fork(keeps_packet, contract), case_id)?);
-    if folder.has_plan() {
-        let before = panel::read_trusted(folder)?;
-        ensure!(
-            before.tasks == plan.tasks && before.conditions == plan.conditions,
-            "{} holds something other than this fork; give another -o",
-            folder.path().display()
-        );
-        plan = before;
+    let case = ForkedCase {
+        case_id: format!("{}.{}.{}", parent.key.case_id, point.parent.step, point.parent.cycle),
+        steps: parent.steps().to_vec(),
+        start: point.fork(*reporter == parent.method.reporter, contract),
+    };
+    let mut plan = if folder.has_plan() { panel::read_trusted(folder)? } else { fork::empty_plan(&original) };
+    let is_same_fork = plan.forks().eq([&case]) && plan.conditions == original.conditions;
+    ensure!(
+        !folder.has_plan() || is_same_fork,
+        "{} holds something other than this fork; give another -o",
+        folder.path().display()
+    );
+    let after_contract =
+        args.contract.as_ref().map(|_| args.continue_with.as_ref().unwrap_or(&parent.method.controller));
+    for controller in args.controllers.iter().chain(after_contract) {
+        let method = fork::continued(&original, &parent.method, controller, reporter.as_ref())?;
+        let method_id = fork::ensure_method(&mut plan, method, &original, args.prices.as_deref())?;
+        let repeats = (0..args.repeats).map(|more| parent.key.repeat_id.wrapping_add(more)).collect();
+        fork::add_runs(&mut plan, &source, &parent, case.clone(), method_id, repeats)?;
     }
-    let after_contract = args.contract.as_ref().map(|_| args.continue_with.as_ref().unwrap_or(&key.method));
-    for policy in args.controllers.iter().chain(after_contract) {
-        fork::admit(&mut plan, policy, &original)?;
-    }
-    plan.repeats.extend((0..args.repeats).map(|more| key.repeat_id.wrapping_add(more)));
-    args.pace.apply(&mut plan.execution);
+    args.execution.apply(&mut plan.execution);
     panel::add_prices(&mut plan, args.prices.as_deref())?;
-    Ok(plan)
+    Ok(plan.into())
 }
 
 /// The plan of a folder that forks can be made from.
@@ -115,10 +116,11 @@ pub fn read_original(source: &Folder) -> Result<Plan> {
     panel::read_trusted(source)
 }
 
-fn find_run(plan: &Plan, args: &Args) -> Result<RunKey> {
-    let keys: Vec<_> = plan.runs().into_iter().map(|(key, _)| key).collect();
-    keys.iter().find(|key| key.id() == args.run.trim_end_matches('/')).cloned().with_context(|| {
-        let example = keys.iter().rfind(|key| key.method != Policy::None).or(keys.first()).map(RunKey::id);
+fn find_run(plan: &Plan, args: &Args) -> Result<PlannedRun> {
+    let runs = plan.runs();
+    runs.iter().find(|run| run.key.id() == args.run.trim_end_matches('/')).cloned().with_context(|| {
+        let controlled = runs.iter().rfind(|run| run.method.controller != ControllerName::None);
+        let example = controlled.or(runs.first()).map(|run| run.key.id());
         format!(
             "{} has no run {:?}. An id looks like {}; `looparena export DIR --format runs` lists them",
             args.dir.display(),
@@ -131,7 +133,8 @@ fn find_run(plan: &Plan, args: &Args) -> Result<RunKey> {
 fn find_point(points: Vec<Point>, key: &RunKey, args: &Args) -> Result<Point> {
     let steps: Vec<_> = points.chunk_by(|a, b| a.parent.step == b.parent.step).collect();
     let describe = |step: &&[Point]| format!("{} in {}", counted(step.len(), "cycle"), step[0].parent.step);
-    let (id, all) = (key.id(), steps.iter().map(describe).collect::<Vec<_>>().join(", "));
+    let id = key.id();
+    let all = steps.iter().map(describe).collect::<Vec<_>>().join(", ");
     let step = match (&args.step, steps.as_slice()) {
         (_, []) => bail!("{id} has no control point: it has no control, or has not yet reached one"),
         (None, [only]) => Some(only),

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::sandbox_flags::SandboxFlags;
 use super::status::{Status, Usage, print, say, until_interrupted, warn};
+use crate::config::Given;
 use crate::journal::Folder;
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
 use crate::task::{self, TempStore};
@@ -34,13 +35,17 @@ pub struct Args {
     #[arg(long, conflicts_with = "workspace")]
     control_points: bool,
     #[command(flatten)]
-    sandbox: SandboxFlags,
+    sandbox: Given<SandboxFlags>,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
     let folder = Folder::at(&args.target);
     match &args.workspace {
         Some(workspace) => until_interrupted(grade_workspace(&args, workspace)).await,
+        None if folder.has_plan() && !args.sandbox.layer.is_empty() => {
+            Err(Usage("a panel is graded again with its own sandbox and task settings; leave those flags out".into())
+                .into())
+        }
         None if folder.has_plan() => until_interrupted(grade_panel(&folder, args.control_points)).await,
         None => {
             let target = args.target.display();
@@ -68,11 +73,12 @@ async fn grade_panel(folder: &Folder, with_control_points: bool) -> Result<Statu
 }
 
 async fn grade_workspace(args: &Args, workspace: &Path) -> Result<Status> {
-    let task = task::load(&args.target, &args.sandbox.permissions())?;
+    let flags: SandboxFlags = args.sandbox.layer.parse()?;
+    let task = task::load(&args.target, &flags.permissions()?)?;
     let index = args.step.as_ref().map_or(Ok(task.steps.len() - 1), |name| task.step_index(name))?;
     ensure!(workspace.is_dir(), "{} is not a folder", workspace.display());
     let temp_store = TempStore::new()?;
-    let task_env = args.sandbox.sandboxes().environment_for(&task, &temp_store.store).await?;
+    let task_env = flags.sandboxes()?.environment_for(&task, &temp_store.store).await?;
     let mut snapshotter = Snapshotter::new(temp_store.store.clone(), workspace.to_owned());
     let snapshot = disk::blocking(move || snapshotter.snapshot()).await?;
     let verdict = task.grade_workspace(index, &task_env, snapshot, &temp_store).await?;

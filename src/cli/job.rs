@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::status::{Status, interruption};
+use crate::executor::slurm;
 use crate::journal::Folder;
-use crate::panel::slurm;
+use crate::panel;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena job runs/first 1 0")]
@@ -21,7 +22,9 @@ pub struct Args {
 
 pub async fn execute(args: Args) -> Result<Status> {
     let interruption = interruption()?;
-    Ok(match slurm::work(&Folder::at(&args.dir), args.batch, args.index, &interruption).await? {
+    let folder = Folder::at(&args.dir);
+    let plan = panel::read_for_job(&folder)?;
+    Ok(match slurm::run_job(&folder, plan, args.batch, args.index, &interruption).await? {
         true => Status::Done,
         false if interruption.is_cancelled() => Status::Interrupted,
         false => Status::Failed,

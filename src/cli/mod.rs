@@ -30,8 +30,9 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use self::status::{Status, Usage};
-use crate::sandbox;
-use crate::util::text::printable;
+use crate::util::secrets::Secrets;
+use crate::util::text::shell_word;
+use crate::{sandbox, ui};
 
 const MIN_THREADS: usize = 8;
 
@@ -41,13 +42,16 @@ const MIN_THREADS: usize = 8;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Also show what goes to the log: each call, attempt, sandbox and grading. RUST_LOG chooses parts of it
+    #[arg(short, long, global = true, help_heading = "Diagnosis")]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run four built-in tasks with simulated models; needs no key, network or sandbox
     Demo(demo::Args),
-    /// Run tasks under some policies, and score them
+    /// Run tasks under some methods, and score them
     Run(Box<run::Args>),
     /// Run the loop on your own repository, and leave a branch to review
     Drive(Box<drive::Args>),
@@ -115,19 +119,31 @@ impl Command {
 
 /// Runs the program on the process's own arguments.
 pub fn main() -> ExitCode {
-    let result = match std::env::args_os().nth(1) {
-        Some(argument) if argument == sandbox::GUEST_ARGUMENT => sandbox::serve_as_guest().map(|()| Status::Done),
-        Some(argument) if argument == sandbox::HELPER_ARGUMENT => sandbox::serve_as_helper().map(|()| Status::Done),
-        _ => execute(Cli::parse().command),
+    let inside_sandbox = match std::env::args_os().nth(1) {
+        Some(argument) if argument == sandbox::GUEST_ARGUMENT => sandbox::serve_as_guest(),
+        Some(argument) if argument == sandbox::HELPER_ARGUMENT => sandbox::serve_as_helper(),
+        _ => return exit(execute(Cli::parse())),
     };
+    exit(inside_sandbox.map(|()| Status::Done))
+}
+
+fn exit(result: Result<Status>) -> ExitCode {
     let status = result.unwrap_or_else(|error| {
-        status::say(&format!("error: {}", printable(&format!("{error:#}"))));
+        // Not through `tracing` alone, which is not started inside a sandbox.
+        ui::show(&format!("error: {error:#}"));
+        tracing::debug!("error: {error:#}");
         if error.is::<Usage>() { Status::WrongUsage } else { Status::Failed }
     });
+    tracing::debug!("exits with status {}", status as u8);
     ExitCode::from(status as u8)
 }
 
-fn execute(command: Command) -> Result<Status> {
+fn execute(Cli { command, verbose }: Cli) -> Result<Status> {
+    ui::log::start(verbose);
+    // Before anything is logged, and whether or not a model will use them.
+    Secrets::default().add_every_key();
+    let arguments: Vec<_> = std::env::args_os().skip(1).map(shell_word).collect();
+    tracing::debug!("looparena {} starts: {}", env!("CARGO_PKG_VERSION"), arguments.join(" "));
     status::raise_open_file_limit();
     // Starting a process or appending to a journal holds a thread up, and the other runs should not wait for that.
     let threads = std::thread::available_parallelism().map_or(1, usize::from).max(MIN_THREADS);

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::status::{Status, Usage};
+use crate::config::{ExecutionOptions, sbatch_words};
 use crate::journal::Folder;
-use crate::panel::{self, Grants, Pace};
+use crate::panel::{self, Grants};
 use crate::plan::Plan;
 
 #[derive(clap::Args)]
@@ -17,20 +18,24 @@ pub struct Args {
     /// Prices for the models that the plan has none for
     #[arg(long, value_name = "FILE")]
     prices: Option<PathBuf>,
+    /// Where the tasks are now, if they have moved apart from the panel; can be repeated
+    #[arg(long, value_name = "PATH")]
+    tasks: Vec<PathBuf>,
     #[command(flatten)]
-    pace: Pace,
+    execution: ExecutionOptions,
     #[command(flatten)]
     steering: super::drive::Steering,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    args.pace.check().map_err(|error| Usage(error.to_string()))?;
+    args.execution.check().map_err(Usage::of)?;
     let folder = Folder::at(&args.dir);
     let amend = |plan: &mut Plan| {
-        args.pace.apply(&mut plan.execution);
+        args.execution.apply(&mut plan.execution);
         panel::add_prices(plan, args.prices.as_deref())
     };
     if crate::drive::is_in(&folder) {
+        anyhow::ensure!(args.tasks.is_empty(), Usage("--tasks is for a panel; a drive has none".into()));
         return args.steering.resume(&folder, amend).await;
     }
     if !args.steering.is_empty() && folder.has_plan() {
@@ -38,11 +43,15 @@ pub async fn execute(args: Args) -> Result<Status> {
     }
     let planning = async {
         let stored = folder.read_plan()?;
-        let (mut plan, mut named) = (stored.clone(), Grants::default());
+        let mut plan = stored.clone();
+        let mut named = Grants::default();
         amend(&mut plan)?;
-        named.add_sbatch(&panel::slurm::sbatch_words(&args.pace.sbatch)?);
+        named.add_sbatch(&sbatch_words(&args.execution.sbatch)?);
         Grants::of(&stored).ensure_trusted(&folder, &stored, &Grants::of(&plan).without(&named))?;
-        Ok(plan)
+        if !args.tasks.is_empty() {
+            panel::relocate_tasks(&mut plan, &args.tasks)?;
+        }
+        Ok(plan.into())
     };
     super::run::start(&folder, planning).await
 }

@@ -2,59 +2,67 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::authors_flags::AuthorsFlags;
 use super::status::{Status, Usage, interruption, print, say, warn};
+use crate::config::{Given, PanelConfig, PanelOptions, PlanFile};
+use crate::executor::slurm;
 use crate::journal::{Folder, Lock};
-use crate::panel::{self, Grants, Options, Panel, PlanFile, Verifiers, output};
-use crate::plan::Plan;
+use crate::panel::{self, Draft, Panel, output};
 use crate::protocol::ending::Unscored;
 use crate::protocol::verdict::Scoring;
 use crate::report;
+use crate::runner::{self, DueRun, Guard, Readiness};
 use crate::util::text::{counted, printable, shell_word};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena run tasks/ --worker dashscope/qwen3.7-plus \\\n      \
     --controller none --controller openai/gpt-5.5 --max-cost 50 -o runs/first")]
 pub struct Args {
-    /// Options from a file, in our TOML or the authors' JSON; flags win over it
+    /// Options and named methods from a file, in our TOML or the authors' JSON; flags win over it
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
-    /// Show the plan and a forecast of its cost, and call no model
+    /// Show the plan and a forecast of its cost, with no model call and no image pulled or built
     #[arg(long)]
     dry_run: bool,
-    /// As --dry-run, and fail if a key, a sandbox or a grader is not ready
+    /// Prepare all that a run needs, show the plan, and fail if a key, a sandbox or a grader is not ready
     #[arg(long)]
     preflight_only: bool,
     #[command(flatten)]
-    options: Options,
+    options: Given<PanelOptions>,
     #[command(flatten)]
     authors: AuthorsFlags,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    let flags = args.authors.apply(args.options).map_err(|error| Usage(error.to_string()))?;
+    let flags = args.authors.apply(args.options.layer).map_err(Usage::of)?;
     let file = args.plan.as_deref().map(PlanFile::read).transpose()?;
-    let options = file.as_ref().map_or_else(|| Ok(flags.clone()), |file| file.under(&flags))?;
-    options.check().map_err(|error| Usage(format!("{error:#}")))?;
-    file.map_or(Ok(()), |file| file.ensure_trusted(&flags))?;
-    let folder = Folder::at(&options.output.clone().unwrap_or_else(new_folder));
-    if !args.dry_run && !args.preflight_only {
-        return start(&folder, panel::plan(&options, &folder, &warn)).await;
+    let config = file.as_ref().unwrap_or(&PlanFile::default()).under(&flags)?;
+    config.check().map_err(Usage::of)?;
+    file.map_or(Ok(()), |file| panel::ensure_plan_file_trusted(&file, &flags))?;
+    let folder = Folder::at(&config.options.output.clone().unwrap_or_else(new_folder));
+    match (args.preflight_only, args.dry_run) {
+        (true, _) => preview(&config, &folder, Readiness::VerifiersTried).await,
+        (_, true) => preview(&config, &folder, Readiness::Checked).await,
+        _ => start(&folder, panel::plan(&config, &folder, Readiness::VerifiersTried)).await,
     }
-    let plan = panel::plan(&options, &folder, &warn).await?;
-    let verifiers = if args.preflight_only { Verifiers::Tried } else { Verifiers::NotTried };
-    let prepared = Panel::prepare(folder.clone(), plan.clone(), verifiers).await;
-    let plan = prepared.as_ref().map_or(&plan, Panel::plan);
-    print(&printable(&panel::describe(plan, &folder.outcomes(plan), true)))?;
-    panel::ensure_cap_can_hold(plan)?;
+}
+
+async fn preview(config: &PanelConfig, folder: &Folder, readiness: Readiness) -> Result<Status> {
+    let must_be_ready = readiness != Readiness::Checked;
+    let draft = panel::plan(config, folder, readiness).await?;
+    let prepared = Panel::prepare(folder.clone(), draft.clone(), readiness).await;
+    let plan = prepared.as_ref().map_or(&draft.plan, Panel::plan);
+    print(&printable(&panel::describe(plan, &DueRun::read_all(folder, plan), true)))?;
+    runner::ensure_cap_can_hold(plan)?;
     match prepared.map(|panel| panel.held_tasks()) {
-        Err(error) if args.preflight_only => return Err(error),
+        Err(error) if must_be_ready => return Err(error),
         Err(error) => warn(&format!("the panel could not start: {error:#}")),
-        Ok(held) if args.preflight_only && !held.is_empty() => anyhow::bail!(held.join("\n")),
+        Ok(held) if must_be_ready && !held.is_empty() => anyhow::bail!(held.join("\n")),
         Ok(held) => held.iter().for_each(|task| warn(task)),
     }
     Ok(Status::Done)
@@ -68,18 +76,19 @@ pub fn new_folder() -> PathBuf {
 }
 
 /// Makes the plan, carries it out in the folder, and prints the scores.
-pub async fn start(folder: &Folder, planning: impl Future<Output = Result<Plan>>) -> Result<Status> {
-    let (interruption, path) = (interruption()?, folder.path());
+pub async fn start(folder: &Folder, planning: impl Future<Output = Result<Draft>>) -> Result<Status> {
+    let interruption = interruption()?;
+    let path = folder.path();
     output::ensure_outside_panels(path)?;
     // A folder is made only for a panel that can start.
     let early_lock = folder.has_plan().then(|| Lock::take(path)).transpose()?;
     let preparing = async {
-        let plan = planning.await?;
-        panel::ensure_cap_can_hold(&plan)?;
-        Panel::prepare(folder.clone(), plan, Verifiers::Tried).await
+        let draft = planning.await?;
+        runner::ensure_cap_can_hold(&draft.plan)?;
+        Panel::prepare(folder.clone(), draft, Readiness::VerifiersTried).await
     };
     let Some(panel) = interruption.run_until_cancelled(preparing).await.transpose()? else {
-        tell_of_jobs(panel::slurm::live_jobs(folder).await?, &resume_command(folder));
+        tell_of_jobs(slurm::live_jobs(folder).await?, &resume_command(folder));
         return Ok(Status::Interrupted);
     };
     std::fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
@@ -90,7 +99,6 @@ pub async fn start(folder: &Folder, planning: impl Future<Output = Result<Plan>>
         "another looparena process has just started a panel in {}",
         path.display()
     );
-    Grants::of(panel.plan()).remember(panel.plan()).inspect(|warning| warn(warning));
     say(&printable(&format!("{}Folder    {}\n", panel.summary(), path.display())));
     run_panel(panel, folder, &interruption).await
 }
@@ -109,9 +117,11 @@ pub fn tell_of_jobs(count: usize, command: &str) {
 }
 
 async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationToken) -> Result<Status> {
-    let (held, left_out, secrets) = (panel.held_tasks(), panel.plan().left_out.len(), panel::secrets(panel.plan()));
+    let held = panel.held_tasks();
+    let left_out = panel.plan().left_out.len();
+    let guard = Arc::new(Guard::new(panel.plan().execution.max_cost));
     held.iter().for_each(|task| warn(task));
-    let finish = panel.execute(interruption).await?;
+    let finish = panel.execute(guard, interruption).await?;
     let resume = resume_command(folder);
     if finish.jobs_left > 0 {
         tell_of_jobs(finish.jobs_left, &resume);
@@ -126,9 +136,8 @@ async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationTok
         let plan = folder.plan_file();
         say(&printable(&format!("{} left out; {} has each cause.", counted(left_out, "task"), plan.display())));
     }
-    let shown = |cause: &str| printable(&secrets.redact(cause));
     let causes: BTreeSet<_> = held.iter().chain(&finish.refused).collect();
-    causes.into_iter().for_each(|cause| say(&format!("error: {}", shown(cause))));
+    causes.into_iter().for_each(|cause| tracing::error!("{cause}"));
     let unscored = finish.outcomes.iter().filter(|run| run.success(Scoring::default()).is_none()).count();
     let unfinished = finish.outcomes.iter().filter(|run| !run.is_closed()).count();
     if unfinished > 0 {
@@ -137,7 +146,7 @@ async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationTok
         } else {
             ""
         };
-        finish.pause.iter().for_each(|pause| say(&format!("Paused ({}): {}", pause.ending, shown(&pause.cause))));
+        finish.pause.iter().for_each(|pause| say(&format!("Paused ({}): {}", pause.ending, pause.cause)));
         say(&format!(
             "{} unfinished, {unscored} of them unscored. Go on with: {resume}{more}",
             counted(unfinished, "run")

@@ -9,8 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::panel::output::Output;
+pub use crate::ui::say;
 use crate::util::disk;
-use crate::util::text::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
@@ -28,6 +28,12 @@ pub enum Status {
 #[error("{0}")]
 pub struct Usage(pub String);
 
+impl Usage {
+    pub fn of(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
+
 /// Writes data to standard output. A reader that has seen enough, such as `head`, is no error.
 pub fn print(text: &str) -> Result<()> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {
@@ -43,22 +49,19 @@ pub fn deliver(kind: Output, text: &str, file: Option<&Path>) -> Result<()> {
     disk::write_atomically(file, text.as_bytes())
 }
 
-/// Writes a line to standard error. A closed terminal must not end a night's work.
-pub fn say(line: &str) {
-    writeln!(std::io::stderr(), "{line}").ok();
-}
-
 pub fn warn(warning: &str) {
-    say(&format!("warning: {}", printable(warning)));
+    tracing::warn!("{warning}");
 }
 
 /// Fires on Ctrl-C or `kill`. A second signal ends the process at once.
 pub fn interruption() -> Result<CancellationToken> {
     let token = CancellationToken::new();
     for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signals, token) = (signal(kind)?, token.clone());
+        let mut signals = signal(kind)?;
+        let token = token.clone();
         tokio::spawn(async move {
             while signals.recv().await.is_some() && !token.is_cancelled() {
+                tracing::debug!("a signal asks this process to stop");
                 token.cancel();
             }
             std::process::exit(Status::Interrupted as i32);

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use super::status::{Status, print};
+use crate::config::PlanFile;
 use crate::journal::Folder;
 use crate::model::{self, Variables};
-use crate::panel::{self, Grants, PlanFile};
+use crate::panel::{self, Grants};
 use crate::util::text::printable;
 
 #[derive(clap::Args)]
@@ -30,8 +31,8 @@ pub fn execute(Args { path }: Args) -> Result<Status> {
         let lines = variables.addresses().into_iter().map(|(name, url)| format!("{name}={}", model::shown(&url)));
         (variables.approval(&path), lines.collect())
     } else {
-        let file = PlanFile::read(&path)?;
-        (file.approval(), file.grants().lines().collect())
+        let (grants, approval) = panel::plan_file_grants(&PlanFile::read(&path)?)?;
+        (approval, grants.lines().collect())
     };
     approval.give()?;
     let listed: String = lines.iter().map(|line| format!("  {line}\n")).collect();

@@ -8,9 +8,9 @@ use tokio::net::TcpListener;
 
 use super::status::{Status, print, say, until_interrupted, warn};
 use crate::journal::Folder;
-use crate::panel;
 use crate::protocol::verdict::Scoring;
 use crate::report::{Access, Viewer};
+use crate::runner;
 
 /// The same from one day to the next, so that a tunnel keeps working.
 const USUAL_PORT: u16 = 7717;
@@ -30,9 +30,10 @@ pub struct Args {
 pub async fn execute(args: Args) -> Result<Status> {
     let folder = Folder::at(&args.dir);
     let plan = folder.read_plan()?;
-    let (viewer, secrets) = (Viewer::open(folder, args.scoring)?, panel::secrets(&plan));
+    let viewer = Viewer::open(folder, args.scoring)?;
+    let secrets = runner::secrets(&plan);
     let access = Access::new(move |page| secrets.redact(page).into_owned())?;
-    panel::unmaskable(&plan).inspect(|warning| warn(warning));
+    runner::unmaskable(&plan).inspect(|warning| warn(warning));
     let ports = args.port.map_or(vec![USUAL_PORT, 0], |port| vec![port]);
     let addresses: Vec<_> = ports.into_iter().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).collect();
     let listener =

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::brief::{DriveSpec, read_json, write_json};
+use super::spec::{DriveSpec, read_json, write_json};
 use super::start::is_dotenv;
 use crate::journal::{Cycle, Episode, Folder};
 use crate::util::disk;
@@ -34,10 +34,10 @@ pub struct BranchState {
 }
 
 pub struct Branch {
-    pub ledger: BranchState,
+    pub state: BranchState,
     git: Git,
     folder: Folder,
-    brief: DriveSpec,
+    spec: DriveSpec,
     store: Arc<Store>,
     secrets: Secrets,
     blobs: HashMap<(PathBuf, blake3::Hash), String>,
@@ -73,9 +73,9 @@ fn message(cycles: &[Cycle], note: &str) -> String {
 impl BranchState {
     pub fn open(git: &Git, folder: &Folder, name: &str, start: &str) -> Result<()> {
         let (name, tip) = (free_name(git, name)?, start.to_owned());
-        let ledger = Self { format: DriveSpec::FORMAT, name, tip, control_points: 0, left_out: BTreeSet::new() };
-        write_json(folder, FILE, &ledger)?;
-        ledger.point_at_tip(git, "")
+        let state = Self { format: DriveSpec::FORMAT, name, tip, control_points: 0, left_out: BTreeSet::new() };
+        write_json(folder, FILE, &state)?;
+        state.point_at_tip(git, "")
     }
 
     /// Only if the branch is still at `old`, or for a blank one, does not exist.
@@ -92,65 +92,65 @@ fn free_name(git: &Git, wanted: &str) -> Result<String> {
 }
 
 impl Branch {
-    pub fn read(folder: &Folder, brief: &DriveSpec, store: Arc<Store>, secrets: Secrets) -> Result<Self> {
-        let (git, ledger) = (Git::at(&brief.repository), read_json::<BranchState>(folder, FILE)?);
+    pub fn read(folder: &Folder, spec: &DriveSpec, store: Arc<Store>, secrets: Secrets) -> Result<Self> {
+        let (git, state) = (Git::at(&spec.repository), read_json::<BranchState>(folder, FILE)?);
         ensure!(
-            git.commit_named(&ledger.tip).is_some(),
+            git.commit_named(&state.tip).is_some(),
             "{} no longer has this drive's commits: it was moved, or the branch {} was deleted",
-            brief.repository.display(),
-            ledger.name
+            spec.repository.display(),
+            state.name
         );
-        Ok(Self { ledger, git, folder: folder.clone(), brief: brief.clone(), store, secrets, blobs: HashMap::new() })
+        Ok(Self { state, git, folder: folder.clone(), spec: spec.clone(), store, secrets, blobs: HashMap::new() })
     }
 
     /// Commits what is new. Gives a warning if the branch had to take another name.
     pub fn catch_up(&mut self, history: &History) -> Result<Option<String>> {
-        for (snapshot, message) in history.points.iter().skip(self.ledger.control_points) {
+        for (snapshot, message) in history.points.iter().skip(self.state.control_points) {
             self.commit(history.start, *snapshot, message)?;
-            self.ledger.control_points += 1;
+            self.state.control_points += 1;
         }
         if let Some((snapshot, message)) = &history.rest {
             self.commit(history.start, *snapshot, message)?;
         }
-        write_json(&self.folder, FILE, &self.ledger)?;
+        write_json(&self.folder, FILE, &self.state)?;
         self.publish()
     }
 
     /// A branch that the user has checked out or added to is theirs now.
     fn publish(&mut self) -> Result<Option<String>> {
-        let (git, reference) = (&self.git, format!("refs/heads/{}", self.ledger.name));
-        let Some(now) = git.commit_named(&reference) else { return self.ledger.point_at_tip(git, "").map(|()| None) };
+        let (git, reference) = (&self.git, format!("refs/heads/{}", self.state.name));
+        let Some(now) = git.commit_named(&reference) else { return self.state.point_at_tip(git, "").map(|()| None) };
         let is_within = |older: &str, newer: &str| git.text(&["merge-base", "--is-ancestor", older, newer]).is_ok();
-        if is_within(&self.ledger.tip, &now) {
+        if is_within(&self.state.tip, &now) {
             return Ok(None);
         }
-        if is_within(&now, &self.ledger.tip)
+        if is_within(&now, &self.state.tip)
             && git.text(&["for-each-ref", "--format=%(worktreepath)", &reference])?.is_empty()
         {
-            return self.ledger.point_at_tip(git, &now).map(|()| None);
+            return self.state.point_at_tip(git, &now).map(|()| None);
         }
-        let taken = self.ledger.name.clone();
-        self.ledger.name = free_name(git, &taken)?;
-        write_json(&self.folder, FILE, &self.ledger)?;
-        self.ledger.point_at_tip(git, "")?;
-        Ok(Some(format!("{taken} is checked out or was changed, so the work goes on in {}", self.ledger.name)))
+        let taken = self.state.name.clone();
+        self.state.name = free_name(git, &taken)?;
+        write_json(&self.folder, FILE, &self.state)?;
+        self.state.point_at_tip(git, "")?;
+        Ok(Some(format!("{taken} is checked out or was changed, so the work goes on in {}", self.state.name)))
     }
 
     fn commit(&mut self, start: SnapshotId, now: SnapshotId, message: &str) -> Result<()> {
         let mut entries = Vec::new();
-        self.ledger.left_out.clear();
+        self.state.left_out.clear();
         for path in self.changes(start, now)? {
             match self.entry(now, &path)? {
                 Ok(entry) => entries.extend([entry.as_bytes(), b"\t", path.as_os_str().as_bytes(), b"\0"].concat()),
-                Err(reason) => drop(self.ledger.left_out.insert(format!("{} ({reason})", path.display()))),
+                Err(reason) => drop(self.state.left_out.insert(format!("{} ({reason})", path.display()))),
             }
         }
         let scratch = disk::Scratch::new()?;
         let git = self.git.with_index(&scratch.path().join("index"));
-        git.text(&["read-tree", &self.brief.start.commit])?;
+        git.text(&["read-tree", &self.spec.start.commit])?;
         git.bytes(["update-index", "-z", "--index-info"], &entries)?;
-        if let Some(commit) = git.commit(Some(&self.ledger.tip), message)? {
-            self.ledger.tip = commit;
+        if let Some(commit) = git.commit(Some(&self.state.tip), message)? {
+            self.state.tip = commit;
         }
         Ok(())
     }
@@ -158,7 +158,7 @@ impl Branch {
     /// Every change to a tracked file, and each new file that neither the user's rules nor the Worker's ignore. The
     /// checks may rest on a new file that only one of the two ignores, so that is noted as left out.
     fn changes(&mut self, start: SnapshotId, now: SnapshotId) -> Result<BTreeSet<PathBuf>> {
-        let tracked = self.git.paths(&["ls-tree", "-r", "-t", "-z", "--name-only", &self.brief.start.commit])?;
+        let tracked = self.git.paths(&["ls-tree", "-r", "-t", "-z", "--name-only", &self.spec.start.commit])?;
         let tracked: HashSet<_> = tracked.into_iter().collect();
         let mut changes = versioned::changed_paths(&self.store, start, now, &|path| tracked.contains(path))?;
         let hidden = versioned::hidden_additions(&self.store, start, now, &changes)?;
@@ -169,7 +169,7 @@ impl Branch {
         let answer = self.git.output(["check-ignore", "--no-index", "-z", "--stdin"], &asked)?;
         ensure!(matches!(answer.status.code(), Some(0 | 1)), "git failed: {}", String::from_utf8_lossy(&answer.stderr));
         let ignored: HashSet<_> = split(&answer.stdout).into_iter().collect();
-        let is_copied = |path: &Path| self.brief.copied.iter().any(|copied| path.starts_with(copied));
+        let is_copied = |path: &Path| self.spec.copied.iter().any(|copied| path.starts_with(copied));
         let is_private =
             |path: &Path| ignored.contains(&Path::new(".").join(path)) || is_dotenv(path) || is_copied(path);
         let is_new_and_ignored =
@@ -177,7 +177,7 @@ impl Branch {
         let by_user = changes.iter().filter(is_new_and_ignored).map(|path| (path, "your rules ignore it"));
         let by_worker =
             hidden.iter().filter(|path| !is_private(path)).map(|path| (path, "the Worker's rules ignore it"));
-        self.ledger
+        self.state
             .left_out
             .extend(by_user.chain(by_worker).map(|(path, reason)| format!("{} ({reason})", path.display())));
         changes.retain(|path| tracked.contains(path) || !is_private(path));
@@ -186,17 +186,17 @@ impl Branch {
 
     /// The mode and the object for the index, or why the file is left out.
     fn entry(&mut self, now: SnapshotId, path: &Path) -> Result<Result<String, &'static str>> {
-        if self.brief.start.nested.iter().any(|nested| path.starts_with(nested)) {
+        if self.spec.start.nested.iter().any(|nested| path.starts_with(nested)) {
             return Ok(Err("in a submodule"));
         }
-        if self.brief.start.private.contains(path) {
+        if self.spec.start.private.contains(path) {
             return Ok(Err("your copy holds a key or local settings"));
         }
         if versioned::is_too_sparse(&self.store, now, path)? {
             return Ok(Err("it is a large sparse file"));
         }
         let Some((mode, bytes)) = versioned::blob(&self.store, now, path)? else {
-            return Ok(Ok(format!("0 {}", "0".repeat(self.ledger.tip.len()))));
+            return Ok(Ok(format!("0 {}", "0".repeat(self.state.tip.len()))));
         };
         let key = (path.to_owned(), blake3::Hasher::new().update(mode.as_bytes()).update(&bytes).finalize());
         if let Some(blob) = self.blobs.get(&key) {

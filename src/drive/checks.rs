@@ -7,7 +7,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::brief::DriveSpec;
+use super::spec::DriveSpec;
 use crate::protocol::verdict::{PolicyPass, Verdict};
 use crate::sandbox::{Command, Exit, Purpose, Sandbox};
 use crate::task::{Grader, TaskEnvironment};
@@ -28,8 +28,8 @@ pub struct Checks {
 }
 
 impl Checks {
-    pub fn of(brief: &DriveSpec) -> Self {
-        let (commands, timeout) = (brief.checks.clone(), brief.check_timeout);
+    pub fn of(spec: &DriveSpec) -> Self {
+        let (commands, timeout) = (spec.checks.clone(), spec.check_timeout);
         Self { commands, timeout, no_tests: Bundle::default(), latest: Mutex::default(), ports: Mutex::default() }
     }
 

@@ -1,13 +1,10 @@
 //! One run on the user's own repository. Its task is their goal, its grader their checks, and its result a branch.
 
-mod attempts;
 mod branch;
-mod brief;
 mod checks;
-mod display;
-mod opening;
+mod open;
 mod reviewer;
-mod settings;
+mod spec;
 mod start;
 mod summary;
 mod toolchain;
@@ -18,35 +15,37 @@ use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use self::branch::Branch;
-use self::brief::DriveSpec;
 use self::checks::Checks;
-use self::display::Display;
-pub use self::opening::Request;
+pub use self::open::{DriveChanges, DriveRequest};
 use self::reviewer::DriveReviewer;
-pub use self::settings::{Budget, Settings};
+use self::spec::DriveSpec;
 use self::start::Copy;
 use self::summary::{DriveSummary, is_met};
-use crate::episode::{Run, RunHooks, Suspension};
-use crate::journal::{Episode, Event, Folder, Journal, Lock};
-use crate::panel::{Grants, Solo};
-use crate::plan::Plan;
+use crate::episode::{self, Suspension};
+use crate::journal::{Episode, Event, Folder, Journal, Lock, Outcome};
+use crate::panel::Grants;
+use crate::plan::{Plan, PlannedRun};
+use crate::protocol::limits::Limits;
 use crate::protocol::prompts::Remark;
+use crate::runner::{Case, DriveTerms, DueRun, Guard, Monitor, Runner, Setup};
+use crate::task::Step;
+use crate::ui::{self, DriveProgress};
 use crate::util::text::counted;
 use crate::workspace::Store;
 
 /// A drive with all that it needs at hand.
 pub struct Drive {
-    folder: Folder,
-    plan: Plan,
-    brief: DriveSpec,
-    solo: Solo,
+    setup: Setup,
+    spec: DriveSpec,
+    case: Case,
     checks: Arc<Checks>,
     _lock: Lock,
 }
 
-pub struct Finish {
+pub struct DriveEnd {
     pub summary: String,
     pub is_met: bool,
     /// Why it stopped short of an ending.
@@ -62,114 +61,106 @@ pub fn grants(folder: &Folder, plan: &Plan) -> Result<Grants> {
 }
 
 impl Drive {
-    pub async fn execute(self, instruction: Option<&str>, interruption: &CancellationToken) -> Result<Finish> {
-        let Self {
-            folder,
-            plan,
-            mut brief,
-            solo: Solo { rules, mut task, mut task_env, mut roles_by_step },
-            checks,
-            _lock,
-        } = self;
-        let (key, _) = plan.runs().pop().context("the plan has no run")?;
-        let (dir, display) = (folder.run(&key), Arc::new(Display::new(&plan)));
-        let mut journal = Journal::open(&dir, &key)?;
-        task_env.launcher.store = Store::open(&folder.snapshots())?;
-        let branch = Branch::read(&folder, &brief, task_env.launcher.store.clone(), rules.secrets.clone())?;
-        let remark = |text: &str| rules.prompts.remark(&Remark::Instruction { text: text.to_owned() });
-        let instruction = instruction.map(|text| remark(&rules.secrets.redact(text))).transpose()?;
+    pub async fn execute(mut self, instruction: Option<&str>, interruption: &CancellationToken) -> Result<DriveEnd> {
+        let run = self.setup.plan.runs().pop().context("the plan has no run")?;
+        let folder = self.setup.folder.clone();
+        let dir = folder.run(&run.key);
+        let mut journal = Journal::open(&dir, &run.key)?;
+        self.case.task_env.launcher.store = Store::open(&folder.snapshots())?;
+        let store = self.case.task_env.launcher.store.clone();
+        let branch = Branch::read(&folder, &self.spec, store, self.setup.secrets.clone())?;
+        let step = self.start_or_reopen(&run, &mut journal, instruction)?;
+        let Self { setup, spec, case, checks, _lock } = self;
+        spec.write(&folder)?;
+        spec.grants(&setup.plan).remember(&setup.plan);
+        folder.write_plan(&setup.plan)?;
+        ui::log::open(&folder.log_file());
+        let isolation = case.task_env.launcher.isolation(&case.task_env.spec);
+        ui::say(&summary::opening(&folder, &setup.plan, &run.method, &spec, &branch.state.name, &isolation));
 
-        let (copy, step) = (Copy::of(&folder), task.steps.first_mut().context("the task has no step")?);
-        step.setup = toolchain::lend(&brief, &mut task_env)?;
-        match journal.state().episodes.last() {
-            None => {
-                if let Some(instruction) = instruction {
-                    brief.goal += &format!("\n\n{instruction}");
-                    step.instruction = rules.prompts.drive_task(&brief.goal, &brief.checks)?;
-                }
-                (task.start, step.files) = copy.bundles()?;
-            }
-            Some(episode) => match spent_budget(episode, &plan) {
-                Some(spent) if instruction.is_some() => bail!("{spent}"),
-                Some(spent) if episode.verdict.is_some() && !is_met(episode) => display.warn(&spent),
-                _ if instruction.is_some() || (episode.verdict.is_some() && !is_met(episode)) => {
-                    journal.append(&Event::Reopened { instruction })?;
-                }
-                _ => {}
-            },
-        }
-        brief.write(&folder)?;
-        brief.grants(&plan).remember(&plan).inspect(|warning| display.warn(warning));
-        folder.write_plan(&plan)?;
-        let isolation = task_env.launcher.isolation(&task_env.spec);
-        display.say(&summary::opening(&folder, &plan, &brief, &branch.ledger.name, &isolation));
-
+        let cap = setup.plan.execution.max_cost;
+        let progress = Arc::new(DriveProgress::new(cap));
+        let deadline = Instant::now() + spec.max_time.0;
         let reviewer = Arc::new(DriveReviewer {
-            policy: key.method.clone(),
-            limits: plan.conditions.limits,
-            deadline: Instant::now() + brief.max_time.0,
-            display: display.clone(),
+            controller: run.method.controller.clone(),
+            limits: run.method.limits,
+            deadline,
+            progress: progress.clone(),
             branch: Arc::new(Mutex::new(branch)),
             checks,
-            step: step.clone(),
-            task_env: task_env.clone(),
-            grading: dir.join(Run::GRADING),
-            brief,
+            step,
+            task_env: case.task_env.clone(),
+            grading: dir.join(episode::Run::GRADING),
+            spec,
         });
-        roles_by_step.iter_mut().for_each(|roles| roles.reviewer = Some(reviewer.clone()));
-        let run = Run {
-            task: &task,
-            task_env: &task_env,
-            rules: &rules,
-            hooks: &*display,
-            roles_by_step: &roles_by_step,
-            dir: &dir,
-        };
-        let suspension = attempts::persist(&run, &mut journal, &plan.execution, &reviewer, interruption).await;
+        let so_far = [DueRun { run: run.clone(), outcome: Outcome::of(journal.state(), &run) }];
+        let monitor = Monitor::new(Arc::new(Guard::new(cap)), progress.clone(), &so_far);
+        let runner = Runner { setup, monitor, interruption: interruption.clone() };
+        let terms = DriveTerms { reviewer: reviewer.clone(), deadline };
+        let suspension = runner.attempt_until_done(&run, &case, &mut journal, Some(terms)).await?;
 
         let episode = journal.state().episodes.last();
         if let Some(episode) = episode {
-            display.act("saving the work");
-            let saved = save(&run, episode, &reviewer).await.and_then(|()| copy.remove());
-            display.make_way();
+            progress.show_activity("saving the work");
+            let saved = save(episode, &reviewer, &dir).await.and_then(|()| Copy::of(&folder).remove());
+            progress.clear();
+            let path = folder.path().display();
             saved.with_context(|| {
-                format!(
-                    "the work is safe in {}, and `looparena resume` tries the branch again",
-                    folder.path().display()
-                )
+                format!("the work is safe in {path}, and `looparena resume` tries the branch again")
             })?;
         }
-        display.make_way();
-        let money = display::outcome(&plan, journal.state()).map(|run| display::money(&plan, &run)).unwrap_or_default();
-        let (brief, ledger) = (&reviewer.brief, &reviewer.ledger());
         let summary = DriveSummary {
             folder: &folder,
-            plan: &plan,
-            brief,
-            ledger,
+            method: &run.method,
+            spec: &reviewer.spec,
+            state: &reviewer.state(),
             episode,
             suspension: suspension.as_ref(),
-            money,
+            money: ui::drive_money(&Outcome::of(journal.state(), &run), cap),
+        };
+        Ok(DriveEnd { summary: summary.write()?, is_met: episode.is_some_and(is_met), suspension })
+    }
+
+    /// Gives a new drive its files, and lets one that has ended go on. Returns the task's one step.
+    fn start_or_reopen(&mut self, run: &PlannedRun, journal: &mut Journal, instruction: Option<&str>) -> Result<Step> {
+        let prompts = &self.setup.settings(&run.method)?.prompts;
+        let remark = |text: &str| prompts.remark(&Remark::Instruction { text: self.setup.secrets.redact(text).into() });
+        let instruction = instruction.map(remark).transpose()?;
+        let task = Arc::make_mut(&mut self.case.task);
+        let step = task.steps.first_mut().context("the task has no step")?;
+        step.setup = toolchain::lend(&self.spec, &mut self.case.task_env)?;
+        let Some(episode) = journal.state().episodes.last() else {
+            if let Some(instruction) = instruction {
+                self.spec.goal += &format!("\n\n{instruction}");
+                step.instruction = prompts.drive_task(&self.spec.goal, &self.spec.checks)?;
+            }
+            (task.start, step.files) = Copy::of(&self.setup.folder).bundles()?;
+            return Ok(step.clone());
+        };
+        let has_ended_unmet = episode.verdict.is_some() && !is_met(episode);
+        match spent_budget(episode, &run.method.limits) {
+            Some(spent) if instruction.is_some() => bail!("{spent}"),
+            Some(spent) if has_ended_unmet => warn!("{spent}"),
+            _ if instruction.is_some() || has_ended_unmet => drop(journal.append(&Event::Reopened { instruction })?),
+            _ => {}
         }
-        .write()?;
-        Ok(Finish { summary, is_met: episode.is_some_and(is_met), suspension })
+        Ok(step.clone())
     }
 }
 
-/// Work that a stall cut short goes on the branch too.
-async fn save(run: &Run<'_>, episode: &Episode, reviewer: &DriveReviewer) -> Result<()> {
+/// Work that a suspension cut short goes on the branch too. `dir` is the run's.
+async fn save(episode: &Episode, reviewer: &DriveReviewer, dir: &std::path::Path) -> Result<()> {
     let now = match &episode.end {
         Some(end) => Some(end.state.workspace),
-        None => run.suspended_workspace().await.unwrap_or_else(|error| {
-            reviewer.display.warn(&format!("the branch lacks the work of the last cycle: {error:#}"));
+        None => episode::suspended_workspace(&reviewer.task_env, dir).await.unwrap_or_else(|error| {
+            warn!("the branch lacks the work of the last cycle: {error:#}");
             None
         }),
     };
     reviewer.save(episode, now).await
 }
 
-fn spent_budget(episode: &Episode, plan: &Plan) -> Option<String> {
-    let limits = &plan.conditions.limits;
+fn spent_budget(episode: &Episode, limits: &Limits) -> Option<String> {
     let budgets =
         [(episode.cycles.len(), limits.max_cycles, "cycle"), (episode.turns() as usize, limits.max_turns, "turn")];
     let (used, _, unit) = budgets.into_iter().find(|(used, limit, _)| *used >= *limit as usize)?;

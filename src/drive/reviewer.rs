@@ -1,4 +1,4 @@
-//! What a drive adds to the control cycle: its clock, its breaker, a commit a cycle, the user's say and the checks.
+//! What a drive adds to the control cycle: its clock, its limit on idle cycles, a commit a cycle, approval and the checks.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,21 +9,21 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::branch::{Branch, BranchState, History};
-use super::brief::DriveSpec;
 use super::checks::Checks;
-use super::display::Display;
-use crate::episode::{LoopExit, LoopResult, Review, Reviewer, RunHooks, approve};
+use super::spec::DriveSpec;
+use crate::episode::{LoopExit, LoopResult, Review, Reviewer};
 use crate::journal::{Episode, Phase, RejectReason};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::ending::Ending;
 use crate::protocol::limits::Limits;
 use crate::protocol::message::Role;
-use crate::protocol::names::Policy;
+use crate::protocol::names::ControllerName;
 use crate::protocol::prompts::Remark;
 use crate::protocol::turn::COMPLETION_SIGNAL;
 use crate::protocol::verdict::Verdict;
 use crate::sandbox::Sandbox;
 use crate::task::{Step, TaskEnvironment};
+use crate::ui::{DriveProgress, approve};
 use crate::util::disk;
 use crate::util::text::counted;
 use crate::workspace::{SavedState, SnapshotId, changes};
@@ -32,11 +32,11 @@ use crate::workspace::{SavedState, SnapshotId, changes};
 const MAX_STOPS: usize = 3;
 
 pub struct DriveReviewer {
-    pub brief: DriveSpec,
-    pub policy: Policy,
+    pub spec: DriveSpec,
+    pub controller: ControllerName,
     pub limits: Limits,
     pub deadline: Instant,
-    pub display: Arc<Display>,
+    pub progress: Arc<DriveProgress>,
     pub branch: Arc<Mutex<Branch>>,
     pub checks: Arc<Checks>,
     pub step: Step,
@@ -52,19 +52,19 @@ impl Reviewer for DriveReviewer {
         if episode.phase == Phase::Reporting
             && let Err(error) = self.save(episode, None).await
         {
-            self.display.warn(&format!("the branch is behind, and is tried again later: {error:#}"));
+            tracing::warn!("the branch is behind, and is tried again later: {error:#}");
         }
         // A decision that was made is read first: a limit only prevents what comes next.
         let is_stop = episode.decisions().next_back().is_some_and(|contract| contract.action() == Action::Stop);
-        let is_unread = episode.unsettled == Some(Role::Controller) && !self.brief.approve;
+        let is_unread = episode.unsettled == Some(Role::Controller) && !self.spec.approve;
         if is_unread || (episode.phase == Phase::Assigning && is_stop) {
             return Ok(());
         }
         if Instant::now() >= self.deadline {
-            return Err(LoopExit::Ended(Ending::OutOfTime, format!("--max-time {} has passed", self.brief.max_time)));
+            return Err(LoopExit::Ended(Ending::OutOfTime, format!("--max-time {} has passed", self.spec.max_time)));
         }
         if episode.phase == Phase::Assigning && self.is_idle(episode).await? {
-            let cycles = counted(self.brief.max_idle_cycles as usize, "cycle");
+            let cycles = counted(self.spec.max_idle_cycles as usize, "cycle");
             return Err(LoopExit::Ended(Ending::Blocked, format!("no file changed in {cycles}")));
         }
         Ok(())
@@ -72,8 +72,8 @@ impl Reviewer for DriveReviewer {
 
     async fn review(&self, episode: &Episode, proposal: Contract, sandbox: &dyn Sandbox) -> LoopResult<Review> {
         let (mut contract, mut remarks) = (proposal.clone(), Vec::new());
-        if self.brief.approve {
-            self.display.make_way();
+        if self.spec.approve {
+            self.progress.clear();
             contract = approve(&episode.controller_input(&self.limits), &proposal).await?;
         }
         if contract != proposal {
@@ -86,12 +86,13 @@ impl Reviewer for DriveReviewer {
             return Ok(Review { remarks, contract: Some(contract) });
         }
         let verdict = self.check(episode, sandbox).await.context("cannot run the checks")?;
-        if verdict.policy_pass.all_cases || episode.rebuffs(RejectReason::ChecksFailed) + 1 >= MAX_STOPS {
+        if verdict.policy_pass.all_cases || episode.rejections(RejectReason::ChecksFailed) + 1 >= MAX_STOPS {
             return Ok(Review { remarks, contract: Some(contract) });
         }
         // Fixed control cannot be asked again.
         let goal = format!("Make the failing checks pass. Only when they do, end with the line: {COMPLETION_SIGNAL}");
-        let contract = (self.policy == Policy::Fixed).then(|| Contract::plain(Action::Advance, &goal, &verdict.output));
+        let contract = (self.controller == ControllerName::Fixed)
+            .then(|| Contract::plain(Action::Advance, &goal, &verdict.output));
         remarks.push((RejectReason::ChecksFailed, Remark::ChecksFailed { output: verdict.output }));
         Ok(Review { remarks, contract })
     }
@@ -102,17 +103,17 @@ impl DriveReviewer {
     pub async fn save(&self, episode: &Episode, now: Option<SnapshotId>) -> Result<()> {
         let (branch, history) = (self.branch.clone(), History::of(episode, now));
         let renamed = disk::blocking(move || branch.lock().catch_up(&history));
-        renamed.await?.iter().for_each(|warning| self.display.warn(warning));
+        renamed.await?.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(())
     }
 
-    pub fn ledger(&self) -> BranchState {
-        self.branch.lock().ledger.clone()
+    pub fn state(&self) -> BranchState {
+        self.branch.lock().state.clone()
     }
 
     async fn is_idle(&self, episode: &Episode) -> Result<bool> {
         let cycles = episode.cycles.get(episode.reopened_after..).unwrap_or_default();
-        let Some(first) = cycles.len().checked_sub(self.brief.max_idle_cycles as usize + 1) else { return Ok(false) };
+        let Some(first) = cycles.len().checked_sub(self.spec.max_idle_cycles as usize + 1) else { return Ok(false) };
         let snapshots: Vec<_> = cycles[first..].iter().map(|cycle| cycle.state.workspace).collect();
         let store = self.task_env.launcher.store.clone();
         disk::blocking(move || {
@@ -123,7 +124,7 @@ impl DriveReviewer {
     }
 
     async fn check(&self, episode: &Episode, sandbox: &dyn Sandbox) -> Result<Verdict> {
-        self.display.act("running the checks");
+        self.progress.show_activity("running the checks");
         let saved = &episode.cycles.last().context("no cycle has started")?.state;
         let outside = match &saved.outside {
             Some(outside) => outside.clone(),
@@ -135,7 +136,7 @@ impl DriveReviewer {
         self.checks.forget();
         let state = SavedState { workspace: saved.workspace, outside: Some(outside) };
         let verdict = self.step.grade(&self.task_env, &state, &self.grading).await?;
-        self.display.checked(&verdict);
+        self.progress.checked(&verdict);
         Ok(verdict)
     }
 }

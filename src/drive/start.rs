@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::brief::Start;
+use super::spec::Start;
 use crate::journal::Folder;
 use crate::util::disk;
 use crate::util::git::{Git, is_beyond_a_link};
@@ -44,7 +44,7 @@ impl Copy {
         Ok(disk::remove(&self.0)?)
     }
 
-    pub fn make(&self, git: &Git, copied: &[PathBuf], secrets: &Secrets, warn: &dyn Fn(&str)) -> Result<Start> {
+    pub fn make(&self, git: &Git, copied: &[PathBuf], secrets: &Secrets) -> Result<Start> {
         fs::create_dir_all(self.extras())?;
         fs::create_dir_all(self.files())?;
         let mut listing = Listing::default();
@@ -59,22 +59,22 @@ impl Copy {
         }
         named.write_to(&self.extras())?;
         for path in listing.dotenvs.iter().filter(|path| !copied.contains(path)) {
-            warn(&format!("{} is not tracked, so it is treated as ignored; --copy brings it along", path.display()));
+            tracing::warn!("{} is not tracked, so it is treated as ignored; --copy brings it along", path.display());
         }
         let mut keyed = BTreeSet::new();
         let copies = listing.files.iter().map(|path| (self.files(), path.as_path()));
         for (root, path) in copies.chain(named.files().map(|path| (self.extras(), path))) {
             if mask_keys(&root.join(path), secrets)? {
-                warn(&format!(
+                tracing::warn!(
                     "{} holds a model's key, which is masked in the sandbox's copy, and never committed",
                     path.display()
-                ));
+                );
                 keyed.insert(path.to_owned());
             }
         }
         let head = git.commit_named("HEAD");
         if let Err(error) = init_repository(git, head.is_some(), &self.extras()) {
-            warn(&format!("the Worker's copy has no git history: {error:#}"));
+            tracing::warn!("the Worker's copy has no git history: {error:#}");
         }
         let is_copied =
             |path: &PathBuf| listing.untracked.contains(path) && copied.iter().any(|copied| path.starts_with(copied));

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::branch::BranchState;
-use super::brief::DriveSpec;
+use super::spec::DriveSpec;
 use crate::episode::Suspension;
 use crate::journal::{Episode, Folder};
 use crate::panel::{self, Grants};
-use crate::plan::Plan;
+use crate::plan::{Method, Plan};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
@@ -29,9 +29,9 @@ const CHECK_FILES: &str = "makefile justfile tox.ini pytest.ini noxfile.py setup
 const INLINE_TESTS: &str = r"-G#\[(.*test|ignore|should_panic)|assert(_eq|_ne)?!";
 
 #[derive(Default)]
-struct Sheet(String);
+struct Rows(String);
 
-impl Sheet {
+impl Rows {
     fn row(&mut self, name: &str, lines: impl IntoIterator<Item = impl AsRef<str>>) {
         for (index, line) in lines.into_iter().enumerate() {
             self.0 += &format!("{:<9} {}\n", if index == 0 { name } else { "" }, line.as_ref());
@@ -48,39 +48,42 @@ impl Sheet {
     }
 }
 
-pub fn opening(folder: &Folder, plan: &Plan, brief: &DriveSpec, branch: &str, isolation: &Isolation) -> String {
-    let (mut sheet, conditions) = (Sheet::default(), &plan.conditions);
-    sheet.row("Goal", [one_line(&brief.goal, 200)]);
-    let none = brief
+pub fn opening(
+    folder: &Folder,
+    plan: &Plan,
+    method: &Method,
+    spec: &DriveSpec,
+    branch: &str,
+    isolation: &Isolation,
+) -> String {
+    let mut rows = Rows::default();
+    rows.row("Goal", [one_line(&spec.goal, 200)]);
+    let none = spec
         .checks
         .is_empty()
         .then(|| "none, so the Controller's stop is taken on trust; give one with --check".into());
-    sheet.row("Checks", brief.checks.iter().map(|check| one_line(check, 200)).chain(none));
-    for policy in &plan.policies {
-        let reporter = plan.model(Role::Reporter, policy);
-        let reporter = reporter.map_or(String::new(), |reporter| format!(", Reporter {reporter}"));
-        let label = if plan.is_simulated(policy) { " (sim/ models are simulated)" } else { "" };
-        sheet.row("Roles", [format!("Worker {}{reporter}, Controller {policy}{label}", conditions.worker)]);
-    }
-    sheet.row("Calls", panel::endpoints(plan));
-    sheet.row("Allows", Grants::of_commands_and_sandboxes(plan).lines());
-    let cap = match (plan.execution.max_cost, conditions.worker.agent()) {
+    rows.row("Checks", spec.checks.iter().map(|check| one_line(check, 200)).chain(none));
+    let reporter = method.model(Role::Reporter).map_or(String::new(), |reporter| format!(", Reporter {reporter}"));
+    let label = if method.is_simulated() { " (sim/ models are simulated)" } else { "" };
+    rows.row("Roles", [format!("Worker {}{reporter}, Controller {}{label}", method.worker, method.controller)]);
+    rows.row("Calls", panel::endpoints(plan));
+    rows.row("Allows", Grants::of_commands_and_sandboxes(plan).lines());
+    let cap = match (plan.execution.max_cost, method.worker.agent()) {
         (None, _) => "no cap on cost".into(),
         (Some(cap), None) => dollars(cap),
         (Some(cap), Some(_)) => {
             format!("{} for the Reporter and the Controller only (the agent's cost is unknown)", dollars(cap))
         }
     };
-    let (cycles, turns) =
-        (counted(conditions.limits.max_cycles as usize, "cycle"), conditions.limits.max_turns as usize);
-    let idle = counted(brief.max_idle_cycles as usize, "cycle");
-    sheet.row(
+    let (cycles, turns) = (counted(method.limits.max_cycles as usize, "cycle"), method.limits.max_turns as usize);
+    let idle = counted(spec.max_idle_cycles as usize, "cycle");
+    rows.row(
         "Limits",
-        [format!("{}, {cycles}, {}, {idle} with no change, {cap}", brief.max_time, counted(turns, "Worker turn"))],
+        [format!("{}, {cycles}, {}, {idle} with no change, {cap}", spec.max_time, counted(turns, "Worker turn"))],
     );
     let sandbox = match isolation.sandbox {
         SandboxKind::Bwrap => "bubblewrap".into(),
-        SandboxKind::Docker => format!("Docker, {}", conditions.image.as_deref().unwrap_or_default()),
+        SandboxKind::Docker => format!("Docker, {}", plan.conditions.image.as_deref().unwrap_or_default()),
         SandboxKind::Host => "none (the Worker can read and change all that you can)".into(),
     };
     let network = match isolation.network {
@@ -89,17 +92,17 @@ pub fn opening(folder: &Folder, plan: &Plan, brief: &DriveSpec, branch: &str, is
         Network::Allowlist => "the allowed hosts",
         Network::Host => "this machine's network",
     };
-    sheet.row("Sandbox", [format!("{sandbox}, with {network}")]);
-    sheet.row("Branch", [branch]);
-    sheet.row("Folder", [folder.path().display().to_string()]);
-    sheet.0
+    rows.row("Sandbox", [format!("{sandbox}, with {network}")]);
+    rows.row("Branch", [branch]);
+    rows.row("Folder", [folder.path().display().to_string()]);
+    rows.0
 }
 
 pub struct DriveSummary<'a> {
     pub folder: &'a Folder,
-    pub plan: &'a Plan,
-    pub brief: &'a DriveSpec,
-    pub ledger: &'a BranchState,
+    pub method: &'a Method,
+    pub spec: &'a DriveSpec,
+    pub state: &'a BranchState,
     pub episode: Option<&'a Episode>,
     pub suspension: Option<&'a Suspension>,
     pub money: String,
@@ -107,41 +110,40 @@ pub struct DriveSummary<'a> {
 
 impl DriveSummary<'_> {
     pub fn write(&self) -> Result<String> {
-        let (mut sheet, git) = (Sheet::default(), Git::at(&self.brief.repository));
-        let (start, BranchState { name, tip, left_out, .. }) = (&self.brief.start.commit, self.ledger);
-        sheet.row("Ending", [self.ending()]);
-        sheet.row("Checks", self.checks());
+        let (mut rows, git) = (Rows::default(), Git::at(&self.spec.repository));
+        let (start, BranchState { name, tip, left_out, .. }) = (&self.spec.start.commit, self.state);
+        rows.row("Ending", [self.ending()]);
+        rows.row("Checks", self.checks());
         let commits: usize = git.text(&["rev-list", "--count", &format!("{start}..{tip}")])?.parse()?;
-        let was_dirty = self.brief.start.head.as_ref() != Some(start);
+        let was_dirty = self.spec.start.head.as_ref() != Some(start);
         let base = if was_dirty { " on top of your uncommitted work" } else { "" };
         let stat = git.text(&["diff-tree", "-r", "-M", "--stat=90", "--stat-count=30", start, tip])?;
         let count = if commits == 0 { "no changes".into() } else { counted(commits, "commit") + base };
-        sheet.row("Branch", [format!("{name}: {count}").as_str()].into_iter().chain(stat.lines()));
-        sheet.list("Look at", "these tests or check scripts were changed:", self.changed_tests(&git)?);
-        sheet.list("Left out", "these changed files are in no commit:", left_out.iter().cloned().collect());
+        rows.row("Branch", [format!("{name}: {count}").as_str()].into_iter().chain(stat.lines()));
+        rows.list("Look at", "these tests or check scripts were changed:", self.changed_tests(&git)?);
+        rows.list("Left out", "these changed files are in no commit:", left_out.iter().cloned().collect());
         let (cycles, turns) = self.episode.map_or((0, 0), |episode| (episode.cycles.len(), episode.turns() as usize));
-        let agent =
-            if self.plan.conditions.worker.agent().is_some() { " (the agent's tool calls and hand-backs)" } else { "" };
-        sheet.row(
+        let agent = if self.method.worker.agent().is_some() { " (the agent's tool calls and hand-backs)" } else { "" };
+        rows.row(
             "Cost",
             [format!("{}; {}, {}{agent}", self.money, counted(cycles, "cycle"), counted(turns, "Worker turn"))],
         );
-        sheet.0.push('\n');
+        rows.0.push('\n');
 
         let is_here = std::env::current_dir().is_ok_and(|here| here == git.root());
         let git = if is_here { "git".into() } else { format!("git -C {}", shell_word(git.root())) };
         let (start, name, folder) =
             (start.get(..12).unwrap_or(start), shell_word(name), shell_word(self.folder.path()));
         if !stat.is_empty() {
-            sheet.row("Review", [format!("{git} log -p {start}..{name}")]);
+            rows.row("Review", [format!("{git} log -p {start}..{name}")]);
             // A merge is refused while the files that it would write have uncommitted changes.
             let apply = format!("{git} diff-tree -p --binary {start} {name} | {git} apply --whitespace=nowarn");
-            sheet.row("Take it", [if was_dirty { apply } else { format!("{git} merge {name}") }]);
+            rows.row("Take it", [if was_dirty { apply } else { format!("{git} merge {name}") }]);
         }
-        sheet.row("Go on", [format!("looparena resume {folder}{}", self.more())]);
-        sheet.row("Watch", [format!("looparena view {folder}")]);
-        sheet.row("Drop it", [format!("{git} branch -D {name} && rm -rf {folder}")]);
-        Ok(sheet.0)
+        rows.row("Go on", [format!("looparena resume {folder}{}", self.more())]);
+        rows.row("Watch", [format!("looparena view {folder}")]);
+        rows.row("Drop it", [format!("{git} branch -D {name} && rm -rf {folder}")]);
+        Ok(rows.0)
     }
 
     fn ending(&self) -> String {
@@ -174,12 +176,12 @@ impl DriveSummary<'_> {
         };
         let lines: Vec<_> = verdict.output.lines().collect();
         let output = lines[lines.len().saturating_sub(MAX_OUTPUT_LINES)..].iter().map(|line| format!("  | {line}"));
-        self.brief.checks.iter().map(result).chain(verdict.note.clone()).chain(output).collect()
+        self.spec.checks.iter().map(result).chain(verdict.note.clone()).chain(output).collect()
     }
 
     /// What `resume` needs, to get further.
     fn more(&self) -> String {
-        let (limits, end) = (&self.plan.conditions.limits, self.episode.and_then(|episode| episode.end.as_ref()));
+        let (limits, end) = (&self.method.limits, self.episode.and_then(|episode| episode.end.as_ref()));
         let more_turns = format!(" --max-turns {}", limits.max_turns.saturating_mul(2));
         match (self.suspension, end.map(|end| end.ending)) {
             (Some(suspension), _) if suspension.ending == Unscored::CostCap => " --max-cost USD".into(),
@@ -193,7 +195,7 @@ impl DriveSummary<'_> {
     }
 
     fn changed_tests(&self, git: &Git) -> Result<Vec<String>> {
-        let range = [self.brief.start.commit.as_str(), &self.ledger.tip];
+        let range = [self.spec.start.commit.as_str(), &self.state.tip];
         let changed = |filter: &[&str], scope: &[&str]| {
             let arguments = [&["diff-tree", "-r", "-z", "--name-only"], filter, &range, scope].concat();
             git.paths(&arguments).map(BTreeSet::from_iter)
@@ -212,7 +214,7 @@ impl DriveSummary<'_> {
     fn is_about_checks(&self, path: &Path) -> bool {
         let lower = path.to_string_lossy().to_lowercase();
         let words = self
-            .brief
+            .spec
             .checks
             .iter()
             .flat_map(|check| check.split(|c: char| c.is_whitespace() || ";&|()'\"=<>".contains(c)));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::brief::DriveSpec;
+use super::spec::DriveSpec;
 use crate::protocol::setting::SandboxKind;
 use crate::sandbox::{Command, Program, SEARCH_PATH, Variables};
 use crate::task::TaskEnvironment;
@@ -29,28 +29,28 @@ struct Toolchain {
 }
 
 /// Gives the command that readies a new sandbox's home. An image brings its own tools.
-pub fn lend(brief: &DriveSpec, task_env: &mut TaskEnvironment) -> Result<Option<Command>> {
-    let (kind, repository) = (task_env.launcher.engine.kind(), &brief.repository);
+pub fn lend(spec: &DriveSpec, task_env: &mut TaskEnvironment) -> Result<Option<Command>> {
+    let (kind, repository) = (task_env.launcher.engine.kind(), &spec.repository);
     if kind == SandboxKind::Docker {
         return Ok(None);
     }
     let mut kit = Toolchain::default();
-    let names = PROGRAMS.split(' ').chain(brief.programs.iter().map(String::as_str));
+    let names = PROGRAMS.split(' ').chain(spec.programs.iter().map(String::as_str));
     names.filter_map(Program::find).for_each(|program| kit.add(program));
     kit.env.extend(CHOOSERS.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))));
     let home = std::env::home_dir().unwrap_or_default();
-    kit.add_rust(&home, brief.start.has_crates);
+    kit.add_rust(&home, spec.start.has_crates);
     kit.add_user_site(&home);
 
     if kind == SandboxKind::Bwrap {
         let mut first: Vec<_> = task_env.launcher.host_access.mounts.iter().map(|mount| mount.join("bin")).collect();
         // They work only at the path where they were made.
-        let environments = brief.start.environments.iter().filter(|_| Path::new(&task_env.spec.workdir) == repository);
+        let environments = spec.start.environments.iter().filter(|_| Path::new(&task_env.spec.workdir) == repository);
         for (inside, path) in
             environments.map(|inside| (inside, repository.join(inside))).filter(|(_, path)| path.is_dir())
         {
             let python = Program::at(&path.join("bin/python"));
-            let is_lent = !brief.copied.iter().any(|copied| inside.starts_with(copied));
+            let is_lent = !spec.copied.iter().any(|copied| inside.starts_with(copied));
             if inside.parent() == Some(Path::new("")) {
                 first.push(path.join(if python.folder.is_some() { "bin" } else { ".bin" }));
             }
@@ -64,7 +64,7 @@ pub fn lend(brief: &DriveSpec, task_env: &mut TaskEnvironment) -> Result<Option<
         kit.env.insert("PATH".into(), kit.search_path(first));
         kit.mounts.sort();
         kit.mounts.dedup_by(|inner, outer| inner.starts_with(outer));
-        let is_lent = |mount: &PathBuf| brief.start.environments.iter().any(|inside| *mount == repository.join(inside));
+        let is_lent = |mount: &PathBuf| spec.start.environments.iter().any(|inside| *mount == repository.join(inside));
         kit.mounts.retain(|mount| !repository.starts_with(mount) && (!mount.starts_with(repository) || is_lent(mount)));
         let host_access = Arc::make_mut(&mut task_env.launcher.host_access);
         host_access.mounts.extend(kit.mounts);

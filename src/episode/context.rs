@@ -4,16 +4,19 @@ use anyhow::{Context, Result};
 
 use super::RunHooks;
 use crate::journal::{Episode, Event, Journal, RunState};
-use crate::plan::Conditions;
+use crate::plan::{Conditions, Method};
 use crate::protocol::limits::{Limits, TurnBudget};
-use crate::protocol::message::Role;
+use crate::protocol::message::{PerRole, Role};
 use crate::protocol::prompts::Prompts;
 use crate::protocol::sampling::Seeds;
 use crate::util::secrets::Secrets;
 
-/// What all the runs of a panel play by.
+/// What all the runs of one method share.
 pub struct RunSettings {
+    pub method: Method,
     pub conditions: Conditions,
+    /// The base URL of each role's model.
+    pub addresses: PerRole<Option<String>>,
     pub prompts: Prompts,
     pub secrets: Secrets,
     /// Whether a container's own state is saved at each control point.
@@ -22,15 +25,15 @@ pub struct RunSettings {
 
 pub struct RunContext<'a> {
     journal: &'a mut Journal,
-    pub rules: &'a RunSettings,
+    pub settings: &'a RunSettings,
     pub hooks: &'a dyn RunHooks,
 }
 
 impl<'a> RunContext<'a> {
-    pub fn new(journal: &'a mut Journal, rules: &'a RunSettings, hooks: &'a dyn RunHooks) -> Self {
-        let secrets = rules.secrets.clone();
+    pub fn new(journal: &'a mut Journal, settings: &'a RunSettings, hooks: &'a dyn RunHooks) -> Self {
+        let secrets = settings.secrets.clone();
         journal.mask_with(Box::new(move |event, spared| secrets.masked(event, spared)));
-        Self { journal, rules, hooks }
+        Self { journal, settings, hooks }
     }
 
     pub fn state(&self) -> &RunState {
@@ -42,11 +45,11 @@ impl<'a> RunContext<'a> {
     }
 
     pub fn limits(&self) -> &'a Limits {
-        &self.rules.conditions.limits
+        &self.settings.method.limits
     }
 
     pub fn prompts(&self) -> &'a Prompts {
-        &self.rules.prompts
+        &self.settings.prompts
     }
 
     pub fn budget(&self) -> Result<TurnBudget> {
@@ -56,8 +59,9 @@ impl<'a> RunContext<'a> {
     /// For the role's next call.
     pub fn seed(&self, role: Role) -> Result<u32> {
         let (key, episode) = (self.state().key.as_ref().context("the run is not open")?, self.episode()?);
-        let own = (self.rules.conditions.seed, &key.case_id);
-        let (seed, case_id) = self.state().luck.as_ref().map_or(own, |luck| (luck.seed, &luck.case_id));
+        let own = (self.settings.conditions.seed, &key.case_id);
+        let (seed, case_id) =
+            self.state().seed_source.as_ref().map_or(own, |seed_source| (seed_source.seed, &seed_source.case_id));
         let number = episode.meters[role].replies();
         Ok(Seeds::new(seed, case_id, key.repeat_id, &episode.step).for_call(role, number as u32))
     }

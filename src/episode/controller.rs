@@ -18,13 +18,13 @@ use crate::protocol::turn::{hand_back_text, signals_completion};
 
 #[async_trait]
 pub trait Controller: Send + Sync {
-    async fn decide(&self, controller_input: ControllerInput, line: Line<'_, '_>) -> LoopResult<Contract>;
+    async fn decide(&self, controller_input: ControllerInput, calls: ControllerCalls<'_, '_>) -> LoopResult<Contract>;
 }
 
 /// Lets a Controller make a recorded model call, without showing it the episode.
-pub struct Line<'a, 'b>(&'a mut RunContext<'b>);
+pub struct ControllerCalls<'a, 'b>(&'a mut RunContext<'b>);
 
-impl<'a, 'b> Line<'a, 'b> {
+impl<'a, 'b> ControllerCalls<'a, 'b> {
     pub(super) fn to(context: &'a mut RunContext<'b>) -> Self {
         Self(context)
     }
@@ -50,10 +50,14 @@ impl<'a, 'b> Line<'a, 'b> {
 
 #[async_trait]
 impl Controller for RoleModel {
-    async fn decide(&self, controller_input: ControllerInput, mut line: Line<'_, '_>) -> LoopResult<Contract> {
+    async fn decide(
+        &self,
+        controller_input: ControllerInput,
+        mut calls: ControllerCalls<'_, '_>,
+    ) -> LoopResult<Contract> {
         let reply = match controller_input.unread_reply() {
             Some(reply) => reply,
-            None => line.ask(self, &controller_input).await?,
+            None => calls.ask(self, &controller_input).await?,
         };
         read(&reply)
     }

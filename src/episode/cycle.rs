@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::context::RunContext;
-use super::controller::{self, Controller, Line};
+use super::controller::{self, Controller, ControllerCalls};
 use super::reviewer::{Reviewer, rule};
 use super::role_model::RoleModel;
 use super::tools::Toolbox;
@@ -49,7 +49,7 @@ pub async fn play(
             (Phase::HandedBack, Steering::None) => return end(Ending::Finished, ""),
             (Phase::HandedBack, _) => {
                 allow_another_cycle(context)?;
-                match tools.control_point(context.rules.is_forkable).await {
+                match tools.control_point(context.settings.is_forkable).await {
                     Err(error) if error.is::<TooLarge>() => {
                         return end(Ending::WorkspaceTooLarge, format!("{error:#}"));
                     }
@@ -64,7 +64,7 @@ pub async fn play(
                 if controller_input.unread_reply().is_none() {
                     check_control_clock(context)?;
                 }
-                let answer = controller.decide(controller_input, Line::to(context)).await;
+                let answer = controller.decide(controller_input, ControllerCalls::to(context)).await;
                 rule(context, reviewer, answer, tools.sandbox()).await?;
             }
             (Phase::Reporting | Phase::Deciding, _) => {
@@ -77,7 +77,7 @@ pub async fn play(
 }
 
 async fn work(context: &mut RunContext<'_>, roles: &Roles, tools: &Toolbox<'_>) -> LoopResult {
-    if context.rules.conditions.worker.is_real() {
+    if context.settings.method.worker.is_real() {
         services::tell_of_losses(context)?;
     }
     roles.worker.work(context, tools).await?;

@@ -35,10 +35,10 @@ impl Run<'_> {
             sandbox.discard().await?;
         }
         let verdict = graded.map_err(|error| Suspension::new(Unscored::GraderError, error))?;
-        if let Some((named, used)) = self.rules.conditions.reward_key.as_ref().zip(verdict.reward_key.as_ref())
+        if let Some((named, used)) = self.settings.conditions.reward_key.as_ref().zip(verdict.reward_key.as_ref())
             && named != used
         {
-            self.hooks.warn(&format!("{} has no reward named `{named}`, so `{used}` decides", self.task.id));
+            tracing::warn!("{} has no reward named `{named}`, so `{used}` decides", self.task.id);
         }
         Ok(context.record(Event::Graded { verdict }).await?)
     }

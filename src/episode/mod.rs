@@ -5,7 +5,6 @@ mod context;
 mod controller;
 mod cycle;
 mod grading;
-mod human;
 mod program;
 mod recovery;
 mod reporter;
@@ -20,10 +19,11 @@ use std::time::Duration;
 
 pub use self::acp::{Agent, Launch};
 pub use self::context::RunSettings;
+pub use self::controller::{Controller, ControllerCalls};
 pub use self::cycle::{Roles, Steering};
 pub use self::grading::history;
-pub use self::human::{Human, approve};
 pub use self::program::Program;
+pub use self::recovery::suspended_workspace;
 pub use self::reviewer::{Review, Reviewer};
 pub use self::role_model::RoleModel;
 pub use self::run::Run;
@@ -32,20 +32,16 @@ use crate::journal::{Event, RunState};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::prompts::PromptError;
 
-/// Watches a run from above: it holds the purse, and shows the progress.
+/// What the loop asks of, and tells, whoever runs it.
 pub trait RunHooks: Send + Sync {
-    /// Why no model call may start now.
-    fn refusal(&self) -> Option<Suspension>;
+    /// Fails if no model call may start now.
+    fn admit(&self) -> Result<(), Suspension>;
 
     /// `state` includes the event.
     fn recorded(&self, event: &Event, state: &RunState);
 
-    fn warn(&self, warning: &str);
-
     /// The wait before an ending or a verdict is recorded, in which a signal can still void it.
-    fn commit_delay(&self) -> Duration {
-        Duration::ZERO
-    }
+    fn commit_delay(&self) -> Duration;
 }
 
 /// Why an attempt at a run stopped short of a score.

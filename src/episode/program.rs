@@ -11,7 +11,7 @@ use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use super::controller::{self, Controller, Line};
+use super::controller::{self, Controller, ControllerCalls};
 use super::{LoopExit, LoopResult, Suspension};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::controller_input::ControllerInput;
@@ -107,7 +107,11 @@ fn input(controller_input: &ControllerInput, seed: u32) -> Result<Vec<u8>> {
 
 #[async_trait]
 impl Controller for Program {
-    async fn decide(&self, controller_input: ControllerInput, mut line: Line<'_, '_>) -> LoopResult<Contract> {
+    async fn decide(
+        &self,
+        controller_input: ControllerInput,
+        mut calls: ControllerCalls<'_, '_>,
+    ) -> LoopResult<Contract> {
         let reply = match controller_input.unread_reply() {
             Some(reply) => reply,
             None => {
@@ -119,8 +123,8 @@ impl Controller for Program {
                         error.context(format!("cmd:{}", self.command)),
                     ))
                 };
-                let reply = self.run(input(&controller_input, line.seed()?)?).await.map_err(unscored)?;
-                line.answer(reply, Duration::from_millis(started.millis())).await?
+                let reply = self.run(input(&controller_input, calls.seed()?)?).await.map_err(unscored)?;
+                calls.answer(reply, Duration::from_millis(started.millis())).await?
             }
         };
         controller::read(&reply)

@@ -1,5 +1,6 @@
 //! Brings back the sandbox of an episode that was interrupted.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,11 +12,23 @@ use crate::protocol::setting::Source;
 use crate::protocol::tools::WriteTool;
 use crate::protocol::turn::{ReplyKind, has_run};
 use crate::sandbox::{Purpose, Sandbox};
-use crate::task::Step;
+use crate::task::{Step, TaskEnvironment};
 use crate::util::disk;
+use crate::workspace::SnapshotId;
 
 /// How long services that were started again may take to listen.
 const START_TIME: Duration = Duration::from_secs(30);
+
+/// A drive's workspace, as a suspended attempt left it in the run's folder `dir`.
+pub async fn suspended_workspace(task_env: &TaskEnvironment, dir: &Path) -> Result<Option<SnapshotId>> {
+    if dir.join(REBUILDING).exists() {
+        return Ok(None);
+    }
+    let left = task_env.launcher.adopt(&task_env.spec_for(Purpose::Work), &dir.join(SANDBOX)).await?;
+    let Some(sandbox) = left else { return Ok(None) };
+    let snapshot = sandbox.snapshot().await;
+    sandbox.suspend().await.and(snapshot).map(Some)
+}
 
 impl Run<'_> {
     /// The sandbox that was left, or else the last saved state with the Worker's later edits and commands done again.
@@ -32,7 +45,7 @@ impl Run<'_> {
         let (state, turns_before) = episode.last_saved();
         let sandbox = self.task_env.start(purpose, &dir, Some(state)).await?;
         if self.replay(&*sandbox, episode, turns_before).await? > 0 {
-            self.hooks.warn("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
+            tracing::warn!("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
         }
         Ok(sandbox)
     }
@@ -40,7 +53,7 @@ impl Run<'_> {
     /// Whether the sandbox that was left could lack edits that the journal has. After a machine's death it is still the
     /// best there is of an agent's work, which cannot be done again, and of a drive's, which a person reviews.
     pub(super) fn may_be_behind(&self) -> bool {
-        let is_replayed = self.rules.conditions.worker.agent().is_none() && self.task.source != Source::Repository;
+        let is_replayed = self.settings.method.worker.agent().is_none() && self.task.source != Source::Repository;
         self.dir.join(REBUILDING).exists() || (is_replayed && self.dir.join(TAKEN_OVER).exists())
     }
 

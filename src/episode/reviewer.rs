@@ -38,7 +38,7 @@ pub async fn rule(
     let review = match (reviewer, answer) {
         (Some(reviewer), Ok(proposal)) => reviewer.review(episode, proposal, sandbox).await?,
         (Some(_), Err(LoopExit::Ended(Ending::InvalidContract | Ending::ControllerOutputCap, cause)))
-            if episode.rebuffs(RejectReason::Invalid) + 1 < MAX_INVALID_REPLIES =>
+            if episode.rejections(RejectReason::Invalid) + 1 < MAX_INVALID_REPLIES =>
         {
             Review { remarks: vec![(RejectReason::Invalid, Remark::Invalid { cause })], contract: None }
         }

@@ -105,7 +105,7 @@ impl RoleModel {
                     if is_imposed {
                         let warning = "an account's or a proxy's limit makes requests shorter than the model could take, \
                                        so these scores are for a smaller window";
-                        context.hooks.warn(warning);
+                        tracing::warn!("{warning}");
                         *limit = Some(cause);
                     }
                     Event::Overflowed {
@@ -129,7 +129,7 @@ impl RoleModel {
                 }
                 Err(Fault::Unavailable(cause)) => return Err(LoopExit::Suspended(unscored(cause))),
                 Err(fault @ Fault::Withheld) => {
-                    return Err(LoopExit::Suspended(context.hooks.refusal().unwrap_or_else(|| unscored(fault))));
+                    return Err(LoopExit::Suspended(context.hooks.admit().err().unwrap_or_else(|| unscored(fault))));
                 }
             };
             context.record(remedy).await?;
@@ -225,7 +225,7 @@ struct CallRecorder<'a, 'b> {
 
 impl CallHooks for CallRecorder<'_, '_> {
     fn may_start(&mut self) -> bool {
-        self.context.hooks.refusal().is_none() && !self.context.is_broken()
+        self.context.hooks.admit().is_ok() && !self.context.is_broken()
     }
 
     fn failed(&mut self, cause: &str, usage: Option<Usage>) {
@@ -234,6 +234,6 @@ impl CallHooks for CallRecorder<'_, '_> {
     }
 
     fn warn(&mut self, warning: &str) {
-        self.context.hooks.warn(warning);
+        tracing::warn!("{warning}");
     }
 }

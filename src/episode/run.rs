@@ -17,7 +17,7 @@ use crate::protocol::setting::Source;
 use crate::sandbox::{Engine, Place, Purpose, Sandbox, Unstartable};
 use crate::task::{Step, Task, TaskEnvironment};
 use crate::util::disk;
-use crate::workspace::{SavedState, SnapshotId, TooLarge};
+use crate::workspace::{SavedState, TooLarge};
 
 /// Under the run's folder.
 pub(super) const SANDBOX: &str = "sandbox";
@@ -31,7 +31,7 @@ const SHARED_PORTS: &str = "a task's tests use local ports, and its Workers shar
 pub struct Run<'a> {
     pub task: &'a Task,
     pub task_env: &'a TaskEnvironment,
-    pub rules: &'a RunSettings,
+    pub settings: &'a RunSettings,
     pub hooks: &'a dyn RunHooks,
     /// One for each step.
     pub roles_by_step: &'a [Roles],
@@ -49,7 +49,7 @@ impl Run<'_> {
         journal: &mut Journal,
         interrupted: impl Future<Output = ()>,
     ) -> Result<(), Suspension> {
-        let context = &mut RunContext::new(journal, self.rules, self.hooks);
+        let context = &mut RunContext::new(journal, self.settings, self.hooks);
         let mut live = None;
         let result = tokio::select! {
             biased;
@@ -58,7 +58,7 @@ impl Run<'_> {
         };
         self.roles_by_step.iter().for_each(|roles| roles.worker.dismiss());
         let Err(mut suspension) = result else { return Ok(()) };
-        suspension.cause = self.rules.secrets.redact(&suspension.cause).into_owned();
+        suspension.cause = self.settings.secrets.redact(&suspension.cause).into_owned();
         // The stall is what the user must hear of. Whatever fails here is mended by the next attempt.
         if let Some(sandbox) = live {
             sandbox.suspend().await.ok();
@@ -75,21 +75,12 @@ impl Run<'_> {
         Err(suspension)
     }
 
-    /// The workspace as a stalled attempt left it.
-    pub async fn suspended_workspace(&self) -> Result<Option<SnapshotId>> {
-        if self.may_be_behind() {
-            return Ok(None);
-        }
-        let left =
-            self.task_env.launcher.adopt(&self.task_env.spec_for(self.purpose()), &self.dir.join(SANDBOX)).await?;
-        let Some(sandbox) = left else { return Ok(None) };
-        let snapshot = sandbox.snapshot().await;
-        sandbox.suspend().await.and(snapshot).map(Some)
-    }
-
     async fn go_on(&self, context: &mut RunContext<'_>, live: &mut Live) -> Result<(), Suspension> {
         let isolation = self.task_env.launcher.isolation(&self.task_env.spec);
-        context.record(Event::AttemptStarted { version: env!("CARGO_PKG_VERSION").into(), isolation }).await?;
+        let addresses = self.settings.addresses.clone();
+        context
+            .record(Event::AttemptStarted { version: env!("CARGO_PKG_VERSION").into(), isolation, addresses })
+            .await?;
         for (index, (step, roles)) in self.task.steps.iter().zip(self.roles_by_step).enumerate() {
             if context.state().episodes.len() == index && !self.open_step(context, live, index).await? {
                 break;
@@ -112,7 +103,7 @@ impl Run<'_> {
     }
 
     pub(super) fn purpose(&self) -> Purpose {
-        if self.rules.conditions.worker == WorkerName::Oracle { Purpose::Solve } else { Purpose::Work }
+        if self.settings.method.worker == WorkerName::Oracle { Purpose::Solve } else { Purpose::Work }
     }
 
     /// This step of each run of the panel that has the same task.
@@ -148,11 +139,11 @@ impl Run<'_> {
             }
         }
         let sandbox = &**live.as_ref().context("no sandbox was set up")?;
-        if let Some(warm_up) = step.warm_up.as_ref().filter(|_| self.rules.conditions.worker.is_real()) {
+        if let Some(warm_up) = step.warm_up.as_ref().filter(|_| self.settings.method.worker.is_real()) {
             sandbox.exec(warm_up).await?;
         }
-        if self.rules.conditions.worker.is_real() && step.may_reach_other_runs(self.task_env)? {
-            self.hooks.warn(SHARED_PORTS);
+        if self.settings.method.worker.is_real() && step.may_reach_other_runs(self.task_env)? {
+            tracing::warn!("{SHARED_PORTS}");
         }
         // With no sandbox the full path is this run's alone, and would lead a fork's Worker to its parent's folder.
         let is_on_host = matches!(self.task_env.launcher.engine, Engine::Host);
@@ -190,7 +181,7 @@ impl Run<'_> {
         let prompt = prompts.worker_task(&step.instruction, workdir, context.limits().budget(0))?;
         let before = context.state().episodes.last().map(|last| last.services.as_left());
         let notice = before.zip(running).and_then(|(before, now)| services::notice_of_new_step(&before, now));
-        let agent_timeout = step.agent_timeout.filter(|_| self.rules.conditions.uses_task_time);
+        let agent_timeout = step.agent_timeout.filter(|_| self.settings.method.uses_task_time);
         Ok(Event::StepStarted {
             step: step.name.clone(),
             task: step.instruction.clone(),
@@ -253,7 +244,7 @@ impl Run<'_> {
 
     fn ends_the_run(&self, step: &Step, episode: &Episode) -> bool {
         let failure = episode.verdict.as_ref().and_then(|verdict| verdict.failure);
-        (self.rules.conditions.fail_fast && fails_the_run(episode))
+        (self.settings.conditions.fail_fast && fails_the_run(episode))
             || failure.is_some_and(Ending::leaves_nothing_to_grade)
             || episode.verdict.as_ref().is_some_and(|verdict| !step.meets_min_reward(verdict))
     }

@@ -11,7 +11,7 @@ use crate::plan::{Parent, RunKey, SeedSource};
 use crate::protocol::compaction::Compaction;
 use crate::protocol::contract::Contract;
 use crate::protocol::ending::{Ending, Unscored};
-use crate::protocol::message::{Reply, Role};
+use crate::protocol::message::{PerRole, Reply, Role};
 use crate::protocol::money::Usage;
 use crate::protocol::repeats::Folding;
 use crate::protocol::services::Services;
@@ -42,6 +42,9 @@ pub enum Event {
     AttemptStarted {
         version: String,
         isolation: Isolation,
+        /// The base URL of each role's model.
+        #[serde(default, skip_serializing_if = "has_no_address")]
+        addresses: PerRole<Option<String>>,
     },
     /// An episode opens with the Worker's system prompt and its first message.
     StepStarted {
@@ -105,7 +108,8 @@ pub enum Event {
     /// All before this line is the parent's, which paid for it.
     Forked {
         parent: Parent,
-        luck: SeedSource,
+        #[serde(rename = "luck")]
+        seed_source: SeedSource,
         is_new_controller: bool,
     },
     Decided {
@@ -190,6 +194,10 @@ pub struct Call {
     /// The model, as the provider named it in its answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
+}
+
+fn has_no_address(addresses: &PerRole<Option<String>>) -> bool {
+    addresses.values().all(Option::is_none)
 }
 
 impl Event {

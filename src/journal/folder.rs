@@ -2,9 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::outcome::Outcome;
 use crate::plan::{Plan, RunKey};
 use crate::util::json;
 
@@ -30,6 +29,10 @@ impl Folder {
         self.0.join("snapshots")
     }
 
+    pub fn log_file(&self) -> PathBuf {
+        self.0.join("looparena.log")
+    }
+
     pub fn run(&self, key: &RunKey) -> PathBuf {
         self.0.join("runs").join(key.id())
     }
@@ -44,21 +47,14 @@ impl Folder {
 
     pub fn read_plan(&self) -> Result<Plan> {
         ensure!(self.has_plan(), "{} is not a panel's folder: it has no plan.json", self.0.display());
-        let mut plan: Plan = json::read_versioned(&self.plan_file(), Plan::FORMAT)?;
-        if plan.format == 1 {
-            plan.add_defaults_of_format_1();
-        }
-        Ok(plan)
+        Plan::read(&self.plan_file())
     }
 
     /// In the newest format. The caller holds the folder's lock.
     pub fn write_plan(&self, plan: &Plan) -> Result<()> {
-        json::write(&self.plan_file(), &Plan { format: Plan::FORMAT, ..plan.clone() })
-    }
-
-    /// One for each planned run, in the plan's order. A damaged journal spoils only its own.
-    pub fn outcomes(&self, plan: &Plan) -> Vec<Outcome> {
-        use rayon::prelude::*;
-        plan.runs().into_par_iter().map(|(key, task)| Outcome::read(self, plan, key, task)).collect()
+        let real_path = self.0.canonicalize().with_context(|| format!("cannot write in {}", self.0.display()))?;
+        let mut plan = Plan { format: Plan::FORMAT, ..plan.clone() };
+        plan.tasks.iter_mut().for_each(|task| task.refresh_paths(&real_path));
+        json::write(&self.plan_file(), &plan)
     }
 }

@@ -197,7 +197,7 @@ impl Lease {
         if text.contains(REVOKED) || !text.contains(&self.token) {
             // Even cleaning up would harm the successor's files. Journals outlast a kill, and sandboxes end with us.
             let dir = self.path.ancestors().nth(2).unwrap_or(&self.path).display();
-            writeln!(io::stderr(), "error: another process took over {dir}, so this one stops").ok();
+            tracing::error!("another process took over {dir}, so this one stops");
             std::process::exit(1);
         }
         let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };

@@ -1,12 +1,15 @@
 //! A run in brief: its score, its costs and where it stands, without its conversations.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rayon::prelude::*;
 
 use super::folder::Folder;
 use super::lock::Lock;
 use super::reader::Folded;
 use super::state::{Episode, Meter, RunState};
-use crate::plan::{Plan, PlannedTask, RunKey};
+use crate::plan::{Method, Plan, PlannedRun, RunKey};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::ending::{Ending, OutOfTurns, Unscored};
 use crate::protocol::message::PerRole;
@@ -17,8 +20,9 @@ use crate::protocol::verdict::{Groups, PassPolicy, PolicyPass, Rewards, Scoring,
 #[derive(Clone, Debug)]
 pub struct Outcome {
     pub key: RunKey,
+    pub method: Arc<Method>,
     pub planned_steps: usize,
-    pub standing: RunStatus,
+    pub status: RunStatus,
     pub steps: Vec<StepOutcome>,
     pub last_step_decides: bool,
     pub spend: PerRole<RoleSpend>,
@@ -26,7 +30,7 @@ pub struct Outcome {
     pub attempts: u32,
     pub isolation: Option<Isolation>,
     pub versions: PerRole<BTreeSet<String>>,
-    pub is_simulated: bool,
+    pub addresses: PerRole<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -126,26 +130,32 @@ impl StepOutcome {
 }
 
 impl Outcome {
-    pub fn read(folder: &Folder, plan: &Plan, key: RunKey, task: &PlannedTask) -> Self {
-        let path = folder.journal(&key);
+    /// One for each planned run, in the plan's order. A damaged journal spoils only its own.
+    pub fn read_all(folder: &Folder, plan: &Plan) -> Vec<Self> {
+        plan.runs().par_iter().map(|run| Self::read(folder, run)).collect()
+    }
+
+    pub fn read(folder: &Folder, run: &PlannedRun) -> Self {
+        let path = folder.journal(&run.key);
         let mut folded = Folded::default();
         let read = folded.read_on(&path, |_, _| {}).and_then(|()| {
-            let is_own = folded.state.key.as_ref().is_none_or(|found| *found == key);
+            let is_own = folded.state.key.as_ref().is_none_or(|found| *found == run.key);
             anyhow::ensure!(is_own, "{} belongs to another run", path.display());
             Ok(())
         });
-        let mut outcome = Self::of(&folded.state, plan, key, task);
+        let mut outcome = Self::of(&folded.state, run);
         if let Err(error) = read {
             // The sound lines give no score, but what they spent was spent.
-            (outcome.standing, outcome.steps) = (RunStatus::Damaged(format!("{error:#}")), Vec::new());
-        } else if outcome.standing == RunStatus::Running && !Lock::is_held(&folder.run(&outcome.key)) {
-            outcome.standing = RunStatus::Suspended(Unscored::Interrupted, "its process ended".into());
+            outcome.status = RunStatus::Damaged(format!("{error:#}"));
+            outcome.steps.clear();
+        } else if outcome.status == RunStatus::Running && !Lock::is_held(&folder.run(&outcome.key)) {
+            outcome.status = RunStatus::Suspended(Unscored::Interrupted, "its process ended".into());
         }
         outcome
     }
 
-    pub fn of(state: &RunState, plan: &Plan, key: RunKey, task: &PlannedTask) -> Self {
-        let standing = match &state.suspension {
+    pub fn of(state: &RunState, run: &PlannedRun) -> Self {
+        let status = match &state.suspension {
             _ if state.is_closed => RunStatus::Closed,
             Some((ending, cause)) => RunStatus::Suspended(*ending, cause.clone()),
             None if state.key.is_none() => RunStatus::NotStarted,
@@ -153,17 +163,18 @@ impl Outcome {
         };
         let meters = |role| state.episodes.iter().map(move |episode| &episode.meters[role]);
         Self {
-            planned_steps: task.steps.len(),
-            standing,
+            planned_steps: run.steps().len(),
+            status,
             steps: state.episodes.iter().map(StepOutcome::of).collect(),
             last_step_decides: state.episodes.last().is_some_and(|episode| episode.last_step_decides),
-            spend: PerRole::from_fn(|role| RoleSpend::of(meters(role), plan.price(role, &key.method))),
+            spend: PerRole::from_fn(|role| RoleSpend::of(meters(role), run.method.price(role))),
             was_rejected: state.was_rejected,
             attempts: state.attempts,
             isolation: state.isolation.clone(),
             versions: state.versions.clone(),
-            is_simulated: plan.is_simulated(&key.method),
-            key,
+            addresses: state.addresses.clone(),
+            key: run.key.clone(),
+            method: run.method.clone(),
         }
     }
 
@@ -198,14 +209,14 @@ impl Outcome {
 
     /// The cause, if a provider left it unscored in a way that other runs would meet too.
     pub fn outage(&self) -> Option<&str> {
-        match &self.standing {
+        match &self.status {
             RunStatus::Suspended(Unscored::ProviderError, cause) if !self.was_rejected => Some(cause),
             _ => None,
         }
     }
 
     pub fn is_closed(&self) -> bool {
-        self.standing == RunStatus::Closed
+        self.status == RunStatus::Closed
     }
 
     /// Whether steps are still to come, or were skipped.
@@ -219,12 +230,17 @@ impl Outcome {
             .values()
             .map(|spend| spend.cost)
             .sum::<Option<Cost>>()
-            .filter(|_| !matches!(self.standing, RunStatus::NotStarted | RunStatus::Damaged(_)))
+            .filter(|_| !matches!(self.status, RunStatus::NotStarted | RunStatus::Damaged(_)))
     }
 
     /// The model calls that were answered.
     pub fn calls(&self) -> usize {
         self.spend.values().map(|spend| spend.calls).sum()
+    }
+
+    /// Grows with each model call that is answered, and each step that is graded.
+    pub fn progress(&self) -> usize {
+        self.calls() + self.steps.iter().filter(|step| step.policy_pass.is_some()).count()
     }
 
     /// What the calls whose cost is known were billed.

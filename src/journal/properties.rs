@@ -72,7 +72,7 @@ fn written(events: &[Event]) -> Vec<u8> {
 
 fn read_on(folded: &mut Folded, bytes: &[u8]) -> Vec<Event> {
     let mut events = Vec::new();
-    let unread = &bytes[folded.bytes as usize..];
+    let unread = &bytes[folded.end.bytes as usize..];
     folded.add_lines(unread, Path::new("journal"), |record, _| events.push(record.event.clone())).unwrap();
     events
 }

@@ -1,7 +1,7 @@
 //! Reads a journal. Only its last line may be torn; other damage is named by its line.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, ErrorKind, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -9,16 +9,14 @@ use anyhow::{Context, Result, ensure};
 use super::event::{JOURNAL_FORMAT, Record};
 use super::state::RunState;
 use crate::util::json;
-
-/// Far above the largest reply or task that the other limits let through.
-const MAX_LINE_BYTES: u64 = 256 << 20;
+use crate::util::jsonl::{self, Position};
 
 #[derive(Default)]
 pub struct Folded {
     pub state: RunState,
     pub lines: u64,
     /// Where the sound lines end.
-    pub bytes: u64,
+    pub end: Position,
 }
 
 /// Folds the journal, and shows each record to `visit`. A missing file is an empty journal.
@@ -34,35 +32,21 @@ impl Folded {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             opened => BufReader::new(opened.with_context(|| format!("cannot read {}", path.display()))?),
         };
-        file.seek(SeekFrom::Start(self.bytes))?;
+        file.seek(SeekFrom::Start(self.end.bytes))?;
         self.add_lines(file, path, visit)
     }
 
     pub fn add_lines(
         &mut self,
-        mut file: impl BufRead,
+        file: impl BufRead,
         path: &Path,
         mut visit: impl FnMut(&Record, &RunState),
     ) -> Result<()> {
-        let mut line = Vec::new();
-        for number in self.lines + 1.. {
-            line.clear();
-            let place = || format!("{}, line {number}", path.display());
-            let length = (&mut file).take(MAX_LINE_BYTES).read_until(b'\n', &mut line).with_context(place)?;
-            ensure!((length as u64) < MAX_LINE_BYTES, "{}: longer than {} MiB", place(), MAX_LINE_BYTES >> 20);
-            // A power cut can leave zeros in place of the start of the last write.
-            let is_torn = !line.ends_with(b"\n") || (line.contains(&0) && file.fill_buf()?.is_empty());
-            if is_torn {
-                break;
-            }
-            let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
-            if !text.is_empty() {
-                let record = self.add(text).with_context(place)?;
-                visit(&record, &self.state);
-            }
-            self.bytes += length as u64;
-        }
-        Ok(())
+        let mut end = self.end;
+        let read =
+            jsonl::read_whole_lines(file, path, &mut end, |line| self.add(line).map(|it| visit(&it, &self.state)));
+        self.end = end;
+        read
     }
 
     fn add(&mut self, line: &[u8]) -> Result<Record> {

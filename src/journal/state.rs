@@ -16,7 +16,7 @@ use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{Conversation, Entry, PerRole, Reply, Role, Turn};
 use crate::protocol::money::Usage;
-use crate::protocol::names::Policy;
+use crate::protocol::names::ControllerName;
 use crate::protocol::packet::Packet;
 use crate::protocol::repeats::Folding;
 use crate::protocol::report::Report;
@@ -36,12 +36,13 @@ pub struct RunState {
     /// In tokens, what an account or a proxy has let through in this attempt.
     pub imposed_windows: PerRole<Option<u32>>,
     pub versions: PerRole<BTreeSet<String>>,
+    pub addresses: PerRole<BTreeSet<String>>,
     /// Why the last attempt ended, if it said.
     pub suspension: Option<(Unscored, String)>,
     pub was_rejected: bool,
     pub is_closed: bool,
     /// Set in a fork.
-    pub luck: Option<SeedSource>,
+    pub seed_source: Option<SeedSource>,
 }
 
 /// What is due next in an episode.
@@ -99,7 +100,7 @@ pub struct Cycle {
     /// Its Packet has no report, because there is no Reporter.
     pub is_unreported: bool,
     pub controller: Vec<Entry>,
-    pub rebuffs: Vec<RejectReason>,
+    pub rejections: Vec<RejectReason>,
     pub contract: Option<Contract>,
 }
 
@@ -138,7 +139,8 @@ impl RunState {
         ensure!(!self.is_closed, "the run was already closed");
         match event {
             Event::RunOpened { run, .. } => self.key = Some(run.clone()),
-            Event::AttemptStarted { isolation, .. } => {
+            Event::AttemptStarted { isolation, addresses, .. } => {
+                Role::ALL.into_iter().for_each(|role| self.addresses[role].extend(addresses[role].clone()));
                 self.attempts += 1;
                 self.isolation = Some(isolation.clone());
                 self.suspension = None;
@@ -164,10 +166,11 @@ impl RunState {
             }
             Event::Closed => self.is_closed = true,
             Event::Reopened { instruction } => {
-                let is_controlled = self.key.as_ref().is_some_and(|key| key.method != Policy::None);
+                // Only a drive is reopened, and its method is named after its Controller.
+                let is_controlled = self.key.as_ref().is_some_and(|key| key.method != ControllerName::None.to_string());
                 self.episodes.last_mut().context("no step has started")?.reopen(instruction.as_ref(), is_controlled);
             }
-            Event::Forked { luck, is_new_controller, .. } => self.fork(luck, *is_new_controller)?,
+            Event::Forked { seed_source, is_new_controller, .. } => self.fork(seed_source, *is_new_controller)?,
             _ => self.episodes.last_mut().context("no step has started")?.apply(event)?,
         }
         if let Event::Replied { role, call, .. } = event {
@@ -180,7 +183,7 @@ impl RunState {
     }
 
     /// The conversations, turns and clocks carry over, and the bill does not.
-    fn fork(&mut self, luck: &SeedSource, is_new_controller: bool) -> Result<()> {
+    fn fork(&mut self, seed_source: &SeedSource, is_new_controller: bool) -> Result<()> {
         let is_at_point = |episode: &&mut Episode| matches!(episode.phase, Phase::Reporting | Phase::Deciding);
         let episode = self.episodes.last_mut().filter(is_at_point).context("a fork begins at a control point")?;
         if is_new_controller {
@@ -192,7 +195,7 @@ impl RunState {
                 Meter { inherited_calls: inherited_calls + calls.len(), millis: *millis, ..Meter::default() }
             });
         }
-        (self.luck, self.versions) = (Some(luck.clone()), PerRole::default());
+        (self.seed_source, self.versions) = (Some(seed_source.clone()), PerRole::default());
         Ok(())
     }
 }
@@ -273,7 +276,7 @@ impl Episode {
             (Event::TurnedBack { reason, notice }, Phase::Reporting | Phase::Deciding) => {
                 let cycle = self.cycle()?;
                 cycle.controller.push(Entry::Notice(notice.clone()));
-                cycle.rebuffs.push(*reason);
+                cycle.rejections.push(*reason);
                 self.unsettled = None;
             }
             (Event::Compacted { role, cut }, _) => self.cuts[*role] = *cut,
@@ -313,7 +316,7 @@ impl Episode {
             report: None,
             is_unreported: false,
             controller: std::mem::take(&mut self.unheard),
-            rebuffs: Vec::new(),
+            rejections: Vec::new(),
             contract: None,
         });
         self.phase = Phase::Reporting;
@@ -351,8 +354,8 @@ impl Episode {
     }
 
     /// In the present cycle.
-    pub fn rebuffs(&self, reason: RejectReason) -> usize {
-        self.cycles.last().map_or(0, |cycle| cycle.rebuffs.iter().filter(|each| **each == reason).count())
+    pub fn rejections(&self, reason: RejectReason) -> usize {
+        self.cycles.last().map_or(0, |cycle| cycle.rejections.iter().filter(|each| **each == reason).count())
     }
 
     fn entries_of(&mut self, role: Role) -> Result<&mut Vec<Entry>> {

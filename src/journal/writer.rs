@@ -49,8 +49,8 @@ impl Journal {
         let file = File::options().create(true).read(true).append(true).open(&path).with_context(context)?;
         let mut folded = Folded::default();
         folded.add_lines(BufReader::new(&file), &path, |_, _| {})?;
-        let Folded { state, lines, bytes } = folded;
-        file.set_len(bytes).and_then(|()| disk::sync_parent(&path)).with_context(context)?;
+        let Folded { state, lines, end } = folded;
+        file.set_len(end.bytes).and_then(|()| disk::sync_parent(&path)).with_context(context)?;
         let file = Arc::new(file);
         let mask: Box<Mask> = Box::new(|event, _| Ok(Cow::Borrowed(event)));
         let mut journal = Self { path, file, state, lines, is_broken: false, needs_sync: false, mask, lock };

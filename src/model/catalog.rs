@@ -14,53 +14,48 @@ use super::quirks::Quirks;
 use super::remote::{Remote, Server};
 use super::wire::{Wire, sensitive};
 use super::{Model, RetryPolicy, headers, sim};
-use crate::protocol::message::{PerRole, Role};
 use crate::protocol::names::ModelName;
-use crate::protocol::sampling::{Api, Route, Sampling};
+use crate::protocol::sampling::{Api, ModelSpec};
 use crate::util::secrets::Secrets;
 
 /// The models that a command will call.
 #[derive(Default)]
 pub struct Catalog {
-    remotes: PerRole<BTreeMap<ModelName, Arc<Remote>>>,
+    remotes: Vec<(ModelSpec, Arc<Remote>)>,
     pub secrets: Secrets,
 }
 
 impl Catalog {
-    /// Fails, with the cause and the mend, for a model that could not be called.
-    pub fn open(
-        cast: &[(Role, &ModelName)],
-        routes: &PerRole<Route>,
-        sampling: &PerRole<Sampling>,
-        retry_policy: RetryPolicy,
-    ) -> Result<Self> {
-        let (simulated, real): (Vec<_>, Vec<_>) = cast.iter().partition(|(_, name)| name.is_simulated());
-        simulated.into_iter().try_for_each(|(role, name)| sim::model(name, role, <_>::default()).map(drop))?;
+    /// Resolves each model's address and key. An error names the variable to set.
+    pub fn open(models: &[ModelSpec], retry_policy: RetryPolicy) -> Result<Self> {
+        let (simulated, real): (Vec<_>, Vec<_>) = models.iter().partition(|model| model.name.is_simulated());
+        simulated.into_iter().try_for_each(|model| sim::model(&model.name, model.role, <_>::default()).map(drop))?;
         let mut catalog = Self::default();
         if real.is_empty() {
             return Ok(catalog);
         }
         let variables = Variables::load()?;
-        catalog.secrets = Self::secrets_of(cast, routes, sampling);
-        let (direct, proxied) = (client().no_proxy().build()?, client().build()?);
+        catalog.secrets = Self::secrets_of(models);
+        let direct = client().no_proxy().build()?;
+        let proxied = client().build()?;
         let mut servers = BTreeMap::<(Url, Option<String>), Arc<Server>>::new();
         let mut healths = BTreeMap::<(Url, Option<String>, &str), Arc<Health>>::new();
         let mut recipients = BTreeMap::new();
-        for (role, name) in real {
-            let endpoint = Endpoint::find(name, &routes[role], &variables)?;
+        for model in real {
+            let ModelSpec { name, sampling, route, .. } = model;
+            let endpoint = Endpoint::find(name, route, &variables)?;
             endpoint.ensure_chosen(&endpoint.key_variable, &variables)?;
-            for (header, variable) in sampling[role].secret_headers() {
+            for (header, variable) in sampling.secret_headers() {
                 endpoint.ensure_chosen(variable, &variables)?;
                 ensure!(
                     *recipients.entry(variable).or_insert(endpoint.url.origin()) == endpoint.url.origin(),
                     "{variable} would be sent to several servers; set it for one role, as in `--set worker.header.{header}=env:{variable}`"
                 );
             }
-            let own_headers = headers::resolve(&sampling[role], &variables)?;
+            let own_headers = headers::resolve(sampling, &variables)?;
             let Endpoint { provider, api, url, key, key_variable, .. } = endpoint;
             let key = key.map(|key| key.value).filter(|_| !headers::has_key(&own_headers));
-            let is_optional =
-                headers::has_key(&own_headers) || (!provider.needs_key && routes[role].api_key_env.is_none());
+            let is_optional = headers::has_key(&own_headers) || (!provider.needs_key && route.api_key_env.is_none());
             ensure!(
                 key.is_some() || is_optional,
                 "{name} needs a key: set {key_variable}, in the environment or in .env"
@@ -71,7 +66,7 @@ impl Catalog {
             let remote = Remote {
                 name: name.clone(),
                 provider,
-                api: sampling[role].api.unwrap_or(api),
+                api: sampling.api.unwrap_or(api),
                 client: if is_loopback(&url) { direct.clone() } else { proxied.clone() },
                 server: servers.entry((url.clone(), key.clone())).or_default().clone(),
                 health: healths.entry((url.clone(), key.clone(), &name.model)).or_default().clone(),
@@ -83,15 +78,15 @@ impl Catalog {
                 secrets: catalog.secrets.clone(),
                 quirks: Quirks::with_blank_reasoning((provider.name == "deepseek").then_some("")).into(),
             };
-            catalog.remotes[role].insert(name.clone(), Arc::new(remote));
+            catalog.remotes.push((model.clone(), Arc::new(remote)));
         }
         Ok(catalog)
     }
 
     /// A line for each address and key, with the models that use it.
-    pub fn describe(cast: &[(Role, &ModelName)], routes: &PerRole<Route>) -> Vec<String> {
+    pub fn describe(models: &[ModelSpec]) -> Vec<String> {
         let mut users = BTreeMap::<_, BTreeSet<_>>::new();
-        for (name, endpoint) in known_endpoints(cast, routes) {
+        for (name, endpoint) in known_endpoints(models) {
             users.entry(endpoint.to_string()).or_default().insert(name.to_string());
         }
         users
@@ -100,14 +95,14 @@ impl Catalog {
             .collect()
     }
 
-    pub fn secrets_of(cast: &[(Role, &ModelName)], routes: &PerRole<Route>, sampling: &PerRole<Sampling>) -> Secrets {
+    pub fn secrets_of(models: &[ModelSpec]) -> Secrets {
         let mut secrets = Secrets::default();
-        for (_, endpoint) in known_endpoints(cast, routes) {
+        for (_, endpoint) in known_endpoints(models) {
             endpoint.key.iter().for_each(|key| secrets.add(&key.value));
             secrets.add_login(&endpoint.url);
         }
         let variables = Variables::load().ok();
-        for (_, variable) in sampling.values().flat_map(Sampling::secret_headers) {
+        for (_, variable) in models.iter().flat_map(|model| model.sampling.secret_headers()) {
             let Some(value) = variables.as_ref().and_then(|variables| variables.get(variable)) else { continue };
             secrets.add(&value);
             // As in `Bearer TOKEN`.
@@ -116,32 +111,37 @@ impl Catalog {
         secrets
     }
 
-    /// Without a password or a query.
-    pub fn address(&self, role: Role, name: &ModelName) -> Option<String> {
-        self.remotes[role].get(name).map(|remote| shown(&Wire(remote.api).url(&remote.base_url, remote.provider)))
+    fn remote(&self, model: &ModelSpec) -> Option<&Arc<Remote>> {
+        self.remotes.iter().find(|(known, _)| known == model).map(|(_, remote)| remote)
+    }
+
+    /// With the path of its API, and without a password or a query.
+    pub fn address(&self, model: &ModelSpec) -> Option<String> {
+        self.remote(model).map(|remote| shown(&Wire(remote.api).url(&remote.base_url, remote.provider)))
     }
 
     /// If `earlier` is the model's [address](Self::address) in another API, it goes on in that one.
-    pub fn keep_api(&mut self, role: Role, name: &ModelName, earlier: &str) {
-        let Some(remote) = self.remotes[role].get_mut(name).and_then(Arc::get_mut) else { return };
+    pub fn keep_api(&mut self, model: &ModelSpec, earlier: &str) {
+        let found = self.remotes.iter_mut().find(|(known, _)| known == model);
+        let Some(remote) = found.and_then(|(_, remote)| Arc::get_mut(remote)) else { return };
         let is_earlier = |api: &Api| shown(&Wire(*api).url(&remote.base_url, remote.provider)) == earlier;
         remote.api = [Api::Chat, Api::Responses, Api::Messages].into_iter().find(is_earlier).unwrap_or(remote.api);
     }
 
     /// Only a simulated Worker is given the `solution`.
-    pub fn model(&self, role: Role, name: &ModelName, solution: sim::Solution) -> Result<Arc<dyn Model>> {
-        match self.remotes[role].get(name) {
+    pub fn model(&self, model: &ModelSpec, solution: sim::Solution) -> Result<Arc<dyn Model>> {
+        match self.remote(model) {
             Some(remote) => Ok(remote.clone()),
-            None => sim::model(name, role, solution),
+            None => sim::model(&model.name, model.role, solution),
         }
     }
 }
 
 /// Of the real models, less those for which [`Catalog::open`] would say what is missing.
-fn known_endpoints<'a>(cast: &[(Role, &'a ModelName)], routes: &PerRole<Route>) -> Vec<(&'a ModelName, Endpoint)> {
+fn known_endpoints(models: &[ModelSpec]) -> Vec<(&ModelName, Endpoint)> {
     let Ok(variables) = Variables::load() else { return Vec::new() };
-    let real = cast.iter().filter(|(_, name)| !name.is_simulated());
-    real.filter_map(|(role, name)| Some((*name, Endpoint::find(name, &routes[*role], &variables).ok()?))).collect()
+    let real = models.iter().filter(|model| !model.name.is_simulated());
+    real.filter_map(|model| Some((&model.name, Endpoint::find(&model.name, &model.route, &variables).ok()?))).collect()
 }
 
 fn client() -> reqwest::ClientBuilder {

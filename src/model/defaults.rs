@@ -3,11 +3,11 @@
 use anyhow::{Result, ensure};
 
 use super::dotenv::Variables;
-use super::endpoint::Endpoint;
+use super::endpoint::{Endpoint, shown};
 use super::prices;
 use crate::protocol::message::Role;
 use crate::protocol::names::ModelName;
-use crate::protocol::sampling::{Api, ModelDefaults, Route, Sampling};
+use crate::protocol::sampling::{Api, ModelDefaults, ModelSpec, Route, Sampling};
 
 /// Reasoning counts against the cap, and would leave nothing of the protocol's for the answer.
 const REASONING_CAP: u32 = 32_768;
@@ -16,6 +16,11 @@ const PAPERS_WORKER: &str = "qwen3.7-plus";
 
 fn endpoint(name: &ModelName, route: &Route) -> Option<Endpoint> {
     Endpoint::find(name, route, &Variables::load().ok()?).ok().filter(|_| !name.is_simulated())
+}
+
+/// Without a password or a query. `None` for a simulated model, and where no address is known.
+pub fn base_url(model: &ModelSpec) -> Option<String> {
+    endpoint(&model.name, &model.route).map(|endpoint| shown(&endpoint.url))
 }
 
 /// The model's name in a price table: under the provider that its address belongs to.
@@ -27,7 +32,8 @@ pub fn listed_name(name: &ModelName, route: &Route) -> ModelName {
 }
 
 /// Fails for a setting that the model is known not to honour.
-pub fn defaults(role: Role, name: &ModelName, route: &Route, sampling: &Sampling) -> Result<ModelDefaults> {
+pub fn defaults(model: &ModelSpec) -> Result<ModelDefaults> {
+    let &ModelSpec { role, ref name, ref sampling, ref route } = model;
     let facts = prices::facts(&listed_name(name, route))?;
     ensure!(
         !facts.always_reasons || sampling.reasoning_effort.as_deref() != Some("none"),

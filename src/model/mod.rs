@@ -30,7 +30,7 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 pub use self::catalog::Catalog;
-pub use self::defaults::{defaults, listed_name};
+pub use self::defaults::{base_url, defaults, listed_name};
 pub use self::dotenv::Variables;
 pub use self::endpoint::{shown, storable, variable_names};
 pub use self::retry::{RetryPolicy, with_deadline};

@@ -1,100 +1,67 @@
-//! What may be added to a panel that has begun, and what may not change.
+//! How the tasks and conditions of a panel that has begun may change.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use serde_json::{Value, json};
+use anyhow::{Result, ensure};
+use serde_json::json;
 
 use crate::journal::Folder;
-use crate::model::{self, prices};
 use crate::plan::{Conditions, Plan, PlannedTask};
-use crate::protocol::message::Role;
-use crate::protocol::money::Price;
-use crate::protocol::names::ModelName;
+use crate::runner::{self, TaskChanged};
+use crate::task::{self, Filter};
+use crate::util::text::counted;
 
 pub fn ensure_same(before: &Conditions, now: &Conditions, folder: &Folder) -> Result<()> {
-    let mut found = Vec::new();
-    differences("", &json!(before), &json!(now), &mut found);
+    let [before, now] = [before, now].map(|conditions| json!(conditions));
+    let names = [&before, &now].into_iter().flat_map(|fields| fields.as_object()).flat_map(|fields| fields.keys());
+    let changed: std::collections::BTreeSet<_> = names.filter(|name| before[name] != now[name]).collect();
+    let changes = changed.iter().map(|name| format!("{name} was {}, and is now {}", before[name], now[name]));
     ensure!(
-        found.is_empty(),
+        changed.is_empty(),
         "{} was run with other settings: {}. Use the same ones, `looparena resume`, or another -o",
         folder.path().display(),
-        found.join("; ")
+        changes.collect::<Vec<_>>().join("; ")
     );
     Ok(())
 }
 
-fn differences(name: &str, before: &Value, now: &Value, found: &mut Vec<String>) {
-    match (before, now) {
-        _ if before == now => {}
-        _ if name == "prompts_hash" => found.push("the prompts differ".into()),
-        (Value::Object(old), Value::Object(new)) => {
-            for key in old.keys().chain(new.keys().filter(|key| !old.contains_key(*key))) {
-                let name = match name {
-                    "limits" => format!("{key} (--{})", key.replace('_', "-")),
-                    "" => key.clone(),
-                    outer => format!("{outer}.{key}"),
-                };
-                differences(&name, &before[key], &now[key], found);
+/// A task that the plan has may be at a new path, and must otherwise be the same.
+pub fn add_tasks(plan: &mut Plan, tasks: Vec<PlannedTask>) -> Result<()> {
+    let mut places: HashMap<_, _> = plan.tasks.iter().enumerate().map(|(place, task)| (task.id(), place)).collect();
+    for task in tasks {
+        let place = *places.entry(task.id()).or_insert(plan.tasks.len());
+        match plan.tasks.get_mut(place) {
+            None => plan.tasks.push(task),
+            Some(known) => {
+                ensure!(known.hash == task.hash, TaskChanged::of(&task));
+                *known = task;
             }
         }
-        _ => found.push(format!("{name} was {before}, and is now {now}")),
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("the task {id} at {path} has changed since the panel began; restore it, or start a new panel with another -o")]
-pub struct Changed {
-    id: String,
-    path: String,
-}
-
-pub fn changed(task: &PlannedTask) -> anyhow::Error {
-    Changed { id: task.case_id.clone(), path: task.path.display().to_string() }.into()
-}
-
-pub fn add_task(plan: &mut Plan, task: PlannedTask) -> Result<()> {
-    match plan.tasks.iter_mut().find(|known| (known.setting, &known.case_id) == (task.setting, &task.case_id)) {
-        None => plan.tasks.push(task),
-        Some(known) if known.hash == task.hash => known.path = task.path,
-        Some(_) => return Err(changed(&task)),
     }
     Ok(())
 }
 
-/// Gives each model its price and its defaults. Those that the plan has are frozen. A model that had no price may get one.
-pub fn add_prices(plan: &mut Plan, file: Option<&Path>) -> Result<()> {
-    let models: Vec<_> = plan.models().into_iter().map(|(role, model)| (role, model.clone())).collect();
-    let given = prices::PriceFile::read(file)?;
-    for (role, model) in models {
-        let route = &plan.execution.routes[role];
-        let listed_name = model::listed_name(&model, route);
-        if let Some(frozen) = plan.prices.get(&model) {
-            // An older plan lacks the rates that were not read then.
-            let is_same = |price: Price| *frozen == price || *frozen == price.basic();
-            let is_kept = given.price(&model, &listed_name)?.is_none_or(is_same);
-            ensure!(is_kept, "the price of {model} differs from the one frozen in the plan: {}", json!(frozen));
-        } else if let Some(price) = given.or_listed(&model, &listed_name)? {
-            plan.prices.insert(model.clone(), price);
-        }
-        if !plan.defaults[role].contains_key(&model) {
-            let defaults = model::defaults(role, &model, route, &plan.conditions.sampling[role])?;
-            plan.defaults[role].insert(model, defaults);
+/// Points each of the plan's tasks that is among those in `paths` to where it is now. It adds none.
+pub fn relocate_tasks(plan: &mut Plan, paths: &[PathBuf]) -> Result<()> {
+    let permissions = runner::permissions(&plan.conditions);
+    let warn = |warning: &str| tracing::warn!("{warning}");
+    let mut by_hash = HashMap::new();
+    for task in task::discover(paths, &Filter::default(), &permissions, &warn, &mut |_, _| {})? {
+        let slices = task.setting.is_none().then(|| task.slices_in_seeded_order(0)).unwrap_or_default();
+        for case in slices.iter().chain([&task]) {
+            by_hash.entry(case.hash()?).or_insert_with(Vec::new).push((case.id.clone(), task.path.clone()));
         }
     }
-    Ok(())
-}
-
-/// A model whose calls cost an unknown sum.
-pub fn unpriced(plan: &Plan) -> Option<&ModelName> {
-    let is_stated = |role: Role, model| prices::is_stated(&model::listed_name(model, &plan.execution.routes[role]));
-    let mut models = plan.models().into_iter();
-    models.find(|(role, model)| !plan.prices.contains_key(model) && !is_stated(*role, model)).map(|(_, model)| model)
-}
-
-pub fn ensure_cap_can_hold(plan: &Plan) -> Result<()> {
-    if let Some(model) = plan.execution.max_cost.and_then(|_| unpriced(plan)) {
-        bail!("--max-cost cannot hold, because {model} has no price; give it one with --prices");
+    let mut count = 0;
+    for task in &mut plan.tasks {
+        let alike = by_hash.get(&task.hash).map_or(&[][..], Vec::as_slice);
+        if let Some((_, path)) = alike.iter().min_by_key(|(id, _)| *id != task.case_id) {
+            *task = PlannedTask { path: path.clone(), relative_path: None, ..task.clone() };
+            count += 1;
+        }
     }
+    ensure!(count > 0, "--tasks holds none of this panel's tasks as they were when it began");
+    tracing::info!("Found {count} of the panel's {} there.", counted(plan.tasks.len(), "task"));
     Ok(())
 }

@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Result, bail};
 use jiff::{SignedDuration, Timestamp};
 
-use super::options::Options;
+use crate::config::{MethodOptions, PanelConfig};
 use crate::journal::{Folder, Record};
-use crate::model::{Approval, Catalog};
+use crate::model::{Approval, Catalog, Variables};
 use crate::plan::{Conditions, Plan};
-use crate::protocol::message::{PerRole, Role};
-use crate::protocol::names::Policy;
+use crate::protocol::names::{ControllerName, WorkerName};
 use crate::protocol::prompts;
-use crate::protocol::sampling::{Route, Sampling};
+use crate::protocol::sampling::{ModelSpec, Route};
 use crate::protocol::setting::{Network, SandboxChoice};
 use crate::util::text::{one_line, shell_word};
 
@@ -27,24 +27,18 @@ pub struct Grants(BTreeSet<String>);
 impl Grants {
     pub fn of(plan: &Plan) -> Self {
         let mut grants = Self::of_commands_and_sandboxes(plan);
-        for role in Role::ALL {
-            let Route { base_url, base_url_env, api_key_env } = &plan.execution.routes[role];
-            grants.add(&format!("the {role}'s --base-url"), base_url);
-            grants.add(&format!("the {role}'s base_url_env"), base_url_env);
-            grants.add(&format!("the {role}'s --api-key-env"), api_key_env);
-        }
-        grants.add_secret_headers(&plan.conditions.sampling);
+        plan.models().iter().for_each(|model| grants.add_server(model));
         grants
     }
 
     pub fn of_commands_and_sandboxes(plan: &Plan) -> Self {
         let mut grants = Self::of_sandboxes(&plan.conditions);
-        let programs = commands(&plan.policies);
-        grants.add("cmd: Controllers run in", plan.execution.programs_dir.iter().filter(|_| !programs.is_empty()));
-        grants.add("--controller", programs);
-        grants.add("--worker", plan.conditions.worker.agent().map(|_| plan.conditions.worker.to_string()));
-        grants.add("--agent-env", &plan.conditions.agent_env);
-        grants.add("--agent-dir", &plan.conditions.agent_dirs);
+        for method in &plan.methods {
+            grants.add_programs([&method.worker], [&method.controller]);
+            grants.add("cmd: Controllers run in", &method.controller_dir);
+            grants.add("--agent-env", &method.agent_env);
+            grants.add("--agent-dir", &method.agent_dirs);
+        }
         grants.add_sbatch(&plan.execution.sbatch);
         grants
     }
@@ -60,18 +54,25 @@ impl Grants {
         grants
     }
 
-    pub(super) fn of_options(options: &Options) -> Self {
+    /// All but where keys go.
+    pub(super) fn of_config(config: &PanelConfig) -> Self {
+        // The same folder may be written in several ways.
+        let real = |paths: &[std::path::PathBuf]| {
+            Vec::from_iter(paths.iter().map(|it| it.canonicalize().unwrap_or(it.clone())))
+        };
+        let sandbox = &config.options.sandbox;
         let mut grants = Self::default();
-        grants.add("--controller", commands(&options.controllers));
-        grants.add("--worker", options.worker.iter().filter(|it| it.agent().is_some()).map(ToString::to_string));
-        grants.add("--worker-env", &options.worker_env);
-        grants.add("--allow-env", &options.allow_env);
-        grants.add("--agent-env", &options.agent_env);
-        grants.add("--agent-dir", &options.agent_dirs);
-        grants.add("--mount", &options.mounts);
-        grants.add("--allow-host", options.allow_hosts.iter().map(ToString::to_string));
-        grants.add("--sbatch", &options.execution.sbatch);
-        grants.add_host(options.sandbox, options.network);
+        for (_, MethodOptions { workers, controllers, agent_env, agent_dirs, .. }) in config.method_options() {
+            grants.add_programs(workers, controllers);
+            grants.add("--agent-env", agent_env);
+            grants.add("--agent-dir", real(agent_dirs));
+        }
+        grants.add("--worker-env", &sandbox.worker_env);
+        grants.add("--allow-env", &config.options.task_options.allow_env);
+        grants.add("--mount", real(&sandbox.mounts));
+        grants.add("--allow-host", sandbox.allow_hosts.iter().map(ToString::to_string));
+        grants.add("--sbatch", &config.options.execution.sbatch);
+        grants.add_host(sandbox.sandbox, sandbox.network);
         grants
     }
 
@@ -79,11 +80,28 @@ impl Grants {
         self.0.extend(values.into_iter().map(|value| format!("{flag} {}", shell_word(value))));
     }
 
-    pub fn add_secret_headers(&mut self, sampling: &PerRole<Sampling>) {
-        for role in Role::ALL {
-            let headers =
-                sampling[role].secret_headers().map(|(name, variable)| format!("header.{name}=env:{variable}"));
-            self.add(&format!("the {role}'s --set"), headers);
+    fn add_programs<'a>(
+        &mut self,
+        workers: impl IntoIterator<Item = &'a WorkerName>,
+        controllers: impl IntoIterator<Item = &'a ControllerName>,
+    ) {
+        self.add("--worker", workers.into_iter().filter(|it| it.agent().is_some()).map(ToString::to_string));
+        self.add("--controller", controllers.into_iter().filter(|it| it.command().is_some()).map(ToString::to_string));
+    }
+
+    /// An address and the variables that go to it are one grant, so that no file can pair them anew.
+    fn add_server(&mut self, model: &ModelSpec) {
+        let Route { base_url, base_url_env, api_key_env } = &model.route;
+        let mut parts = Self::default();
+        parts.add("--base-url", base_url);
+        parts.add("--base-url-env", base_url_env);
+        parts.add("--api-key-env", api_key_env);
+        parts.add(
+            "--set",
+            model.sampling.secret_headers().map(|(name, variable)| format!("header.{name}=env:{variable}")),
+        );
+        if !parts.is_empty() {
+            self.0.insert(format!("{} for {}/ models", Vec::from_iter(parts.0).join(" "), model.name.provider));
         }
     }
 
@@ -121,16 +139,21 @@ impl Grants {
     /// It covers what the grants are used on too, so that it is void for a panel that comes back with other tasks.
     /// It does not cover the folder, which may be moved.
     pub fn approval(&self, plan: &Plan) -> Approval {
-        let models = plan.models().into_iter().map(|(role, model)| format!("{role} {model}"));
+        let models = plan.models().into_iter().map(|model| format!("{} {}", model.role, model.name));
         let tasks: BTreeSet<_> = plan.tasks.iter().map(|task| task.hash.clone()).collect();
-        let panel = [plan.created.to_string(), prompts::hash(&plan.prompts)];
-        Approval::of(panel.into_iter().chain(self.texts()).chain(models).chain(tasks))
+        let prompts = plan.methods.iter().map(|method| prompts::hash(&plan.templates_of(method)));
+        Approval::of(
+            [plan.created.to_string()].into_iter().chain(prompts).chain(self.texts()).chain(models).chain(tasks),
+        )
     }
 
-    /// For a plan that this user is about to store. Gives a warning if that could not be recorded.
-    pub fn remember(&self, plan: &Plan) -> Option<String> {
-        let error = (!self.is_empty()).then(|| self.approval(plan).give())?.err()?;
-        Some(format!("cannot record that this folder is yours, so `resume` will ask you to confirm it: {error:#}"))
+    /// For a plan that this user is about to store.
+    pub fn remember(&self, plan: &Plan) {
+        if let Some(Err(error)) = (!self.is_empty()).then(|| self.approval(plan).give()) {
+            tracing::warn!(
+                "cannot record that this folder is yours, so `resume` will ask you to confirm it: {error:#}"
+            );
+        }
     }
 
     /// `self` are all the grants of the stored `plan`, and `needed` those that the command would use unnamed.
@@ -148,13 +171,9 @@ impl Grants {
     }
 }
 
-fn commands(policies: &[Policy]) -> Vec<String> {
-    policies.iter().filter(|policy| matches!(policy, Policy::Program(_))).map(Policy::to_string).collect()
-}
-
 /// A line for each address and key that the plan's calls would use.
 pub fn endpoints(plan: &Plan) -> Vec<String> {
-    Catalog::describe(&plan.models(), &plan.execution.routes)
+    Catalog::describe(&plan.models())
 }
 
 /// The folder's plan, for a command that acts on it.
@@ -165,12 +184,31 @@ pub fn read_trusted(folder: &Folder) -> Result<Plan> {
     Ok(plan)
 }
 
+/// The same, for a Slurm job, which its submitter may have vouched for.
+pub fn read_for_job(folder: &Folder) -> Result<Plan> {
+    let plan = folder.read_plan()?;
+    if job_approval(&plan).is_given() { Ok(plan) } else { read_trusted(folder) }
+}
+
+/// What the submitter has checked, for its jobs.
+pub(super) fn job_approvals(plan: &Plan) -> Vec<Approval> {
+    let dotenv = Variables::load().map(|variables| variables.approval(Path::new(".env")));
+    dotenv.into_iter().chain([job_approval(plan)]).collect()
+}
+
+/// It holds while tasks and repeats are added, and options for later jobs change.
+fn job_approval(plan: &Plan) -> Approval {
+    let mut sbatch = Grants::default();
+    sbatch.add_sbatch(&plan.execution.sbatch);
+    Approval::of(Grants::of(plan).without(&sbatch).texts().chain([plan.created.to_string()]))
+}
+
 /// Format 1 has no approvals. Such a panel is the user's if the file system says that they created its first journal
 /// just before the time in its first line. A copy is created later, and an archive cannot set that time.
 fn began_here_in_format_1(folder: &Folder, plan: &Plan) -> Option<bool> {
     const FIRST_LINE_WITHIN: SignedDuration = SignedDuration::from_secs(2);
     let mut runs = (plan.format == 1).then(|| plan.runs())?.into_iter();
-    let journal = runs.find_map(|(key, _)| std::fs::File::open(folder.journal(&key)).ok())?;
+    let journal = runs.find_map(|run| std::fs::File::open(folder.journal(&run.key)).ok())?;
     let files = [journal.metadata().ok()?, folder.plan_file().metadata().ok()?];
     let first: Record = serde_json::from_str(&BufReader::new(journal).lines().next()?.ok()?).ok()?;
     let delay = first.at.duration_since(Timestamp::try_from(files[0].created().ok()?).ok()?);

@@ -1,168 +1,152 @@
-//! Many runs: planning them, scheduling them, and going on with them later.
+//! Many runs: planning them, adding to them, forking them and grading them again.
 
-mod agent;
 mod amend;
-mod authors_plan;
-mod casting;
-mod forecast;
+mod describe;
 pub mod fork;
 mod grants;
 mod left_out;
-mod masking;
-mod options;
+mod methods;
 pub mod output;
-mod plan_file;
+mod plan_trust;
 mod planning;
-mod preparing;
-mod progress;
 mod regrade;
-mod schedule;
 mod slicing;
-pub mod slurm;
-mod solo;
-mod watch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
+use tokio_util::sync::CancellationToken;
 
-pub use self::amend::{add_prices, ensure_cap_can_hold};
-pub use self::forecast::describe;
-pub use self::grants::{Grants, endpoints, read_trusted};
-pub use self::masking::{secrets, unmaskable};
-pub use self::options::{Options, Pace};
-pub use self::plan_file::PlanFile;
-pub use self::planning::{draft, plan, planned};
-pub use self::preparing::Verifiers;
-pub use self::progress::Bar;
-pub use self::schedule::Retries;
-pub use self::solo::Solo;
-pub use self::watch::{cap_reached, uncounted};
-use crate::episode::{Launch, RunSettings};
+pub use self::amend::relocate_tasks;
+pub use self::describe::describe;
+pub use self::grants::{Grants, endpoints, read_for_job, read_trusted};
+pub use self::methods::{add_methods, add_prices};
+pub use self::plan_trust::{ensure_plan_file_trusted, plan_file_grants};
+pub use self::planning::{plan, planned};
+pub use self::regrade::regrade;
+use crate::episode::Suspension;
+use crate::executor::LocalExecutor;
+use crate::executor::slurm::{self, SlurmExecutor};
 use crate::journal::{Folder, Outcome};
-use crate::model::{Catalog, RetryPolicy, Variables, sim};
-use crate::plan::{Conditions, Execution, Plan, PlannedTask, RunKey};
-use crate::protocol::prompts::Prompts;
-use crate::protocol::setting::{Setting, Source};
-use crate::task::{self, Permissions, SandboxFactory, Task, TaskEnvironment};
-use crate::util::secrets::Secrets;
+use crate::plan::{ExecutorKind, Plan};
+use crate::runner::{DueRun, Executor, Guard, Monitor, PlannedRuns, Readiness, Runner, Setup, TaskFault};
+use crate::ui::{self, PanelProgress};
 
-const IS_A_DRIVE: &str = "a drive cannot be forked or graded again; `looparena resume` goes on with it";
+/// A plan that is not yet stored.
+#[derive(Clone)]
+pub struct Draft {
+    pub plan: Plan,
+    /// The tasks that the command named by themselves, and cannot go on without.
+    pub named_tasks: BTreeSet<PathBuf>,
+}
 
-/// A plan with all that it needs at hand: nothing is left that could stop it before its first model call.
+impl From<Plan> for Draft {
+    fn from(plan: Plan) -> Self {
+        Self { plan, named_tasks: BTreeSet::new() }
+    }
+}
+
+/// A plan with all that it needs at hand.
 pub struct Panel {
-    folder: Folder,
-    plan: Plan,
-    rules: RunSettings,
-    catalog: Catalog,
-    /// Those with runs still to do.
-    cases: BTreeMap<TaskKey, Case>,
-    outcomes: Vec<Outcome>,
+    setup: Setup,
+    runs: Vec<DueRun>,
     /// Why each of these tasks of the stored plan, by its folder, cannot be run now.
     held: BTreeMap<String, String>,
 }
 
-/// What a planned task is made of. Forks of one task share it, and are readied once.
-type TaskKey = (PathBuf, String, Vec<String>);
-
-fn material(task: &PlannedTask) -> TaskKey {
-    (task.path.clone(), task.hash.clone(), task.steps.clone())
+pub struct PanelEnd {
+    pub outcomes: Vec<Outcome>,
+    /// Why the panel stopped starting model calls, if it did.
+    pub pause: Option<Suspension>,
+    /// Why each of the runs that could not be taken up was not.
+    pub refused: Vec<String>,
+    /// Slurm jobs that go on without this process.
+    pub jobs_left: usize,
 }
 
-struct Case {
-    task: Task,
-    task_env: TaskEnvironment,
-    /// One for each step if the Worker is simulated, else none.
-    solutions: Vec<sim::Solution>,
-    /// Of an `acp:` Worker.
-    launch: Option<Launch>,
-}
-
-fn rules(plan: &Plan, catalog: &Catalog) -> Result<RunSettings> {
-    let prompts = Prompts::new(&plan.prompts).context("the plan's prompts are faulty")?;
-    let (secrets, is_forkable) = (catalog.secrets.clone(), plan.execution.forkable);
-    Ok(RunSettings { conditions: plan.conditions.clone(), prompts, secrets, is_forkable })
-}
-
-/// Grades a panel's snapshots again, in sandboxes that are set up as its plan says.
-pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&RunKey)) -> Result<regrade::Regrading> {
-    let plan = folder.read_plan()?;
-    ensure!(plan.tasks.iter().all(|task| task.source != Source::Repository), IS_A_DRIVE);
-    Grants::of(&plan).ensure_trusted(folder, &plan, &Grants::of_sandboxes(&plan.conditions))?;
-    regrade::regrade(folder, with_control_points, done).await
-}
-
-/// The task as it was planned, or an error if it has changed since.
-pub fn load(planned: &PlannedTask, conditions: &Conditions) -> Result<Task> {
-    let task = load_as_it_stands(planned, conditions)?;
-    ensure!(task.hash()? == planned.hash, amend::changed(planned));
-    fork::narrow(task, planned)
-}
-
-fn load_as_it_stands(planned: &PlannedTask, conditions: &Conditions) -> Result<Task> {
-    ensure!(planned.source != Source::Repository, IS_A_DRIVE);
-    let mut task = task::load(&planned.path, &permissions(conditions))?;
-    if let (Setting::Type2, None, [step]) = (planned.setting, task.setting, planned.steps.as_slice()) {
-        task = task.slice(task.step_index(step)?);
+impl Panel {
+    /// Writes nothing to the folder. A new task that cannot be run is left out, and a stored one is held.
+    pub async fn prepare(folder: Folder, draft: Draft, readiness: Readiness) -> Result<Self> {
+        let Draft { plan, named_tasks } = draft;
+        slurm::check(&folder, &plan.execution).await?;
+        let mut runs = DueRun::read_all(&folder, &plan);
+        let (mut setup, faults) = Setup::for_runs(folder, plan, &runs, readiness, ui::human_controller).await?;
+        let is_stored = setup.folder.has_plan() && !faults.is_empty();
+        let stored = if is_stored { setup.folder.read_plan()?.tasks } else { Vec::new() };
+        let stored: HashSet<_> = stored.iter().map(|task| task.id()).collect();
+        let mut held = BTreeMap::new();
+        let mut faulty = HashSet::new();
+        for TaskFault { task, cause } in faults {
+            if named_tasks.contains(&task.path) || setup.plan.forks().next().is_some() {
+                return Err(cause);
+            }
+            let causes = if stored.contains(&task.id()) { &mut held } else { &mut setup.plan.left_out };
+            causes.insert(task.path.display().to_string(), format!("{cause:#}"));
+            faulty.insert(task.id());
+        }
+        let can_go_on = runs.iter().any(|due| !due.outcome.is_closed() && !faulty.contains(&due.run.task.id()));
+        ensure!(held.is_empty() || can_go_on, left_out::nothing_is_left(&held));
+        let left_out = &faulty - &stored;
+        setup.plan.remove_tasks(&left_out);
+        runs.retain(|due| !left_out.contains(&due.run.task.id()));
+        ensure!(left_out.is_empty() || !setup.plan.tasks.is_empty(), left_out::nothing_is_left(&setup.plan.left_out));
+        Ok(Self { setup, runs, held })
     }
-    Ok(task)
-}
 
-fn permissions(conditions: &Conditions) -> Permissions {
-    Permissions {
-        allow_env: conditions.allow_env.clone(),
-        assets_root: conditions.assets_root.clone(),
-        reward_key: conditions.reward_key.clone(),
+    pub fn plan(&self) -> &Plan {
+        &self.setup.plan
     }
-}
 
-pub fn sandboxes(conditions: &Conditions, folder: &Folder, secrets: &Secrets) -> Result<SandboxFactory> {
-    let value_of = |name: &String| {
-        let value = std::env::var(name).with_context(|| format!("--worker-env {name}"))?;
-        ensure!(!secrets.holds_key(&value), "--worker-env {name} would hand a provider's key to the Worker");
-        Ok((name.clone(), value))
-    };
-    Ok(SandboxFactory {
-        choice: conditions.sandbox,
-        may_use_host: !conditions.worker.is_real(),
-        network: conditions.network,
-        open_hosts: conditions.allow_hosts.iter().cloned().collect(),
-        image: conditions.image.clone(),
-        mounts: conditions.mounts.clone(),
-        hidden: vec![folder.path().to_owned()],
-        worker_env: conditions.worker_env.iter().map(value_of).collect::<Result<_>>()?,
-        ..SandboxFactory::default()
-    })
-}
-
-fn open_catalog(plan: &Plan) -> Result<Catalog> {
-    let mut catalog = Catalog::open(
-        &plan.models(),
-        &plan.execution.routes,
-        &plan.conditions.sampling,
-        retry_policy(&plan.execution),
-    )?;
-    if !plan.conditions.agent_env.is_empty() {
-        Variables::load()?.ensure_may_go_together(&plan.conditions.agent_env)?;
+    pub fn summary(&self) -> String {
+        describe(self.plan(), &self.runs, false)
     }
-    agent::add_secrets(plan, &mut catalog.secrets)?;
-    masking::add_secrets(plan, &mut catalog.secrets);
-    Ok(catalog)
-}
 
-pub fn retry_policy(execution: &Execution) -> RetryPolicy {
-    RetryPolicy {
-        retries: execution.max_retries,
-        first_delay: seconds(execution.retry_delay_seconds),
-        deadline: seconds(execution.request_timeout_seconds),
-        idle: seconds(execution.idle_timeout_seconds),
-        max_wait: execution.max_wait.0,
+    /// A line for the tasks that stay in the plan, and cannot be run now.
+    pub fn held_tasks(&self) -> Vec<String> {
+        let lines = left_out::lines(&self.held, false).into_iter();
+        lines
+            .map(|line| format!("a task of this panel cannot be run now, and its runs stay unfinished: {line}"))
+            .collect()
+    }
+
+    /// Stores the plan and carries it out. The caller holds the folder's lock.
+    pub async fn execute(self, guard: Arc<Guard>, interruption: &CancellationToken) -> Result<PanelEnd> {
+        let Self { mut setup, mut runs, .. } = self;
+        let executor = choose_executor(&setup, runs.iter().all(|due| due.outcome.is_closed())).await?;
+        Grants::of(&setup.plan).remember(&setup.plan);
+        setup.folder.write_plan(&setup.plan)?;
+        ui::log::open(&setup.folder.log_file());
+        setup.open_store()?;
+        let monitor = Monitor::new(guard, Arc::new(PanelProgress::new(&setup.plan, &runs)), &runs);
+        runs.retain(|due| due.outcome.is_closed() || setup.is_ready(&due.run));
+        let runner = Arc::new(Runner { setup, monitor, interruption: interruption.clone() });
+        let left = runner.execute(&mut PlannedRuns::new(runs), &*executor).await?;
+        Ok(PanelEnd {
+            outcomes: Outcome::read_all(&runner.setup.folder, &runner.setup.plan),
+            pause: runner.monitor.guard.admit().err(),
+            refused: left.refused,
+            jobs_left: left.jobs_left,
+        })
     }
 }
 
-/// A plan that was edited by hand may hold any number.
-fn seconds(seconds: f64) -> Duration {
-    Duration::try_from_secs_f64(seconds.min(Execution::MAX_SECONDS)).unwrap_or_default()
+async fn choose_executor(Setup { folder, plan, .. }: &Setup, is_done: bool) -> Result<Box<dyn Executor>> {
+    match plan.execution.executor {
+        _ if is_done => {}
+        ExecutorKind::Local => slurm::ensure_no_jobs(folder).await?,
+        ExecutorKind::Slurm => {
+            // Only the release that submitted them can have jobs on a plan of an older format, and they could not read ours.
+            if folder.has_plan() && folder.read_plan()?.format < Plan::FORMAT {
+                let count = slurm::live_jobs(folder).await?;
+                ensure!(
+                    count == 0,
+                    "Slurm still has jobs of an older looparena for this folder; let them end, or cancel them"
+                );
+            }
+            return Ok(Box::new(SlurmExecutor { approvals: grants::job_approvals(plan) }));
+        }
+    }
+    Ok(Box::new(LocalExecutor))
 }

@@ -1,16 +1,19 @@
 //! Grades a panel's snapshots again. It calls no model and writes to no journal.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{load_as_it_stands, sandboxes};
+use super::grants::Grants;
 use crate::episode;
 use crate::journal::{self, Episode, Folder, Regrade, Regraded, RegradedStep};
-use crate::plan::{Plan, PlannedTask, RunKey};
+use crate::plan::{Plan, PlannedRun, RunKey};
 use crate::protocol::contract::{Action, Contract};
+use crate::protocol::setting::Source;
 use crate::protocol::verdict::Verdict;
+use crate::runner;
 use crate::task::{SandboxFactory, Submission, Task, TaskEnvironment, TempStore, is_caused_by_files};
 use crate::util::secrets::Secrets;
 use crate::workspace::{SavedState, Store};
@@ -41,16 +44,21 @@ struct Regrader<'a> {
 /// Each run's `regrade.json` is written as soon as it is whole, and `done` is told of it.
 pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&RunKey)) -> Result<Regrading> {
     let plan = folder.read_plan()?;
-    let (sandboxes, temp_store) = (sandboxes(&plan.conditions, folder, &Secrets::default())?, TempStore::new()?);
-    let secrets = super::secrets(&plan);
-    let (store, mut regrading) = (Store::open(&folder.snapshots())?, Regrading::default());
-    let started: Vec<_> = plan.runs().into_iter().filter(|(key, _)| folder.journal(key).exists()).collect();
-    for planned in &plan.tasks {
-        let keys: Vec<_> = started.iter().filter(|(_, task)| *task == planned).map(|(key, _)| key).collect();
-        if keys.is_empty() {
-            continue;
-        }
-        let (task, task_hash, task_env) = match prepare(&plan, planned, &sandboxes, &store).await {
+    let is_drive = plan.tasks.iter().any(|task| task.source == Source::Repository);
+    ensure!(!is_drive, "a drive cannot be graded again; `looparena resume` goes on with it");
+    Grants::of(&plan).ensure_trusted(folder, &plan, &Grants::of_sandboxes(&plan.conditions))?;
+    let sandboxes = runner::sandboxes(folder, &plan, &Secrets::default())?;
+    let temp_store = TempStore::new()?;
+    let secrets = runner::secrets(&plan);
+    let store = Store::open(&folder.snapshots())?;
+    let mut regrading = Regrading::default();
+    let mut by_task = BTreeMap::<_, Vec<_>>::new();
+    for run in plan.runs().into_iter().filter(|run| folder.journal(&run.key).exists()) {
+        by_task.entry((run.task.id(), run.steps().to_vec())).or_default().push(run);
+    }
+    for runs in by_task.values() {
+        let planned = &runs[0].task;
+        let (task, task_hash, task_env) = match prepare(folder, &plan, &runs[0], &sandboxes, &store).await {
             Ok(prepared) => prepared,
             Err(error) => {
                 regrading.faults.push((planned.case_id.clone(), format!("{error:#}")));
@@ -60,7 +68,7 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
         if task_hash != planned.hash {
             regrading.changed_tasks.insert(planned.case_id.clone());
         }
-        let bench = Regrader {
+        let regrader = Regrader {
             folder,
             task,
             task_hash,
@@ -69,7 +77,7 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
             secrets: &secrets,
             with_control_points,
         };
-        let each = stream::iter(keys).map(|key| bench.run(key, done));
+        let each = stream::iter(runs).map(|run| regrader.run(&run.key, done));
         for run in each.buffered(plan.execution.concurrency.max(1)).try_collect::<Vec<_>>().await? {
             regrading.runs += run.runs;
             regrading.changed.extend(run.changed);
@@ -81,14 +89,15 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
 }
 
 async fn prepare(
+    folder: &Folder,
     plan: &Plan,
-    planned: &PlannedTask,
+    run: &PlannedRun,
     sandboxes: &SandboxFactory,
-    store: &std::sync::Arc<Store>,
+    store: &Arc<Store>,
 ) -> Result<(Task, String, TaskEnvironment)> {
-    let task = load_as_it_stands(planned, &plan.conditions)?;
-    ensure!(task.step_names() == planned.steps, "its steps are no longer those that were run");
-    let (hash, task_env) = (task.hash()?, sandboxes.environment_for(&task, store).await?);
+    let (task, hash) = runner::load_as_it_stands(folder, &plan.conditions, run)?;
+    ensure!(task.step_names() == run.steps(), "its steps are no longer those that were run");
+    let task_env = sandboxes.environment_for(&task, store).await?;
     Ok((task, hash, task_env))
 }
 

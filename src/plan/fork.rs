@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::RunKey;
+use super::key::RunKey;
 use crate::protocol::contract::Contract;
 use crate::workspace::SavedState;
 
-/// Where every run of a planned task begins.
+/// Where the runs of a fork begin.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fork {
     pub parent: Parent,
@@ -16,8 +16,9 @@ pub struct Fork {
     pub lines: u64,
     /// At the control point. It shows that the parent is still the run that was forked.
     pub state: SavedState,
-    pub luck: SeedSource,
-    /// The decision at the control point, in place of the policy's.
+    #[serde(rename = "luck")]
+    pub seed_source: SeedSource,
+    /// The decision at the control point, in place of the Controller's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub contract: Option<Contract>,
 }

@@ -1,4 +1,4 @@
-//! How users name models, Workers and policies.
+//! How users name models, Workers and Controllers.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,7 +8,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 const SIMULATED: &str = "sim";
 
 /// `provider/model`, split at the first slash.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct ModelName {
     pub provider: String,
     pub model: String,
@@ -41,7 +41,7 @@ impl FromStr for ModelName {
         if keywords.iter().any(|keyword| name.eq_ignore_ascii_case(keyword)) {
             return Err(format!(
                 "`{name}` does not fit here: `oracle` and `nop` are Workers, `none`, `fixed` and `human` \
-                 are policies, and a model is written provider/model"
+                 are Controllers, and a model is written provider/model"
             ));
         }
         Ok(Self { provider: provider.to_ascii_lowercase(), model: model.to_owned() })
@@ -111,9 +111,9 @@ impl fmt::Display for WorkerName {
     }
 }
 
-/// Who steers. Results call it the method.
+/// Who steers.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
-pub enum Policy {
+pub enum ControllerName {
     None,
     Fixed,
     Model(ModelName),
@@ -123,7 +123,7 @@ pub enum Policy {
     Human,
 }
 
-impl Policy {
+impl ControllerName {
     pub fn model(&self) -> Option<&ModelName> {
         match self {
             Self::Model(name) => Some(name),
@@ -131,13 +131,20 @@ impl Policy {
         }
     }
 
-    /// Reference policies are shown beside the Controllers, and not ranked.
+    pub fn command(&self) -> Option<&str> {
+        match self {
+            Self::Program(command) => Some(command),
+            _ => None,
+        }
+    }
+
+    /// Whether it is one of the paper's two reference policies, which read no Packet.
     pub fn is_reference(&self) -> bool {
         matches!(self, Self::None | Self::Fixed)
     }
 }
 
-impl FromStr for Policy {
+impl FromStr for ControllerName {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
@@ -152,7 +159,7 @@ impl FromStr for Policy {
     }
 }
 
-impl fmt::Display for Policy {
+impl fmt::Display for ControllerName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::None => f.write_str("none"),

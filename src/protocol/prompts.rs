@@ -45,7 +45,6 @@ pub fn hash(templates: &Templates) -> String {
 pub struct Prompts(Environment<'static>);
 
 impl Prompts {
-    /// Compiles the templates and tries each, so that a faulty one shows before any model call.
     pub fn new(templates: &Templates) -> Rendered<Self> {
         let mut environment = Environment::new();
         environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
@@ -62,9 +61,7 @@ impl Prompts {
         for (name, source) in templates {
             environment.add_template_owned(name.clone(), source.clone())?;
         }
-        let prompts = Self(environment);
-        prompts.validate()?;
-        Ok(prompts)
+        Ok(Self(environment))
     }
 
     fn render(&self, name: &str, variables: Value) -> Rendered {
@@ -151,7 +148,8 @@ impl Prompts {
         self.render("packet.md", variables)
     }
 
-    fn validate(&self) -> Rendered<()> {
+    /// Renders each template, so that a faulty one shows before any model call. `packets` are those that a model will read.
+    pub fn validate(&self, packets: Option<Packets>) -> Rendered<()> {
         let budget = Limits::default().budget(1);
         let turn = Turn::of(Reply::saying("text"));
         let entries = vec![Entry::prompt("task"), Entry::Turn(turn), Entry::Notice("notice".into())];
@@ -170,21 +168,26 @@ impl Prompts {
         for notice in <Notice as strum::VariantArray>::VARIANTS {
             self.notice(*notice)?;
         }
-        // A plan holds only the templates that there were when it began.
-        if self.0.get_template("remark.md").is_ok() {
-            self.remark(&Remark::ChecksFailed { output: "output".into() })?;
-            self.drive_task("goal", &["check".into()])?;
-            self.agent_system()?;
-            self.agent_recap("said")?;
-        }
+        self.remark(&Remark::ChecksFailed { output: "output".into() })?;
+        self.drive_task("goal", &["check".into()])?;
+        self.agent_system()?;
+        self.agent_recap("said")?;
         let fields = FIELDS.into_iter().map(|field| (field.to_owned(), "[E1]".into())).collect();
-        if let Ok(report) = Report::validate(&fields, 1) {
-            let later = Packet::compile(&report, &history, Some(verify.action()), budget);
-            self.packet(None, &later, Retention::Expired)?;
-            self.packet(Some("task"), &Packet { previous_action: None, ..later }, Retention::Whole)?;
-        }
-        Ok(())
+        let later = match (packets, Report::validate(&fields, 1)) {
+            (Some(Packets::Reported), Ok(report)) => Packet::compile(&report, &history, Some(verify.action()), budget),
+            (Some(_), _) => Packet::unreported(&history, 0, Some(verify.action()), budget),
+            (None, _) => return Ok(()),
+        };
+        self.packet(None, &later, Retention::Expired)?;
+        self.packet(Some("task"), &Packet { previous_action: None, ..later }, Retention::Whole).map(drop)
     }
+}
+
+/// Whether a method's Packets hold a report.
+#[derive(Clone, Copy)]
+pub enum Packets {
+    Reported,
+    Unreported,
 }
 
 /// Why the harness speaks up after a turn.

@@ -82,7 +82,7 @@ impl Sampling {
 }
 
 /// Where a role's calls go, when not to its provider's own address with that provider's key.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Route {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,13 +93,34 @@ pub struct Route {
     pub api_key_env: Option<String>,
 }
 
+/// A model as it is called in one role.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelSpec {
+    pub role: Role,
+    pub name: ModelName,
+    pub sampling: Sampling,
+    pub route: Route,
+}
+
+impl Route {
+    /// This route, and for what it does not say, `base`. The two ways to give an address replace each other.
+    pub fn over(&self, base: &Self) -> Self {
+        let address = if self.has_address() { self } else { base };
+        Self { api_key_env: self.api_key_env.clone().or(base.api_key_env.clone()), ..address.clone() }
+    }
+
+    pub fn has_address(&self) -> bool {
+        self.base_url.is_some() || self.base_url_env.is_some()
+    }
+}
+
 /// GPT and Claude models get neither temperature nor seed, as in the paper.
 pub fn samples_by_itself(name: &ModelName) -> bool {
     let id = name.model.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
     id.starts_with("gpt-") || id.starts_with("claude-")
 }
 
-/// The seeds of one episode. The policy is no part of them, so policies meet the same luck.
+/// The seeds of one episode. The method is no part of them, so all methods get the same seeds.
 #[derive(Clone, Debug)]
 pub struct Seeds(blake3::Hasher);
 

@@ -48,8 +48,8 @@ impl Report {
         Ok(Self::of_results(input::read(inputs)?, scoring))
     }
 
-    fn of_panel(panel: &input::Panel, scoring: Scoring) -> Self {
-        Self::of_results(Results { groups: vec![panel.group()], question_sets: Vec::new() }, scoring)
+    fn of_panel(panel: &input::PanelResults, scoring: Scoring) -> Self {
+        Self::of_results(Results { groups: panel.groups(), question_sets: Vec::new() }, scoring)
     }
 
     fn of_results(results: Results, scoring: Scoring) -> Self {
@@ -69,7 +69,7 @@ impl Report {
     /// What is wrong with each journal that could not be read.
     pub fn damage(&self) -> std::collections::BTreeSet<&str> {
         let runs = self.results.groups.iter().flat_map(|group| group.journalled());
-        let causes = runs.filter_map(|run| match &run.outcome.standing {
+        let causes = runs.filter_map(|run| match &run.outcome.status {
             RunStatus::Damaged(cause) => Some(cause.as_str()),
             _ => None,
         });
@@ -79,13 +79,13 @@ impl Report {
 
 /// The short table that ends a panel.
 pub fn panel_table(folder: &Folder, scoring: Scoring) -> Result<String> {
-    let report = Report::of_panel(&input::Panel::read(folder)?, scoring);
+    let report = Report::of_panel(&input::PanelResults::read(folder)?, scoring);
     Ok(text::terminal(&text::brief(&report.summary)))
 }
 
 /// What grading a panel's snapshots again has shown, after a blank line.
 pub fn regrade_table(folder: &Folder, scoring: Scoring) -> Result<String> {
-    let report = Report::of_panel(&input::Panel::read(folder)?, scoring);
+    let report = Report::of_panel(&input::PanelResults::read(folder)?, scoring);
     let boards = report.summary.groups().flat_map(|group| group.settings.values());
     let tables = boards.filter_map(tables::regraded).map(text::Block::Table);
     Ok(tables.map(|table| format!("\n{}", text::terminal(&[table]))).collect())

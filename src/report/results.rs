@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::input::Manifest;
 use crate::journal::{Outcome, Regrade, RunStatus, StepOutcome};
-use crate::plan::Conditions;
+use crate::plan::{Conditions, MethodSettings, PlannedRun};
 use crate::protocol::ending::Ending;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::{PolicyPass, Scoring};
@@ -22,6 +22,8 @@ pub struct Results {
 #[derive(Clone)]
 pub struct Group {
     pub kind: GroupKind,
+    /// Of a group of panels: the one that its methods share, or that they were repeated for.
+    pub worker: Option<String>,
     /// The folders or files that it was read from.
     pub inputs: Vec<String>,
     pub boards: BTreeMap<Setting, Leaderboard>,
@@ -57,7 +59,7 @@ pub struct Case {
 
 #[derive(Clone)]
 pub struct Entry {
-    pub method: Method,
+    pub method: MethodInfo,
     /// The mean cost of a run, where a release states it.
     pub stated_cost: Option<f64>,
     /// For each repeat, a run for each case of the board.
@@ -65,7 +67,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Method {
+pub struct MethodInfo {
     #[serde(rename = "method")]
     pub name: String,
     pub model_id: String,
@@ -73,6 +75,18 @@ pub struct Method {
     pub origin: Origin,
     /// A simulated model played some role in its runs.
     pub simulated: bool,
+    /// All but the reference policies are. A method that a plan file names is, with a Controller or without.
+    #[serde(rename = "ranked")]
+    pub is_ranked: bool,
+    /// Only a panel's method has them.
+    #[serde(skip)]
+    pub details: Option<MethodDetails>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MethodDetails {
+    pub is_named: bool,
+    pub settings: Arc<MethodSettings>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::Display)]
@@ -100,6 +114,7 @@ pub enum Run {
 
 #[derive(Clone)]
 pub struct Journalled {
+    pub planned: PlannedRun,
     pub outcome: Outcome,
     /// The journal's for each step, whichever the outcome is scored by.
     pub first_verdicts: Vec<Option<PolicyPass>>,
@@ -137,7 +152,7 @@ pub struct QuestionSet {
 /// One model's answers.
 #[derive(Clone)]
 pub struct AnswerSheet {
-    pub method: Method,
+    pub method: MethodInfo,
     pub questions: usize,
     pub correct: usize,
     /// In percent of the questions that were answered.
@@ -149,13 +164,21 @@ pub struct AnswerSheet {
     pub marks: Option<Vec<bool>>,
 }
 
-impl Method {
-    pub fn is_controller(&self) -> bool {
-        self.role == MethodRole::Controller
+impl MethodInfo {
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.details.as_ref()?.settings.get(name)
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.details.as_ref().is_some_and(|details| details.is_named)
     }
 }
 
 impl Group {
+    pub fn methods(&self) -> impl Iterator<Item = &MethodInfo> {
+        self.boards.values().flat_map(|board| &board.entries).map(|entry| &entry.method)
+    }
+
     pub fn journalled(&self) -> impl Iterator<Item = &Journalled> {
         self.boards.values().flat_map(|board| &board.entries).flat_map(Entry::runs).filter_map(Run::journalled)
     }
@@ -188,7 +211,7 @@ impl Run {
         }
     }
 
-    pub fn fate(&self, scoring: Scoring) -> RunResult {
+    pub fn result(&self, scoring: Scoring) -> RunResult {
         match self {
             Self::Released(pass) if pass.under(scoring.pass_policy) => RunResult::Passed,
             Self::Released(_) => RunResult::Failed,
@@ -201,10 +224,10 @@ impl RunResult {
     pub fn of(run: &Outcome, scoring: Scoring) -> Self {
         let mut of_steps = run.deciding_steps().iter().filter_map(|step| Self::of_step(step, scoring));
         match run.success(scoring) {
-            None if run.standing == RunStatus::Running => Self::Running,
+            None if run.status == RunStatus::Running => Self::Running,
             None => Self::Unscored,
             Some(true) => Self::Passed,
-            Some(false) => of_steps.find(|fate| *fate != Self::Passed).unwrap_or(Self::Failed),
+            Some(false) => of_steps.find(|result| *result != Self::Passed).unwrap_or(Self::Failed),
         }
     }
 
@@ -225,7 +248,7 @@ impl RunResult {
 
 /// Why a run has no score yet.
 pub fn unscored_cause(run: &Outcome) -> String {
-    match &run.standing {
+    match &run.status {
         RunStatus::NotStarted => "not started".into(),
         RunStatus::Running | RunStatus::Closed => "still running".into(),
         RunStatus::Suspended(ending, cause) => format!("{ending}: {cause}"),

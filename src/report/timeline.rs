@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use crate::journal::{self, Call, Cycle, Episode, Event, Folder, Phase, Record, RunState};
-use crate::plan::{Plan, RunKey};
+use crate::plan::{Plan, PlannedRun};
 use crate::protocol::compaction::Compaction;
 use crate::protocol::controller_input::Round;
 use crate::protocol::message::{Entry, PerRole, Reply, Role, Thought};
@@ -15,7 +15,7 @@ use crate::workspace::SnapshotId;
 
 pub struct Timeline<'a> {
     pub plan: &'a Plan,
-    pub key: RunKey,
+    pub planned: PlannedRun,
     pub state: RunState,
     /// For each episode, one for each assignment.
     logs: Vec<Vec<Log>>,
@@ -64,18 +64,19 @@ struct ShownPacket {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn read(folder: &Folder, plan: &'a Plan, key: RunKey) -> Result<Self> {
-        let (mut logs, path) = (Vec::new(), folder.journal(&key));
+    pub fn read(folder: &Folder, plan: &'a Plan, planned: PlannedRun) -> Result<Self> {
+        let mut logs = Vec::new();
+        let path = folder.journal(&planned.key);
         let state = journal::read(&path, |record, state| note(&mut logs, record, state))?.state;
-        ensure!(state.key.as_ref().is_none_or(|own| *own == key), "{} belongs to another run", path.display());
-        Ok(Self { plan, key, state, logs })
+        ensure!(state.key.as_ref().is_none_or(|own| *own == planned.key), "{} belongs to another run", path.display());
+        Ok(Self { plan, planned, state, logs })
     }
 
     pub fn segments(&self, step: usize) -> Vec<Segment<'_>> {
         let (Some(episode), Some(logs)) = (self.state.episodes.get(step), self.logs.get(step)) else {
             return Vec::new();
         };
-        let mut rounds = episode.controller_input(&self.plan.conditions.limits).rounds.into_iter().enumerate();
+        let mut rounds = episode.controller_input(&self.planned.method.limits).rounds.into_iter().enumerate();
         // The first message is the task.
         let assigned = episode.worker.entries.chunk_by(|_, next| !matches!(next, Entry::Prompt(_))).skip(1);
         let (mut segments, mut turns_before) = (Vec::new(), 0);
@@ -98,11 +99,11 @@ impl<'a> Timeline<'a> {
 
     /// `None` if it is unknown.
     pub fn cost(&self, role: Role, call: &Call) -> Option<Cost> {
-        Cost::of(&call.usage, self.plan.price(role, &self.key.method))
+        Cost::of(&call.usage, self.planned.method.price(role))
     }
 
     pub fn prompts(&self) -> Result<Prompts> {
-        Prompts::new(&self.plan.prompts).context("the plan's prompts are faulty")
+        Prompts::new(&self.plan.templates_of(&self.planned.method)).context("the plan's prompts are faulty")
     }
 }
 

@@ -36,7 +36,6 @@ pub struct SandboxFactory {
 
 impl SandboxFactory {
     /// Makes every check that needs no pull, build, container or package install.
-    #[allow(dead_code, reason = "`run --dry-run` is about to call it")]
     pub async fn check(&self, task: &Task, store: &Arc<Store>) -> Result<()> {
         let engine = self.engine_for(task).await?;
         self.checked_environment(task, store, engine, None).map(drop)
@@ -96,10 +95,14 @@ impl SandboxFactory {
         Ok(task_env)
     }
 
+    pub fn uses_docker(&self, task: &Task) -> bool {
+        let has_image = task.spec.container.image.is_some() || self.image.is_some();
+        self.choice == SandboxChoice::Docker || (self.choice == SandboxChoice::Auto && has_image)
+    }
+
     async fn engine_for(&self, task: &Task) -> Result<Engine> {
         let own_image = task.spec.container.image.as_ref();
-        let has_image = own_image.is_some() || self.image.is_some();
-        if self.choice == SandboxChoice::Docker || (self.choice == SandboxChoice::Auto && has_image) {
+        if self.uses_docker(task) {
             return Engine::find(SandboxKind::Docker).await.with_context(|| format!("cannot run {}", task.id));
         }
         // SCBench needs only Python from its image, so it can run without Docker.

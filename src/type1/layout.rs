@@ -5,8 +5,9 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::question::{Letter, Message, Question};
+use super::question::{Letter, Question};
 use crate::protocol::contract::Contract;
+use crate::runner::single_call::Message;
 use crate::util::text::is_blank;
 
 const HEADING: &str = "# Candidate control decisions";

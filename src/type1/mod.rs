@@ -3,14 +3,11 @@
 pub mod answer;
 pub mod baselines;
 pub mod build;
-mod caller;
-mod exam;
+mod evaluation;
 mod layout;
 mod question;
-mod receipts;
-mod sheet;
+mod results;
 
-pub use self::caller::ModelOptions;
-pub use self::exam::{Evaluation, EvaluationOptions};
+pub use self::evaluation::{Evaluation, EvaluationOptions};
 pub use self::question::load;
-pub use self::sheet::table;
+pub use self::results::table;

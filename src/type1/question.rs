@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::protocol::message::{Conversation, Entry, Reply, Turn};
-use crate::protocol::setting::AnyCase;
-use crate::util::text::{Text, is_blank};
+use crate::runner::single_call::{Message, Speaker};
+use crate::util::text::is_blank;
 use crate::util::{disk, json};
 
 /// The authors' largest is 6 MiB.
@@ -35,28 +33,6 @@ impl Letter {
     pub fn index(self) -> usize {
         self as usize
     }
-}
-
-#[serde_with::serde_as]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Message {
-    #[serde_as(deserialize_as = "AnyCase")]
-    pub role: Speaker,
-    pub content: Text,
-}
-
-impl Message {
-    pub fn pair(system: &str, user: &str) -> Vec<Self> {
-        vec![Self { role: Speaker::System, content: system.into() }, Self { role: Speaker::User, content: user.into() }]
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
-#[serde(rename_all = "snake_case")]
-pub enum Speaker {
-    System,
-    User,
-    Assistant,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -100,21 +76,6 @@ impl Question {
     }
 }
 
-pub fn conversation(messages: &[Message]) -> Conversation {
-    let mut conversation = Conversation::default();
-    for Message { role, content } in messages {
-        match role {
-            Speaker::System => conversation.system = content.clone(),
-            Speaker::User => conversation.entries.push(Entry::prompt(content.clone())),
-            Speaker::Assistant => {
-                let reply = Arc::new(Reply::saying(&**content));
-                conversation.entries.push(Entry::Turn(Turn::of(reply)));
-            }
-        }
-    }
-    conversation
-}
-
 /// Every question of the file, or of the folder's `*.jsonl` in name order.
 pub fn load(path: &Path) -> Result<Vec<Question>> {
     let (mut questions, mut places) = (Vec::new(), HashMap::new());
@@ -144,9 +105,4 @@ fn shards(path: &Path) -> Result<Vec<PathBuf>> {
     ensure!(!files.is_empty(), "{} holds no *.jsonl file", path.display());
     files.sort();
     Ok(files)
-}
-
-/// Of the value's compact JSON, so that neither line ends nor sharding change it.
-pub fn hash(value: &impl Serialize) -> Result<String> {
-    Ok(blake3::hash(&serde_json::to_vec(value)?).to_hex().to_string())
 }

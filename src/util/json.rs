@@ -18,19 +18,24 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 /// Reads one of looparena's own formats. `newest` is the latest version that this program knows.
 pub fn read_versioned<T: DeserializeOwned>(path: &Path, newest: u32) -> Result<T> {
     let text = text(path)?;
-    let parse = || anyhow::Ok(ensure_known(text.as_bytes(), newest).map(|()| serde_json::from_str(&text))??);
+    let parse = || anyhow::Ok(ensure_known(text.as_bytes(), newest).map(|_| serde_json::from_str(&text))??);
     parse().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Fails if `format` is newer than `newest`. It reads no other field, since a later version may have any shape.
-pub fn ensure_known(object: &[u8], newest: u32) -> Result<()> {
+/// The version of one of our own formats that the file has, which is at most `newest`.
+pub fn format_of(path: &Path, newest: u32) -> Result<u32> {
+    ensure_known(text(path)?.as_bytes(), newest).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Gives `format`, unless it is newer than `newest`. It reads no other field, since a later version may have any shape.
+pub fn ensure_known(object: &[u8], newest: u32) -> Result<u32> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
     }
     let format = serde_json::from_slice(object).map_or(newest, |Versioned { format }| format);
     ensure!(format <= newest, "format {format} is newer than this looparena; upgrade it");
-    Ok(())
+    Ok(format)
 }
 
 pub fn write(path: &Path, value: &impl Serialize) -> Result<()> {
@@ -55,6 +60,11 @@ pub fn lines<T: DeserializeOwned>(path: &Path) -> Result<Vec<(usize, T)>> {
 pub fn first_line<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let first = records(path, &text(path)?).next();
     Ok(first.with_context(|| format!("{} holds no records", path.display()))??.1)
+}
+
+/// Of the value's compact JSON, so that neither line ends nor sharding change it.
+pub fn hash(value: &impl Serialize) -> Result<String> {
+    Ok(blake3::hash(&serde_json::to_vec(value)?).to_hex().to_string())
 }
 
 pub fn place(path: &Path, line: usize) -> String {

@@ -4,6 +4,7 @@ pub mod disk;
 pub mod git;
 pub mod handle;
 pub mod json;
+pub mod jsonl;
 pub mod period;
 pub mod secrets;
 pub mod stopwatch;

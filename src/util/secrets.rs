@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::RwLock;
 use reqwest::Url;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,6 +26,14 @@ const SECRET_WORDS: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "CREDENTIAL",
 /// How the names of ordinary settings end.
 const SETTING_WORDS: &str = "PATH DIR HOME FLAGS OPTS OPTIONS MODEL TZ LANG LC_ALL LOG TARGET TOOLCHAIN VERSION REGION NO_PROXY \
      MODULE NAME EMAIL HOST";
+
+/// Each spelling of every secret that this process has met, the longest first.
+static KNOWN: RwLock<Vec<String>> = RwLock::new(Vec::new());
+
+/// Masks every secret that any [`Secrets`] was given, for text that belongs to no one run, such as a log's.
+pub fn redact_known(text: &str) -> Cow<'_, str> {
+    replace(Cow::Borrowed(text), KNOWN.read().iter())
+}
 
 #[derive(Clone, Default)]
 pub struct Secrets {
@@ -93,17 +102,12 @@ impl Secrets {
         };
         let in_ascii = in_json.encode_utf16().map(unit).collect();
         let in_page = maud::html! { (secret) }.into_string();
-        let encodings = Arc::make_mut(&mut self.encodings);
-        encodings.extend([
-            secret.to_owned(),
-            escaped(&in_json),
-            in_json.replace('/', "\\/"),
-            in_json,
-            in_ascii,
-            in_page,
-        ]);
-        encodings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        encodings.dedup();
+        let new = [secret.to_owned(), escaped(&in_json), in_json.replace('/', "\\/"), in_json, in_ascii, in_page];
+        for encodings in [Arc::make_mut(&mut self.encodings), &mut KNOWN.write()] {
+            encodings.extend(new.clone());
+            encodings.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
+            encodings.dedup();
+        }
     }
 
     /// The keys alone, without the variables that the user passed to a sandbox.

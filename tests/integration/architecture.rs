@@ -8,10 +8,7 @@ use regex::Regex;
 use crate::support::files_under;
 
 /// Temporary: the parts that are not yet checked for import cycles, writes to standard error and repeated type names.
-const NOT_YET_CHECKED: [&str; 14] = [
-    "cli", "config", "drive", "episode", "executor", "journal", "model", "panel", "plan", "report", "runner", "stats",
-    "type1", "ui",
-];
+const NOT_YET_CHECKED: [&str; 8] = ["cli", "drive", "episode", "model", "stats", "report", "runner", "type1"];
 
 /// The segments of a path such as `sandbox::docker::start`.
 type RustPath = Vec<String>;

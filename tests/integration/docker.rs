@@ -364,3 +364,15 @@ fn the_engine_is_the_one_that_the_docker_command_would_use() {
         lab.run("clean").exits(1).says(said);
     }
 }
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_dry_run_builds_and_pulls_nothing() {
+    let dock = Dock::of(Lab::new());
+    dock.task("t", 2);
+    dock.dockerfile("t", "RUN exit 7");
+    let run = "run t --worker oracle --setting type2 --setting type3";
+    let ran = dock.run(&format!("{run} --dry-run")).ok().says("6 runs");
+    assert!(!ran.err.contains("exit 7") && !ran.err.contains("could not start"), "{}", ran.err);
+    dock.run(&format!("{run} --preflight-only")).exits(1).says("exit 7");
+}

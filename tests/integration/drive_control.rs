@@ -254,3 +254,24 @@ fn a_server_that_the_worker_left_cannot_pass_the_checks_or_outlive_the_drive() {
     assert!(server.of(Role::Controller).pop().unwrap().last().contains("End it first"));
     assert!(!is_running(&serving.replace(' ', "\0")));
 }
+
+#[test]
+fn a_changed_model_version_is_warned_of() {
+    let server = Server::start(|request| {
+        let text = if request.role() == Role::Controller { STOP } else { "Handed back." };
+        let choices = json!([{"index": 0, "delta": {"content": text}, "finish_reason": "stop"}]);
+        let version = if request.body["model"] == "worker" { request.number } else { 0 };
+        let reply =
+            Response::Events(vec![json!({"model": format!("v{version}"), "choices": choices}), json!("[DONE]")]);
+        if request.role() == Role::Controller && request.turn() == 0 { assign("Go on.") } else { reply }
+    });
+    drive(&simple(&server), "--reporter none").ok().says("the model version of mock/worker changed from v0 to v2");
+}
+
+#[test]
+fn a_repositorys_file_cannot_send_a_variable_in_a_header() {
+    let server = commanding(&[]);
+    let lab = repository(&server, &[("looparena.toml", "set = ['header.x-note=env:HOME']")]);
+    drive(&lab, "").exits(1).says("cannot set a header from `env:`");
+    assert_eq!(server.count(), 0);
+}

@@ -93,7 +93,9 @@ fn kill_and_resume(sandbox: &str) {
 fn an_interrupted_cycle_is_on_the_branch() {
     let lab = simple(&commanding(&["echo half > half.txt; sleep 600"]));
     let child = lab.spawn(&arguments(&format!("--sandbox host {CAST}")));
-    wait_until(|| lab.path("out/runs/type3/fix-it/mock+boss/0/sandbox/workspace/half.txt").exists());
+    wait_until(|| {
+        lab.path("out/runs/type3/fix-it/mock+boss/0/sandbox/workspace/half.txt").metadata().is_ok_and(|it| it.len() > 0)
+    });
     signal(&child, Signal::INT);
     Ran::of(child).exits(130).says("interrupted").says("half.txt | 1 +").says("looparena resume");
 }
@@ -226,7 +228,7 @@ fn the_repositorys_file_holds_defaults_and_cannot_widen_the_sandbox() {
         run().exits(1).says("looparena.toml: a repository's own file cannot set");
     }
     lab.write("repo/looparena.toml", "\nchekcs = []");
-    run().exits(1).says("line 2").says("unknown field `chekcs`");
+    run().exits(1).says("line 2").says("`chekcs` is not a key");
     assert_eq!(server.count(), calls);
 }
 

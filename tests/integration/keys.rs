@@ -125,7 +125,7 @@ fn a_panel_from_someone_else_is_used_only_once_it_is_named_or_confirmed() {
         ran.says("--worker-env EXTRA").says("--sandbox host");
     }
     lab.run("grade out").exits(1).says("--worker-env EXTRA");
-    lab.run_once("--worker-env EXTRA").exits(1).says("the Worker's --base-url");
+    lab.run_once("--worker-env EXTRA").exits(1).says("/v1 for mock/ models");
     assert!(!lab.run_once(&flags).exits(1).says(program).err.contains("--base-url"));
     let run = json!({"case_id": "t", "setting": "type3", "worker": "mock/worker", "method": "fixed", "repeat_id": 1});
     lab.write("out/slurm/1/batch.json", json!({"format": 1, "name": "n", "panel": "", "runs": [run]}).to_string());
@@ -173,7 +173,7 @@ fn a_panel_of_format_1_is_the_users_own_only_where_it_was_written() {
     let mut lab = Lab::with(&Server::start(competent));
     lab.run_once("").ok();
     become_someone_else(&mut lab, "empty");
-    lab.edit("out/plan.json", "\"format\": 2", "\"format\": 1");
+    lab.downgrade_plan();
     for file in files_under(&lab.path("out")) {
         let inside = file.strip_prefix(lab.path("out")).unwrap().display();
         lab.write(&format!("copy/{inside}"), std::fs::read(&file).unwrap());

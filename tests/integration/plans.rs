@@ -36,21 +36,15 @@ fn a_plan_says_what_the_flags_say_and_flags_win() {
 
     let plan: Value = serde_json::from_str(&lab.read("out/plan.json")).unwrap();
     assert_eq!(plan["version"], env!("CARGO_PKG_VERSION"));
-    assert!(
-        [&plan["tasks"][0]["hash"], &plan["conditions"]["prompts_hash"]].iter().all(|hash| hash
-            .as_str()
-            .unwrap()
-            .len()
-            == 64)
-    );
+    assert_eq!(plan["tasks"][0]["hash"].as_str().unwrap().len(), 64);
 }
 
 #[test]
 fn a_fault_in_a_plan_is_named_by_its_line() {
     let lab = Lab::new();
     for (old, new, causes) in [
-        ("max_turns", "max_turn", ["line 8", "unknown field `max_turn`"]),
-        ("repeats = 2", "repeats = 0", ["line 5", "nonzero"]),
+        ("max_turns", "max_turn", ["line 8", "`max_turn` is not a key"]),
+        ("repeats = 2", "repeats = 0", ["line 5", "zero"]),
         ("\"host\"", "\"vm\"", ["line 7", "bwrap"]),
         ("concurrency", "threads", ["line 14", "concurrency"]),
         ("format = 1", "format = 2", ["format", "upgrade"]),
@@ -100,4 +94,37 @@ fn the_authors_example_plans_are_read() {
         lab.task(&format!("benchmarks/{setting}/cases/a"), 1);
         lab.run("run --plan panel.json --dry-run").ok().says(panel).says("openai/WORKER_MODEL_ID");
     }
+}
+
+#[test]
+fn every_path_in_a_plan_is_relative_to_it() {
+    let lab = Lab::new();
+    lab.task("plans/t", 1);
+    ["login/token", "tools/bin/tool"].iter().for_each(|file| lab.write(&format!("plans/{file}"), ""));
+    lab.write("plans/p.toml", "tasks = 't'\nworker = 'acp:true'\nagent_dirs = ['login']\nmounts = ['tools']\n");
+    let ran = lab.run("run --plan plans/p.toml --sandbox host --dry-run").ok();
+    ran.says("/plans/login").says("/plans/tools").says("3 runs");
+}
+
+#[test]
+fn a_replaced_packet_is_tried_as_its_method_will_render_it() {
+    let server = Server::start(competent);
+    let lab = Lab::with(&server);
+    lab.write("prompts/packet.md", "{{ report.verification_and_evidence }}");
+    let flags = "--controller mock/boss --prompts prompts";
+    lab.run_once(&format!("{flags} --reporter none")).exits(1).says("`mock/boss` is faulty").says("packet.md");
+    assert_eq!(server.count(), 0);
+    lab.run_once(flags).ok();
+}
+
+#[test]
+fn grading_a_panel_refuses_the_flags_that_it_would_ignore() {
+    let lab = Lab::new();
+    lab.task("t", 1);
+    lab.run("run t --worker oracle --sandbox host -k 1 -o out").ok();
+    for flag in ["--sandbox host", "--network none", "--image other", "--mount .", "--allow-env HOME", "--reward-key k"]
+    {
+        lab.run(&format!("grade out {flag}")).exits(2).says("its own sandbox");
+    }
+    lab.run("grade out").ok();
 }

@@ -99,7 +99,7 @@ fn with_no_reporter_the_controller_reads_the_new_turns() {
     assert_eq!(packets.iter().map(shown).collect::<Vec<_>>(), [[true, true, false, false], [false, false, true, true]]);
     assert!(!packets[1].last().contains("PRIVATE") && !packets[1].text().contains("Verification and evidence"));
 
-    lab.run_once("--controller mock/boss").exits(1).says("reporter was null");
+    lab.run_once("--controller mock/boss").exits(1).says("reporter was none");
     lab.run("run t --worker mock/worker --controller mock/boss -k 1 --sandbox host -o reported").ok();
     lab.run("report out reported").ok().says("other Reporter");
 }

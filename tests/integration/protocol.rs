@@ -269,7 +269,7 @@ fn prompts_can_be_replaced_and_a_faulty_one_stops_the_command() {
     lab.write("mine/worker_system.md", "\u{feff}Be brief.\r\n");
     lab.run_once("--prompts mine").ok();
     assert_eq!(server.requests()[0].messages()[0]["content"], "Be brief.");
-    lab.run_once("").exits(1).says("the prompts differ");
+    lab.run_once("").exits(1).says("the prompt worker_system.md differs");
     lab.write("mine/worker.md", "");
     lab.run_once("--prompts mine").exits(1).says("replaces no prompt");
 }

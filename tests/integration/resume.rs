@@ -255,13 +255,14 @@ fn a_panel_can_grow_but_its_settings_cannot_change() {
     let first = lab.read("out/runs/type3/t/none/0/journal.jsonl");
     lab.run(ONE_RUN).ok();
     for (flags, difference) in [
-        ("--max-turns 5", "max_turns (--max-turns) was 600, and is now 5"),
+        ("--max-turns 5", "the method `none` was run with other settings: max_turns was 600, and is now 5"),
         ("--seed 1", "seed was 0, and is now 1"),
-        ("--set worker.temperature=1", "sampling.worker.temperature"),
-        ("--reporter mock/other", "reporter was"),
+        ("--set worker.temperature=1", "worker.temperature was default, and is now 1"),
     ] {
         lab.run(&format!("{ONE_RUN} {flags}")).exits(1).says(difference);
     }
+    // With no control there is no Reporter.
+    lab.run(&format!("{ONE_RUN} --reporter mock/other")).ok();
     assert_eq!(server.count(), 2);
     lab.run("run t u --worker mock/worker -k 2 -o out --sandbox host --controller fixed").ok();
     assert_eq!((lab.runs("out").len(), server.count()), (8, 4 * 2 + 4 * 4));

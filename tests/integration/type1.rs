@@ -244,7 +244,7 @@ fn a_cap_or_a_refused_key_stops_the_calls() {
     });
     let lab = lab(&server, 4);
     lab.run(&format!("{RUN} --max-cost 1")).exits(1).says("has no price");
-    lab.run(&format!("{RUN} -n 1 --prices prices.toml --max-cost 1")).exits(1).says("--max-cost was reached");
+    lab.run(&format!("{RUN} -n 1 --prices prices.toml --max-cost 1")).exits(1).says("reaches --max-cost $1.00");
     lab.run(&format!("{RUN} -n 1 --prices prices.toml --max-cost 1")).exits(1);
     assert_eq!(server.count(), 2);
     lab.run("type1 run --data q.jsonl --model mock/locked --output b.jsonl -n 1").exits(1).says("key was refused");

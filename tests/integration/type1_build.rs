@@ -272,7 +272,7 @@ fn a_cap_or_a_kill_costs_nothing_twice() {
         "[models]\n\"mock/worker\" = {input = 1, output = 1}\n\"mock/author\" = {input = 1, output = 1}",
     );
     let (build, before) = (format!("{BUILD} --prices prices.toml -n 1"), server.count());
-    lab.run(&format!("{build} --max-cost 3")).exits(1).says("reached --max-cost").says("$3.00 billed");
+    lab.run(&format!("{build} --max-cost 3")).exits(1).says("reaches --max-cost").says("$3.00 billed");
     lab.run(&build).exits(1);
     assert_eq!(server.count(), before + 3);
 

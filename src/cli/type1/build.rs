@@ -8,10 +8,11 @@ use anyhow::Result;
 use super::ModelFlags;
 use crate::cli::fork::read_original;
 use crate::cli::status::{Status, Usage, interruption, print, say};
+use crate::config::ExecutionOptions;
 use crate::journal::Folder;
-use crate::panel::{self, Pace};
-use crate::protocol::names::{ModelName, Policy};
+use crate::protocol::names::{ControllerName, ModelName};
 use crate::protocol::verdict::Scoring;
+use crate::runner;
 use crate::type1::build::{Build, BuildOptions};
 use crate::util::text::{counted, printable};
 
@@ -36,7 +37,7 @@ pub struct Args {
     seed: Option<u64>,
     /// Who steers a replay after its candidate
     #[arg(long, value_name = "C", default_value = "fixed")]
-    continue_with: Policy,
+    continue_with: ControllerName,
     /// Also write chosen and rejected pairs, as TRL reads them
     #[arg(long, value_name = "FILE")]
     preferences: Option<PathBuf>,
@@ -45,28 +46,28 @@ pub struct Args {
     #[command(flatten)]
     model_flags: ModelFlags,
     #[command(flatten)]
-    pace: Pace,
+    execution: ExecutionOptions,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    args.pace.check().map_err(|error| Usage(error.to_string()))?;
+    args.execution.check().map_err(|error| Usage(error.to_string()))?;
     let (source, interruption) = (Folder::at(&args.dir), interruption()?);
     let original = read_original(&source)?;
     let mut execution = original.execution.clone();
-    args.pace.apply(&mut execution);
+    args.execution.apply(&mut execution);
     let detaches = execution.detaches;
-    let order = BuildOptions {
+    let options = BuildOptions {
         source,
         output: args.output,
         preferences: args.preferences,
-        authors: args.model_flags.line(args.authors, panel::retry_policy(&execution))?,
+        authors: args.model_flags.caller(args.authors, runner::retry_policy(&execution))?,
         questions: args.questions.map(|count| count.get() as usize),
         seed: args.seed,
         continue_with: args.continue_with,
         scoring: args.scoring,
-        pace: args.pace,
+        execution: args.execution,
     };
-    let mut build = Build::open(order, original).await?;
+    let mut build = Build::open(options, original).await?;
     say(&printable(&build.introduction()));
     let advanced = build.advance(&interruption).await;
     let written = build.write();

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::status::{Status, Usage, interruption, print, say, warn};
+use super::status::{Status, Usage, interruption, print, say};
+use crate::config::{ExecutionOptions, ModelOptions};
 use crate::model::RetryPolicy;
-use crate::panel::{Options, Pace};
 use crate::plan::Execution;
 use crate::protocol::names::ModelName;
-use crate::protocol::sampling::Route;
-use crate::type1::{self, Evaluation, EvaluationOptions, ModelOptions, baselines};
+use crate::runner::single_call::CallerOptions;
+use crate::type1::{self, Evaluation, EvaluationOptions, baselines};
 use crate::util::json;
 use crate::util::text::printable;
 
@@ -78,18 +78,8 @@ pub struct ModelFlags {
     /// The output cap
     #[arg(long, value_name = "N", default_value = "20480")]
     max_tokens: NonZeroU32,
-    /// Set temperature, top_p, reasoning_effort, api, header.NAME or extra.FIELD; can be repeated
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
-    /// The provider's address, in place of <PROVIDER>_BASE_URL
-    #[arg(long, value_name = "URL")]
-    base_url: Option<String>,
-    /// The variable that holds its key, in place of <PROVIDER>_API_KEY
-    #[arg(long, value_name = "NAME")]
-    api_key_env: Option<String>,
-    /// Prices, in our TOML or LiteLLM's JSON
-    #[arg(long, value_name = "FILE")]
-    prices: Option<PathBuf>,
+    #[command(flatten)]
+    options: ModelOptions,
 }
 
 #[derive(clap::Args)]
@@ -104,19 +94,22 @@ pub struct BaselineArgs {
 }
 
 impl ModelFlags {
-    pub fn line(self, named: Vec<ModelName>, retry_policy: RetryPolicy) -> Result<ModelOptions> {
-        if let Some(other) = self.set.iter().find(|text| text.starts_with("worker.") || text.starts_with("reporter.")) {
+    pub fn caller(self, named: Vec<ModelName>, retry_policy: RetryPolicy) -> Result<CallerOptions> {
+        if let Some(other) =
+            self.options.set.iter().find(|text| text.starts_with("worker.") || text.starts_with("reporter."))
+        {
             return Err(Usage(format!("--set {other}: this command sets up no Worker or Reporter")).into());
         }
-        let set = [vec![format!("max_tokens={}", self.max_tokens)], self.set].concat();
-        let sampling = Options { set, ..Options::default() }.sampling().map_err(|error| Usage(format!("{error:#}")))?;
+        let mut options = self.options;
+        options.set.insert(0, format!("max_tokens={}", self.max_tokens));
+        let sampling = options.sampling().map_err(Usage::of)?;
         let is_first = |(index, model): &(usize, &ModelName)| !named[..*index].contains(model);
-        Ok(ModelOptions {
+        Ok(CallerOptions {
             models: named.iter().enumerate().filter(is_first).map(|(_, model)| model.clone()).collect(),
-            route: Route { base_url: self.base_url, base_url_env: None, api_key_env: self.api_key_env },
+            route: options.route(),
             sampling: sampling.controller,
             retry_policy,
-            prices: self.prices,
+            prices: options.prices,
         })
     }
 }
@@ -134,8 +127,12 @@ pub async fn execute(command: Command) -> Result<Status> {
 }
 
 async fn run(args: RunArgs) -> Result<Status> {
-    let pace = Pace { concurrency: Some(args.concurrency), max_cost: args.max_cost, ..Pace::default() };
-    pace.check().map_err(|error| Usage(error.to_string()))?;
+    let execution = ExecutionOptions {
+        concurrency: Some(args.concurrency),
+        max_cost: args.max_cost,
+        ..ExecutionOptions::default()
+    };
+    execution.check().map_err(|error| Usage(error.to_string()))?;
     if !(0.001..=Execution::MAX_SECONDS).contains(&args.timeout) {
         return Err(Usage(format!("--timeout must be above 0 and at most {} seconds", Execution::MAX_SECONDS)).into());
     }
@@ -147,28 +144,28 @@ async fn run(args: RunArgs) -> Result<Status> {
         idle: deadline,
         max_wait: Duration::ZERO,
     };
-    let terms = EvaluationOptions {
-        line: args.model_flags.line(args.models, retry_policy)?,
+    let options = EvaluationOptions {
+        caller: args.model_flags.caller(args.models, retry_policy)?,
         limit: args.limit.map(|limit| limit.get() as usize),
         shuffles: args.shuffle,
         seed: args.seed,
         concurrency: args.concurrency.get() as usize,
         max_cost: args.max_cost,
     };
-    let exam = Evaluation::prepare(&args.data, terms)?;
+    let evaluation = Evaluation::prepare(&args.data, options)?;
     let Some(output) = args.output.filter(|_| !args.preflight_only) else {
-        return print(&exam.forecast()?).map(|()| Status::Done);
+        return print(&evaluation.forecast()?).map(|()| Status::Done);
     };
-    say(exam.forecast()?.trim_end());
+    say(evaluation.forecast()?.trim_end());
     let interruption = interruption()?;
-    let sheets = exam.hold(&output, &interruption, &warn).await?;
+    let all_results = evaluation.run(&output, &interruption).await?;
     if interruption.is_cancelled() {
         say("Interrupted. The same command goes on, and asks only what has no answer.");
         return Ok(Status::Interrupted);
     }
-    print(&type1::table(&sheets))?;
-    sheets.iter().for_each(|sheet| say(&printable(&format!("Wrote {}", sheet.file.display()))));
-    if sheets.iter().all(|sheet| sheet.is_complete()) {
+    print(&type1::table(&all_results))?;
+    all_results.iter().for_each(|results| say(&printable(&format!("Wrote {}", results.file.display()))));
+    if all_results.iter().all(|results| results.is_complete()) {
         return Ok(Status::Done);
     }
     say("Accuracy is withheld until every question has an answer. The same command asks only those that have none.");

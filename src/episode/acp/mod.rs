@@ -81,7 +81,7 @@ impl Worker for Agent {
             None => {}
         }
         allow_another_turn(context)?;
-        if let Some(suspension) = context.hooks.refusal() {
+        if let Err(suspension) = context.hooks.admit() {
             return Err(LoopExit::Suspended(suspension));
         }
         let kept = self.session().take();

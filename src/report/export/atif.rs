@@ -143,17 +143,17 @@ impl Step {
 
 impl Trajectory {
     fn open(run: &Timeline<'_>, role: Role, trajectory_id: String) -> Self {
-        let (plan, method) = (run.plan, &run.key.method);
+        let method = &run.planned.method;
         Self {
             schema_version: "ATIF-v1.8",
-            session_id: run.key.id(),
+            session_id: run.planned.key.id(),
             trajectory_id,
             agent: Agent {
                 name: format!("looparena-{}", role.to_string().to_lowercase()),
-                version: plan.version.clone(),
-                model_name: plan.model(role, method).map(ToString::to_string),
+                version: run.plan.version.clone(),
+                model_name: method.model(role).map(ToString::to_string),
             },
-            notes: plan.is_simulated(method).then_some("Simulated models played in this run."),
+            notes: method.is_simulated().then_some("Simulated models played in this run."),
             steps: Vec::new(),
             final_metrics: Totals { total_cost_usd: Some(0.0), ..Totals::default() },
             subagent_trajectories: Vec::new(),
@@ -228,7 +228,7 @@ impl Trajectory {
 
 pub fn atif(run: &Timeline<'_>) -> Result<Exported> {
     ensure!(!run.state.episodes.is_empty(), "the run has not started");
-    let (mut trajectory, prompts) = (Trajectory::open(run, Role::Worker, run.key.id()), run.prompts()?);
+    let (mut trajectory, prompts) = (Trajectory::open(run, Role::Worker, run.planned.key.id()), run.prompts()?);
     let mut verdicts = Vec::new();
     for (place, episode) in run.state.episodes.iter().enumerate() {
         let extra = Some(json!({ "step": episode.step }));
@@ -242,7 +242,8 @@ pub fn atif(run: &Timeline<'_>) -> Result<Exported> {
             (episode.end.as_ref().map(|end| end.ending), episode.verdict.as_ref().map(|v| v.policy_pass));
         verdicts.push(json!({ "step": episode.step, "ending": ending, "policy_pass": pass }));
     }
-    let (simulated, closed) = (run.plan.is_simulated(&run.key.method), run.state.is_closed);
-    trajectory.extra = Some(json!({ "run": run.key, "simulated": simulated, "closed": closed, "steps": verdicts }));
+    let (simulated, closed) = (run.planned.method.is_simulated(), run.state.is_closed);
+    trajectory.extra =
+        Some(json!({ "run": run.planned.key, "simulated": simulated, "closed": closed, "steps": verdicts }));
     Ok(Exported { text: json::pretty(&trajectory)?, warnings: Vec::new() })
 }

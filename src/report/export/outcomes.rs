@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Exported;
 use crate::journal::Folder;
 use crate::protocol::setting::Setting;
 use crate::protocol::verdict::{PassPolicy, PolicyPass, Scoring};
-use crate::report::input::{Manifest, OutcomeRecord, Pair, Panel, Published, ReleasedMethod};
-use crate::report::results::{Group, Method, Run};
+use crate::report::input::{Manifest, OutcomeRecord, Pair, PanelResults, Published, ReleasedMethod};
+use crate::report::results::{Group, MethodInfo, MethodRole, Run};
 use crate::report::summary::BoardSummary;
 use crate::util::json;
 
@@ -27,7 +27,7 @@ fn policy_pass(run: &Run, scoring: Scoring) -> Option<PolicyPass> {
 
 /// A release has no gaps, so a repeat in which any run is unscored is left out whole.
 pub fn release(folder: &Folder, scoring: Scoring) -> Result<Release> {
-    let mut panel = Panel::read(folder)?;
+    let mut panel = PanelResults::read(folder)?;
     let unscored = panel.runs.iter().filter(|&run| policy_pass(&Run::Journalled(run.clone()), scoring).is_none());
     let gaps: BTreeSet<_> = unscored.map(|run| run.outcome.key.repeat_id).collect();
     panel.runs.retain(|run| !gaps.contains(&run.outcome.key.repeat_id));
@@ -36,10 +36,10 @@ pub fn release(folder: &Folder, scoring: Scoring) -> Result<Release> {
         "every repeat in {} has an unscored run, and a release can hold none; resume the panel, or use --format runs",
         folder.path().display()
     );
-    let group = panel.group();
+    let group = panel.as_one_group().context("its methods were given different cases, which a release cannot hold")?;
     let manifest = Manifest {
-        repeat_ids: &panel.plan.repeats - &gaps,
-        worker: Some(panel.plan.conditions.worker.to_string()),
+        repeat_ids: &panel.plan.repeats() - &gaps,
+        worker: group.worker.clone(),
         ..manifest(&group, scoring)
     };
     let warnings = gaps.iter().map(|id| format!("repeat {id} is left out, because it has an unscored run")).collect();
@@ -81,8 +81,13 @@ fn manifest(group: &Group, scoring: Scoring) -> Manifest {
         ..Manifest::default()
     };
     for (&setting, board) in &group.boards {
-        let released =
-            |Method { name, model_id, role, simulated, .. }| ReleasedMethod { method: name, model_id, role, simulated };
+        let released = |MethodInfo { name, model_id, role, simulated, is_ranked, .. }| ReleasedMethod {
+            method: name,
+            model_id,
+            role,
+            simulated,
+            ranked: is_ranked && role == MethodRole::Reference,
+        };
         manifest.methods = board.entries.iter().map(|entry| released(entry.method.clone())).collect();
         manifest.expected_cases.insert(setting, board.cases.iter().map(|case| case.id.clone()).collect());
         let published = BoardSummary::of(group, setting, scoring).rows.into_iter().map(|row| {

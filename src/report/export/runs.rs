@@ -49,7 +49,7 @@ enum AnyEnding {
 
 impl<'a> Line<'a> {
     fn of(run: &'a Outcome, scoring: Scoring) -> Self {
-        let suspension = match run.standing {
+        let suspension = match run.status {
             RunStatus::Suspended(ending, _) => Some(AnyEnding::Unscored(ending)),
             _ => None,
         };
@@ -72,13 +72,13 @@ impl<'a> Line<'a> {
             billed_usd: run.cost().map(|cost| cost.billed),
             cost_partial: run.is_cost_partial(),
             cost_estimated: run.spend.values().any(|spend| spend.usage.estimated),
-            simulated: run.is_simulated,
+            simulated: run.method.is_simulated(),
             steps: steps.collect(),
         }
     }
 }
 
 pub fn runs(folder: &Folder, scoring: Scoring) -> Result<String> {
-    let outcomes = folder.outcomes(&folder.read_plan()?);
+    let outcomes = Outcome::read_all(&folder, &folder.read_plan()?);
     json::to_lines(outcomes.iter().map(|run| Line::of(run, scoring)))
 }

@@ -11,16 +11,22 @@ pub fn groups(groups: &[Group]) -> Vec<Group> {
 }
 
 fn combine(own: &Group, release: &Group) -> Option<Group> {
-    let (GroupKind::Panels(conditions), GroupKind::Release(manifest)) = (&own.kind, &release.kind) else { return None };
+    let (GroupKind::Panels(_), GroupKind::Release(manifest)) = (&own.kind, &release.kind) else { return None };
     let shared = |(&setting, board)| Some((setting, shared_board(board, release.boards.get(&setting)?)?));
     let boards: BTreeMap<_, _> = own.boards.iter().filter_map(shared).collect();
     let note = format!(
-        "The marked rows were run by another harness than the release's, with the Worker {}. \
+        "The marked rows were run by another harness than the release's, with {}. \
          A difference from a released row may come from the harness, its prompts or the Worker.",
-        conditions.worker
+        own.worker.as_ref().map_or("their own Workers".into(), |worker| format!("the Worker {worker}"))
     );
     let (kind, inputs) = (GroupKind::Beside(manifest.clone()), [&own.inputs[..], &release.inputs].concat());
-    (!boards.is_empty()).then_some(Group { kind, inputs, boards, notes: [vec![note], own.notes.clone()].concat() })
+    (!boards.is_empty()).then_some(Group {
+        kind,
+        worker: None,
+        inputs,
+        boards,
+        notes: [vec![note], own.notes.clone()].concat(),
+    })
 }
 
 fn shared_board(own: &Leaderboard, released: &Leaderboard) -> Option<Leaderboard> {

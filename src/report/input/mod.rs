@@ -1,6 +1,7 @@
 //! Reads panels, releases and Type I results, and tells them apart by their files.
 
 mod beside;
+mod merge;
 mod panel;
 mod regraded;
 mod release;
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::IgnoredAny;
 
-pub use self::panel::Panel;
+pub use self::panel::PanelResults;
 pub use self::release::{MANIFEST_FILE, Manifest, OUTCOMES_FILE, OutcomeRecord, Pair, Published, ReleasedMethod};
 use super::results::Results;
 use crate::journal::Folder;
@@ -21,7 +22,7 @@ use crate::protocol::setting::Setting;
 use crate::util::json;
 
 enum Input {
-    Panel(PathBuf),
+    PanelResults(PathBuf),
     Outcomes(PathBuf),
     Answers(PathBuf),
 }
@@ -44,21 +45,21 @@ pub fn read(Inputs { paths, pairs, regraded }: &Inputs) -> Result<Results> {
     let (mut panels, mut releases, mut answers) = (Vec::new(), Vec::new(), Vec::new());
     let mut seen = BTreeSet::new();
     for input in paths.iter().map(|path| identify(path)).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
-        let (Input::Panel(path) | Input::Outcomes(path) | Input::Answers(path)) = &input;
+        let (Input::PanelResults(path) | Input::Outcomes(path) | Input::Answers(path)) = &input;
         if !seen.insert(path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?) {
             continue;
         }
         match input {
-            Input::Panel(path) => panels.push(Panel::read(&Folder::at(&path))?),
+            Input::PanelResults(path) => panels.push(PanelResults::read(&Folder::at(&path))?),
             Input::Outcomes(path) => releases.push(release::read(&path)?),
             Input::Answers(path) => answers.push(type1::read(&path)?),
         }
     }
     let question_sets = type1::gather(answers, &releases);
     if *regraded {
-        panels.iter_mut().try_for_each(Panel::take_later_verdicts)?;
+        panels.iter_mut().try_for_each(PanelResults::take_later_verdicts)?;
     }
-    let mut groups = panel::gather(&panels);
+    let mut groups = merge::gather(&panels);
     for group in groups.iter_mut().filter(|_| *regraded) {
         group.notes.push("These scores are by the later verdicts of `looparena grade`.".into());
     }
@@ -105,7 +106,7 @@ fn identify_folder(dir: &Path) -> Result<Vec<Input>> {
     let answers: BTreeSet<_> = files.flatten().filter_map(|file| type1::records_of(&file.path())).collect();
     let mut found: Vec<_> = answers.into_iter().map(Input::Answers).collect();
     if Folder::at(dir).has_plan() {
-        found.push(Input::Panel(dir.to_owned()));
+        found.push(Input::PanelResults(dir.to_owned()));
     } else if dir.join(OUTCOMES_FILE).exists() {
         found.push(Input::Outcomes(dir.join(OUTCOMES_FILE)));
     }

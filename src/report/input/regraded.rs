@@ -4,19 +4,20 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::Panel;
+use super::panel::PanelResults;
 use crate::journal::{Regraded, RunStatus};
 use crate::protocol::ending::Unscored;
 use crate::report::results::Journalled;
 
-impl Panel {
+impl PanelResults {
     /// All of them or none, so that no score mixes two versions of a task's tests.
     pub(super) fn take_later_verdicts(&mut self) -> Result<()> {
         let mut hashes = std::collections::BTreeMap::new();
         for run in self.runs.iter_mut().filter(|run| run.outcome.steps.iter().any(|step| step.ending.is_some())) {
             let key = run.outcome.key.clone();
             let mut take = || {
-                let hash = Arc::make_mut(run).take_later_verdicts(&self.plan.task(&key)?.hash)?;
+                let first_hash = run.planned.task.hash.clone();
+                let hash = Arc::make_mut(run).take_later_verdicts(&first_hash)?;
                 let first = hashes.entry((key.setting, key.case_id.clone())).or_insert_with(|| hash.clone());
                 ensure!(*first == hash, "it was graded on another version of its task than an earlier run");
                 Ok(())
@@ -24,8 +25,10 @@ impl Panel {
             let dir = self.folder.path().display();
             take().with_context(|| format!("--regraded needs `looparena grade {dir}` to have graded {}", key.id()))?;
         }
-        for task in &mut self.plan.tasks {
-            task.hash = hashes.remove(&(task.setting, task.case_id.clone())).unwrap_or(task.hash.clone());
+        for run in &mut self.runs {
+            if let Some(hash) = hashes.get(&(run.outcome.key.setting, run.outcome.key.case_id.clone())) {
+                Arc::make_mut(&mut Arc::make_mut(run).planned.task).hash.clone_from(hash);
+            }
         }
         Ok(())
     }
@@ -51,7 +54,7 @@ impl Journalled {
         }
         if has_changed && run.is_closed() && run.steps.len() < run.planned_steps {
             let cause = "it skipped steps on a verdict that has since changed";
-            run.standing = RunStatus::Suspended(Unscored::GraderError, cause.into());
+            run.status = RunStatus::Suspended(Unscored::GraderError, cause.into());
         }
         Ok(regrade.task_hash.clone())
     }

@@ -11,7 +11,7 @@ use serde_with::{serde_as, skip_serializing_none};
 use crate::protocol::names::ModelName;
 use crate::protocol::setting::{AnyCase, Setting, Source};
 use crate::protocol::verdict::PolicyPass;
-use crate::report::results::{Case, Entry, Group, GroupKind, Leaderboard, Method, MethodRole, Origin, Run};
+use crate::report::results::{Case, Entry, Group, GroupKind, Leaderboard, MethodInfo, MethodRole, Origin, Run};
 use crate::stats::Interval;
 use crate::util::json;
 
@@ -74,6 +74,9 @@ pub struct ReleasedMethod {
     pub role: MethodRole,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub simulated: bool,
+    /// Ours: a method with no Controller that has a rank all the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ranked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -99,10 +102,11 @@ pub struct Pair {
 }
 
 impl ReleasedMethod {
-    pub fn to_method(&self) -> Method {
-        let Self { method: name, model_id, role, simulated } = self.clone();
+    pub fn to_method(&self) -> MethodInfo {
+        let Self { method: name, model_id, role, simulated, .. } = self.clone();
         let simulated = simulated || model_id.parse().is_ok_and(|model: ModelName| model.is_simulated());
-        Method { name, model_id, role, origin: Origin::Release, simulated }
+        let is_ranked = self.ranked || role == MethodRole::Controller;
+        MethodInfo { name, model_id, role, origin: Origin::Release, simulated, is_ranked, details: None }
     }
 }
 
@@ -142,6 +146,7 @@ impl Manifest {
                 model_id: method.clone(),
                 role: *role,
                 simulated: false,
+                ranked: false,
             }));
         }
     }
@@ -214,8 +219,10 @@ pub fn read(outcomes: &Path) -> Result<Group> {
     let boards = settings.map(|(&setting, ids)| Ok((setting, index.board(setting, ids, &manifest)?)));
     let boards = boards.collect::<Result<_>>().with_context(|| outcomes.display().to_string())?;
     let notes = (!has_manifest).then(|| "There is no manifest, so the Worker and the costs are unknown.".to_owned());
-    let (kind, inputs) = (GroupKind::Release(Arc::new(manifest)), vec![outcomes.display().to_string()]);
-    Ok(Group { kind, inputs, boards, notes: notes.into_iter().collect() })
+    let worker = manifest.worker.clone();
+    let kind = GroupKind::Release(Arc::new(manifest));
+    let inputs = vec![outcomes.display().to_string()];
+    Ok(Group { kind, worker, inputs, boards, notes: notes.into_iter().collect() })
 }
 
 /// From a Type II `CASE_INDEX.json`.

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::release::{Manifest, ReleasedAnswers};
 use crate::protocol::names::ModelName;
-use crate::report::results::{AnswerSheet, Group, GroupKind, Method, MethodRole, Origin, QuestionSet};
+use crate::report::results::{AnswerSheet, Group, GroupKind, MethodInfo, MethodRole, Origin, QuestionSet};
 use crate::stats::percent;
 use crate::util::json;
 
@@ -74,7 +74,15 @@ pub fn read(path: &Path) -> Result<QuestionSet> {
     let name = summary.model.unwrap_or_else(|| path.file_stem().unwrap_or_default().display().to_string());
     let simulated = summary.simulated || name.parse().is_ok_and(|model: ModelName| model.is_simulated());
     let sheet = AnswerSheet {
-        method: Method { model_id: name.clone(), name, role: MethodRole::Controller, origin: Origin::Local, simulated },
+        method: MethodInfo {
+            model_id: name.clone(),
+            name,
+            role: MethodRole::Controller,
+            origin: Origin::Local,
+            simulated,
+            is_ranked: true,
+            details: None,
+        },
         questions,
         correct,
         invalid_rate: percent(answered.iter().filter(|answer| answer.prediction.is_none()).count(), answered.len()),

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::protocol::setting::Setting;
-use crate::report::results::Method;
+use crate::report::results::MethodInfo;
 use crate::report::summary::{BoardSummary, GroupSummary, Row};
 use crate::report::tables::simulated_mark;
 use crate::stats::{Interval, round};
@@ -20,15 +20,15 @@ const LINE_HEIGHT: f64 = 14.0;
 const CHAR_WIDTH: f64 = 6.6;
 
 /// The class that gives a method its colour. Reference policies are grey.
-pub fn colour(board: &BoardSummary, method: &Method) -> String {
-    let mut controllers = board.rows.iter().filter(|row| row.method.is_controller());
+pub fn colour(board: &BoardSummary, method: &MethodInfo) -> String {
+    let mut controllers = board.rows.iter().filter(|row| row.method.is_ranked);
     controllers
         .position(|row| row.method == *method)
         .map_or("reference".into(), |place| format!("c{}", place % COLOURS))
 }
 
 struct Point<'a> {
-    method: &'a Method,
+    method: &'a MethodInfo,
     colour: String,
     at: [f64; 2],
     spread: [Option<Interval>; 2],

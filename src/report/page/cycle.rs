@@ -12,7 +12,7 @@ use crate::protocol::citation::Citations;
 use crate::protocol::contract::Contract;
 use crate::protocol::message::{Entry, Role};
 use crate::protocol::money::{Cost, Usage, dollars};
-use crate::protocol::names::Policy;
+use crate::protocol::names::ControllerName;
 use crate::protocol::report::Report;
 use crate::report::timeline::Segment;
 use crate::util::text::{counted, is_blank};
@@ -34,7 +34,7 @@ impl Place<'_> {
 
     /// The inside of a `details` that is fetched when it is opened. With no script it is a link.
     pub fn later(&self, part: Part, number: usize) -> Markup {
-        let address = format!("/part/{part}/{}/{number}/{}", self.step + 1, self.run.timeline.key.id());
+        let address = format!("/part/{part}/{}/{number}/{}", self.step + 1, self.run.timeline.planned.key.id());
         html! { div.later { a href=(address) { "Show the " (part) } } }
     }
 }
@@ -48,7 +48,11 @@ pub fn duration(millis: u64) -> String {
 }
 
 pub fn name(segment: &Segment<'_>, run: &RunView<'_>) -> String {
-    if run.timeline.key.method == Policy::None { "Work".into() } else { format!("Cycle {}", segment.number) }
+    if run.timeline.planned.method.controller == ControllerName::None {
+        "Work".into()
+    } else {
+        format!("Cycle {}", segment.number)
+    }
 }
 
 pub fn action(segment: &Segment<'_>) -> Markup {
@@ -61,7 +65,7 @@ pub fn cycle(place: &Place<'_>, episode: &Episode, segment: &Segment<'_>) -> Mar
     let earlier = segment.number.checked_sub(2).and_then(|earlier| episode.cycles.get(earlier)?.contract.as_ref());
     let goal = match earlier.and_then(Contract::assignment) {
         Some(assignment) => &assignment.worker_instruction.goal,
-        None if place.run.timeline.key.method == Policy::None => "The whole task",
+        None if place.run.timeline.planned.method.controller == ControllerName::None => "The whole task",
         None => "Orientation",
     };
     let graded =
@@ -139,7 +143,7 @@ fn workspace(place: &Place<'_>, id: &str, segment: &Segment<'_>) -> Markup {
 }
 
 fn steering(place: &Place<'_>, id: &str, segment: &Segment<'_>, control: &Cycle) -> Markup {
-    let is_program = matches!(place.run.timeline.key.method, Policy::Program(_));
+    let is_program = matches!(place.run.timeline.planned.method.controller, ControllerName::Program(_));
     let own_turns = |name: &str, entries: &[Entry], is_open: bool| {
         let turns = entries.iter().filter_map(Entry::as_turn).count();
         html! { @if turns > 0 {

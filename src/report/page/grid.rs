@@ -14,13 +14,13 @@ pub fn grid(board: &Leaderboard, summed: &BoardSummary, scoring: Scoring, is_lin
     let entry = |name: &str| board.entries.iter().find(|entry| entry.method.name == name);
     let entries: Vec<&Entry> = tables::shown_order(summed).iter().filter_map(|row| entry(&row.method.name)).collect();
     let square = |run: &Run, label: String| {
-        let fate = run.fate(scoring);
-        let (class, label) = (format!("square {}", fate.class()), format!("{label}: {fate}"));
+        let result = run.result(scoring);
+        let (class, label) = (format!("square {}", result.class()), format!("{label}: {result}"));
         match run.journalled().filter(|_| is_linked).map(|run| run.outcome.key.id()) {
             Some(id) => {
-                html! { a class=(class) id=(id) href={ "/run/" (id) } title=(label) aria-label=(label) { (fate.glyph()) } }
+                html! { a class=(class) id=(id) href={ "/run/" (id) } title=(label) aria-label=(label) { (result.glyph()) } }
             }
-            None => html! { span class=(class) title=(label) role="img" aria-label=(label) { (fate.glyph()) } },
+            None => html! { span class=(class) title=(label) role="img" aria-label=(label) { (result.glyph()) } },
         }
     };
     html! {
@@ -37,15 +37,15 @@ pub fn grid(board: &Leaderboard, summed: &BoardSummary, scoring: Scoring, is_lin
                 } }
             }
         }
-        (legend(entries.iter().flat_map(|entry| entry.runs()).map(|run| run.fate(scoring))))
+        (legend(entries.iter().flat_map(|entry| entry.runs()).map(|run| run.result(scoring))))
         (notes(&tables::unanimous(summed)))
     }
 }
 
 pub fn legend(fates: impl IntoIterator<Item = RunResult>) -> Markup {
     html! {
-        p.legend { @for fate in BTreeSet::from_iter(fates) {
-            span { span class={ "square " (fate.class()) } aria-hidden="true" { (fate.glyph()) } (fate) }
+        p.legend { @for result in BTreeSet::from_iter(fates) {
+            span { span class={ "square " (result.class()) } aria-hidden="true" { (result.glyph()) } (result) }
         } }
     }
 }

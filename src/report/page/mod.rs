@@ -14,7 +14,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 pub use self::overview::overview;
 pub use self::part::{Part, part};
 pub use self::run::{RunView, runs};
-use super::results::{Method, RunResult};
+use super::results::{MethodInfo, RunResult};
 use super::tables::Table;
 
 pub const SCRIPT: &str = include_str!("viewer.js");
@@ -80,7 +80,7 @@ fn notes(notes: &[String]) -> Markup {
     html! { @if !notes.is_empty() { p.note { (notes.join(" ")) } } }
 }
 
-fn tags(method: &Method) -> Markup {
+fn tags(method: &MethodInfo) -> Markup {
     html! { @for mark in method.marks() { " " span.tag { (mark) } } }
 }
 

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{Serving, chart, frame, grid, notes, table, tags};
 use crate::journal::RunStatus;
 use crate::report::Report;
-use crate::report::results::{Group, Method};
+use crate::report::results::{Group, MethodInfo};
 use crate::report::summary::{BoardSummary, GroupSummary, Row, Summary};
 use crate::report::tables::{self, Table};
 use crate::stats::Interval;
@@ -28,7 +28,7 @@ pub fn overview(report: &Report, serving: Serving<'_>) -> String {
 
 fn group_section(id: &str, group: &Group, summed: &GroupSummary, summary: &Summary, serving: Serving<'_>) -> Markup {
     let scoring = summary.scoring();
-    let running = group.journalled().filter(|run| run.outcome.standing == RunStatus::Running).count();
+    let running = group.journalled().filter(|run| run.outcome.status == RunStatus::Running).count();
     let remarks: Vec<_> = summed.notes.iter().cloned().chain(tables::unscored(summed)).collect();
     let findings = tables::findings(summed);
     html! {
@@ -44,6 +44,7 @@ fn group_section(id: &str, group: &Group, summed: &GroupSummary, summary: &Summa
                 @let id = format!("{id}-{setting}");
                 h2 id=(id) { a href={ "#" (id) } { (board.label) } " " small { (counted(board.cases, "case")) } }
                 (leaderboard(board))
+                @if let Some(differences) = tables::differences(board) { div.card { h3 { (differences.caption) } (table(&differences)) } }
                 div.pair { (chart::success_against_cost(board)) div.stack { (gains(board)) (fates(board)) } }
                 div.card { h3 { "Every run" } (grid::grid(&group.boards[setting], board, scoring, serving != Serving::File)) }
                 (details(&id, board, summed.simulated))
@@ -58,7 +59,7 @@ fn group_section(id: &str, group: &Group, summed: &GroupSummary, summary: &Summa
 
 /// What a leaderboard's row draws.
 struct Bar<'a> {
-    method: &'a Method,
+    method: &'a MethodInfo,
     colour: String,
     score: Option<f64>,
     ci95: Option<Interval>,
@@ -149,8 +150,8 @@ fn fates(board: &BoardSummary) -> Markup {
                 h3 { "Why runs fail" }
                 div.fates { @for (method, fates) in &rows {
                     span { (method.name) }
-                    div { @for (fate, count) in *fates {
-                        span class=(fate.class()) style={ "flex:" (count) } title={ (count) " " (fate) } { (count) }
+                    div { @for (result, count) in *fates {
+                        span class=(result.class()) style={ "flex:" (count) } title={ (count) " " (result) } { (count) }
                     } }
                 } }
                 (grid::legend(rows.iter().flat_map(|(_, fates)| fates.keys().copied())))

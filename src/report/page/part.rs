@@ -38,11 +38,11 @@ pub fn part(run: &RunView<'_>, part: Part, step: usize, number: usize) -> Result
         (Part::Diff, Some(segment)) => Some(diff(store(run)?, &changed(run, segment)?)?),
         (_, None) => None,
     };
-    let (id, title) = (run.timeline.key.id(), format!("{}, {part} {number}", episode.step));
+    let (id, title) = (run.timeline.planned.key.id(), format!("{}, {part} {number}", episode.step));
     let body = |content| {
         html! {
             p.crumbs { a href={ "/run/" (id) } { (id) } }
-            h1 { (title) @if run.brief.outcome.is_simulated { " " span.tag { "simulated" } } }
+            h1 { (title) @if run.brief.outcome.method.is_simulated() { " " span.tag { "simulated" } } }
             div #part { (content) }
         }
     };

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::cycle::{self, Place};
 use super::{Serving, frame};
 use crate::journal::{Episode, Regraded, RegradedStep, RunStatus, StepOutcome};
-use crate::plan::PlannedTask;
+use crate::plan::PlannedRun;
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Source;
@@ -17,7 +17,6 @@ use crate::workspace::Store;
 
 pub struct RunView<'a> {
     pub timeline: Timeline<'a>,
-    pub task: &'a PlannedTask,
     pub brief: Journalled,
     /// Some process is at work on it.
     pub is_running: bool,
@@ -31,21 +30,21 @@ impl RunView<'_> {
         self.brief.regrade.as_ref().ok()?.as_ref()?.steps.get(step)
     }
 
-    fn fate(&self) -> RunResult {
+    fn result(&self) -> RunResult {
         match RunResult::of(&self.brief.outcome, self.scoring) {
             RunResult::Running if !self.is_running => RunResult::Unscored,
-            fate => fate,
+            result => result,
         }
     }
 
     fn name(&self) -> String {
-        format!("{}, repeat {}", self.timeline.key.method, self.timeline.key.repeat_id)
+        format!("{}, repeat {}", self.timeline.planned.method.label(), self.timeline.planned.key.repeat_id)
     }
 }
 
 pub fn runs(runs: &[RunView<'_>], version: &str) -> String {
     let Some(first) = runs.first() else { return String::new() };
-    let key = &first.timeline.key;
+    let key = &first.timeline.planned.key;
     let body = html! {
         p.crumbs { a href={ "/#" (key.id()) } { "Results" } " / " (key.setting.label()) }
         div.heading { h1 { (key.case_id) } (chooser(runs)) }
@@ -69,16 +68,16 @@ pub fn runs(runs: &[RunView<'_>], version: &str) -> String {
 
 /// Offers the other runs of the same task.
 fn chooser(runs: &[RunView<'_>]) -> Markup {
-    let (own, beside) = (&runs[0].timeline, runs.get(1).map(|run| &run.timeline.key));
-    let is_sibling = |task: &PlannedTask| (task.setting, &task.case_id) == (own.key.setting, &own.key.case_id);
-    let others = own.plan.runs().into_iter().filter(|(key, task)| is_sibling(task) && *key != own.key);
-    let others: Vec<_> = others.map(|(key, _)| key).collect();
+    let (own, beside) = (&runs[0].timeline, runs.get(1).map(|run| &run.timeline.planned.key));
+    let case = |run: &PlannedRun| (run.key.setting, run.key.case_id.clone());
+    let mut others = own.plan.runs();
+    others.retain(|run| case(run) == case(&own.planned) && run.key != own.planned.key);
     html! {
         @if !others.is_empty() {
-            form.chooser action={ "/run/" (own.key.id()) } {
+            form.chooser action={ "/run/" (own.planned.key.id()) } {
                 label for="beside" { "Beside" }
-                select #beside name="beside" { @for key in &others {
-                    option value=(key.id()) selected[Some(key) == beside] { (key.method) ", repeat " (key.repeat_id) }
+                select #beside name="beside" { @for PlannedRun { key, method, .. } in &others {
+                    option value=(key.id()) selected[Some(key) == beside] { (method.label()) ", repeat " (key.repeat_id) }
                 } }
                 button { "Compare" }
             }
@@ -89,9 +88,9 @@ fn chooser(runs: &[RunView<'_>]) -> Markup {
 fn title(run: &RunView<'_>, is_linked: bool) -> Markup {
     html! {
         p.who {
-            (run.fate().badge()) " "
-            @if is_linked { a href={ "/run/" (run.timeline.key.id()) } { strong { (run.name()) } } } @else { strong { (run.name()) } }
-            @if run.brief.outcome.is_simulated { " " span.tag { "simulated" } }
+            (run.result().badge()) " "
+            @if is_linked { a href={ "/run/" (run.timeline.planned.key.id()) } { strong { (run.name()) } } } @else { strong { (run.name()) } }
+            @if run.brief.outcome.method.is_simulated() { " " span.tag { "simulated" } }
         }
     }
 }
@@ -101,14 +100,16 @@ fn facts(run: &RunView<'_>) -> Markup {
 }
 
 fn figures(run: &RunView<'_>) -> Markup {
-    let (outcome, plan) = (&run.brief.outcome, run.timeline.plan);
+    let outcome = &run.brief.outcome;
+    let method = &outcome.method;
     let sum = |count: fn(&StepOutcome) -> usize| outcome.steps.iter().map(count).sum::<usize>().to_string();
     let passed = outcome.steps.iter().filter(|step| step.success(run.scoring) == Some(true)).count();
     let millis = outcome.spend.values().fold(0, |sum: u64, spend| sum.saturating_add(spend.millis));
     let shown = [
         ("Worker", Some(outcome.key.worker.to_string())),
-        ("Reporter", plan.model(Role::Reporter, &outcome.key.method).map(ToString::to_string)),
-        ("Steps passed", Some(format!("{passed} of {}", run.task.steps.len()))),
+        ("Reporter", method.model(Role::Reporter).map(ToString::to_string)),
+        ("Controller", method.is_named.then(|| method.controller.to_string())),
+        ("Steps passed", Some(format!("{passed} of {}", outcome.planned_steps))),
         ("Worker turns", Some(sum(|step| step.worker_turns as usize))),
         ("Cycles", Some(sum(|step| step.actions.len()))),
         ("Time", Some(cycle::duration(millis))),
@@ -116,7 +117,7 @@ fn figures(run: &RunView<'_>) -> Markup {
         ("Billed", outcome.cost().filter(|cost| Some(cost.billed) != cost.list).map(|cost| dollars(cost.billed))),
         ("Sandbox", outcome.isolation.as_ref().map(|used| format!("{}, network {}", used.sandbox, used.network))),
     ];
-    let unfinished = match outcome.standing {
+    let unfinished = match outcome.status {
         RunStatus::Closed => None,
         RunStatus::Running if !run.is_running => Some("interrupted: its process ended".into()),
         _ => Some(unscored_cause(outcome)),
@@ -135,8 +136,8 @@ fn outline(run: &RunView<'_>) -> Markup {
             @for (step, outcome) in run.brief.outcome.steps.iter().enumerate() {
                 @let place = Place { run, side: "", step };
                 a.step-link href={ "#" (place.anchor("step")) } {
-                    (outcome.step) @if let Some(fate) = RunResult::of_step(outcome, run.scoring) {
-                        span class={ "square " (fate.class()) } title=(fate) { (fate.glyph()) }
+                    (outcome.step) @if let Some(result) = RunResult::of_step(outcome, run.scoring) {
+                        span class={ "square " (result.class()) } title=(result) { (result.glyph()) }
                     }
                 }
                 @for segment in run.timeline.segments(step) {
@@ -157,7 +158,7 @@ fn step(run: &RunView<'_>, side: &str, step: usize) -> Markup {
             h2 id=(id) {
                 a href={ "#" (id) } { (episode.step) } " "
                 small { (counted(outcome.worker_turns as usize, "turn")) } " "
-                @if let Some(fate) = RunResult::of_step(&outcome, run.scoring) { (fate.badge()) }
+                @if let Some(result) = RunResult::of_step(&outcome, run.scoring) { (result.badge()) }
             }
             div.card.folds {
                 details id=(place.anchor("task")) { summary { "The task" } pre { (episode.task) } }
@@ -176,7 +177,7 @@ fn ending(place: &Place<'_>, episode: &Episode) -> Markup {
         article.card.cycle id=(place.anchor("end")) tabindex="-1" {
             header { h3 { a href={ "#" (place.anchor("end")) } { "Ending" } } span.chip { (episode.ending().unwrap_or(end.ending)) } span.spend { (end.detail) } }
             div.row {
-                h4 { @if place.run.task.source == Source::Repository { "Your checks" } @else { "Hidden tests" } }
+                h4 { @if place.run.timeline.planned.task.source == Source::Repository { "Your checks" } @else { "Hidden tests" } }
                 div {
                     @match &episode.verdict { Some(seen) => (verdict(place, seen)), None => p { "Not graded yet." } }
                     @if !is_submission { p.note { "This ending fails the step, whatever the tests say." } }
@@ -190,8 +191,8 @@ fn ending(place: &Place<'_>, episode: &Episode) -> Markup {
 }
 
 fn passes(name: &str, has_passed: bool) -> Markup {
-    let fate = if has_passed { RunResult::Passed } else { RunResult::Failed };
-    html! { span class={ "badge " (fate.class()) } { (fate.glyph()) " " (name) " " (fate) } " " }
+    let result = if has_passed { RunResult::Passed } else { RunResult::Failed };
+    html! { span class={ "badge " (result.class()) } { (result.glyph()) " " (name) " " (result) } " " }
 }
 
 pub(super) fn regraded(again: &Regraded, scoring: Scoring) -> Markup {

@@ -10,7 +10,7 @@ use super::comparison::rounded;
 use super::questions::AnswerRow;
 use crate::protocol::names::ModelName;
 use crate::protocol::setting::Setting;
-use crate::report::results::{Group, GroupKind, Method, Origin, Results};
+use crate::report::results::{Group, GroupKind, MethodInfo, Origin, Results};
 use crate::stats::{self, Estimate, Interval, mean, round};
 
 #[derive(Default, Serialize)]
@@ -38,11 +38,17 @@ pub struct Agreement {
 }
 
 /// The Controllers of one ranking.
-type Ranking<'a> = Vec<(&'a Method, &'a Estimate)>;
+type Ranking<'a> = Vec<(&'a MethodInfo, &'a Estimate)>;
 
 fn ranking(board: Option<&BoardSummary>) -> Ranking<'_> {
-    let controllers = board.into_iter().flat_map(|board| &board.rows).filter(|row| row.method.is_controller());
+    let controllers = board.into_iter().flat_map(|board| &board.rows).filter(|row| row.method.is_ranked);
     controllers.filter_map(|row| Some((&row.method, row.estimate.as_deref()?))).collect()
+}
+
+/// Two methods may share a Controller, and neither is then that model's row.
+fn only<'a>(ranking: &Ranking<'a>, fits: impl Fn(&MethodInfo) -> bool) -> Option<(&'a MethodInfo, &'a Estimate)> {
+    let mut found = ranking.iter().filter(|(method, _)| fits(method));
+    found.next().filter(|_| found.next().is_none()).copied()
 }
 
 impl Agreement {
@@ -50,12 +56,13 @@ impl Agreement {
     fn of(
         between: [String; 2],
         [first, second]: [&Ranking<'_>; 2],
-        is_same: fn(&Method, &Method) -> bool,
+        is_same: fn(&MethodInfo, &MethodInfo) -> bool,
     ) -> Option<Self> {
-        let (methods, estimates): (Vec<&Method>, Vec<_>) = (first.iter())
+        let (methods, estimates): (Vec<&MethodInfo>, Vec<_>) = (first.iter())
             .filter_map(|&(method, own)| {
-                let (other, others) = second.iter().find(|(other, _)| is_same(method, other))?;
-                Some((if other.simulated { *other } else { method }, [own, *others]))
+                let (other, others) = only(second, |other| is_same(method, other))?;
+                only(first, |rival| is_same(rival, other))?;
+                Some((if other.simulated { other } else { method }, [own, others]))
             })
             .unzip();
         let scores: Vec<_> = estimates.iter().map(|sides| sides.map(|side| round(side.rate, 2))).collect();
@@ -72,14 +79,22 @@ impl Agreement {
     }
 }
 
-fn has_same_name(a: &Method, b: &Method) -> bool {
+fn has_same_name(a: &MethodInfo, b: &MethodInfo) -> bool {
     a.name == b.name
 }
 
 /// A release's rows match only its own, and a bare name is the model that `openai/` serves.
-fn is_same_model(a: &Method, b: &Method) -> bool {
-    let model = |method: &Method| method.model_id.parse::<ModelName>().map_err(|_| method.model_id.clone());
+fn is_same_model(a: &MethodInfo, b: &MethodInfo) -> bool {
+    let model = |method: &MethodInfo| method.model_id.parse::<ModelName>().map_err(|_| method.model_id.clone());
     (a.origin == Origin::Release) == (b.origin == Origin::Release) && model(a) == model(b)
+}
+
+/// For two Workers. A method that has a Worker of its own stands on both leaderboards, and would agree with itself.
+fn is_repeated_method(a: &MethodInfo, b: &MethodInfo) -> bool {
+    match (&a.details, &b.details) {
+        (Some(_), Some(_)) => has_same_name(a, b) && a.setting("worker") != b.setting("worker"),
+        _ => is_same_model(a, b),
+    }
 }
 
 impl Findings {
@@ -88,7 +103,7 @@ impl Findings {
         let rankings = [&ranking(slices), &ranking(wholes)];
         let agreement = Agreement::of(<_>::default(), rankings, has_same_name).unwrap_or_default();
         let [slices, wholes] = [slices, wholes].map(|board| board.map_or(&[][..], |board| &board.rows));
-        let full_cost = |row: &Row| row.cost.cost_usd.filter(|_| row.method.is_controller() && !row.cost.cost_partial);
+        let full_cost = |row: &Row| row.cost.cost_usd.filter(|_| row.method.is_ranked && !row.cost.cost_partial);
         let reduction = |slice: &Row| {
             let whole = full_cost(wholes.iter().find(|row| has_same_name(&row.method, &slice.method))?)?;
             (whole > 0.0).then_some((slice.method.name.clone(), 100.0 * (1.0 - full_cost(slice)? / whole)))
@@ -132,7 +147,7 @@ pub fn across(results: &Results, summaries: &[GroupSummary], answers: &[Vec<Answ
                 if their_cases.map(|case| &case.id).eq(board.cases.iter().map(|case| &case.id)) {
                     let [own, others] = [summary, other].map(|group| ranking(group.settings.get(&setting)));
                     let between = [side(summary, setting), side(other, setting)];
-                    agreements.extend(Agreement::of(between, [&own, &others], is_same_model));
+                    agreements.extend(Agreement::of(between, [&own, &others], is_repeated_method));
                 }
             }
         }

@@ -9,10 +9,11 @@ use super::comparison::{self, Comparison, Contender, rounded};
 use super::conclusion::conclude;
 use super::diagnosis::Diagnosis;
 use super::sampling::Layout;
+use crate::plan::MethodSettings;
 use crate::protocol::money::Cost;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::{PassPolicy, Scoring};
-use crate::report::results::{Entry, Group, Leaderboard, Method, Run};
+use crate::report::results::{Entry, Group, Leaderboard, MethodInfo, Run};
 use crate::stats::{Estimate, Interval, mean, percent, round};
 
 #[derive(Serialize)]
@@ -25,6 +26,8 @@ pub struct BoardSummary {
     pub tasks: usize,
     pub rows: Vec<Row>,
     pub comparisons: Vec<Comparison>,
+    /// The settings in which its methods differ.
+    pub differences: Vec<String>,
     /// Cases whose runs all have a score, and all the same one.
     pub solved_by_nobody: Vec<String>,
     pub solved_by_everybody: Vec<String>,
@@ -35,7 +38,10 @@ pub struct BoardSummary {
 #[derive(Serialize)]
 pub struct Row {
     #[serde(flatten)]
-    pub method: Method,
+    pub method: MethodInfo,
+    pub worker: Option<String>,
+    /// Its values of the board's `differences`, less those that it has no use for.
+    pub settings: BTreeMap<String, String>,
     pub rank: Option<usize>,
     #[serde(flatten)]
     pub tally: Tally,
@@ -96,7 +102,8 @@ impl BoardSummary {
     pub fn of(group: &Group, setting: Setting, scoring: Scoring) -> Self {
         let (board, layout) = (&group.boards[&setting], Layout::of(group, setting));
         let whole: Vec<_> = board.entries.iter().map(|entry| entry.whole_repeats(scoring)).collect();
-        let worker = super::worker(group).unwrap_or_default();
+        let worker = group.worker.clone().unwrap_or_default();
+        let differences = differences(board);
         let entered: Vec<_> = (board.entries.iter().zip(&whole))
             .map(|(Entry { method, .. }, whole)| {
                 Contender::new(method, format!("{worker}\n{}", method.name), whole, &layout)
@@ -108,6 +115,10 @@ impl BoardSummary {
             rank: comparison::rank(&entry.method, &contenders, &comparisons),
             ci95: rounded(contender.as_ref().and_then(|contender| contender.estimate.interval()), 2),
             estimate: contender.as_ref().map(|contender| contender.estimate.clone()),
+            settings: differences
+                .iter()
+                .filter_map(|name| Some((name.clone(), entry.method.setting(name)?.into())))
+                .collect(),
             ..Row::counted(board, entry, whole, scoring)
         });
         Self {
@@ -121,8 +132,18 @@ impl BoardSummary {
             solved_by_everybody: unanimous_cases(board, scoring, true),
             conclusion: conclude(&contenders, &comparisons, layout.tasks(), "task"),
             comparisons,
+            differences,
         }
     }
+}
+
+/// Methods that are named after their Controllers need no word on differing in those alone.
+fn differences(board: &Leaderboard) -> Vec<String> {
+    let methods = || board.entries.iter().map(|entry| &entry.method);
+    let settings: Vec<_> = methods().flat_map(|method| &method.details).map(|details| &*details.settings).collect();
+    let names = MethodSettings::differing(&settings);
+    let is_obvious = names == ["controller"] && !methods().any(MethodInfo::is_named);
+    names.into_iter().filter(|_| !is_obvious).map(str::to_owned).collect()
 }
 
 fn unanimous_cases(board: &Leaderboard, scoring: Scoring, is_solved: bool) -> Vec<String> {
@@ -149,6 +170,8 @@ impl Row {
         let scored: Vec<_> = entry.runs().filter(|run| run.success(scoring).is_some()).collect();
         Self {
             method: entry.method.clone(),
+            worker: entry.method.setting("worker").map(str::to_owned),
+            settings: BTreeMap::new(),
             rank: None,
             tally,
             score: tally.score(),

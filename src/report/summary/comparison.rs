@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::sampling::Layout;
-use crate::report::results::Method;
+use crate::report::results::MethodInfo;
 use crate::stats::{self, Estimate, Interval, round};
 
 #[derive(Serialize)]
@@ -27,8 +27,8 @@ pub struct Comparison {
 
 /// A method that has at least one whole repeat.
 pub struct Contender<'a> {
-    pub method: &'a Method,
-    /// Names its own luck in the bootstrap.
+    pub method: &'a MethodInfo,
+    /// Seeds its own draws in the bootstrap.
     seed: String,
     repeats: &'a BTreeMap<u32, Vec<bool>>,
     pub estimate: Arc<Estimate>,
@@ -36,7 +36,7 @@ pub struct Contender<'a> {
 
 impl<'a> Contender<'a> {
     pub fn new(
-        method: &'a Method,
+        method: &'a MethodInfo,
         seed: String,
         repeats: &'a BTreeMap<u32, Vec<bool>>,
         layout: &Layout,
@@ -97,10 +97,9 @@ pub fn all_pairs(contenders: &[&Contender<'_>], layout: &Layout) -> Vec<Comparis
     comparisons
 }
 
-/// One more than the Controllers that are significantly better. Reference policies have no rank.
-pub fn rank(method: &Method, contenders: &[&Contender<'_>], comparisons: &[Comparison]) -> Option<usize> {
-    let is_ranked =
-        |name: &str| contenders.iter().any(|other| other.method.name == name && other.method.is_controller());
+/// One more than the ranked methods that are significantly better. Reference policies have no rank.
+pub fn rank(method: &MethodInfo, contenders: &[&Contender<'_>], comparisons: &[Comparison]) -> Option<usize> {
+    let is_ranked = |name: &str| contenders.iter().any(|other| other.method.name == name && other.method.is_ranked);
     let wins = comparisons.iter().filter(|pair| pair.significant).map(Comparison::in_order);
     is_ranked(&method.name)
         .then(|| 1 + wins.filter(|[winner, loser]| *loser == method.name && is_ranked(winner)).count())

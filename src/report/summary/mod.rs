@@ -8,7 +8,7 @@ mod diagnosis;
 mod questions;
 mod sampling;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -71,7 +71,7 @@ struct Uncertainty {
     seed: u64,
     /// These two are of the first group.
     repeat_count: usize,
-    sources: std::collections::BTreeMap<String, usize>,
+    sources: BTreeMap<String, usize>,
 }
 
 impl Summary {
@@ -81,7 +81,7 @@ impl Summary {
             (1..).zip(&results.question_sets).map(|(number, set)| questions::summarise(number, set)).unzip();
         let rank_agreements = agreement::across(results, &groups, &rows);
         let boards = || results.groups.iter().take(1).flat_map(|group| group.boards.values());
-        let mut sources = std::collections::BTreeMap::new();
+        let mut sources = BTreeMap::new();
         for case in boards().last().iter().flat_map(|board| &board.cases) {
             *sources.entry(case.source.to_string()).or_default() += 1;
         }
@@ -141,7 +141,7 @@ impl GroupSummary {
             simulated: entries().any(|entry| entry.method.simulated),
             release: manifest.and_then(|manifest| manifest.release.clone()),
             validated_on: manifest.and_then(|manifest| manifest.validated_on.clone()),
-            worker: worker(group),
+            worker: group.worker.clone(),
             records: scored.len(),
             canonical_key_set_complete: unscored.is_empty(),
             unscored,
@@ -151,24 +151,18 @@ impl GroupSummary {
     }
 }
 
-fn worker(group: &Group) -> Option<String> {
-    match &group.kind {
-        GroupKind::Panels(conditions) => Some(conditions.worker.to_string()),
-        GroupKind::Release(manifest) => manifest.worker.clone(),
-        GroupKind::Beside(_) => None,
-    }
-}
-
 fn title(group: &Group) -> String {
     let release = |name: &Option<String>| name.as_ref().map_or("release".into(), |name| format!("release {name}"));
     match &group.kind {
-        GroupKind::Panels(conditions) => match &conditions.reporter {
-            Some(reporter) if group.has_controllers() && Some(reporter) != conditions.worker.model() => {
-                format!("Worker {}, Reporter {reporter}", conditions.worker)
+        GroupKind::Panels(_) => {
+            let reporters: BTreeSet<_> = group.methods().filter_map(|method| method.setting("reporter")).collect();
+            match (&group.worker, Vec::from_iter(reporters).as_slice()) {
+                (None, _) => "Methods with different Workers".into(),
+                (Some(worker), ["none"]) => format!("Worker {worker}, no Reporter"),
+                (Some(worker), [reporter]) if reporter != worker => format!("Worker {worker}, Reporter {reporter}"),
+                (Some(worker), _) => format!("Worker {worker}"),
             }
-            None if group.has_controllers() => format!("Worker {}, no Reporter", conditions.worker),
-            _ => format!("Worker {}", conditions.worker),
-        },
+        }
         GroupKind::Release(manifest) => format!("Results {}", release(&manifest.release)),
         GroupKind::Beside(manifest) => format!("Your runs beside the {}", release(&manifest.release)),
     }
@@ -177,21 +171,32 @@ fn title(group: &Group) -> String {
 /// What the journals show that bears on whether their runs are alike.
 fn warnings(group: &Group) -> Vec<String> {
     let mut warnings = Vec::new();
-    if matches!(&group.kind, GroupKind::Panels(conditions) if conditions.worker.agent().is_some()) {
+    if group.journalled().any(|run| run.outcome.key.worker.agent().is_some()) {
         warnings.push("The Worker is an external agent. Its tokens and cost are unknown, and its turns are the tool calls and hand-backs that it reported.".into());
     }
-    let mut versions = BTreeMap::<String, std::collections::BTreeSet<&str>>::new();
+    let mut seen = BTreeMap::<_, BTreeSet<&str>>::new();
     for run in group.journalled() {
         warnings.extend(run.regrade.as_ref().err().cloned());
+        let outcome = &run.outcome;
         for role in Role::ALL {
-            let player =
-                if role == Role::Controller { run.outcome.key.method.to_string() } else { format!("The {role}") };
-            versions.entry(player).or_default().extend(run.outcome.versions[role].iter().map(String::as_str));
+            let player = match role {
+                _ if outcome.method.is_named => format!("The {role} of {}", outcome.key.method),
+                Role::Controller => outcome.key.method.clone(),
+                _ => format!("The {role}"),
+            };
+            for (what, values) in [
+                ("as more than one model version", &outcome.versions),
+                ("at more than one address", &outcome.addresses),
+            ] {
+                seen.entry((player.clone(), what)).or_default().extend(values[role].iter().map(String::as_str));
+            }
         }
     }
-    let changed = versions.into_iter().filter(|(_, seen)| seen.len() > 1);
-    warnings.extend(changed.map(|(player, seen)| {
-        format!("{player} answered as more than one model version: {}.", Vec::from_iter(seen).join(", "))
-    }));
+    let changed = seen.into_iter().filter(|(_, values)| values.len() > 1);
+    warnings.extend(
+        changed.map(|((player, what), values)| {
+            format!("{player} answered {what}: {}.", Vec::from_iter(values).join(", "))
+        }),
+    );
     warnings
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::comparison::{self, Comparison, Contender, rounded};
 use super::conclusion::conclude;
 use super::sampling::Layout;
-use crate::report::results::{AnswerSheet, Method, QuestionSet};
+use crate::report::results::{AnswerSheet, MethodInfo, QuestionSet};
 use crate::stats::{self, Estimate, Interval, round};
 
 #[derive(Serialize)]
@@ -27,7 +27,7 @@ pub struct QuestionSetSummary {
 pub struct AnswerRow {
     pub question_set: usize,
     #[serde(flatten)]
-    pub method: Method,
+    pub method: MethodInfo,
     pub rank: Option<usize>,
     pub questions: usize,
     pub correct: usize,

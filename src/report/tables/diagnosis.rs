@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use super::{Builder, Table, shown_order};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
-use crate::report::results::{Method, RunResult};
+use crate::report::results::{MethodInfo, RunResult};
 use crate::report::summary::{BoardSummary, Diagnosis, RoleUse};
 
-type Diagnosed<'a> = (&'a Method, &'a Diagnosis);
+type Diagnosed<'a> = (&'a MethodInfo, &'a Diagnosis);
 
 /// None for a release, which has no journals.
 pub fn diagnosis(board: &BoardSummary) -> Vec<Table> {
@@ -22,7 +22,7 @@ fn by_method<'a>(caption: &str, rows: &[Diagnosed<'a>]) -> Builder<Diagnosed<'a>
 }
 
 fn fates(rows: &[Diagnosed<'_>]) -> Option<Table> {
-    let count = |fate| move |(_, seen): &Diagnosed<'_>| Some(seen.fates.get(&fate).copied().unwrap_or_default());
+    let count = |result| move |(_, seen): &Diagnosed<'_>| Some(seen.fates.get(&result).copied().unwrap_or_default());
     by_method("Why runs fail", rows)
         .figure("Scored runs", |(_, seen)| Some(seen.runs))
         .figure("Passed", count(RunResult::Passed))

@@ -6,8 +6,10 @@ mod scores;
 
 pub use self::diagnosis::{diagnosis, regraded};
 pub use self::findings::{agreements, findings, unanimous, unscored};
-pub use self::scores::{breakdown, comparisons, leaderboard, provenance, questions, shown_answers, shown_order};
-use super::results::{Method, Origin};
+pub use self::scores::{
+    breakdown, comparisons, differences, leaderboard, provenance, questions, shown_answers, shown_order,
+};
+use super::results::{MethodInfo, Origin};
 use super::text;
 use crate::stats::Interval;
 
@@ -61,6 +63,10 @@ impl<T> Builder<T> {
         self.column(header.into(), false, |row| Some(cell(row)))
     }
 
+    fn optional_words(self, header: &str, cell: impl Fn(&T) -> Option<String>) -> Self {
+        self.column(header.into(), false, cell)
+    }
+
     pub fn figure<V: ToString>(self, header: impl Into<String>, cell: impl Fn(&T) -> Option<V>) -> Self {
         self.column(header.into(), true, |row| cell(row).map(|value| value.to_string()))
     }
@@ -89,7 +95,7 @@ impl<T> Builder<T> {
     }
 }
 
-impl Method {
+impl MethodInfo {
     pub fn marks(&self) -> impl Iterator<Item = &'static str> {
         let marks = [(self.simulated, "simulated"), (self.origin == Origin::AnotherHarness, "another harness")];
         marks.into_iter().filter(|(applies, _)| *applies).map(|(_, mark)| mark)

@@ -11,7 +11,7 @@ use crate::util::text::counted;
 
 const FEW_TASKS: usize = 10;
 const FEW_TASKS_NOTE: &str = "An interval is too narrow when there are few tasks, or all of its runs end alike.";
-const RANK_NOTE: &str = "Controllers share a rank unless one is significantly better. Reference policies have none.";
+const RANK_NOTE: &str = "Methods share a rank unless one is significantly better.";
 
 pub fn provenance(group: &GroupSummary, scoring: Scoring) -> String {
     let has_journals = group.settings.values().flat_map(|board| &board.rows).any(|row| row.diagnosis.is_some());
@@ -23,10 +23,10 @@ pub fn provenance(group: &GroupSummary, scoring: Scoring) -> String {
     format!("From {}. The pass policy is {}{out_of_turns}.", group.inputs.join(", "), scoring.pass_policy)
 }
 
-/// Reference policies, then the Controllers from the best score down.
+/// Reference policies, then the ranked methods from the best score down.
 pub fn shown_order(board: &BoardSummary) -> Vec<&Row> {
     let mut rows: Vec<_> = board.rows.iter().collect();
-    let place = |row: &Row| if row.method.is_controller() { -row.score.unwrap_or(-1.0) } else { f64::MIN };
+    let place = |row: &Row| if row.method.is_ranked { -row.score.unwrap_or(-1.0) } else { f64::MIN };
     rows.sort_by(|a, b| place(a).total_cmp(&place(b)));
     rows
 }
@@ -45,6 +45,7 @@ pub fn leaderboard(board: &BoardSummary) -> Option<Table> {
     let has_gaps = board.rows.iter().any(is_short);
     let has_savings =
         board.rows.iter().any(|row| row.cost.billed_usd.is_some_and(|usd| Some(usd) != row.cost.cost_usd));
+    let has_ranks = board.rows.iter().any(|row| row.rank.is_some());
     let has_cost = |row: &Row| row.cost.cost_usd.is_some();
     Builder::new(format!("{}, {}", board.label, counted(board.cases, "case")), shown_order(board))
         .figure("Rank", |row| row.rank)
@@ -61,6 +62,7 @@ pub fn leaderboard(board: &BoardSummary) -> Option<Table> {
             has_gaps.then(|| format!("{}/{}", row.coverage.whole_repeats, row.coverage.planned_repeats))
         })
         .note(RANK_NOTE, |row| row.rank.is_some())
+        .note("Reference policies have no rank.", |row| has_ranks && !row.method.is_ranked)
         .note(FEW_TASKS_NOTE, |row| row.ci95.is_some_and(|[low, high]| low == high || board.tasks < FEW_TASKS))
         .note("A rate covers only the repeats in which every case has a score.", |row| is_short(row))
         .note("Cost is at list price with no cache, as in the paper. Billed is with the cache.", |_| has_savings)
@@ -69,6 +71,24 @@ pub fn leaderboard(board: &BoardSummary) -> Option<Table> {
         })
         .note("~ A server gave no token counts, so they are estimated.", |row| has_cost(row) && row.cost.cost_estimated)
         .finish()
+}
+
+pub fn differences(board: &BoardSummary) -> Option<Table> {
+    const ROLES: [(&str, &str); 3] = [("Worker", "worker"), ("Reporter", "reporter"), ("Controller", "controller")];
+    let rows = shown_order(board).into_iter().filter(|row| !row.settings.is_empty());
+    let mut table = Builder::new("How the methods differ", rows).words("Method", |row| row.method.name.clone());
+    for (header, name) in ROLES {
+        table = table.optional_words(header, |row| row.settings.get(name).cloned());
+    }
+    let others = |row: &&Row| {
+        let is_shown = |(name, value): &(&String, &String)| {
+            ROLES.iter().all(|(_, role)| role != name) && !["default", "built-in"].contains(&value.as_str())
+        };
+        let settings: Vec<_> =
+            row.settings.iter().filter(is_shown).map(|(name, value)| format!("{name}: {value}")).collect();
+        (!settings.is_empty()).then(|| settings.join("; "))
+    };
+    table.optional_words("Other settings", others).finish()
 }
 
 pub fn breakdown(board: &BoardSummary) -> Option<Table> {

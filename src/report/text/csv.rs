@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::report::results::{Method, MethodRole, Origin};
+use crate::report::results::{MethodInfo, MethodRole, Origin};
 use crate::report::summary::Summary;
 use crate::stats::Interval;
 use crate::util::text::one_line;
@@ -38,7 +38,7 @@ fn inert(text: &str) -> String {
 }
 
 impl Line {
-    fn of(group: &str, setting: &str, method: &Method, score: Option<f64>, ci95: Option<Interval>) -> Self {
+    fn of(group: &str, setting: &str, method: &MethodInfo, score: Option<f64>, ci95: Option<Interval>) -> Self {
         Self {
             group: inert(group),
             worker: None,
@@ -69,7 +69,7 @@ pub fn csv(summary: &Summary) -> Result<String> {
             group.settings.iter().flat_map(|(name, board)| board.rows.iter().map(move |row| (name, row)))
         {
             writer.serialize(Line {
-                worker: group.worker.as_deref().map(inert),
+                worker: row.worker.as_ref().or(group.worker.as_ref()).map(|worker| inert(worker)),
                 rank: row.rank,
                 successes: row.tally.successes,
                 runs: row.tally.runs,

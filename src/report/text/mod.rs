@@ -26,12 +26,15 @@ fn list(items: Vec<String>) -> Option<Block> {
 pub fn brief(summary: &Summary) -> Vec<Block> {
     let mut blocks = Vec::new();
     for group in summary.groups() {
+        blocks.extend(summary.groups().nth(1).map(|_| Block::Title(group.title.clone())));
         for board in group.settings.values() {
             blocks.extend(tables::leaderboard(board).map(Block::Table));
             blocks.push(Block::Paragraph(board.conclusion.clone()));
         }
+        blocks.extend(group.settings.values().next().and_then(tables::differences).map(Block::Table));
         blocks.extend(list(group.notes.iter().cloned().chain(tables::unscored(group)).collect()));
     }
+    blocks.extend(tables::agreements(&summary.rank_agreements).map(Block::Table));
     blocks
 }
 
@@ -73,7 +76,11 @@ fn of_board(board: &BoardSummary, is_simulated: bool) -> Vec<Block> {
         |table: Table| Table { caption: table.caption.replacen(board.label, "Leaderboard", 1), ..table };
     blocks.extend(tables::leaderboard(board).map(under_heading).map(Block::Table));
     blocks.push(Block::Paragraph(board.conclusion.clone()));
-    let details = [tables::comparisons(&board.comparisons, "Tasks", is_simulated), tables::breakdown(board)];
+    let details = [
+        tables::differences(board),
+        tables::comparisons(&board.comparisons, "Tasks", is_simulated),
+        tables::breakdown(board),
+    ];
     blocks.extend(details.into_iter().flatten().map(Block::Table));
     blocks.extend(list(tables::unanimous(board)));
     blocks.extend(tables::diagnosis(board).into_iter().map(Block::Table));

@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use crate::journal::{Folder, Lock, Outcome, Regrade};
-use crate::plan::{Plan, PlannedTask, RunKey};
+use crate::plan::{Plan, PlannedRun, RunKey};
 use crate::protocol::verdict::Scoring;
-use crate::report::input::Panel;
+use crate::report::input::PanelResults;
 use crate::report::page::{self, Part, RunView, Serving};
 use crate::report::results::Journalled;
 use crate::report::{Report, Timeline};
@@ -69,14 +69,15 @@ impl Viewer {
     }
 
     /// The stamp is taken first, so that a change during the reading shows next time.
-    fn brief(&self, plan: &Plan, key: &RunKey, task: &PlannedTask, stamp: &Stamp) -> Result<Arc<Journalled>> {
+    fn brief(&self, planned: &PlannedRun, stamp: &Stamp) -> Result<Arc<Journalled>> {
+        let key = &planned.key;
         let known = || self.known.lock();
         if let Some((_, run)) = known().get(&key.id()).filter(|(then, _)| then == stamp) {
             return Ok(run.clone());
         }
         self.ensure_own(key)?;
         let run =
-            Arc::new(Journalled::with_regrade(&self.folder, Outcome::read(&self.folder, plan, key.clone(), task)));
+            Arc::new(Journalled::with_regrade(&self.folder, planned.clone(), Outcome::read(&self.folder, planned)));
         known().insert(key.id(), (stamp.clone(), run.clone()));
         Ok(run)
     }
@@ -84,11 +85,11 @@ impl Viewer {
     pub fn overview(&self, seen: &str) -> Result<Option<String>> {
         let plan = self.folder.read_plan()?;
         let planned = plan.runs();
-        let stamps: Vec<_> = planned.par_iter().map(|(key, _)| self.stamp(key)).collect();
+        let stamps: Vec<_> = planned.par_iter().map(|run| self.stamp(&run.key)).collect();
         let Some(version) = self.version(&stamps, seen) else { return Ok(None) };
-        let runs = planned.par_iter().zip(&stamps).map(|((key, task), stamp)| self.brief(&plan, key, task, stamp));
+        let runs = planned.par_iter().zip(&stamps).map(|(run, stamp)| self.brief(run, stamp));
         let runs = runs.collect::<Result<_>>()?;
-        let report = Report::of_panel(&Panel { folder: self.folder.clone(), plan, runs }, self.scoring);
+        let report = Report::of_panel(&PanelResults { folder: self.folder.clone(), plan, runs }, self.scoring);
         Ok(Some(page::overview(&report, Serving::Live(&version))))
     }
 
@@ -96,31 +97,31 @@ impl Viewer {
     pub fn runs(&self, ids: &[String], seen: &str) -> Result<Option<String>> {
         let plan = self.folder.read_plan()?;
         let found = ids.iter().map(|id| find(&plan, id)).collect::<Result<Vec<_>>>()?;
-        let stamps: Vec<_> = found.iter().map(|(key, _)| self.stamp(key)).collect();
+        let stamps: Vec<_> = found.iter().map(|run| self.stamp(&run.key)).collect();
         let Some(version) = self.version(&stamps, seen) else { return Ok(None) };
-        let runs = found.into_iter().map(|(key, task)| self.read(&plan, key, task)).collect::<Result<Vec<_>>>()?;
+        let runs = found.into_iter().map(|run| self.read(&plan, run)).collect::<Result<Vec<_>>>()?;
         Ok(Some(page::runs(&runs, &version)))
     }
 
     pub fn part(&self, id: &str, part: Part, step: usize, number: usize) -> Result<String> {
         let plan = self.folder.read_plan()?;
-        let (key, task) = find(&plan, id)?;
-        let page = page::part(&self.read(&plan, key, task)?, part, step, number)?;
+        let page = page::part(&self.read(&plan, find(&plan, id)?)?, part, step, number)?;
         page.context(NotFound(format!("The run {id} has no such {part}.")))
     }
 
-    fn read<'a>(&'a self, plan: &'a Plan, key: RunKey, task: &'a PlannedTask) -> Result<RunView<'a>> {
-        self.ensure_own(&key)?;
-        let is_running = Lock::is_held(&self.folder.run(&key));
-        let timeline = Timeline::read(&self.folder, plan, key.clone())?;
-        let brief = Journalled::with_regrade(&self.folder, Outcome::of(&timeline.state, plan, key, task));
+    fn read<'a>(&'a self, plan: &'a Plan, planned: PlannedRun) -> Result<RunView<'a>> {
+        self.ensure_own(&planned.key)?;
+        let is_running = Lock::is_held(&self.folder.run(&planned.key));
+        let timeline = Timeline::read(&self.folder, plan, planned.clone())?;
+        let outcome = Outcome::of(&timeline.state, &planned);
+        let brief = Journalled::with_regrade(&self.folder, planned, outcome);
         let store = self.store.as_deref().map_err(String::as_str);
-        Ok(RunView { timeline, task, brief, is_running, scoring: self.scoring, store })
+        Ok(RunView { timeline, brief, is_running, scoring: self.scoring, store })
     }
 }
 
-fn find<'a>(plan: &'a Plan, id: &str) -> Result<(RunKey, &'a PlannedTask)> {
-    let found = plan.runs().into_iter().find(|(key, _)| key.id() == id);
+fn find(plan: &Plan, id: &str) -> Result<PlannedRun> {
+    let found = plan.runs().into_iter().find(|run| run.key.id() == id);
     found.context(NotFound(format!("This panel has no run {id}.")))
 }
 

@@ -5,19 +5,18 @@ use serde_json::Value;
 
 use super::judge::{Dropped, Reason};
 use super::leaks::Auditor;
-use super::ledger::{Candidate, CandidateSet, Draw};
-use super::pool::lot;
+use super::pool::stable_random;
+use super::state::{Candidate, CandidateSet, Draw};
 use crate::journal::Folder;
 use crate::model::Fault;
-use crate::panel::{Bar, fork};
+use crate::panel::fork;
 use crate::plan::Plan;
 use crate::protocol::compaction::Retention;
 use crate::protocol::contract::{Contract, last_object_with};
 use crate::protocol::message::{Reply, Role};
 use crate::protocol::prompts::{self, Prompts};
-use crate::type1::caller::{Call, Caller};
+use crate::runner::single_call::{Caller, Message, SingleCall};
 use crate::type1::layout;
-use crate::type1::question::Message;
 
 const SYSTEM: &str = include_str!("../../../prompts/type1/author_system.md");
 
@@ -30,8 +29,6 @@ pub struct CandidateWriter<'a> {
     pub caller: &'a Caller,
     pub auditor: &'a Auditor,
     pub seed: u64,
-    pub cap: Option<f64>,
-    pub progress: Bar,
 }
 
 impl CandidateWriter<'_> {
@@ -39,19 +36,20 @@ impl CandidateWriter<'_> {
     pub async fn write(&self, draw: &Draw) -> Result<Result<CandidateSet, Fault>> {
         let at = &draw.point;
         let gone = || format!("{} no longer holds {at}", self.source.path().display());
-        let (points, run) = fork::points(self.source, self.original, &at.run)?;
+        let planned = self.original.run(&at.run)?;
+        let (points, run) = fork::points(self.source, self.original, &planned)?;
         let point = points.into_iter().find(|point| point.parent == *at).with_context(gone)?;
         let recorded = point.contract.clone().with_context(gone)?;
         let step = run.episodes.iter().position(|episode| episode.step == at.step).with_context(gone)?;
         let mut then = run.episodes[step].clone();
         then.cycles.truncate(at.cycle as usize);
-        let round = then.controller_input(&self.original.conditions.limits).rounds.pop().with_context(gone)?;
+        let round = then.controller_input(&planned.method.limits).rounds.pop().with_context(gone)?;
 
         // The built-in prompts have the authors' headings, whichever the run had.
         let prompts = Prompts::new(&prompts::built_in())?;
         let asked = prompts.packet(Some(&then.task), &round.packet, Retention::Whole)?;
         let packet = asked.rsplit_once(REQUEST).map_or(&*asked, |(packet, _)| packet);
-        let mut frozen = CandidateSet {
+        let mut candidate_set = CandidateSet {
             fork: point.fork(true, None),
             turns: point.turns,
             candidates: Vec::new(),
@@ -63,9 +61,10 @@ impl CandidateWriter<'_> {
         let shown = serde_json::to_string_pretty(&recorded)?;
         let request =
             format!("{packet}\n# The recorded decision\n\n<recorded_decision>\n{shown}\n</recorded_decision>");
-        let seed = Some((lot(self.seed, (0, format!("author\0{at}"))) >> 33) as u32);
-        let call = Call { id: &draw.id, model: &draw.author, messages: &Message::pair(SYSTEM.trim(), &request), seed };
-        let candidates = match self.caller.ask(&call, self.cap, &self.progress).await? {
+        let seed = Some((stable_random(self.seed, (0, format!("author\0{at}"))) >> 33) as u32);
+        let call =
+            SingleCall { id: &draw.id, model: &draw.author, messages: &Message::pair(SYSTEM.trim(), &request), seed };
+        let candidates = match self.caller.ask(&call).await? {
             Ok(reply) => {
                 candidates(recorded, &reply).map_err(|error| (Reason::InvalidCandidates, format!("{error:#}")))
             }
@@ -73,19 +72,19 @@ impl CandidateWriter<'_> {
             Err(fault) => return Ok(Err(fault)),
         };
         match candidates {
-            Err((reason, detail)) => frozen.flaw = Some(Dropped { reason, detail }),
+            Err((reason, detail)) => candidate_set.flaw = Some(Dropped { reason, detail }),
             Ok(candidates) => {
                 let mut numbered: Vec<_> = candidates.into_iter().enumerate().collect();
-                numbered.sort_by_cached_key(|(number, _)| lot(self.seed, (*number, format!("order\0{at}"))));
-                frozen.candidates = numbered.into_iter().map(|(_, candidate)| candidate).collect();
-                let options = frozen.candidates.iter().map(|candidate| &candidate.contract);
-                frozen.input = layout::compose(packet, options, &draw.id);
-                let question = frozen.input.last().map_or("", |message| &message.content);
+                numbered.sort_by_cached_key(|(number, _)| stable_random(self.seed, (*number, format!("order\0{at}"))));
+                candidate_set.candidates = numbered.into_iter().map(|(_, candidate)| candidate).collect();
+                let options = candidate_set.candidates.iter().map(|candidate| &candidate.contract);
+                candidate_set.input = layout::compose(packet, options, &draw.id);
+                let question = candidate_set.input.last().map_or("", |message| &message.content);
                 let leak = self.auditor.find_leak(question, &run, step, at)?;
-                frozen.flaw = leak.map(|detail| Dropped { reason: Reason::Leak, detail });
+                candidate_set.flaw = leak.map(|detail| Dropped { reason: Reason::Leak, detail });
             }
         }
-        Ok(Ok(frozen))
+        Ok(Ok(candidate_set))
     }
 }
 

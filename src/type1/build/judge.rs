@@ -37,7 +37,7 @@ pub struct Dropped {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ruling {
+pub enum Judgement {
     Kept(Letter),
     Dropped(Dropped),
     /// Until these have their scores. With none, it awaits its candidates.
@@ -52,7 +52,7 @@ impl Score {
 }
 
 /// `stop` is the candidate that ends the work, if one does. If it succeeds, no other can match it.
-pub fn rule(stop: Option<Letter>, score: impl Fn(Slot) -> Option<Score>) -> Ruling {
+pub fn rule(stop: Option<Letter>, score: impl Fn(Slot) -> Option<Score>) -> Judgement {
     let winner = || {
         let winner = first_schedule(stop, |letter| score((letter, 0)))?;
         let mut rivals: Vec<_> = Letter::ALL.into_iter().filter(|letter| *letter != winner).collect();
@@ -61,22 +61,22 @@ pub fn rule(stop: Option<Letter>, score: impl Fn(Slot) -> Option<Score>) -> Ruli
         rivals.retain(|_| Some(winner) != stop);
         second_schedule(winner, &rivals, |letter| score((letter, 1))).map(|()| winner)
     };
-    winner().map_or_else(|ruling| ruling, Ruling::Kept)
+    winner().map_or_else(|judgement| judgement, Judgement::Kept)
 }
 
-fn dropped<T>(reason: Reason, detail: String) -> Result<T, Ruling> {
-    Err(Ruling::Dropped(Dropped { reason, detail }))
+fn dropped<T>(reason: Reason, detail: String) -> Result<T, Judgement> {
+    Err(Judgement::Dropped(Dropped { reason, detail }))
 }
 
-fn first_schedule(stop: Option<Letter>, score: impl Fn(Letter) -> Option<Score>) -> Result<Letter, Ruling> {
+fn first_schedule(stop: Option<Letter>, score: impl Fn(Letter) -> Option<Score>) -> Result<Letter, Judgement> {
     if let Some(stop) = stop
-        && score(stop).ok_or(Ruling::Open(vec![(stop, 0)]))?.success
+        && score(stop).ok_or(Judgement::Open(vec![(stop, 0)]))?.success
     {
         return Ok(stop);
     }
     let missing: Vec<_> = Letter::ALL.into_iter().filter(|letter| score(*letter).is_none()).collect();
     if !missing.is_empty() {
-        return Err(Ruling::Open(missing.into_iter().map(|letter| (letter, 0)).collect()));
+        return Err(Judgement::Open(missing.into_iter().map(|letter| (letter, 0)).collect()));
     }
     let rank = |letter: &Letter| score(*letter).filter(|score| score.success).map(Score::rank);
     let best = Letter::ALL.iter().filter_map(rank).min();
@@ -88,8 +88,12 @@ fn first_schedule(stop: Option<Letter>, score: impl Fn(Letter) -> Option<Score>)
 }
 
 /// One replay at a time, since any of them may settle it.
-fn second_schedule(winner: Letter, rivals: &[Letter], score: impl Fn(Letter) -> Option<Score>) -> Result<(), Ruling> {
-    let score = |letter| score(letter).ok_or(Ruling::Open(vec![(letter, 1)]));
+fn second_schedule(
+    winner: Letter,
+    rivals: &[Letter],
+    score: impl Fn(Letter) -> Option<Score>,
+) -> Result<(), Judgement> {
+    let score = |letter| score(letter).ok_or(Judgement::Open(vec![(letter, 1)]));
     let own = score(winner)?;
     if !own.success {
         return dropped(Reason::Disagreement, format!("{winner} won the first schedule, and failed in the second"));
@@ -124,23 +128,25 @@ mod tests {
 
     #[test]
     fn skipping_replays_never_changes_the_result() {
-        let (mut luck, mut kept, mut replays) = (fastrand::Rng::with_seed(1), 0, 0);
+        let (mut seed_source, mut kept, mut replays) = (fastrand::Rng::with_seed(1), 0, 0);
         for _ in 0..5000 {
-            let stop = Letter::ALL.get(luck.usize(..6)).copied();
+            let stop = Letter::ALL.get(seed_source.usize(..6)).copied();
             let scores = [(); 2].map(|()| {
                 Letter::ALL.map(|letter| match Some(letter) == stop {
-                    true => Score { success: luck.u8(..4) == 0, further_cycles: 0, further_turns: 0 },
-                    false => {
-                        Score { success: luck.bool(), further_cycles: luck.u32(..2), further_turns: luck.u32(1..3) }
-                    }
+                    true => Score { success: seed_source.u8(..4) == 0, further_cycles: 0, further_turns: 0 },
+                    false => Score {
+                        success: seed_source.bool(),
+                        further_cycles: seed_source.u32(..2),
+                        further_turns: seed_source.u32(1..3),
+                    },
                 })
             });
             let mut run = Vec::new();
             let winner = loop {
                 match rule(stop, |slot| run.contains(&slot).then(|| scores[slot.1][slot.0.index()])) {
-                    Ruling::Open(slots) => run.extend(slots),
-                    Ruling::Kept(letter) => break Some(letter),
-                    Ruling::Dropped(_) => break None,
+                    Judgement::Open(slots) => run.extend(slots),
+                    Judgement::Kept(letter) => break Some(letter),
+                    Judgement::Dropped(_) => break None,
                 }
             };
             assert_eq!(winner, plain_rule(&scores), "{scores:?}");

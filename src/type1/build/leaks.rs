@@ -10,10 +10,10 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::journal::{Cycle, Episode, Folder, RunState};
-use crate::panel;
 use crate::plan::{Parent, Plan};
 use crate::protocol::message::Turn;
 use crate::protocol::setting::Setting;
+use crate::runner;
 use crate::task::TempStore;
 use crate::task::leaks::{self, DISTINCTIVE_LINE_BYTES, LEAK_BYTES, MAX_FILE_BYTES, Secret, distinctive_lines};
 use crate::util::secrets::Secrets;
@@ -54,9 +54,9 @@ impl Auditor {
     pub async fn study(&mut self, source: &Folder, plan: &Plan, point: &Parent) -> Result<()> {
         let case = (point.run.setting, point.run.case_id.clone());
         if let Entry::Vacant(unknown) = self.secrets.entry(case) {
-            let task = panel::load(plan.task(&point.run)?, &plan.conditions)?;
-            let (sandboxes, temp_store) =
-                (panel::sandboxes(&plan.conditions, source, &Secrets::default())?, TempStore::new()?);
+            let task = runner::load(source, &plan.conditions, &plan.run(&point.run)?)?;
+            let sandboxes = runner::sandboxes(source, plan, &Secrets::default())?;
+            let temp_store = TempStore::new()?;
             let task_env = sandboxes.environment_for(&task, &temp_store.store).await?;
             unknown.insert(leaks::all_secrets(&task, &task_env, &temp_store).await?);
         }

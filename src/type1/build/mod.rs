@@ -5,36 +5,39 @@
 mod author;
 mod judge;
 mod leaks;
-mod ledger;
 mod output;
 mod pool;
 mod replays;
+mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 use self::author::CandidateWriter;
-use self::judge::Ruling;
+use self::judge::Judgement;
 use self::leaks::Auditor;
-use self::ledger::{BuildState, CandidateSet, Draw, Settings};
 use self::pool::Pool;
 use self::replays::Replays;
-use super::caller::{Caller, ModelOptions};
+use self::state::{BuildSettings, BuildState, CandidateSet, Draw};
 use super::question::Letter;
+use crate::config::ExecutionOptions;
+use crate::executor::slurm;
 use crate::journal::{Folder, Lock};
 use crate::model::Fault;
-use crate::panel::{self, Bar, Grants, Pace, fork};
+use crate::panel::{self, Grants, fork};
 use crate::plan::{Parent, Plan};
 use crate::protocol::contract::Action;
-use crate::protocol::names::{ModelName, Policy};
+use crate::protocol::names::{ControllerName, ModelName};
 use crate::protocol::verdict::Scoring;
+use crate::runner::single_call::{Caller, CallerOptions};
+use crate::runner::{self, Guard};
+use crate::ui::{self, Bar};
 use crate::util::text::counted;
-
-const CAP_REACHED: &str = "the authors and the replays together have reached --max-cost";
 
 /// An author that keeps to no format would use up every control point, and be paid for each.
 const MAX_MISSES: u32 = 5;
@@ -45,23 +48,25 @@ pub struct BuildOptions {
     pub source: Folder,
     pub output: PathBuf,
     pub preferences: Option<PathBuf>,
-    pub authors: ModelOptions,
+    pub authors: CallerOptions,
     pub questions: Option<usize>,
     pub seed: Option<u64>,
-    pub continue_with: Policy,
+    pub continue_with: ControllerName,
     pub scoring: Scoring,
-    pub pace: Pace,
+    pub execution: ExecutionOptions,
 }
 
 pub struct Build {
-    order: BuildOptions,
+    options: BuildOptions,
     original: Plan,
     pool: Pool,
-    ledger: BuildState,
+    state: BuildState,
     /// By the draw's id.
-    frozen: BTreeMap<String, CandidateSet>,
+    candidate_sets: BTreeMap<String, CandidateSet>,
     replays: Replays,
     caller: Caller,
+    /// The authors and the replays share one cap.
+    guard: Arc<Guard>,
     auditor: Auditor,
     /// Why each of these draws got no answer from its author in this process.
     unanswered: BTreeMap<String, String>,
@@ -72,32 +77,37 @@ pub struct Build {
 
 impl Build {
     /// Writes nothing, and calls no model, unless the build can start.
-    pub async fn open(order: BuildOptions, original: Plan) -> Result<Self> {
-        let folder = Folder::at(&order.output.with_extension("replays"));
-        let dir = folder.path();
-        output::ensure_free(&order, dir)?;
+    pub async fn open(options: BuildOptions, original: Plan) -> Result<Self> {
+        let folder = Folder::at(&options.output.with_extension("replays"));
+        let dir = &folder.path().to_owned();
+        output::ensure_free(&options, dir)?;
         let early_lock = BuildState::file(dir).exists().then(|| Lock::take(dir)).transpose()?;
-        let settings = Settings {
-            source: order.source.path().canonicalize()?,
+        let settings = BuildSettings {
+            source: options.source.path().canonicalize()?,
             source_created: original.created,
-            seed: order.seed.unwrap_or(original.conditions.seed),
-            continue_with: order.continue_with.clone(),
-            scoring: order.scoring,
+            seed: options.seed.unwrap_or(original.conditions.seed),
+            continue_with: options.continue_with.clone(),
+            scoring: options.scoring,
         };
-        let mut ledger = BuildState::open(dir, settings)?;
-        ledger.max_cost = order.pace.max_cost.or(ledger.max_cost);
-        ledger.questions = order.questions.or(ledger.questions);
+        let mut state = BuildState::open(dir, settings)?;
+        state.max_cost = options.execution.max_cost.or(state.max_cost);
+        state.questions = options.questions.or(state.questions);
         let mut plan = if folder.has_plan() { panel::read_trusted(&folder)? } else { fork::empty_plan(&original) };
-        fork::admit(&mut plan, &order.continue_with, &original)?;
-        plan.repeats = [0].into();
-        order.pace.apply(&mut plan.execution);
-        plan.execution.max_cost = ledger.max_cost;
-        panel::add_prices(&mut plan, order.authors.prices.as_deref())?;
-        panel::ensure_cap_can_hold(&plan)?;
-        panel::slurm::check(&folder, &plan.execution).await?;
-        let catalog = order.authors.connect(ledger.max_cost.is_some())?;
-        let pool = Pool::of(&order.source, &original).await?;
-        ensure_usable(&pool, order.source.path())?;
+        options.execution.apply(&mut plan.execution);
+        plan.execution.max_cost = state.max_cost;
+        slurm::check(&folder, &plan.execution).await?;
+        let pool = Pool::of(&options.source, &original).await?;
+        let prices = options.authors.prices.as_deref();
+        panel::add_prices(&mut plan, prices)?;
+        let mut replays = Replays::new(folder, plan);
+        for parent in pool.methods.values() {
+            replays.add_method(&original, parent, &options.continue_with, prices)?;
+        }
+        runner::ensure_cap_can_hold(&replays.plan)?;
+        let catalog = options.authors.connect(state.max_cost.is_some())?;
+        ensure_usable(&pool, options.source.path())?;
+        let guard = Arc::new(Guard::new(state.max_cost));
+        replays.bill(&guard);
 
         std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let is_new = early_lock.is_none();
@@ -107,33 +117,35 @@ impl Build {
             "another looparena process has just begun {}",
             dir.display()
         );
-        ledger.write(dir)?;
-        let mut frozen = BTreeMap::new();
-        for draw in &ledger.draws {
-            frozen.extend(draw.frozen(dir)?.map(|found| (draw.id.clone(), found)));
+        state.write(dir)?;
+        ui::log::open(&replays.folder.log_file());
+        let mut candidate_sets = BTreeMap::new();
+        for draw in &state.draws {
+            candidate_sets.extend(draw.candidate_set(dir)?.map(|found| (draw.id.clone(), found)));
         }
         Ok(Self {
-            caller: Caller::open(&order.authors, catalog, &dir.join("authors.receipts"))?,
-            auditor: Auditor::new(&order.source)?,
-            replays: Replays::new(folder, plan),
+            caller: Caller::open(&options.authors, catalog, &dir.join("authors.receipts"), guard.clone())?,
+            auditor: Auditor::new(&options.source)?,
+            replays,
+            guard,
             unanswered: BTreeMap::new(),
             misses: BTreeMap::new(),
             _lock: lock,
-            order,
+            options,
             original,
             pool,
-            ledger,
-            frozen,
+            state,
+            candidate_sets,
         })
     }
 
     fn wanted(&self) -> usize {
-        self.ledger.questions.unwrap_or(DEFAULT_QUESTIONS)
+        self.state.questions.unwrap_or(DEFAULT_QUESTIONS)
     }
 
     /// What there is to draw from, and what was passed over.
     pub fn introduction(&self) -> String {
-        let (plan, mut text) = (&self.replays.plan, self.order.authors.endpoints());
+        let (plan, mut text) = (&self.replays.plan, self.options.authors.endpoints());
         text.extend(panel::endpoints(plan).iter().map(|endpoint| format!("Replays call {endpoint}\n")));
         text.extend(Grants::of_commands_and_sandboxes(plan).lines().map(|grant| format!("Replays allow {grant}\n")));
         text.extend(self.pool.skipped.iter().map(|it| format!("skipped {}: {}\n", it.source, it.cause)));
@@ -150,7 +162,8 @@ impl Build {
         while !interruption.is_cancelled() && self.replays.jobs_left == 0 {
             self.draw()?;
             let is_due = |draw: &Draw| draw.hash.is_none() && !self.unanswered.contains_key(&draw.id);
-            let unwritten: Vec<_> = self.rulings().enumerate().filter(|(_, it)| is_due(it.0)).map(|it| it.0).collect();
+            let unwritten: Vec<_> =
+                self.judgements().enumerate().filter(|(_, it)| is_due(it.0)).map(|it| it.0).collect();
             if !unwritten.is_empty() {
                 if let Some((author, _)) = self.misses.iter().find(|(_, misses)| **misses >= MAX_MISSES) {
                     return Ok(Some(format!(
@@ -161,23 +174,32 @@ impl Build {
                 continue;
             }
             let mut is_new = false;
-            for (index, ruling) in self.rulings().map(|(_, ruling)| ruling).enumerate().collect::<Vec<_>>() {
-                let (Ruling::Open(slots), draw) = (ruling, &self.ledger.draws[index]) else { continue };
-                for (slot, frozen) in slots.into_iter().filter_map(|slot| Some((slot, self.frozen.get(&draw.id)?))) {
-                    self.replays.order(&self.original, draw, frozen, slot, self.ledger.settings.seed)?;
+            for (index, judgement) in self.judgements().map(|(_, judgement)| judgement).enumerate().collect::<Vec<_>>()
+            {
+                let (Judgement::Open(slots), draw) = (judgement, &self.state.draws[index]) else { continue };
+                for (slot, candidate_set) in
+                    slots.into_iter().filter_map(|slot| Some((slot, self.candidate_sets.get(&draw.id)?)))
+                {
+                    let parent = self.original.run(&draw.point.run)?;
+                    self.replays.add(
+                        &self.options.source,
+                        &parent,
+                        draw,
+                        candidate_set,
+                        slot,
+                        self.state.settings.seed,
+                    )?;
                     is_new |= tried.insert((index, slot));
                 }
             }
             if !is_new {
                 return Ok(self.unanswered.values().next().cloned());
             }
-            self.replays.plan.execution.max_cost =
-                self.ledger.max_cost.map(|cap| (cap - self.caller.billed()).max(0.0));
-            let pause = self.replays.play(interruption).await?;
+            let pause = self.replays.play(&self.guard, interruption).await?;
             if let Some(pause) = pause {
                 // So that a build which is short of questions does not look finished.
                 self.draw()?;
-                return Ok(Some(if self.is_out_of_money() { CAP_REACHED.into() } else { pause.cause }));
+                return Ok(Some(pause.cause));
             }
         }
         Ok(None)
@@ -185,102 +207,101 @@ impl Build {
 
     /// The replays that Slurm still has.
     pub async fn live_jobs(&self) -> Result<usize> {
-        panel::slurm::live_jobs(&self.replays.folder).await
+        slurm::live_jobs(&self.replays.folder).await
     }
 
-    fn is_out_of_money(&self) -> bool {
-        self.ledger.max_cost.is_some_and(|cap| self.caller.billed() + self.replays.billed() >= cap)
-    }
-
-    fn ruling(&self, draw: &Draw) -> Ruling {
-        let Some(frozen) = self.frozen.get(&draw.id) else { return Ruling::Open(Vec::new()) };
-        if let Some(flaw) = &frozen.flaw {
-            return Ruling::Dropped(flaw.clone());
+    fn judgement(&self, draw: &Draw) -> Judgement {
+        let Some(candidate_set) = self.candidate_sets.get(&draw.id) else { return Judgement::Open(Vec::new()) };
+        if let Some(flaw) = &candidate_set.flaw {
+            return Judgement::Dropped(flaw.clone());
         }
-        let stop = Letter::ALL.into_iter().zip(&frozen.candidates).find(|(_, it)| it.contract.action() == Action::Stop);
-        judge::rule(stop.map(|(letter, _)| letter), |slot| self.replays.score(draw, frozen, slot, self.order.scoring))
+        let stop =
+            Letter::ALL.into_iter().zip(&candidate_set.candidates).find(|(_, it)| it.contract.action() == Action::Stop);
+        judge::rule(stop.map(|(letter, _)| letter), |slot| {
+            self.replays.score(draw, candidate_set, slot, self.options.scoring)
+        })
     }
 
     /// The first draws, as far as they are needed. An open one holds its place, so the questions do not depend on
     /// timing, and no more is paid for than could be kept.
-    fn rulings(&self) -> impl Iterator<Item = (&Draw, Ruling)> {
-        self.ledger.draws.iter().scan(self.wanted(), |places, draw| {
-            let ruling = (*places > 0).then(|| self.ruling(draw))?;
-            *places -= usize::from(!matches!(ruling, Ruling::Dropped(_)));
-            Some((draw, ruling))
+    fn judgements(&self) -> impl Iterator<Item = (&Draw, Judgement)> {
+        self.state.draws.iter().scan(self.wanted(), |places, draw| {
+            let judgement = (*places > 0).then(|| self.judgement(draw))?;
+            *places -= usize::from(!matches!(judgement, Judgement::Dropped(_)));
+            Some((draw, judgement))
         })
     }
 
     /// Fills the places that are free.
     fn draw(&mut self) -> Result<()> {
-        let held = self.rulings().filter(|(_, ruling)| !matches!(ruling, Ruling::Dropped(_))).count();
-        let open = self.rulings().filter(|(_, ruling)| matches!(ruling, Ruling::Open(_))).count();
+        let held = self.judgements().filter(|(_, judgement)| !matches!(judgement, Judgement::Dropped(_))).count();
+        let open = self.judgements().filter(|(_, judgement)| matches!(judgement, Judgement::Open(_))).count();
         // A cap should finish some questions, and not be spent on beginning many.
-        let most_open = self.ledger.max_cost.map_or(usize::MAX, |_| self.replays.plan.execution.concurrency.max(1));
-        let mut taken: BTreeSet<_> = self.ledger.draws.iter().map(|draw| draw.point.to_string()).collect();
+        let most_open = self.state.max_cost.map_or(usize::MAX, |_| self.replays.plan.execution.concurrency.max(1));
+        let mut taken: BTreeSet<_> = self.state.draws.iter().map(|draw| draw.point.to_string()).collect();
         for _ in (held..self.wanted()).take(most_open.saturating_sub(open)) {
-            let (seed, number) = (self.ledger.settings.seed, self.ledger.draws.len() + 1);
+            let (seed, number) = (self.state.settings.seed, self.state.draws.len() + 1);
             let Some(point) = self.pool.draw(seed, number, |point| taken.contains(&point.to_string())) else { break };
             let author = self.next_author()?;
             let id = format!("{}{number:04}", if self.is_simulated(point, &author) { "sim" } else { "q" });
             taken.insert(point.to_string());
-            self.ledger.draws.push(Draw { id, point: point.clone(), author, hash: None });
+            self.state.draws.push(Draw { id, point: point.clone(), author, hash: None });
         }
-        self.ledger.write(self.replays.folder.path())
+        self.state.write(self.replays.folder.path())
     }
 
     fn is_simulated(&self, point: &Parent, author: &ModelName) -> bool {
-        let policies = [&point.run.method, &self.order.continue_with];
-        author.is_simulated() || policies.into_iter().any(|policy| self.original.is_simulated(policy))
+        let has_simulated_source = self.original.run(&point.run).is_ok_and(|run| run.method.is_simulated());
+        let continues_simulated = self.options.continue_with.model().is_some_and(ModelName::is_simulated);
+        author.is_simulated() || has_simulated_source || continues_simulated
     }
 
     fn next_author(&self) -> Result<ModelName> {
-        let draws_of = |author: &&ModelName| self.ledger.draws.iter().filter(|draw| draw.author == **author).count();
-        self.order.authors.models.iter().min_by_key(draws_of).cloned().context("name an author with --author")
+        let draws_of = |author: &&ModelName| self.state.draws.iter().filter(|draw| draw.author == **author).count();
+        self.options.authors.models.iter().min_by_key(draws_of).cloned().context("name an author with --author")
     }
 
     /// `due` are indices of draws.
     async fn write_candidates(&mut self, due: &[usize]) -> Result<()> {
         for &index in due {
-            if !self.order.authors.models.contains(&self.ledger.draws[index].author) {
-                self.ledger.draws[index].author = self.next_author()?;
+            if !self.options.authors.models.contains(&self.state.draws[index].author) {
+                self.state.draws[index].author = self.next_author()?;
             }
-            self.auditor.study(&self.order.source, &self.original, &self.ledger.draws[index].point).await?;
+            self.auditor.study(&self.options.source, &self.original, &self.state.draws[index].point).await?;
         }
         let dir = self.replays.folder.path();
-        self.ledger.write(dir)?;
-        let desk = CandidateWriter {
-            source: &self.order.source,
+        self.state.write(dir)?;
+        let writer = CandidateWriter {
+            source: &self.options.source,
             original: &self.original,
             caller: &self.caller,
             auditor: &self.auditor,
-            seed: self.ledger.settings.seed,
-            cap: self.ledger.max_cost.map(|cap| cap - self.replays.billed()),
-            progress: Bar::new(0, due.len(), "calls"),
+            seed: self.state.settings.seed,
         };
+        let progress = Bar::new(0, due.len(), "calls");
         let write = async |&index: &usize| {
-            let draw = &self.ledger.draws[index];
-            let written = desk.write(draw).await;
+            let draw = &self.state.draws[index];
+            let written = writer.write(draw).await;
             if let Ok(Ok(_)) = written {
-                desk.progress.count(&format!("{} wrote for {}", draw.author, draw.id), self.caller.money());
+                progress.count(&format!("{} wrote for {}", draw.author, draw.id), self.caller.money());
             }
             (index, written)
         };
         let concurrency = self.replays.plan.execution.concurrency.max(1);
         for (index, written) in stream::iter(due).map(write).buffer_unordered(concurrency).collect::<Vec<_>>().await {
-            let draw = &mut self.ledger.draws[index];
+            let draw = &mut self.state.draws[index];
             match written? {
-                Ok(frozen) => {
+                Ok(candidate_set) => {
                     let misses = self.misses.entry(draw.author.clone()).or_default();
-                    *misses = if frozen.candidates.is_empty() { *misses + 1 } else { 0 };
-                    draw.freeze(dir, &frozen)?;
-                    self.frozen.insert(draw.id.clone(), frozen);
+                    *misses = if candidate_set.candidates.is_empty() { *misses + 1 } else { 0 };
+                    draw.freeze(dir, &candidate_set)?;
+                    self.candidate_sets.insert(draw.id.clone(), candidate_set);
                 }
-                Err(Fault::Withheld) => drop(self.unanswered.insert(draw.id.clone(), CAP_REACHED.into())),
+                Err(Fault::Withheld) => drop(self.unanswered.insert(draw.id.clone(), self.caller.why_withheld())),
                 Err(fault) => drop(self.unanswered.insert(draw.id.clone(), fault.to_string())),
             }
         }
-        self.ledger.write(dir)
+        self.state.write(dir)
     }
 }
 

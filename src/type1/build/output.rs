@@ -6,21 +6,23 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::judge::{Dropped, Reason, Ruling, SCHEDULES, Score};
-use super::ledger::{BuildState, Candidate, CandidateSet, Draw};
+use super::judge::{Dropped, Judgement, Reason, SCHEDULES, Score};
 use super::pool::Skipped;
+use super::state::{BuildState, Candidate, CandidateSet, Draw};
 use super::{Build, BuildOptions};
 use crate::journal::RunStatus;
 use crate::panel::output::{Output, ensure_outside_panels, real_path};
+use crate::plan::PlannedRun;
 use crate::protocol::ending::{Ending, OutOfTurns};
 use crate::protocol::limits::Limits;
 use crate::protocol::money::{Cost, dollars};
-use crate::protocol::names::{ModelName, Policy, WorkerName};
+use crate::protocol::names::{ControllerName, ModelName, WorkerName};
 use crate::protocol::setting::Source;
 use crate::protocol::verdict::PassPolicy;
 use crate::report::tables::simulated_mark;
+use crate::runner::single_call::{Message, Speaker};
 use crate::type1::baselines::{self, Baselines};
-use crate::type1::question::{self, Letter, Message, Question, Speaker};
+use crate::type1::question::{Letter, Question};
 use crate::util::text::counted;
 use crate::util::{disk, json};
 
@@ -32,13 +34,14 @@ struct Manifest<'a> {
     version: &'static str,
     source: &'a Path,
     seed: u64,
-    worker: &'a WorkerName,
-    limits: Limits,
-    continue_with: &'a Policy,
+    /// These two are null if the methods that were drawn from differ in them.
+    worker: Option<&'a WorkerName>,
+    limits: Option<Limits>,
+    continue_with: &'a ControllerName,
     simulated: bool,
     questions_hash: String,
     #[serde(rename = "yield")]
-    harvest: Yield,
+    counts: Yield,
     cost_usd: Option<f64>,
     billed_usd: Option<f64>,
     baselines: Option<Baselines>,
@@ -67,7 +70,7 @@ struct Entry<'a> {
     candidates_hash: Option<&'a str>,
     candidates: BTreeMap<Letter, &'a Candidate>,
     replays: Vec<Replay>,
-    grader: Grader<'a>,
+    grader: Grader,
     #[serde(skip_serializing_if = "Option::is_none")]
     ideal: Option<Letter>,
     #[serde(flatten)]
@@ -78,7 +81,9 @@ struct Entry<'a> {
 struct Origin<'a> {
     run: String,
     case_id: &'a str,
-    controller: &'a Policy,
+    method: &'a str,
+    worker: &'a WorkerName,
+    controller: ControllerName,
     step: &'a str,
     cycle: u32,
 }
@@ -96,10 +101,10 @@ struct Replay {
 }
 
 #[derive(Serialize)]
-struct Grader<'a> {
+struct Grader {
     source: Source,
     /// It covers the hidden tests.
-    task_hash: &'a str,
+    task_hash: String,
     pass_policy: PassPolicy,
     out_of_turns: OutOfTurns,
 }
@@ -121,15 +126,19 @@ pub struct Written {
     pub cause: Option<String>,
 }
 
+fn shared<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+    values.next().filter(|first| values.all(|other| other == *first))
+}
+
 fn manifest_file(output: &Path) -> PathBuf {
     output.with_extension("manifest.json")
 }
 
 /// Refuses to write over what is not this build's.
-pub fn ensure_free(order: &BuildOptions, dir: &Path) -> Result<()> {
-    let output = &order.output;
+pub fn ensure_free(options: &BuildOptions, dir: &Path) -> Result<()> {
+    let output = &options.output;
     ensure!(!disk::names_a_folder(output) && output != dir, "--output names a file, such as questions.jsonl");
-    if let Some(file) = &order.preferences {
+    if let Some(file) = &options.preferences {
         let mut own = [output.clone(), manifest_file(output)].into_iter().flat_map(|own| real_path(&own));
         let real = real_path(file)?;
         let is_own = own.any(|own| real == own) || real.starts_with(real_path(dir)?);
@@ -147,28 +156,28 @@ pub fn ensure_free(order: &BuildOptions, dir: &Path) -> Result<()> {
     }
     Output::Questions.ensure_may_replace(output)?;
     Output::QuestionManifest.ensure_is_free(&manifest_file(output))?;
-    order.preferences.iter().try_for_each(|file| Output::Preferences.ensure_is_free(file))?;
+    options.preferences.iter().try_for_each(|file| Output::Preferences.ensure_is_free(file))?;
     ensure_outside_panels(dir)
 }
 
 impl Build {
     /// Writes the questions that are decided, however far the build came.
     pub fn write(&self) -> Result<Written> {
-        let (mut questions, mut pairs, mut harvest) = (Vec::new(), Vec::new(), Yield::default());
+        let (mut questions, mut pairs, mut counts) = (Vec::new(), Vec::new(), Yield::default());
         let (mut kept, mut dropped, mut undecided) = (Vec::new(), Vec::new(), Vec::new());
-        for (draw, ruling) in self.rulings() {
-            let (frozen, mut entry) = (self.frozen.get(&draw.id), self.entry(draw)?);
-            match (ruling, frozen) {
-                (Ruling::Kept(ideal), Some(frozen)) => {
-                    let (id, input) = (draw.id.clone(), frozen.input.clone());
+        for (draw, judgement) in self.judgements() {
+            let (candidate_set, mut entry) = (self.candidate_sets.get(&draw.id), self.entry(draw)?);
+            match (judgement, candidate_set) {
+                (Judgement::Kept(ideal), Some(candidate_set)) => {
+                    let (id, input) = (draw.id.clone(), candidate_set.input.clone());
                     questions.push(Question { place: id.clone(), id, input, ideal });
-                    pairs.extend(preferences(draw, frozen, ideal)?);
-                    harvest.won_by_recorded += usize::from(frozen.candidates[ideal.index()].recorded);
+                    pairs.extend(preferences(draw, candidate_set, ideal)?);
+                    counts.won_by_recorded += usize::from(candidate_set.candidates[ideal.index()].recorded);
                     entry.ideal = Some(ideal);
                     kept.push(entry);
                 }
-                (Ruling::Dropped(why), _) => {
-                    *harvest.dropped.entry(why.reason).or_default() += 1;
+                (Judgement::Dropped(why), _) => {
+                    *counts.dropped.entry(why.reason).or_default() += 1;
                     dropped.push(Entry { dropped: Some(why), ..entry });
                 }
                 _ => undecided.push(entry),
@@ -179,19 +188,19 @@ impl Build {
         let manifest = Manifest {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION"),
-            source: &self.ledger.settings.source,
-            seed: self.ledger.settings.seed,
-            worker: &self.original.conditions.worker,
-            limits: self.original.conditions.limits,
-            continue_with: &self.order.continue_with,
-            simulated: self.rulings().any(|(draw, _)| self.is_simulated(&draw.point, &draw.author)),
-            questions_hash: question::hash(&questions)?,
-            harvest: Yield {
+            source: &self.state.settings.source,
+            seed: self.state.settings.seed,
+            worker: shared(self.pool.methods.values().map(|method| &method.worker)),
+            limits: shared(self.pool.methods.values().map(|method| method.limits)),
+            continue_with: &self.options.continue_with,
+            simulated: self.judgements().any(|(draw, _)| self.is_simulated(&draw.point, &draw.author)),
+            questions_hash: json::hash(&questions)?,
+            counts: Yield {
                 drawn,
                 kept: kept.len(),
                 undecided: undecided.len(),
                 replays: self.replays.count(),
-                ..harvest
+                ..counts
             },
             cost_usd: cost.and_then(|cost| cost.list),
             billed_usd: cost.map(|cost| cost.billed),
@@ -201,32 +210,32 @@ impl Build {
             undecided,
             skipped: &self.pool.skipped,
         };
-        let files = vec![self.order.output.clone(), manifest_file(&self.order.output)];
+        let files = vec![self.options.output.clone(), manifest_file(&self.options.output)];
         disk::write_atomically(&files[0], json::to_lines(&questions)?.as_bytes())?;
         json::write(&files[1], &manifest)?;
-        if let Some(file) = &self.order.preferences {
+        if let Some(file) = &self.options.preferences {
             disk::write_atomically(file, json::to_lines(&pairs)?.as_bytes())?;
         }
         let mut replays = manifest.undecided.iter().flat_map(|entry| &entry.replays);
         Ok(Written {
             summary: manifest.summary(drawn >= self.pool.len()),
-            files: files.into_iter().chain(self.order.preferences.clone()).collect(),
+            files: files.into_iter().chain(self.options.preferences.clone()).collect(),
             undecided: manifest.undecided.len(),
             cause: replays.find_map(|replay| Some(format!("{}: {}", replay.run, replay.unscored.as_ref()?))),
         })
     }
 
     fn entry<'a>(&'a self, draw: &'a Draw) -> Result<Entry<'a>> {
-        let (frozen, point, scoring) = (self.frozen.get(&draw.id), &draw.point, self.order.scoring);
+        let (candidate_set, point, scoring) = (self.candidate_sets.get(&draw.id), &draw.point, self.options.scoring);
         let replay = |slot| {
             let outcome = self.replays.outcome(draw, slot)?;
             Some(Replay {
                 run: outcome.key.id(),
                 candidate: slot.0,
-                seed: self.ledger.settings.seed.wrapping_add(SCHEDULES[slot.1]),
+                seed: self.state.settings.seed.wrapping_add(SCHEDULES[slot.1]),
                 ending: outcome.steps.last().and_then(|step| step.ending),
-                score: self.replays.score(draw, frozen?, slot, scoring),
-                unscored: match &outcome.standing {
+                score: self.replays.score(draw, candidate_set?, slot, scoring),
+                unscored: match &outcome.status {
                     RunStatus::Closed => None,
                     RunStatus::Suspended(ending, cause) => Some(format!("{ending}: {cause}")),
                     RunStatus::Damaged(cause) => Some(cause.clone()),
@@ -235,23 +244,26 @@ impl Build {
             })
         };
         let slots = (0..SCHEDULES.len()).flat_map(|schedule| Letter::ALL.map(|letter| (letter, schedule)));
-        let (task, run) = (self.original.task(&point.run)?, &point.run);
+        let run = &point.run;
+        let PlannedRun { task, method, .. } = self.original.run(run)?;
         Ok(Entry {
             id: &draw.id,
             source: Origin {
                 run: run.id(),
                 case_id: &run.case_id,
-                controller: &run.method,
+                method: &run.method,
+                worker: &run.worker,
+                controller: method.controller.clone(),
                 step: &point.step,
                 cycle: point.cycle,
             },
             author: &draw.author,
             candidates_hash: draw.hash.as_deref(),
-            candidates: Letter::ALL.into_iter().zip(frozen.into_iter().flat_map(|it| &it.candidates)).collect(),
+            candidates: Letter::ALL.into_iter().zip(candidate_set.into_iter().flat_map(|it| &it.candidates)).collect(),
             replays: slots.filter_map(replay).collect(),
             grader: Grader {
                 source: task.source,
-                task_hash: &task.hash,
+                task_hash: task.hash.clone(),
                 pass_policy: scoring.pass_policy,
                 out_of_turns: scoring.out_of_turns,
             },
@@ -262,19 +274,20 @@ impl Build {
 }
 
 /// The winner against each of the other three.
-fn preferences<'a>(draw: &'a Draw, frozen: &'a CandidateSet, ideal: Letter) -> Result<Vec<Pair<'a>>> {
+fn preferences<'a>(draw: &'a Draw, candidate_set: &'a CandidateSet, ideal: Letter) -> Result<Vec<Pair<'a>>> {
     let reply = |letter: Letter| {
-        let content = serde_json::to_string(&frozen.candidates[letter.index()].contract)?.into();
+        let content = serde_json::to_string(&candidate_set.candidates[letter.index()].contract)?.into();
         anyhow::Ok([Message { role: Speaker::Assistant, content }])
     };
-    let pair =
-        |loser| Ok(Pair { id: &draw.id, prompt: &frozen.prompt, chosen: reply(ideal)?, rejected: reply(loser)? });
+    let pair = |loser| {
+        Ok(Pair { id: &draw.id, prompt: &candidate_set.prompt, chosen: reply(ideal)?, rejected: reply(loser)? })
+    };
     Letter::ALL.into_iter().filter(|letter| *letter != ideal).map(pair).collect()
 }
 
 impl Manifest<'_> {
     fn summary(&self, is_exhausted: bool) -> String {
-        let Yield { drawn, kept, won_by_recorded, dropped, replays, .. } = &self.harvest;
+        let Yield { drawn, kept, won_by_recorded, dropped, replays, .. } = &self.counts;
         let dropped: Vec<_> = dropped.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
         let label = simulated_mark(self.simulated);
         let exhausted = if is_exhausted { "; there are no more" } else { "" };

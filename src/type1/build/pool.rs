@@ -1,16 +1,21 @@
 //! The control points that questions can be made from, and the order in which they are drawn.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::journal::Folder;
 use crate::panel::fork::{self, Point};
-use crate::plan::{Parent, Plan};
+use crate::plan::{Method, Parent, Plan};
 
 pub struct Pool {
     /// By run. None is empty.
     runs: Vec<Vec<Point>>,
+    /// Those of the runs that have a point, by their ids.
+    pub methods: BTreeMap<String, Arc<Method>>,
     pub skipped: Vec<Skipped>,
     /// Under no control or fixed control, which make no Packets.
     pub reference_runs: usize,
@@ -24,24 +29,32 @@ pub struct Skipped {
 
 impl Pool {
     pub async fn of(folder: &Folder, plan: &Plan) -> Result<Self> {
-        let (references, keys): (Vec<_>, Vec<_>) = plan.runs().into_iter().partition(|run| run.0.method.is_reference());
-        let read: Vec<_> = keys.par_iter().map(|(key, _)| fork::points(folder, plan, key).map(|read| read.0)).collect();
-        let mut pool = Self { runs: Vec::new(), skipped: Vec::new(), reference_runs: references.len() };
-        for ((key, _), points) in keys.iter().zip(read) {
+        let (references, runs): (Vec<_>, Vec<_>) =
+            plan.runs().into_iter().partition(|run| run.method.controller.is_reference());
+        let read: Vec<_> = runs.par_iter().map(|run| fork::points(folder, plan, run).map(|read| read.0)).collect();
+        let mut pool =
+            Self { runs: Vec::new(), methods: BTreeMap::new(), skipped: Vec::new(), reference_runs: references.len() };
+        for (run, points) in runs.iter().zip(read) {
             let mut skip = |source, cause| pool.skipped.push(Skipped { source, cause });
             let mut usable = Vec::new();
-            let points = points.map_err(|error| skip(key.id(), format!("{error:#}"))).unwrap_or_default();
+            let points = points.map_err(|error| skip(run.key.id(), format!("{error:#}"))).unwrap_or_default();
             // Every fork of a run holds that run's earlier points again.
             for point in points.into_iter().filter(|point| !point.is_inherited) {
                 let is_whole = point.has_packet() && point.contract.is_some();
-                let flaw =
-                    if is_whole { point.obstacle().await? } else { Some("it has no Packet or no Contract".into()) };
+                let flaw = if is_whole {
+                    point.why_unrestorable().await?
+                } else {
+                    Some("it has no Packet or no Contract".into())
+                };
                 match flaw {
                     Some(cause) => skip(point.parent.to_string(), cause),
                     None => usable.push(point),
                 }
             }
-            pool.runs.extend((!usable.is_empty()).then_some(usable));
+            if !usable.is_empty() {
+                pool.methods.insert(run.method.id.clone(), run.method.clone());
+                pool.runs.push(usable);
+            }
         }
         Ok(pool)
     }
@@ -53,14 +66,15 @@ impl Pool {
     /// A run first and then one of its points, each evenly among those that are left, so that long runs do not dominate.
     pub fn draw(&self, seed: u64, number: usize, is_taken: impl Fn(&Parent) -> bool) -> Option<&Parent> {
         let left = |run: &&Vec<Point>| run.iter().any(|point| !is_taken(&point.parent));
-        let run = self.runs.iter().filter(left).min_by_key(|run| lot(seed, (number, run[0].parent.run.id())))?;
+        let run =
+            self.runs.iter().filter(left).min_by_key(|run| stable_random(seed, (number, run[0].parent.run.id())))?;
         let points = run.iter().map(|point| &point.parent).filter(|parent| !is_taken(parent));
-        points.min_by_key(|parent| lot(seed, (number, parent.to_string())))
+        points.min_by_key(|parent| stable_random(seed, (number, parent.to_string())))
     }
 }
 
 /// A random number that is the same on every machine and in every version.
-pub fn lot(seed: u64, (number, name): (usize, String)) -> u64 {
+pub fn stable_random(seed: u64, (number, name): (usize, String)) -> u64 {
     let [a, b, c, d, e, f, g, h, ..] = *blake3::hash(format!("{seed}\0{number}\0{name}").as_bytes()).as_bytes();
     u64::from_le_bytes([a, b, c, d, e, f, g, h])
 }

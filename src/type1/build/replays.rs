@@ -1,26 +1,31 @@
-//! The replays of a build, which are the runs of an ordinary panel: a task for each candidate and schedule.
+//! The replays of a build, which are forks in an ordinary panel: a set of one run for each candidate and schedule.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::judge::{SCHEDULES, Score, Slot};
-use super::ledger::{CandidateSet, Draw};
+use super::state::{CandidateSet, Draw};
 use crate::episode::Suspension;
 use crate::journal::{Folder, Outcome, RunStatus};
-use crate::panel::{self, Grants, Panel, Verifiers, fork};
-use crate::plan::{Fork, Plan, SeedSource};
+use crate::panel::{Panel, fork};
+use crate::plan::{Fork, ForkedCase, Method, Plan, PlannedRun, SeedSource};
 use crate::protocol::money::Cost;
+use crate::protocol::names::ControllerName;
 use crate::protocol::verdict::Scoring;
+use crate::runner::{Guard, Readiness};
 
 pub struct Replays {
     pub folder: Folder,
     pub plan: Plan,
     /// Slurm jobs that go on without this process.
     pub jobs_left: usize,
-    /// By the name of its task.
+    /// The id of the method that replays those of the original, by their ids.
+    methods: BTreeMap<String, String>,
+    /// By the name of its case.
     outcomes: BTreeMap<String, Outcome>,
 }
 
@@ -30,8 +35,30 @@ fn name(draw: &Draw, (letter, schedule): Slot) -> String {
 
 impl Replays {
     pub fn new(folder: Folder, plan: Plan) -> Self {
-        let outcomes = by_name(folder.outcomes(&plan));
-        Self { folder, plan, jobs_left: 0, outcomes }
+        let outcomes = by_name(Outcome::read_all(&folder, &plan));
+        Self { folder, plan, jobs_left: 0, methods: BTreeMap::new(), outcomes }
+    }
+
+    /// Adds the method under which the points of `parent` are replayed: the same, with this Controller.
+    pub fn add_method(
+        &mut self,
+        original: &Plan,
+        parent: &Method,
+        controller: &ControllerName,
+        prices: Option<&Path>,
+    ) -> Result<()> {
+        let mut method = fork::continued(original, parent, controller, parent.reporter.as_ref())?;
+        if self.plan.methods.iter().any(|known| known.name == method.name && known.worker == method.worker) {
+            method.name = format!("{controller} after {}", parent.name);
+        }
+        let id = fork::ensure_method(&mut self.plan, method, original, prices)?;
+        self.methods.insert(parent.id.clone(), id);
+        Ok(())
+    }
+
+    /// Counts what the replays have cost against the guard's cap.
+    pub fn bill(&self, guard: &Guard) {
+        self.outcomes.values().for_each(|run| guard.set_billed(&run.key.id(), run.known_billed()));
     }
 
     pub fn outcome(&self, draw: &Draw, slot: Slot) -> Option<&Outcome> {
@@ -39,38 +66,48 @@ impl Replays {
     }
 
     /// `None` until it is graded: an unscored replay decides nothing.
-    pub fn score(&self, draw: &Draw, frozen: &CandidateSet, slot: Slot, scoring: Scoring) -> Option<Score> {
+    pub fn score(&self, draw: &Draw, candidate_set: &CandidateSet, slot: Slot, scoring: Scoring) -> Option<Score> {
         let outcome = self.outcome(draw, slot).filter(|outcome| outcome.is_closed())?;
         let step = outcome.steps.last()?;
         Some(Score {
             success: outcome.success(scoring)?,
             further_cycles: (step.actions.len() as u32).saturating_sub(draw.point.cycle),
-            further_turns: step.worker_turns.saturating_sub(frozen.turns),
+            further_turns: step.worker_turns.saturating_sub(candidate_set.turns),
         })
     }
 
-    /// Adds the replay to the plan, unless it is there.
-    pub fn order(&mut self, original: &Plan, draw: &Draw, frozen: &CandidateSet, slot: Slot, seed: u64) -> Result<()> {
-        if self.outcome(draw, slot).is_none() {
-            let luck = SeedSource { seed: seed.wrapping_add(SCHEDULES[slot.1]), ..frozen.fork.luck.clone() };
-            let contract = frozen.candidates.get(slot.0.index()).map(|candidate| candidate.contract.clone());
-            let mut task = fork::planned(original, Fork { luck, contract, ..frozen.fork.clone() }, name(draw, slot))?;
-            task.steps = vec![draw.point.step.clone()];
-            self.plan.tasks.push(task);
+    /// Adds the replay to the plan, unless it is there. `parent` is the run in `source` that the point is from.
+    pub fn add(
+        &mut self,
+        source: &Folder,
+        parent: &PlannedRun,
+        draw: &Draw,
+        candidate_set: &CandidateSet,
+        slot: Slot,
+        seed: u64,
+    ) -> Result<()> {
+        if self.outcome(draw, slot).is_some() {
+            return Ok(());
         }
-        Ok(())
+        let recorded = &candidate_set.fork;
+        let start = Fork {
+            seed_source: SeedSource { seed: seed.wrapping_add(SCHEDULES[slot.1]), ..recorded.seed_source.clone() },
+            contract: candidate_set.candidates.get(slot.0.index()).map(|candidate| candidate.contract.clone()),
+            ..recorded.clone()
+        };
+        let case = ForkedCase { case_id: name(draw, slot), steps: vec![draw.point.step.clone()], start };
+        let method =
+            self.methods.get(&parent.method.id).with_context(|| format!("{} cannot be replayed", draw.point))?;
+        fork::add_runs(&mut self.plan, source, parent, case, method.clone(), [0].into())
     }
 
     /// Carries out every replay that has no score. Gives why the panel paused, if it did.
-    pub async fn play(&mut self, interruption: &CancellationToken) -> Result<Option<Suspension>> {
-        panel::ensure_cap_can_hold(&self.plan)?;
-        let preparing = Panel::prepare(self.folder.clone(), self.plan.clone(), Verifiers::NotTried);
+    pub async fn play(&mut self, guard: &Arc<Guard>, interruption: &CancellationToken) -> Result<Option<Suspension>> {
+        let preparing = Panel::prepare(self.folder.clone(), self.plan.clone().into(), Readiness::Prepared);
         let Some(panel) = interruption.run_until_cancelled(preparing).await.transpose()? else { return Ok(None) };
-        if let Some(warning) = Grants::of(&self.plan).remember(&self.plan) {
-            writeln!(std::io::stderr(), "warning: {warning}").ok();
-        }
-        let finish = panel.execute(interruption).await?;
-        (self.outcomes, self.jobs_left) = (by_name(finish.outcomes), finish.jobs_left);
+        let finish = panel.execute(guard.clone(), interruption).await?;
+        self.outcomes = by_name(finish.outcomes);
+        self.jobs_left = finish.jobs_left;
         anyhow::ensure!(finish.refused.is_empty(), finish.refused.join("\n"));
         Ok(finish.pause)
     }
@@ -79,13 +116,9 @@ impl Replays {
         self.outcomes.values().filter(|outcome| outcome.is_closed()).count()
     }
 
-    pub fn billed(&self) -> f64 {
-        self.outcomes.values().map(Outcome::known_billed).sum()
-    }
-
     /// `None` if a model has no price.
     pub fn cost(&self) -> Option<Cost> {
-        self.outcomes.values().filter(|outcome| outcome.standing != RunStatus::NotStarted).map(Outcome::cost).sum()
+        self.outcomes.values().filter(|outcome| outcome.status != RunStatus::NotStarted).map(Outcome::cost).sum()
     }
 }
 

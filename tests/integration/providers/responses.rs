@@ -111,14 +111,14 @@ fn a_stored_run_goes_on_in_the_api_and_with_the_cap_that_it_began_with() {
         let lab = Lab::with(&server);
         lab.run_once("--set reasoning_effort=high").exits(1);
         let mut plan: Value = serde_json::from_str(&lab.read("out/plan.json")).unwrap();
-        assert_eq!(plan["defaults"]["worker"]["mock/worker"], json!({"api": "chat", "max_tokens": 32_768}));
+        let defaults = &mut plan["methods"][0]["terms"]["worker"]["defaults"];
+        assert_eq!(*defaults, json!({"api": "chat", "max_tokens": 32_768}));
         // As if it had begun at OpenAI's own address. A plan of format 1 has no such field, and knew no such API.
-        plan["defaults"]["worker"]["mock/worker"]["api"] = "responses".into();
-        if is_format_1 {
-            plan["format"] = 1.into();
-            plan.as_object_mut().unwrap().remove("defaults");
-        }
+        defaults["api"] = "responses".into();
         lab.write("out/plan.json", plan.to_string());
+        if is_format_1 {
+            lab.downgrade_plan();
+        }
         lab.run("trust out").ok();
         lab.run("resume out").ok();
         let last = server.requests().pop().unwrap();

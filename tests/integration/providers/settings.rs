@@ -62,9 +62,9 @@ fn a_worker_or_reporter_that_reasons_gets_room_and_the_papers_caps_stay() {
         lab.set("DASHSCOPE_API_KEY", KEY);
         lab.run(&format!("run t --worker {worker} {CONTROLLED} -k 1 -o out --sandbox host {flags}")).ok();
         let plan: Value = serde_json::from_str(&lab.read("out/plan.json")).unwrap();
-        let planned = [("worker", worker), ("reporter", worker), ("controller", "mock/boss")];
+        let planned = ["worker", "reporter", "controller"];
         assert_eq!(
-            json!(planned.map(|(role, name)| &plan["defaults"][role][name]["max_tokens"])),
+            json!(planned.map(|role| &plan["methods"][0]["terms"][role]["defaults"]["max_tokens"])),
             json!(caps),
             "{worker}"
         );

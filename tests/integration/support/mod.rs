@@ -84,6 +84,20 @@ impl Lab {
         self.write(name, self.read(name).replacen(old, new, 1));
     }
 
+    /// Rewrites the plan of `out`, which has one method, in the shape that 0.1.0 stored.
+    pub fn downgrade_plan(&self) {
+        let mut plan: Value = serde_json::from_str(&self.read("out/plan.json")).unwrap();
+        let method = plan["methods"][0].take();
+        for field in ["worker", "reporter", "limits", "sampling"] {
+            plan["conditions"][field] = method[field].clone();
+        }
+        plan["format"] = 1.into();
+        plan["policies"] = json!([method["controller"]]);
+        plan["repeats"] = plan["runs"][0]["repeats"].take();
+        plan["prices"] = json!({});
+        self.write("out/plan.json", format!("{plan:#}"));
+    }
+
     /// A Harbor task whose step N, named `sN`, asks for `answer-N` in `answer.txt`.
     pub fn task(&self, name: &str, steps: usize) {
         let mut config = "[environment]\nnetwork_mode = \"no-network\"\n".to_owned();

@@ -1,0 +1,163 @@
+//! The options of `drive`, some of which the repository's `looparena.toml` may set.
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use toml::de::DeTable;
+
+use super::execution::ExecutionOptions;
+use super::file::{LayerReader, entries};
+use super::layer::{Layer, command_of};
+use super::method::MethodOptions;
+use super::methods::{self, WantedMethod};
+use super::sandbox::SandboxOptions;
+use crate::protocol::names::{ControllerName, WorkerName};
+use crate::protocol::setting::{Network, SandboxChoice};
+use crate::util::disk;
+use crate::util::period::Period;
+
+const FILE: &str = "looparena.toml";
+
+/// The file may come with a stranger's clone, so it sets nothing that could widen the sandbox or redirect a key.
+pub(super) const ALLOWED_IN_FILE: [&str; 15] = [
+    "workers",
+    "controllers",
+    "reporter",
+    "checks",
+    "approve",
+    "image",
+    "sandbox",
+    "network",
+    "set",
+    "max_time",
+    "max_cost",
+    "max_cycles",
+    "max_turns",
+    "max_idle_cycles",
+    "check_timeout",
+];
+
+#[derive(clap::Args)]
+pub struct DriveOptions {
+    /// A command that must succeed before the drive may stop; can be repeated
+    #[arg(long = "check", value_name = "COMMAND")]
+    pub checks: Vec<String>,
+    /// Show each Contract, to accept, edit or replace
+    #[arg(long)]
+    pub approve: bool,
+    #[command(flatten)]
+    pub method: MethodOptions,
+    #[command(flatten)]
+    pub limits: DriveLimits,
+    #[command(flatten)]
+    pub sandbox: SandboxOptions,
+    /// Copy an ignored file or folder along; it is never committed; can be repeated
+    #[arg(long, value_name = "PATH")]
+    pub copy: Vec<PathBuf>,
+    #[command(flatten)]
+    pub execution: ExecutionOptions,
+}
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct DriveLimits {
+    /// A drive's time by the clock, for this command, such as 90m [default: 10h]
+    #[arg(long, value_name = "TIME")]
+    pub max_time: Option<Period>,
+    /// Cycles in a row that change no file [default: 4]
+    #[arg(long, value_name = "N")]
+    pub max_idle_cycles: Option<NonZeroU32>,
+    /// Time for each check [default: 30m]
+    #[arg(long, value_name = "TIME")]
+    pub check_timeout: Option<Period>,
+}
+
+impl DriveOptions {
+    /// The flags, and for what they do not say, the repository's file and then a drive's own defaults.
+    pub fn read(flags: &Layer, repository: &Path) -> Result<Self> {
+        let path = repository.join(FILE);
+        let mut file = read_file(&path).with_context(|| path.display().to_string())?;
+        if flags.has("image") {
+            file.remove("sandbox");
+        }
+        flags.over(&file).over(&defaults()).parse()
+    }
+
+    /// Refuses what the types let through.
+    pub fn check(&self) -> Result<()> {
+        let count = |role: &str, count: usize| match count {
+            0 => bail!("name the {role} with --{}, or in {FILE}", role.to_lowercase()),
+            1 => Ok(()),
+            _ => bail!("a drive has one {role}; `looparena run` compares several"),
+        };
+        count("Worker", self.method.workers.len())?;
+        for worker in &self.method.workers {
+            let needs_solution = *worker == WorkerName::Oracle || worker.model().is_some_and(|it| it.is_simulated());
+            ensure!(!needs_solution, "the Worker {worker} needs a reference solution, and a drive has none");
+        }
+        let is_sound = |check: &String| !check.trim().is_empty() && !check.contains('\0');
+        ensure!(self.checks.iter().all(is_sound), "a check is blank, and would always pass");
+        count("Controller", self.method.controllers.len())?;
+        methods::choices(&self.method, &[])?;
+        self.execution.check()
+    }
+
+    pub fn method(&self) -> Result<WantedMethod> {
+        methods::wanted(&self.method, &methods::choices(&self.method, &[])?)?.pop().context("a drive has one method")
+    }
+
+    pub fn is_steered_by_user(&self) -> bool {
+        self.method.controllers.contains(&ControllerName::Human)
+    }
+}
+
+fn defaults() -> Layer {
+    // The drive's own clock stands in for those of the roles.
+    let unlimited = [(Period::LONGEST.as_secs() * 12).to_string()];
+    let mut layer = Layer::default();
+    layer.set("max_turns", ["2000"]);
+    layer.set("max_cycles", ["100"]);
+    layer.set("max_worker_seconds", &unlimited);
+    layer.set("max_control_seconds", &unlimited);
+    layer
+}
+
+fn read_file(path: &Path) -> Result<Layer> {
+    if !path.exists() {
+        return Ok(Layer::default());
+    }
+    // An error quotes the line at fault, and a link could lead to a file of keys.
+    ensure!(!path.is_symlink(), "it is a link; make it a plain file");
+    let text = disk::read_text(path)?;
+    let document = DeTable::parse(&text)?;
+    let mut reader = LayerReader::new(command_of::<DriveOptions>(), path);
+    for entry in entries(document.get_ref(), &text) {
+        match reader.option_for(&entry).map(|option| ALLOWED_IN_FILE.contains(&option.get_id().as_str())) {
+            Some(true) => reader.add(&entry)?,
+            Some(false) => return Err(refusal(&format!("`{}`", entry.name))),
+            None => bail!("{} is not a key of {FILE}; these are: {}", entry.place(), ALLOWED_IN_FILE.join(", ")),
+        }
+    }
+    let layer = reader.finish();
+    forbidden_value(&layer.parse()?)?.map_or(Ok(layer), |what| Err(refusal(what)))
+}
+
+fn refusal(what: &str) -> anyhow::Error {
+    anyhow::anyhow!("a repository's own file cannot set {what}; pass it as a flag if you trust it")
+}
+
+fn forbidden_value(options: &DriveOptions) -> Result<Option<&'static str>> {
+    let DriveOptions { method, sandbox, .. } = options;
+    let has_agent = method.workers.iter().any(|worker| worker.agent().is_some());
+    let has_command = method.controllers.iter().any(|controller| controller.command().is_some());
+    let reads_variable = method.models.sampling()?.values().any(|role| role.secret_headers().next().is_some());
+    let rules = [
+        (has_agent, "an acp: Worker, whose program is shown in the sandbox"),
+        (has_command, "a cmd: Controller, which runs outside the sandbox"),
+        (reads_variable, "a header from `env:`, which sends one of your variables to the provider"),
+        (sandbox.sandbox == Some(SandboxChoice::Host), "`sandbox = \"host\"`, which hides nothing"),
+        (sandbox.network == Some(Network::Host), "`network = \"host\"`, which widens the sandbox"),
+    ];
+    Ok(rules.into_iter().find(|(is_broken, _)| *is_broken).map(|(_, what)| what))
+}

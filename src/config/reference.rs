@@ -1,0 +1,140 @@
+//! Makes docs/options.md and the schemas of our TOML files from the options' declarations, and keeps them current.
+
+use std::path::Path;
+
+use clap::{Arg, Args};
+use serde_json::{Map, Value, json};
+
+use super::drive::{ALLOWED_IN_FILE, DriveOptions};
+use super::execution::ExecutionOptions;
+use super::file::{ValueKind, is_repeatable, keys_of};
+use super::layer::command_of;
+use super::method::MethodOptions;
+use super::panel::PanelOptions;
+use super::plan_file::FORMAT;
+
+const INTRODUCTION: &str = "# Options
+
+Every option of `run` and `drive` is a flag. Most are also keys of a [plan file](running.md#plan-files) or of a repository's
+[`looparena.toml`](drive.md#looparenatoml). A key takes what its flag takes, and a list where the flag can be repeated. The
+flag's own name works as a key too, as in `worker` for `workers`.
+
+The last column says where the key may stand: at the top of a *plan*, under a *method* in it, or in the `looparena.toml` of a
+*drive*. Editors can check both files with [`plan.schema.json`](../schemas/plan.schema.json) and
+[`looparena.schema.json`](../schemas/looparena.schema.json).
+
+<!-- Generated from src/config by `LOOPARENA_UPDATE=1 cargo test --lib config`. -->
+";
+
+fn options_of<T: Args>() -> Vec<Arg> {
+    command_of::<T>().get_arguments().cloned().collect()
+}
+
+fn options_of_repository_file() -> Vec<Arg> {
+    options_of::<DriveOptions>().into_iter().filter(|it| ALLOWED_IN_FILE.contains(&it.get_id().as_str())).collect()
+}
+
+fn help(option: &Arg) -> String {
+    option.get_help().unwrap_or_else(|| panic!("{} has no help", option.get_id())).to_string()
+}
+
+fn choices(option: &Arg) -> Vec<String> {
+    option.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect()
+}
+
+fn properties(options: &[Arg]) -> Map<String, Value> {
+    let schema = |option: &Arg| {
+        let one = match ValueKind::of(option) {
+            ValueKind::Switch => json!({"type": "boolean"}),
+            ValueKind::Integer => json!({"type": "integer", "minimum": 0}),
+            ValueKind::Number => json!({"type": "number", "minimum": 0}),
+            ValueKind::Time => json!({"type": ["string", "integer"]}),
+            ValueKind::Text if !choices(option).is_empty() => json!({"enum": choices(option)}),
+            ValueKind::Text | ValueKind::Path => json!({"type": "string"}),
+        };
+        let mut schema =
+            if is_repeatable(option) { json!({"anyOf": [one, {"type": "array", "items": one}]}) } else { one };
+        schema["description"] = help(option).into();
+        schema
+    };
+    options.iter().flat_map(|option| keys_of(option).into_iter().map(|key| (key, schema(option)))).collect()
+}
+
+fn table(properties: Map<String, Value>) -> Value {
+    json!({"type": "object", "properties": properties, "additionalProperties": false})
+}
+
+fn document(title: &str, properties: Map<String, Value>) -> String {
+    let mut schema = json!({"$schema": "https://json-schema.org/draft/2020-12/schema", "title": title});
+    schema.as_object_mut().unwrap().append(table(properties).as_object_mut().unwrap());
+    format!("{schema:#}\n")
+}
+
+fn plan_schema() -> String {
+    let roles = ["worker", "reporter", "controller"].map(|role| (role.to_owned(), json!({"type": "object"})));
+    let sampling = ("sampling".to_owned(), table(roles.into_iter().collect()));
+    let mut method = properties(&options_of::<MethodOptions>());
+    method.extend([sampling.clone()]);
+    let mut top = properties(&options_of::<PanelOptions>());
+    top.extend([
+        ("format".into(), json!({"const": FORMAT})),
+        sampling,
+        ("execution".into(), table(properties(&options_of::<ExecutionOptions>()))),
+        ("methods".into(), json!({"type": "object", "additionalProperties": table(method)})),
+    ]);
+    document("A plan file of looparena", top)
+}
+
+fn page() -> String {
+    let places = [
+        ("plan", options_of::<PanelOptions>()),
+        ("method", options_of::<MethodOptions>()),
+        ("drive", options_of_repository_file()),
+    ];
+    let mut sections = Vec::<(String, Vec<Arg>)>::new();
+    let of_drive = options_of::<DriveOptions>().into_iter().map(|option| ("Drive", option));
+    for (default, option) in options_of::<PanelOptions>().into_iter().map(|option| ("Panel", option)).chain(of_drive) {
+        let heading = option.get_help_heading().unwrap_or(default).to_owned();
+        match sections.iter_mut().find(|(known, _)| *known == heading) {
+            Some((_, options)) if options.contains(&option) => {}
+            Some((_, options)) => options.push(option),
+            None => sections.push((heading, vec![option])),
+        }
+    }
+    let row = |option: &Arg| {
+        let places: Vec<_> = places.iter().filter(|(_, all)| all.contains(option)).map(|(place, _)| *place).collect();
+        let key = if places.is_empty() { String::new() } else { format!("`{}`", option.get_id()) };
+        let flag = option.get_long().map(|name| format!("--{name}"));
+        let value = option.get_value_names().filter(|_| option.get_action().takes_values()).map(|it| it[0].to_string());
+        let usage = flag.into_iter().chain(value).collect::<Vec<_>>().join(" ");
+        let choices = choices(option).iter().map(|choice| format!("`{choice}`")).collect::<Vec<_>>().join(", ");
+        let choices = if choices.is_empty() { choices } else { format!(". One of {choices}") };
+        let meaning = help(option).replace('<', "\\<").replace('_', "\\_");
+        format!("| `{usage}` | {key} | {meaning}{choices} | {} |\n", places.join(", "))
+    };
+    let section = |(heading, options): &(String, Vec<Arg>)| {
+        format!(
+            "\n## {heading}\n\n| Flag | Key | Meaning | In |\n|---|---|---|---|\n{}",
+            String::from_iter(options.iter().map(row))
+        )
+    };
+    INTRODUCTION.to_owned() + &String::from_iter(sections.iter().map(section))
+}
+
+#[test]
+fn the_docs_and_the_schemas_say_what_the_options_say() {
+    let repository_file = options_of_repository_file();
+    assert_eq!(repository_file.len(), ALLOWED_IN_FILE.len());
+    for (name, text) in [
+        ("docs/options.md", page()),
+        ("schemas/plan.schema.json", plan_schema()),
+        ("schemas/looparena.schema.json", document("A repository's looparena.toml", properties(&repository_file))),
+    ] {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+        if std::env::var_os("LOOPARENA_UPDATE").is_some() {
+            std::fs::write(&path, &text).unwrap();
+        }
+        let is_current = std::fs::read_to_string(path).is_ok_and(|stored| stored == text);
+        assert!(is_current, "{name} is out of date; run `LOOPARENA_UPDATE=1 cargo test --lib config`");
+    }
+}

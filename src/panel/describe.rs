@@ -1,0 +1,86 @@
+//! A plan in a few lines, as a run begins and for `--dry-run`.
+
+use std::collections::BTreeSet;
+use std::fmt::Write;
+
+use super::grants::{Grants, endpoints};
+use super::left_out;
+use crate::plan::{Method, MethodSettings, Plan};
+use crate::protocol::money::dollars;
+use crate::runner::DueRun;
+use crate::ui::Forecast;
+use crate::util::text::{counted, one_line};
+
+pub fn describe(plan: &Plan, runs: &[DueRun], lists_tasks: bool) -> String {
+    let mut text = String::new();
+    let mut line = |name: &str, value: String| writeln!(text, "{name:<9} {value}").unwrap_or_default();
+    line("Panel", size(plan, runs));
+    let workers = distinct(plan.methods.iter().map(|method| method.worker.to_string()));
+    let label = if plan.methods.iter().any(Method::is_simulated) { " (sim/ models are simulated)" } else { "" };
+    line(if workers.len() > 1 { "Workers" } else { "Worker" }, format!("{}{label}", workers.join(", ")));
+    named_methods(plan).into_iter().for_each(|method| line("Method", method));
+    endpoints(plan).into_iter().for_each(|endpoint| line("Calls", endpoint));
+    Grants::of_commands_and_sandboxes(plan).lines().for_each(|grant| line("Allows", grant));
+    // Limits that differ stand with their methods.
+    if let [limits] = distinct(plan.methods.iter().map(limits)).as_slice() {
+        line("Limits", limits.clone());
+    }
+    let cap = plan.execution.max_cost.map_or("no cap".into(), |cap| format!("cap {}", dollars(cap)));
+    let spent = runs.iter().fold(0.0, |sum, due| sum + due.outcome.known_billed());
+    line("Money", format!("{}; {cap}", Forecast::new(plan, runs).describe(spent)));
+    if plan.methods.iter().any(|method| method.worker.agent().is_some()) {
+        line("Agent", "its cost is unknown, so --max-cost caps the other roles only; its turns are tool calls".into());
+    }
+    for task in plan.tasks.iter().filter(|_| lists_tasks) {
+        line(
+            "Task",
+            format!("{} ({}, {}): {}", task.case_id, task.source, task.setting.label(), task.steps.join(", ")),
+        );
+    }
+    if !plan.left_out.is_empty() {
+        line("Left out", format!("{} that cannot be loaded or run:", counted(plan.left_out.len(), "task")));
+        left_out::lines(&plan.left_out, lists_tasks).into_iter().for_each(|cause| line("", cause));
+    }
+    text
+}
+
+/// In the order in which they first come.
+fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    texts.filter(|text| seen.insert(text.clone())).collect()
+}
+
+fn size(plan: &Plan, runs: &[DueRun]) -> String {
+    let closed = runs.iter().filter(|due| due.outcome.is_closed()).count();
+    format!(
+        "{}: {} x {} x {}{}",
+        counted(runs.len(), "run"),
+        counted(plan.run_sets.iter().map(|set| set.tasks.len()).sum(), "task"),
+        plan.methods.iter().map(Method::label).collect::<Vec<_>>().join(", "),
+        counted(plan.repeats().len(), "repeat"),
+        if closed > 0 { format!("; {closed} done") } else { String::new() }
+    )
+}
+
+/// Each with its roles, and the other settings in which the panel's methods differ.
+fn named_methods(plan: &Plan) -> Vec<String> {
+    let settings: Vec<_> = plan.methods.iter().map(|method| plan.settings_of(method)).collect();
+    let roles = ["worker", "reporter", "controller"];
+    let mut names = MethodSettings::differing(&Vec::from_iter(&settings));
+    names.retain(|name| !roles.contains(name));
+    let describe = |(method, settings): (&Method, &MethodSettings)| {
+        let values = roles.iter().chain(&names).filter_map(|name| Some(format!("{name} {}", settings.get(name)?)));
+        let own = values.filter(|value| !value.ends_with(" default") && !value.ends_with(" built-in"));
+        one_line(&format!("{}: {}", method.label(), own.collect::<Vec<_>>().join(", ")), 1000)
+    };
+    plan.methods.iter().zip(&settings).filter(|(method, _)| method.is_named).map(describe).collect()
+}
+
+fn limits(method: &Method) -> String {
+    let limits = &method.limits;
+    let unless = if method.uses_task_time { " (or the task's own)" } else { "" };
+    format!(
+        "{} turns, {} s of Worker time{unless} and {} cycles an episode",
+        limits.max_turns, limits.max_worker_seconds, limits.max_cycles
+    )
+}

@@ -1,0 +1,88 @@
+//! Naming a plan file does not show that the user wrote it. One that may be someone else's cannot redirect a key, and
+//! one that is known to be shared cannot widen a sandbox or run a command either.
+
+use anyhow::{Result, ensure};
+
+use super::grants::Grants;
+use crate::config::{Layer, MethodOptions, PanelConfig, PlanFile};
+use crate::model::{Approval, Provenance, Variables, variable_names};
+use crate::protocol::sampling::{ModelSpec, Route};
+use crate::util::text::shell_word;
+
+/// All that the file asks for, and the approval that would confirm it.
+pub fn plan_file_grants(file: &PlanFile) -> Result<(Grants, Approval)> {
+    let config = file.under(&Layer::default())?;
+    let grants = Grants::of_config(&config).with(route_grants(&config));
+    let approval = Approval::of_file(&file.path, grants.texts());
+    Ok((grants, approval))
+}
+
+pub fn ensure_plan_file_trusted(file: &PlanFile, flags: &Layer) -> Result<()> {
+    let config = file.under(flags)?;
+    let by_flags = PlanFile::default().under(flags)?;
+    let wider = Grants::of_config(&config).without(&Grants::of_config(&by_flags));
+    let mut routes = route_grants(&config).without(&route_grants(&by_flags));
+    if !routes.is_empty() && !redirects_a_key(&config, &by_flags.options.method)? {
+        routes = Grants::default();
+    }
+    if (wider.is_empty() && routes.is_empty()) || plan_file_grants(file)?.1.is_given() {
+        return Ok(());
+    }
+    let needed = match Provenance::of(&file.path) {
+        Provenance::Own => Grants::default(),
+        Provenance::Unknown => routes,
+        Provenance::Shared => routes.with(wider),
+    };
+    let asked: String = needed.lines().map(|line| format!("\n  {line}")).collect();
+    ensure!(
+        needed.is_empty(),
+        "{} may have come from someone else, and it asks for:{asked}\n\
+         If you want all that, give it as flags, or confirm it with: looparena trust {}",
+        file.path.display(),
+        shell_word(&file.path)
+    );
+    Ok(())
+}
+
+fn route_grants(config: &PanelConfig) -> Grants {
+    let mut grants = Grants::default();
+    for (name, options) in config.method_options() {
+        // A method can pair the flags' address with another provider's key, so a flag never covers what it says.
+        let flag = |flag: &str| name.map_or_else(|| flag.to_owned(), |name| format!("in the method {name:?}, {flag}"));
+        for (prefix, route) in [("--", options.models.route()), ("--controller-", options.controller_route())] {
+            grants.add(&flag(&format!("{prefix}base-url")), route.base_url);
+            grants.add(&flag(&format!("{prefix}base-url-env")), route.base_url_env);
+            grants.add(&flag(&format!("{prefix}api-key-env")), route.api_key_env);
+        }
+        grants.add(&flag("--set"), secret_headers(options).iter().map(|(name, it)| format!("header.{name}=env:{it}")));
+    }
+    grants
+}
+
+fn secret_headers(options: &MethodOptions) -> Vec<(String, String)> {
+    let sampling = options.models.sampling().unwrap_or_default();
+    let headers = sampling.values().flat_map(|role| role.secret_headers());
+    headers.map(|(name, variable)| (name.to_owned(), variable.to_owned())).collect()
+}
+
+/// Whether a secret that is set would go to an address that the file gives, or that was not set for it. Variables whose
+/// names begin with the same word, such as `GATEWAY_KEY` and `GATEWAY_URL`, were set for each other.
+fn redirects_a_key(config: &PanelConfig, flags: &MethodOptions) -> Result<bool> {
+    let variables = Variables::load()?;
+    let named_sampling = flags.models.sampling()?;
+    let is_redirected = |model: ModelSpec| {
+        let ModelSpec { role, name, sampling, route } = &model;
+        let (address, key) = variable_names(name, route);
+        let is_address_named = [&flags.models.base_url, &flags.controller_base_url].contains(&&route.base_url);
+        let is_users_address = route.base_url.is_none() || is_address_named;
+        let address = if route.base_url.is_some() { variable_names(name, &Route::default()).0 } else { address };
+        let is_paired = address.split('_').next() == key.split('_').next();
+        let sends_header = sampling.secret_headers().next().is_some();
+        let is_header_named = sampling.secret_headers().eq(named_sampling[*role].secret_headers());
+        (sends_header && !(is_header_named && is_users_address && is_paired))
+            || (variables.get(&key).is_some() && !(is_paired && is_users_address))
+    };
+    let methods = config.methods()?;
+    let mut models = methods.iter().flat_map(|wanted| wanted.method.models());
+    Ok(models.any(|model| !model.name.is_simulated() && is_redirected(model)))
+}

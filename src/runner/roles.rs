@@ -1,0 +1,77 @@
+//! Gives each role of an episode to the model or program that its method names.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use crate::episode::{Agent, Controller, Launch, Nop, Oracle, Program, RoleModel, Roles, Steering, Worker};
+use crate::model::{Catalog, sim};
+use crate::plan::{Execution, Method};
+use crate::protocol::message::Role;
+use crate::protocol::names::{ControllerName, WorkerName};
+use crate::task::{Task, TaskEnvironment};
+
+/// Makes the `human` Controller for the episode that the label names. It lives in `ui`, which is above the runner.
+pub type HumanController = fn(label: String) -> Box<dyn Controller>;
+
+/// A task, ready for one method's Worker.
+#[derive(Clone)]
+pub struct Case {
+    pub task: Arc<Task>,
+    pub task_env: TaskEnvironment,
+    /// One for each step if a Worker is simulated, else none.
+    pub(super) solutions: Vec<sim::Solution>,
+    /// Of an `acp:` Worker.
+    pub(super) launch: Option<Launch>,
+}
+
+pub(super) fn by_step(
+    case: &Case,
+    method: &Method,
+    catalog: &Catalog,
+    execution: &Execution,
+    human: HumanController,
+) -> Result<Vec<Roles>> {
+    let model = |role, solution| role_model(method, role, catalog, solution).map(Box::new);
+    let mut all = Vec::new();
+    for (index, step) in case.task.steps.iter().enumerate() {
+        let worker: Box<dyn Worker> = match method.worker {
+            WorkerName::Oracle => Box::new(Oracle(step.clone())),
+            WorkerName::Nop => Box::new(Nop),
+            WorkerName::Agent(_) => Box::new(Agent::new(case.launch.clone().context("the agent is not ready")?)),
+            WorkerName::Model(_) => model(Role::Worker, case.solutions.get(index).cloned().unwrap_or_default())?,
+        };
+        let controlled_by = |controller| {
+            let reporter = method.model(Role::Reporter).map(|_| model(Role::Reporter, <_>::default())).transpose()?;
+            anyhow::Ok(Steering::Controlled { reporter, controller })
+        };
+        let steering = match &method.controller {
+            ControllerName::None => Steering::None,
+            ControllerName::Fixed => Steering::Fixed,
+            ControllerName::Human => controlled_by(human(format!("{}, {}", case.task.id, step.name)))?,
+            ControllerName::Model(_) => controlled_by(model(Role::Controller, <_>::default())?)?,
+            ControllerName::Program(_) => controlled_by(Box::new(program(method, execution).context("no command")?))?,
+        };
+        all.push(Roles { worker, steering, reviewer: None });
+    }
+    Ok(all)
+}
+
+fn role_model(method: &Method, role: Role, catalog: &Catalog, solution: sim::Solution) -> Result<RoleModel> {
+    let spec = method.model_spec(role).with_context(|| format!("the method names no {role}"))?;
+    let roles: Vec<_> = Role::ALL.into_iter().filter(|other| method.model(*other) == Some(&spec.name)).collect();
+    let said = |role: &Role| method.sampling[*role].context_window;
+    let listed = method.price(role).and_then(|price| price.context_window);
+    let window = said(&role).or_else(|| roles.iter().find_map(said)).or(listed);
+    let model = catalog.model(&spec, solution)?;
+    let defaults = method.terms[role].defaults;
+    let mut sampling = spec.sampling;
+    sampling.api = defaults.map(|defaults| defaults.api).or(sampling.api);
+    let output_cap = defaults.map_or(sampling.output_cap(role), |defaults| defaults.max_tokens);
+    Ok(RoleModel { role, model, sampling, output_cap, window, roles })
+}
+
+pub(super) fn program(method: &Method, execution: &Execution) -> Option<Program> {
+    let command = method.controller.command()?.to_owned();
+    Some(Program { command, dir: method.controller_dir.clone(), timeout: execution.request_timeout() })
+}
