@@ -39,7 +39,8 @@ fn help(option: &Arg) -> String {
 }
 
 fn choices(option: &Arg) -> Vec<String> {
-    option.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect()
+    let values = if option.get_action().takes_values() { option.get_possible_values() } else { Vec::new() };
+    values.iter().map(|value| value.get_name().to_owned()).collect()
 }
 
 fn properties(options: &[Arg]) -> Map<String, Value> {
