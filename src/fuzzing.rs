@@ -26,9 +26,9 @@ pub fn feed(bytes: &[u8]) {
     let mut folded = Folded::default();
     folded.add_lines(bytes, Path::new("input"), |_, _| {}).ok();
     for episode in &folded.state.episodes {
-        assert!(episode.controller_input(&limits).conversation(prompts, episode.cuts.controller).is_ok());
-        assert!(prompts.reporter_prompt(&episode.task, &episode.worker, episode.cuts.reporter).is_ok());
-        episode.cuts.worker.apply(&episode.worker.entries);
+        assert!(episode.controller_input(&limits).conversation(prompts, episode.compactions.controller).is_ok());
+        assert!(prompts.reporter_prompt(&episode.task, &episode.worker, episode.compactions.reporter).is_ok());
+        episode.compactions.worker.apply(&episode.worker.entries);
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::status::{Status, Usage, print, say};
+use super::status::{Status, UsageError, print, say};
 use crate::journal::Lock;
 use crate::sandbox::Daemon;
 use crate::task::release::assets::{self, Preparation, Sources};
@@ -101,11 +101,11 @@ impl Fetch {
         let own = || PathBuf::from(format!("LoopArena-{}", self.release.replace('/', "-")));
         let checkout = self.checkout.clone().unwrap_or_else(own);
         if self.checkout.is_none() {
-            fetch::release(&self.repository, &self.release, &checkout, &say)?;
+            fetch::release(&self.repository, &self.release, &checkout)?;
         }
         let (benchmarks, cases) = self.scope.cases(&checkout)?;
-        let sources = fetch::sources(&benchmarks, &cases, root, &say)?;
-        Preparation { root, sources: &sources, progress: &say }.prepare(&benchmarks, &cases)?;
+        let sources = fetch::sources(&benchmarks, &cases, root)?;
+        Preparation { root, sources: &sources }.prepare(&benchmarks, &cases)?;
         // One image that cannot be had should not hold up the hours that the others take.
         let mut failed = Vec::new();
         for (case, daemon) in cases.iter().zip(daemon.iter().cycle()) {
@@ -131,7 +131,7 @@ impl Prepare {
         let home = || std::env::var_os("LOOPARENA_HOME").map_or_else(|| ".".into(), PathBuf::from);
         let checkout = self.checkout.clone().unwrap_or_else(home);
         let (benchmarks, cases) = self.scope.cases(&checkout)?;
-        Preparation { root, sources: &self.sources, progress: &say }.prepare(&benchmarks, &cases)?;
+        Preparation { root, sources: &self.sources }.prepare(&benchmarks, &cases)?;
         announce(&cases, &checkout, root)
     }
 }
@@ -161,10 +161,10 @@ impl Scope {
         );
         let is_named = |dir: &Path, id: &String| dir.file_name().is_some_and(|name| name.eq_ignore_ascii_case(id));
         if let Some(id) = self.cases.iter().find(|id| !dirs.iter().any(|dir| is_named(dir, id))) {
-            return Err(Usage(format!("{} has no case `{id}`", checkout.display())).into());
+            return Err(UsageError(format!("{} has no case `{id}`", checkout.display())).into());
         }
         let mut cases = if self.cases.is_empty() {
-            case::read_supported(&dirs, &say)?
+            case::read_supported(&dirs)?
         } else {
             dirs.retain(|dir| self.cases.iter().any(|id| is_named(dir, id)));
             dirs.iter().map(|dir| ReleaseCase::read(dir)).collect::<Result<_>>()?

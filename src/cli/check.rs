@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::sandbox_flags::SandboxFlags;
-use super::status::{Status, print, say, until_interrupted, warn};
-use crate::panel::output::Output;
+use super::status::{Status, print, say, until_interrupted};
+use crate::panel::output::OutputKind;
 use crate::task::audit::{self, Audit, Severity};
 use crate::task::{self, Filter, TempStore};
 use crate::util::json;
@@ -45,11 +45,11 @@ pub async fn execute(args: Args) -> Result<Status> {
 }
 
 async fn check(args: &Args) -> Result<Status> {
-    args.manifest.iter().try_for_each(|file| Output::SuiteManifest.ensure_is_free(file))?;
+    args.manifest.iter().try_for_each(|file| OutputKind::SuiteManifest.ensure_is_free(file))?;
     let mut unloaded = Vec::new();
     let mut note =
         |dir: &Path, error| unloaded.push(Unloaded { path: dir.display().to_string(), cause: format!("{error:#}") });
-    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions()?, &warn, &mut note)?;
+    let tasks = task::discover(&args.tasks, &args.filter, &args.sandbox.permissions()?, &mut note)?;
     for Unloaded { path, cause } in unloaded.iter().filter(|_| !args.json) {
         print(&printable(&format!("{path}\n  cannot be loaded: {cause}\n")))?;
     }

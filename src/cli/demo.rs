@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use include_dir::{Dir, DirEntry, include_dir};
 
 use super::run::{new_folder, start};
-use super::status::{Status, say, warn};
+use super::status::{Status, say};
 use crate::config::{MethodOptions, PanelOptions, SandboxOptions};
 use crate::journal::Folder;
 use crate::panel::{self, output};
@@ -66,7 +66,7 @@ fn lay_out(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
         if is_unchanged(task, folder) {
             unchanged.push(path.canonicalize()?);
         } else {
-            warn(&format!("{} differs from the demo's task, so it is kept as it is, and not run", path.display()));
+            tracing::warn!("{} differs from the demo's task, so it is kept as it is, and not run", path.display());
         }
     }
     Ok(unchanged)

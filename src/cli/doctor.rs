@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 
 use super::doctor_model::{self, ModelArgs};
-use super::status::{Status, Usage, print, until_interrupted};
+use super::status::{Status, UsageError, print, until_interrupted};
 use crate::net::PROXY_ADDRESS;
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Engine, HostAccess, Launcher, Spec, conformance};
@@ -35,7 +35,9 @@ pub struct Args {
 
 pub async fn execute(args: Args) -> Result<Status> {
     match args.model.models.is_empty() {
-        true if !args.model.options.layer.is_empty() => Err(Usage("the flags under Models need --model".into()).into()),
+        true if !args.model.options.layer.is_empty() => {
+            Err(UsageError("the flags under Models need --model".into()).into())
+        }
         true => until_interrupted(examine(args)).await,
         false => until_interrupted(doctor_model::examine(args.model)).await,
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::status::{Status, Usage as WrongUsage, print, warn};
+use super::status::{Status, UsageError, print};
 use crate::config::{Given, ModelOptions};
 use crate::model::{self, Answer, CallHooks, Catalog, Model, Request, RetryPolicy, prices};
 use crate::plan::Execution;
@@ -34,7 +34,7 @@ pub struct ModelArgs {
 
 pub async fn examine(args: ModelArgs) -> Result<Status> {
     let options: ModelOptions = args.options.layer.parse()?;
-    let sampling = options.sampling().map_err(WrongUsage::of)?.worker;
+    let sampling = options.sampling().map_err(UsageError::of)?.worker;
     let route = options.route();
     let is_one_provider = args.models.iter().all(|model| model.provider == args.models[0].provider);
     ensure!(route == Route::default() || is_one_provider, "one address and key cannot serve several providers");
@@ -97,7 +97,7 @@ async fn converse(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> 
     let output_cap = sampling.max_tokens.unwrap_or(OUTPUT_CAP);
     let ask = async |conversation: &Conversation| {
         let request = Request { tools: &tools, output_cap, ..Request::one_off(ROLE, conversation, sampling) };
-        model.complete(request, &mut Warnings).await
+        model.complete(request, &mut NoHooks).await
     };
 
     let Answer { mut reply, usage: first, .. } = ask(&conversation).await?;
@@ -116,16 +116,12 @@ async fn converse(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> 
     Ok([first, second])
 }
 
-struct Warnings;
+struct NoHooks;
 
-impl CallHooks for Warnings {
+impl CallHooks for NoHooks {
     fn may_start(&mut self) -> bool {
         true
     }
 
     fn failed(&mut self, _: &str, _: Option<Usage>) {}
-
-    fn warn(&mut self, warning: &str) {
-        warn(warning);
-    }
 }

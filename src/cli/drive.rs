@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::status::{Status, Usage, interruption, print};
+use super::status::{Status, UsageError, interruption, print};
 use crate::config::{DriveLimits, DriveOptions, Given, TurnLimits};
 use crate::drive::{Drive, DriveChanges, DriveRequest};
 use crate::journal::Folder;
@@ -80,17 +80,19 @@ pub async fn execute(args: Args) -> Result<Status> {
     let git = Git::around(&repository)?;
     let own_checks = flags.parse::<DriveOptions>()?.checks;
     let options = DriveOptions::read(&flags, git.root())?;
-    options.check().map_err(Usage::of)?;
+    options.check().map_err(UsageError::of)?;
     let goal = match (goal, goal_file) {
         (Some(goal), _) if goal != "-" => goal,
         (_, Some(file)) if file.as_os_str() != "-" => disk::read_text_within(&file, MAX_GOAL_BYTES)?,
         _ if (options.approve || options.is_steered_by_user()) && !std::io::stdin().is_terminal() => {
-            return Err(Usage("your decisions come on standard input, so give the goal with --goal-file".into()).into());
+            return Err(
+                UsageError("your decisions come on standard input, so give the goal with --goal-file".into()).into()
+            );
         }
         _ => read_input().context("cannot read the goal from standard input")?,
     };
     if is_blank(&goal) {
-        return Err(Usage("the goal is blank".into()).into());
+        return Err(UsageError("the goal is blank".into()).into());
     }
     let goal = goal.trim().to_owned();
     run_drive(Drive::begin(DriveRequest { goal, git, dir: repository, name, output, own_checks, options }), None).await
@@ -113,7 +115,7 @@ impl Steering {
 
     pub async fn resume(&self, folder: &Folder, amend: impl FnOnce(&mut Plan) -> Result<()>) -> Result<Status> {
         if self.say.as_deref().is_some_and(is_blank) {
-            return Err(Usage("--say is blank".into()).into());
+            return Err(UsageError("--say is blank".into()).into());
         }
         let approve = (self.approve || self.no_approve).then_some(self.approve);
         let changes = DriveChanges { turns: &self.turns, limits: &self.limits, approve };

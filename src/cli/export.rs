@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::status::{Status, Usage, deliver, say, warn};
+use super::status::{Status, UsageError, deliver, say};
 use crate::journal::Folder;
-use crate::panel::output::Output;
+use crate::panel::output::OutputKind;
 use crate::protocol::verdict::Scoring;
 use crate::report::Timeline;
 use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE};
@@ -49,39 +49,39 @@ pub fn execute(args: Args) -> Result<Status> {
     let (folder, output) = (Folder::at(&args.dir), args.output.as_deref());
     match args.format {
         Format::Runs | Format::Outcomes if args.run.is_some() => {
-            Err(Usage("--run goes with --format atif or patch".into()).into())
+            Err(UsageError("--run goes with --format atif or patch".into()).into())
         }
-        Format::Runs => deliver(Output::Runs, &export::runs(&folder, args.scoring)?, output).map(|()| Status::Done),
+        Format::Runs => deliver(OutputKind::Runs, &export::runs(&folder, args.scoring)?, output).map(|()| Status::Done),
         Format::Outcomes => release(&folder, args.scoring, output).map(|()| Status::Done),
-        Format::Atif => each_run(&args, Output::Trajectory, "trajectory.json", export::atif),
+        Format::Atif => each_run(&args, OutputKind::Trajectory, "trajectory.json", export::atif),
         Format::Patch => {
-            runner::unmaskable(&folder.read_plan()?).inspect(|warning| warn(warning));
+            runner::unmaskable(&folder.read_plan()?).inspect(|warning| tracing::warn!("{warning}"));
             let store = Store::open(&folder.snapshots())?;
-            each_run(&args, Output::Patch, "workspace.patch", |run| export::patch(run, &store))
+            each_run(&args, OutputKind::Patch, "workspace.patch", |run| export::patch(run, &store))
         }
     }
 }
 
 fn release(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<()> {
     let release = export::release(folder, scoring)?;
-    release.outcomes.warnings.iter().for_each(|warning| warn(warning));
+    release.outcomes.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     let Some(dir) = output.filter(|path| path.extension().is_none_or(|extension| extension != "jsonl")) else {
         if release.is_simulated {
-            warn("these runs are simulated, which only a manifest can say; -o with a folder writes one");
+            tracing::warn!("these runs are simulated, which only a manifest can say; -o with a folder writes one");
         }
-        return deliver(Output::Outcomes, &release.outcomes.text, output);
+        return deliver(OutputKind::Outcomes, &release.outcomes.text, output);
     };
     let (outcomes, manifest) = (dir.join(OUTCOMES_FILE), dir.join(MANIFEST_FILE));
-    Output::Outcomes.ensure_is_free(&outcomes)?;
-    Output::ReleaseManifest.ensure_is_free(&manifest)?;
-    deliver(Output::Outcomes, &release.outcomes.text, Some(&outcomes))?;
-    deliver(Output::ReleaseManifest, &release.manifest, Some(&manifest))
+    OutputKind::Outcomes.ensure_is_free(&outcomes)?;
+    OutputKind::ReleaseManifest.ensure_is_free(&manifest)?;
+    deliver(OutputKind::Outcomes, &release.outcomes.text, Some(&outcomes))?;
+    deliver(OutputKind::ReleaseManifest, &release.manifest, Some(&manifest))
 }
 
 /// A run that cannot be exported does not hold up the others.
 fn each_run(
     args: &Args,
-    kind: Output,
+    kind: OutputKind,
     file_name: &str,
     export: impl Fn(&Timeline<'_>) -> Result<Exported>,
 ) -> Result<Status> {
@@ -95,7 +95,7 @@ fn each_run(
     }
     if runs.len() > 1 && args.output.is_none() {
         let runs = counted(runs.len(), "run");
-        return Err(Usage(format!("the panel has {runs}: name a folder with -o, or one run with --run")).into());
+        return Err(UsageError(format!("the panel has {runs}: name a folder with -o, or one run with --run")).into());
     }
     if let (Some(dir), None) = (&args.output, &args.run) {
         runs.iter().try_for_each(|run| kind.ensure_is_free(&dir.join(run.key.id()).join(file_name)))?;
@@ -114,11 +114,11 @@ fn each_run(
         {
             Ok(None) => {}
             Ok(Some(exported)) => {
-                exported.warnings.iter().for_each(|warning| warn(&format!("{id}: {warning}")));
+                exported.warnings.iter().for_each(|warning| tracing::warn!("{id}: {warning}"));
                 // A workspace is stored as it was, since it is what the tests grade.
                 let text = secrets.redact(&exported.text);
                 if text != exported.text {
-                    warn(&format!("{id}: a secret is masked in what is exported"));
+                    tracing::warn!("{id}: a secret is masked in what is exported");
                 }
                 deliver(kind, &text, file.as_deref())?;
                 written += 1;

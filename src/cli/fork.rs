@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::run::{new_folder, start};
-use super::status::{Status, Usage};
+use super::status::{Status, UsageError};
 use crate::config::ExecutionOptions;
 use crate::journal::Folder;
 use crate::panel::fork::{self, Point};
@@ -64,11 +64,12 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    args.execution.check().map_err(Usage::of)?;
+    args.execution.check().map_err(UsageError::of)?;
     if args.controllers.contains(&ControllerName::None) {
-        return Err(
-            Usage("`--controller none` makes no decision; use `--contract FILE --continue-with none`".into()).into()
-        );
+        return Err(UsageError(
+            "`--controller none` makes no decision; use `--contract FILE --continue-with none`".into(),
+        )
+        .into());
     }
     let folder = Folder::at(&args.output.clone().unwrap_or_else(new_folder));
     start(&folder, plan(&args, &folder)).await
@@ -138,7 +139,7 @@ fn find_point(points: Vec<Point>, key: &RunKey, args: &Args) -> Result<Point> {
     let step = match (&args.step, steps.as_slice()) {
         (_, []) => bail!("{id} has no control point: it has no control, or has not yet reached one"),
         (None, [only]) => Some(only),
-        (None, _) => return Err(Usage(format!("name the step with --step; {id} has {all}")).into()),
+        (None, _) => return Err(UsageError(format!("name the step with --step; {id} has {all}")).into()),
         (Some(name), _) => steps.iter().find(|step| step[0].parent.step.eq_ignore_ascii_case(name)),
     };
     let point = step.and_then(|step| step.get(args.cycle.get() as usize - 1));

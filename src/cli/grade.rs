@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::sandbox_flags::SandboxFlags;
-use super::status::{Status, Usage, print, say, until_interrupted, warn};
+use super::status::{Status, UsageError, print, say, until_interrupted};
 use crate::config::Given;
 use crate::journal::Folder;
 use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
@@ -42,22 +42,23 @@ pub async fn execute(args: Args) -> Result<Status> {
     let folder = Folder::at(&args.target);
     match &args.workspace {
         Some(workspace) => until_interrupted(grade_workspace(&args, workspace)).await,
-        None if folder.has_plan() && !args.sandbox.layer.is_empty() => {
-            Err(Usage("a panel is graded again with its own sandbox and task settings; leave those flags out".into())
-                .into())
-        }
+        None if folder.has_plan() && !args.sandbox.layer.is_empty() => Err(UsageError(
+            "a panel is graded again with its own sandbox and task settings; leave those flags out".into(),
+        )
+        .into()),
         None if folder.has_plan() => until_interrupted(grade_panel(&folder, args.control_points)).await,
         None => {
             let target = args.target.display();
-            Err(Usage(format!("{target} is not a panel's folder; for a task, name the workspace to grade too")).into())
+            Err(UsageError(format!("{target} is not a panel's folder; for a task, name the workspace to grade too"))
+                .into())
         }
     }
 }
 
 async fn grade_panel(folder: &Folder, with_control_points: bool) -> Result<Status> {
-    let found = panel::regrade(folder, with_control_points, &|run| say(&format!("graded {}", run.id()))).await?;
+    let found = panel::regrade(folder, with_control_points).await?;
     for task in &found.changed_tasks {
-        warn(&format!("{task} has changed since it was run, and was graded as it stands now"));
+        tracing::warn!("{task} has changed since it was run, and was graded as it stands now");
     }
     let mut places = BTreeMap::<_, Vec<_>>::new();
     found.faults.iter().for_each(|(place, cause)| places.entry(cause).or_default().push(place));

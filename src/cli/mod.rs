@@ -29,7 +29,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use self::status::{Status, Usage};
+use self::status::{Status, UsageError};
 use crate::util::secrets::Secrets;
 use crate::util::text::shell_word;
 use crate::{sandbox, ui};
@@ -132,7 +132,7 @@ fn exit(result: Result<Status>) -> ExitCode {
         // Not through `tracing` alone, which is not started inside a sandbox.
         ui::show(&format!("error: {error:#}"));
         tracing::debug!("error: {error:#}");
-        if error.is::<Usage>() { Status::WrongUsage } else { Status::Failed }
+        if error.is::<UsageError>() { Status::WrongUsage } else { Status::Failed }
     });
     tracing::debug!("exits with status {}", status as u8);
     ExitCode::from(status as u8)
@@ -150,7 +150,7 @@ fn execute(Cli { command, verbose }: Cli) -> Result<Status> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let status = runtime.block_on(command.execute());
     if let Err(error) = runtime.block_on(sandbox::Daemon::leave()) {
-        status::warn(&format!("{error:#}; `looparena clean` removes what is left with Docker"));
+        tracing::warn!("{error:#}; `looparena clean` removes what is left with Docker");
     }
     runtime.shutdown_background();
     status

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::status::{Status, deliver, say};
-use crate::panel::output::Output;
+use crate::panel::output::OutputKind;
 use crate::protocol::verdict::Scoring;
 use crate::report::{Format, Inputs, Report};
 use crate::util::text::printable;
@@ -31,7 +31,7 @@ pub fn execute(args: Args) -> Result<Status> {
     let by_extension = || clap::ValueEnum::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
     let format = args.format.or_else(by_extension).unwrap_or_default();
     let report = Report::of(&args.inputs, args.scoring)?;
-    deliver(Output::Report, &report.render(format)?, args.output.as_deref())?;
+    deliver(OutputKind::Report, &report.render(format)?, args.output.as_deref())?;
     let damage = report.damage();
     damage.iter().for_each(|cause| say(&format!("error: {}", printable(cause))));
     Ok(if damage.is_empty() { Status::Done } else { Status::Failed })

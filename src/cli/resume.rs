@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::status::{Status, Usage};
+use super::status::{Status, UsageError};
 use crate::config::{ExecutionOptions, sbatch_words};
 use crate::journal::Folder;
 use crate::panel::{self, Grants};
@@ -28,18 +28,18 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    args.execution.check().map_err(Usage::of)?;
+    args.execution.check().map_err(UsageError::of)?;
     let folder = Folder::at(&args.dir);
     let amend = |plan: &mut Plan| {
         args.execution.apply(&mut plan.execution);
         panel::add_prices(plan, args.prices.as_deref())
     };
     if crate::drive::is_in(&folder) {
-        anyhow::ensure!(args.tasks.is_empty(), Usage("--tasks is for a panel; a drive has none".into()));
+        anyhow::ensure!(args.tasks.is_empty(), UsageError("--tasks is for a panel; a drive has none".into()));
         return args.steering.resume(&folder, amend).await;
     }
     if !args.steering.is_empty() && folder.has_plan() {
-        return Err(Usage("only a drive can be steered or given other limits; a panel's are fixed".into()).into());
+        return Err(UsageError("only a drive can be steered or given other limits; a panel's are fixed".into()).into());
     }
     let planning = async {
         let stored = folder.read_plan()?;

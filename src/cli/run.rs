@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::authors_flags::AuthorsFlags;
-use super::status::{Status, Usage, interruption, print, say, warn};
+use super::status::{Status, UsageError, interruption, print, say};
 use crate::config::{Given, PanelConfig, PanelOptions, PlanFile};
 use crate::executor::slurm;
 use crate::journal::{Folder, Lock};
@@ -39,10 +39,10 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    let flags = args.authors.apply(args.options.layer).map_err(Usage::of)?;
+    let flags = args.authors.apply(args.options.layer).map_err(UsageError::of)?;
     let file = args.plan.as_deref().map(PlanFile::read).transpose()?;
     let config = file.as_ref().unwrap_or(&PlanFile::default()).under(&flags)?;
-    config.check().map_err(Usage::of)?;
+    config.check().map_err(UsageError::of)?;
     file.map_or(Ok(()), |file| panel::ensure_plan_file_trusted(&file, &flags))?;
     let folder = Folder::at(&config.options.output.clone().unwrap_or_else(new_folder));
     match (args.preflight_only, args.dry_run) {
@@ -61,9 +61,9 @@ async fn preview(config: &PanelConfig, folder: &Folder, readiness: Readiness) ->
     runner::ensure_cap_can_hold(plan)?;
     match prepared.map(|panel| panel.held_tasks()) {
         Err(error) if must_be_ready => return Err(error),
-        Err(error) => warn(&format!("the panel could not start: {error:#}")),
+        Err(error) => tracing::warn!("the panel could not start: {error:#}"),
         Ok(held) if must_be_ready && !held.is_empty() => anyhow::bail!(held.join("\n")),
-        Ok(held) => held.iter().for_each(|task| warn(task)),
+        Ok(held) => held.iter().for_each(|task| tracing::warn!("{task}")),
     }
     Ok(Status::Done)
 }
@@ -120,7 +120,7 @@ async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationTok
     let held = panel.held_tasks();
     let left_out = panel.plan().left_out.len();
     let guard = Arc::new(Guard::new(panel.plan().execution.max_cost));
-    held.iter().for_each(|task| warn(task));
+    held.iter().for_each(|task| tracing::warn!("{task}"));
     let finish = panel.execute(guard, interruption).await?;
     let resume = resume_command(folder);
     if finish.jobs_left > 0 {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::sandbox_flags::SandboxFlags;
-use super::status::{Status, say, until_interrupted, warn};
+use super::status::{Status, say, until_interrupted};
 use crate::panel::output::{ensure_outside_panels, real_path};
 use crate::task::{self, PartialFix, SandboxFactory, Task};
 use crate::util::text::{printable, shell_word};
@@ -84,7 +84,7 @@ async fn valid_step(task: &Task, args: &Args, sandboxes: &SandboxFactory) -> Res
     };
     for slice in candidates {
         match slice.flaw_as_slice(sandboxes).await? {
-            Some(flaw) => warn(&format!("{} is not a valid slice: {flaw}", slice.id)),
+            Some(flaw) => tracing::warn!("{} is not a valid slice: {flaw}", slice.id),
             None => return Ok(Some(slice.prelude.len())),
         }
     }

@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use crate::panel::output::Output;
+use crate::panel::output::OutputKind;
 pub use crate::ui::say;
 use crate::util::disk;
 
@@ -26,9 +26,9 @@ pub enum Status {
 /// An error in how the command was put, which clap cannot see.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(pub String);
+pub struct UsageError(pub String);
 
-impl Usage {
+impl UsageError {
     pub fn of(error: anyhow::Error) -> Self {
         Self(format!("{error:#}"))
     }
@@ -43,14 +43,10 @@ pub fn print(text: &str) -> Result<()> {
 }
 
 /// Writes data to the file, or with none to standard output.
-pub fn deliver(kind: Output, text: &str, file: Option<&Path>) -> Result<()> {
+pub fn deliver(kind: OutputKind, text: &str, file: Option<&Path>) -> Result<()> {
     let Some(file) = file else { return print(text) };
     kind.ensure_may_replace(file)?;
     disk::write_atomically(file, text.as_bytes())
-}
-
-pub fn warn(warning: &str) {
-    tracing::warn!("{warning}");
 }
 
 /// Fires on Ctrl-C or `kill`. A second signal ends the process at once.

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::status::{Status, print};
 use crate::config::PlanFile;
 use crate::journal::Folder;
-use crate::model::{self, Variables};
+use crate::model::{self, UserVariables};
 use crate::panel::{self, Grants};
 use crate::util::text::printable;
 
@@ -27,7 +27,7 @@ pub fn execute(Args { path }: Args) -> Result<Status> {
             if crate::drive::is_in(&folder) { crate::drive::grants(&folder, &plan)? } else { Grants::of(&plan) };
         (grants.approval(&plan), grants.lines().chain(panel::endpoints(&plan)).collect())
     } else if path.ends_with(".env") {
-        let variables = Variables::read(&path)?;
+        let variables = UserVariables::read(&path)?;
         let lines = variables.addresses().into_iter().map(|(name, url)| format!("{name}={}", model::shown(&url)));
         (variables.approval(&path), lines.collect())
     } else {

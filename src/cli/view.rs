@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 
-use super::status::{Status, print, say, until_interrupted, warn};
+use super::status::{Status, print, say, until_interrupted};
 use crate::journal::Folder;
 use crate::protocol::verdict::Scoring;
 use crate::report::{Access, Viewer};
@@ -33,7 +33,7 @@ pub async fn execute(args: Args) -> Result<Status> {
     let viewer = Viewer::open(folder, args.scoring)?;
     let secrets = runner::secrets(&plan);
     let access = Access::new(move |page| secrets.redact(page).into_owned())?;
-    runner::unmaskable(&plan).inspect(|warning| warn(warning));
+    runner::unmaskable(&plan).inspect(|warning| tracing::warn!("{warning}"));
     let ports = args.port.map_or(vec![USUAL_PORT, 0], |port| vec![port]);
     let addresses: Vec<_> = ports.into_iter().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))).collect();
     let listener =

@@ -30,7 +30,7 @@ use crate::panel::Grants;
 use crate::plan::{Plan, PlannedRun};
 use crate::protocol::limits::Limits;
 use crate::protocol::prompts::Remark;
-use crate::runner::{Case, DriveTerms, DueRun, Guard, Monitor, Runner, Setup};
+use crate::runner::{DriveTerms, DueRun, Guard, Monitor, RunnableTask, Runner, Setup};
 use crate::task::Step;
 use crate::ui::{self, DriveProgress};
 use crate::util::text::counted;
@@ -40,7 +40,7 @@ use crate::workspace::Store;
 pub struct Drive {
     setup: Setup,
     spec: DriveSpec,
-    case: Case,
+    case: RunnableTask,
     checks: Arc<Checks>,
     _lock: Lock,
 }

@@ -15,13 +15,13 @@ use super::spec::{DriveSpec, Start};
 use super::start::Copy;
 use crate::config::{DriveLimits, DriveOptions, TaskOptions, TurnLimits};
 use crate::journal::{Folder, Lock};
-use crate::model::{Provenance, Variables, state_folder, variable_names};
+use crate::model::{Provenance, UserVariables, state_folder, variable_names};
 use crate::panel::{self, output};
 use crate::plan::{ExecutorKind, Method, Plan, PlannedTask};
 use crate::protocol::names::ControllerName;
 use crate::protocol::prompts;
 use crate::protocol::setting::{Network, SandboxKind, Setting, Source};
-use crate::runner::{self, Case, Setup};
+use crate::runner::{self, RunnableTask, Setup};
 use crate::sandbox::{Command, Program, Spec};
 use crate::task::{Step, Task};
 use crate::ui;
@@ -124,7 +124,12 @@ impl Drive {
     }
 }
 
-async fn prepare(folder: &Folder, plan: Plan, spec: &DriveSpec, name: &str) -> Result<(Setup, Case, Arc<Checks>)> {
+async fn prepare(
+    folder: &Folder,
+    plan: Plan,
+    spec: &DriveSpec,
+    name: &str,
+) -> Result<(Setup, RunnableTask, Arc<Checks>)> {
     ensure!(plan.execution.executor == ExecutorKind::Local, "a drive runs on this machine, and not as a Slurm job");
     runner::ensure_cap_can_hold(&plan)?;
     let method = plan.methods.first().context("the plan has no method")?.clone();
@@ -205,7 +210,7 @@ impl DriveRequest {
 
 /// A repository's own `.env` could send its user's code to a stranger's server, even with the stranger's key.
 fn ensure_own_dotenv(method: &Method) -> Result<()> {
-    let variables = Variables::load()?;
+    let variables = UserVariables::load()?;
     let of_models = method.models().flat_map(|model| <[_; 2]>::from(variable_names(&model.name, &model.route)));
     let mut wanted = of_models.chain(method.agent_env.iter().cloned());
     let from_file = wanted.find(|name| variables.find(name).ok().flatten().is_some_and(|found| found.line.is_some()));

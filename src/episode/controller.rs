@@ -31,8 +31,10 @@ impl<'a, 'b> ControllerCalls<'a, 'b> {
 
     async fn ask(&mut self, role_model: &RoleModel, controller_input: &ControllerInput) -> LoopResult<Arc<Reply>> {
         let prompts = self.0.prompts();
-        let view =
-            View { units: controller_input.rounds.len(), under: |cut| controller_input.conversation(prompts, cut) };
+        let view = View {
+            units: controller_input.rounds.len(),
+            under: |compaction| controller_input.conversation(prompts, compaction),
+        };
         role_model.ask(self.0, view).await
     }
 

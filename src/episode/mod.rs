@@ -17,12 +17,12 @@ mod worker;
 
 use std::time::Duration;
 
-pub use self::acp::{Agent, Launch};
+pub use self::acp::{Agent, AgentLaunch};
 pub use self::context::RunSettings;
 pub use self::controller::{Controller, ControllerCalls};
 pub use self::cycle::{Roles, Steering};
 pub use self::grading::history;
-pub use self::program::Program;
+pub use self::program::CommandController;
 pub use self::recovery::suspended_workspace;
 pub use self::reviewer::{Review, Reviewer};
 pub use self::role_model::RoleModel;

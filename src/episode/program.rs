@@ -29,7 +29,7 @@ const FORMAT: u32 = 1;
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
 const KEPT_ERROR_BYTES: usize = 16 << 10;
 
-pub struct Program {
+pub struct CommandController {
     /// For `sh -c`.
     pub command: String,
     /// Where the user stood when naming it, so that a resume finds it from anywhere.
@@ -106,7 +106,7 @@ fn input(controller_input: &ControllerInput, seed: u32) -> Result<Vec<u8>> {
 }
 
 #[async_trait]
-impl Controller for Program {
+impl Controller for CommandController {
     async fn decide(
         &self,
         controller_input: ControllerInput,
@@ -131,7 +131,7 @@ impl Controller for Program {
     }
 }
 
-impl Program {
+impl CommandController {
     fn shell(&self, script: &str) -> Command {
         let mut shell = Command::new("sh");
         shell.args(["-c", script]).current_dir(self.dir.as_ref().filter(|dir| dir.is_dir()).unwrap_or(&".".into()));

@@ -59,9 +59,9 @@ async fn ask(context: &mut RunContext<'_>, role_model: &RoleModel) -> LoopResult
     let (task, history, own) = (episode.task.clone(), episode.worker.clone(), cycle.reporter.clone());
     // One cut runs over the quoted turns and then over the Reporter's own.
     let quoted_turns = cycle.turns as usize;
-    let under = |cut: Compaction| {
-        let prompt = prompts.reporter_prompt(&task, &history, cut.within(quoted_turns))?;
-        let entries = cut.after(quoted_turns).apply(&[&[prompt], own.as_slice()].concat());
+    let under = |compaction: Compaction| {
+        let prompt = prompts.reporter_prompt(&task, &history, compaction.within(quoted_turns))?;
+        let entries = compaction.after(quoted_turns).apply(&[&[prompt], own.as_slice()].concat());
         Ok(Conversation { system: prompts.system(Role::Reporter)?, entries })
     };
     role_model.ask(context, View { units: quoted_turns + own_turns, under }).await

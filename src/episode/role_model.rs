@@ -52,12 +52,12 @@ impl RoleModel {
         context: &mut RunContext<'_>,
         view: View<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
     ) -> LoopResult<Arc<Reply>> {
-        let (role, cut) = (self.role, context.episode()?.cuts[self.role]);
+        let (role, compaction) = (self.role, context.episode()?.compactions[self.role]);
         let mut limit = None;
         match self.ask_until_it_fits(context, &view, &mut limit).await {
             // The model could have taken the request, so the run waits for a higher limit with its context whole.
             Err(LoopExit::Ended(Ending::ContextOverflow, _)) if self.imposed_window(context).is_some() => {
-                context.note(&Event::Compacted { role, cut })?;
+                context.note(&Event::Compacted { role, compaction })?;
                 let limit = limit.map(|cause| format!(": {cause}")).unwrap_or_default();
                 Err(LoopExit::Suspended(rejected(format!(
                     "no request of the {role} fits the account's or a proxy's limit{limit}"
@@ -158,20 +158,22 @@ impl RoleModel {
         limit: usize,
         is_guess: bool,
     ) -> LoopResult<Conversation> {
-        let (role, cut) = (self.role, context.episode()?.cuts[self.role]);
-        let conversation = (view.under)(cut)?;
+        let (role, compaction) = (self.role, context.episode()?.compactions[self.role]);
+        let conversation = (view.under)(compaction)?;
         if conversation.size() <= limit {
             return Ok(conversation);
         }
-        match cut.tighten(role, view.units, limit, |cut| (view.under)(cut).map_or(usize::MAX, |cut| cut.size())) {
-            Some(cut) => {
+        match compaction.tighten(role, view.units, limit, |compaction| {
+            (view.under)(compaction).map_or(usize::MAX, |compaction| compaction.size())
+        }) {
+            Some(compaction) => {
                 // Claude's thinking is bound to all that came before it, which the cut changes.
                 let mut thoughts = conversation.turns().filter_map(|turn| turn.reply.reasoning.as_ref());
                 if thoughts.any(|reasoning| matches!(reasoning.thought, Thought::Blocks(_))) {
                     context.note(&Event::ReasoningDropped { role })?;
                 }
-                context.note(&Event::Compacted { role, cut })?;
-                Ok((view.under)(cut)?)
+                context.note(&Event::Compacted { role, compaction })?;
+                Ok((view.under)(compaction)?)
             }
             None if is_guess => Ok(conversation),
             None => end(
@@ -231,9 +233,5 @@ impl CallHooks for CallRecorder<'_, '_> {
     fn failed(&mut self, cause: &str, usage: Option<Usage>) {
         // A journal that cannot be written stops the next try.
         self.context.note(&Event::CallFailed { role: self.role, cause: cause.to_owned(), usage }).ok();
-    }
-
-    fn warn(&mut self, warning: &str) {
-        tracing::warn!("{warning}");
     }
 }

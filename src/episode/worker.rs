@@ -40,8 +40,8 @@ impl Worker for RoleModel {
                 None => {
                     allow_another_turn(context)?;
                     let history = context.episode()?.worker.clone();
-                    let under = |cut: Compaction| {
-                        Ok(Conversation { system: history.system.clone(), entries: cut.apply(&history.entries) })
+                    let under = |compaction: Compaction| {
+                        Ok(Conversation { system: history.system.clone(), entries: compaction.apply(&history.entries) })
                     };
                     (self.ask(context, View { units: history.turns().count(), under }).await?, false)
                 }

@@ -127,7 +127,8 @@ pub enum Event {
     },
     Compacted {
         role: Role,
-        cut: Compaction,
+        #[serde(rename = "cut")]
+        compaction: Compaction,
     },
     /// A server refused a request as too long, and this window is assumed from now on.
     Overflowed {

@@ -68,7 +68,7 @@ pub struct Episode {
     pub phase: Phase,
     pub worker: Conversation,
     pub cycles: Vec<Cycle>,
-    pub cuts: PerRole<Compaction>,
+    pub compactions: PerRole<Compaction>,
     /// How many replies each role had made when its reasoning was last dropped.
     pub reasoning_dropped_at: PerRole<Option<usize>>,
     /// The same, for the last folding of its repeated calls.
@@ -187,7 +187,7 @@ impl RunState {
         let is_at_point = |episode: &&mut Episode| matches!(episode.phase, Phase::Reporting | Phase::Deciding);
         let episode = self.episodes.last_mut().filter(is_at_point).context("a fork begins at a control point")?;
         if is_new_controller {
-            (episode.cuts.controller, self.windows.controller) = <_>::default();
+            (episode.compactions.controller, self.windows.controller) = <_>::default();
         }
         for episode in &mut self.episodes {
             episode.meters = PerRole::from_fn(|role| {
@@ -212,7 +212,7 @@ impl Episode {
             phase: Phase::Assigning,
             worker,
             cycles: Vec::new(),
-            cuts: PerRole::default(),
+            compactions: PerRole::default(),
             reasoning_dropped_at: PerRole::default(),
             folded_at: PerRole::default(),
             meters: PerRole::default(),
@@ -279,7 +279,7 @@ impl Episode {
                 cycle.rejections.push(*reason);
                 self.unsettled = None;
             }
-            (Event::Compacted { role, cut }, _) => self.cuts[*role] = *cut,
+            (Event::Compacted { role, compaction }, _) => self.compactions[*role] = *compaction,
             (Event::ReasoningDropped { role }, _) => {
                 self.reasoning_dropped_at[*role] = Some(self.meters[*role].replies())
             }
@@ -306,7 +306,7 @@ impl Episode {
     fn open_cycle(&mut self, state: SavedState) {
         // The part of the cut that fell on the last Reporter's own turns goes with that Reporter.
         let quoted_before = self.cycles.last().map_or(0, |cycle| cycle.turns as usize);
-        self.cuts.reporter = self.cuts.reporter.within(quoted_before);
+        self.compactions.reporter = self.compactions.reporter.within(quoted_before);
         self.cycles.push(Cycle {
             state,
             had_ports: self.services.has_ports(),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::Url;
 
-use super::dotenv::Variables;
+use super::dotenv::UserVariables;
 use super::endpoint::{Endpoint, shown};
 use super::outage::Health;
 use super::quirks::Quirks;
@@ -34,7 +34,7 @@ impl Catalog {
         if real.is_empty() {
             return Ok(catalog);
         }
-        let variables = Variables::load()?;
+        let variables = UserVariables::load()?;
         catalog.secrets = Self::secrets_of(models);
         let direct = client().no_proxy().build()?;
         let proxied = client().build()?;
@@ -101,7 +101,7 @@ impl Catalog {
             endpoint.key.iter().for_each(|key| secrets.add(&key.value));
             secrets.add_login(&endpoint.url);
         }
-        let variables = Variables::load().ok();
+        let variables = UserVariables::load().ok();
         for (_, variable) in models.iter().flat_map(|model| model.sampling.secret_headers()) {
             let Some(value) = variables.as_ref().and_then(|variables| variables.get(variable)) else { continue };
             secrets.add(&value);
@@ -139,7 +139,7 @@ impl Catalog {
 
 /// Of the real models, less those for which [`Catalog::open`] would say what is missing.
 fn known_endpoints(models: &[ModelSpec]) -> Vec<(&ModelName, Endpoint)> {
-    let Ok(variables) = Variables::load() else { return Vec::new() };
+    let Ok(variables) = UserVariables::load() else { return Vec::new() };
     let real = models.iter().filter(|model| !model.name.is_simulated());
     real.filter_map(|model| Some((&model.name, Endpoint::find(&model.name, &model.route, &variables).ok()?))).collect()
 }

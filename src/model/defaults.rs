@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::dotenv::Variables;
+use super::dotenv::UserVariables;
 use super::endpoint::{Endpoint, shown};
 use super::prices;
 use crate::protocol::message::Role;
@@ -15,7 +15,7 @@ const REASONING_CAP: u32 = 32_768;
 const PAPERS_WORKER: &str = "qwen3.7-plus";
 
 fn endpoint(name: &ModelName, route: &Route) -> Option<Endpoint> {
-    Endpoint::find(name, route, &Variables::load().ok()?).ok().filter(|_| !name.is_simulated())
+    Endpoint::find(name, route, &UserVariables::load().ok()?).ok().filter(|_| !name.is_simulated())
 }
 
 /// Without a password or a query. `None` for a simulated model, and where no address is known.

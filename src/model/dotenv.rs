@@ -14,7 +14,7 @@ pub const FILE: &str = ".env";
 
 /// The process's variables, with those of `.env` as a fallback. The file's never enter the process's environment, so no
 /// child process inherits them.
-pub struct Variables(Vec<Entry>);
+pub struct UserVariables(Vec<Entry>);
 
 struct Entry {
     name: String,
@@ -29,7 +29,7 @@ pub struct Variable {
     pub line: Option<usize>,
 }
 
-impl Variables {
+impl UserVariables {
     pub fn load() -> Result<Self> {
         Self::read(Path::new(FILE))
     }
@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_value_is_taken_as_written_or_its_line_is_named() {
-        let read = |text: &str| match Variables::parse(text).in_file("K") {
+        let read = |text: &str| match UserVariables::parse(text).in_file("K") {
             Ok(found) => found.map_or("none".into(), |found| found.value),
             Err(error) => error.to_string().split(", ").nth(1).unwrap().to_owned(),
         };

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::Url;
 
-use super::dotenv::{FILE, Variable, Variables};
+use super::dotenv::{FILE, UserVariables, Variable};
 use super::provider::{self, Provider};
 use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Api, Route};
@@ -23,7 +23,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn find(name: &ModelName, route: &Route, variables: &Variables) -> Result<Self> {
+    pub fn find(name: &ModelName, route: &Route, variables: &UserVariables) -> Result<Self> {
         let provider = Provider::named(&name.provider);
         let (address_variable, key_variable) = variable_names(name, route);
         let address = match &route.base_url {
@@ -45,7 +45,7 @@ impl Endpoint {
     }
 
     /// Refuses to send this variable's secret to an address that the user did not choose.
-    pub fn ensure_chosen(&self, secret_variable: &str, variables: &Variables) -> Result<()> {
+    pub fn ensure_chosen(&self, secret_variable: &str, variables: &UserVariables) -> Result<()> {
         self.address_line.map_or(Ok(()), |line| variables.ensure_may_send(secret_variable, &self.url, line))
     }
 }
@@ -100,7 +100,7 @@ mod tests {
             ("other/m", "https://gateway.example/v1", "", Api::Chat),
         ] {
             let route = Route { base_url: Some(address.into()), ..Route::default() };
-            let endpoint = Endpoint::find(&model.parse().unwrap(), &route, &Variables::load().unwrap()).unwrap();
+            let endpoint = Endpoint::find(&model.parse().unwrap(), &route, &UserVariables::load().unwrap()).unwrap();
             assert_eq!((endpoint.provider.name, endpoint.api), (provider, api), "{model} at {address}");
         }
     }

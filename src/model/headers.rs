@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, TRANSFER_ENCODING};
 
-use super::dotenv::Variables;
+use super::dotenv::UserVariables;
 use super::wire::sensitive;
 use crate::protocol::sampling::Sampling;
 
@@ -25,7 +25,7 @@ pub fn check(name: &str, value: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn resolve(sampling: &Sampling, variables: &Variables) -> Result<HeaderMap> {
+pub fn resolve(sampling: &Sampling, variables: &UserVariables) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for (name, written) in &sampling.header {
         let value = match Sampling::variable_of_header(written) {

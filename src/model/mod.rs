@@ -31,7 +31,7 @@ use serde_json::{Map, Value};
 
 pub use self::catalog::Catalog;
 pub use self::defaults::{base_url, defaults, listed_name};
-pub use self::dotenv::Variables;
+pub use self::dotenv::UserVariables;
 pub use self::endpoint::{shown, storable, variable_names};
 pub use self::retry::{RetryPolicy, with_deadline};
 pub use self::trust::{Approval, Provenance, state_folder};
@@ -106,8 +106,6 @@ pub trait CallHooks: Send {
 
     /// Called after each failed try. `usage` is what the try may have been billed for.
     fn failed(&mut self, cause: &str, usage: Option<Usage>);
-
-    fn warn(&mut self, warning: &str);
 }
 
 #[async_trait]

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use reqwest::{StatusCode, Url};
 use serde_json::{Map, Value};
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::exchange::Exchange;
 use super::failure::{FailureKind, RequestFailure};
@@ -82,9 +82,9 @@ impl Model for Remote {
                 Ok(answer) => {
                     permit.answered();
                     if let Some(outage) = self.health.note_answer() {
-                        hooks.warn(&format!("{} answers again, after {}", self.name, Period(outage)));
+                        warn!("{} answers again, after {}", self.name, Period(outage));
                     }
-                    self.warn_if_suspect(request, &answer, hooks);
+                    self.warn_if_suspect(request, &answer);
                     return Ok(answer);
                 }
                 Err(failed) => failed,
@@ -121,7 +121,7 @@ impl Model for Remote {
                     match latest_quirks.adapt_to(&failure, &sent, request.sampling) {
                         Adaptation::CannotHonour(remedy) => return Err(blocked(&remedy)),
                         Adaptation::Changed(change) if *latest_quirks != quirks && adaptations < MAX_ADAPTATIONS => {
-                            hooks.warn(&format!("{} {change}", self.name));
+                            warn!("{} {change}", self.name);
                         }
                         // A concurrent call has already adapted the requests.
                         _ if *latest_quirks != quirks && adaptations < MAX_ADAPTATIONS => {}
@@ -142,7 +142,7 @@ impl Model for Remote {
                         });
                     };
                     debug!(wait = ?pause.length, cause, "waiting to retry");
-                    pause.notice.iter().for_each(|notice| hooks.warn(&format!("{notice} {cause}")));
+                    pause.notice.iter().for_each(|notice| warn!("{notice} {cause}"));
                     tokio::time::sleep(pause.length).await;
                 }
             }
@@ -237,24 +237,24 @@ impl Remote {
     }
 
     /// Warns if the usage is missing or implausible, or if the output cap cut the reply.
-    fn warn_if_suspect(&self, request: Request<'_>, Answer { reply, usage, .. }: &Answer, hooks: &mut dyn CallHooks) {
+    fn warn_if_suspect(&self, request: Request<'_>, Answer { reply, usage, .. }: &Answer) {
         // No tokenizer packs ordinary text and code this tightly.
         const IMPOSSIBLE_BYTES_PER_TOKEN: u64 = 10;
         if usage.estimated && !reply.has_unparsed_call {
-            hooks.warn(&format!("{} reports no usage, so its tokens and cost are estimated", self.name));
+            warn!("{} reports no usage, so its tokens and cost are estimated", self.name);
         } else if usage.input < request.size() as u64 / IMPOSSIBLE_BYTES_PER_TOKEN {
-            hooks.warn(&format!(
+            warn!(
                 "{} counts far fewer prompt tokens than it was sent: the server may be truncating the prompt; \
                  raise its context size, and give it with `--set context_window=N`",
                 self.name
-            ));
+            );
         }
         if reply.cut_off && !request.tools.is_empty() {
             let role = request.role.to_string().to_lowercase();
-            hooks.warn(&format!(
+            warn!(
                 "the output cap of {} tokens cut a reply of {}; `--set {role}.max_tokens=N` raises it",
                 request.output_cap, self.name
-            ));
+            );
         }
     }
 }
@@ -262,7 +262,7 @@ impl Remote {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::dotenv::{Variable, Variables};
+    use crate::model::dotenv::{UserVariables, Variable};
 
     /// `check` is ambiguous, and so does not compile, for a type that has `Debug`.
     trait LacksDebug<Marker> {
@@ -276,7 +276,7 @@ mod tests {
         Remote::check();
         Secrets::check();
         Variable::check();
-        Variables::check();
+        UserVariables::check();
         RequestFailure::check();
         for api in [Api::Chat, Api::Responses, Api::Messages] {
             let headers = Wire(api).headers(Some("sk-secret"), &HeaderMap::new()).unwrap();

@@ -45,9 +45,8 @@ pub fn add_tasks(plan: &mut Plan, tasks: Vec<PlannedTask>) -> Result<()> {
 /// Points each of the plan's tasks that is among those in `paths` to where it is now. It adds none.
 pub fn relocate_tasks(plan: &mut Plan, paths: &[PathBuf]) -> Result<()> {
     let permissions = runner::permissions(&plan.conditions);
-    let warn = |warning: &str| tracing::warn!("{warning}");
     let mut by_hash = HashMap::new();
-    for task in task::discover(paths, &Filter::default(), &permissions, &warn, &mut |_, _| {})? {
+    for task in task::discover(paths, &Filter::default(), &permissions, &mut |_, _| {})? {
         let slices = task.setting.is_none().then(|| task.slices_in_seeded_order(0)).unwrap_or_default();
         for case in slices.iter().chain([&task]) {
             by_hash.entry(case.hash()?).or_insert_with(Vec::new).push((case.id.clone(), task.path.clone()));

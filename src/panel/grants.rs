@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use crate::config::{MethodOptions, PanelConfig};
 use crate::journal::{Folder, Record};
-use crate::model::{Approval, Catalog, Variables};
+use crate::model::{Approval, Catalog, UserVariables};
 use crate::plan::{Conditions, Plan};
 use crate::protocol::names::{ControllerName, WorkerName};
 use crate::protocol::prompts;
@@ -192,7 +192,7 @@ pub fn read_for_job(folder: &Folder) -> Result<Plan> {
 
 /// What the submitter has checked, for its jobs.
 pub(super) fn job_approvals(plan: &Plan) -> Vec<Approval> {
-    let dotenv = Variables::load().map(|variables| variables.approval(Path::new(".env")));
+    let dotenv = UserVariables::load().map(|variables| variables.approval(Path::new(".env")));
     dotenv.into_iter().chain([job_approval(plan)]).collect()
 }
 

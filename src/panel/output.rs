@@ -11,7 +11,7 @@ const PANEL_PARTS: &str = "plan.json runs snapshots slurm looparena.log .locks d
 const HEAD_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy)]
-pub enum Output {
+pub enum OutputKind {
     Report,
     Runs,
     Outcomes,
@@ -27,7 +27,7 @@ pub enum Output {
     Preferences,
 }
 
-impl Output {
+impl OutputKind {
     /// Whether a file that begins so, less its white space, is an earlier output of this kind.
     fn begins(self, head: &str) -> bool {
         let (start, further) = match self {

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 
 use super::grants::Grants;
 use crate::config::{Layer, MethodOptions, PanelConfig, PlanFile};
-use crate::model::{Approval, Provenance, Variables, variable_names};
+use crate::model::{Approval, Provenance, UserVariables, variable_names};
 use crate::protocol::sampling::{ModelSpec, Route};
 use crate::util::text::shell_word;
 
@@ -68,7 +68,7 @@ fn secret_headers(options: &MethodOptions) -> Vec<(String, String)> {
 /// Whether a secret that is set would go to an address that the file gives, or that was not set for it. Variables whose
 /// names begin with the same word, such as `GATEWAY_KEY` and `GATEWAY_URL`, were set for each other.
 fn redirects_a_key(config: &PanelConfig, flags: &MethodOptions) -> Result<bool> {
-    let variables = Variables::load()?;
+    let variables = UserVariables::load()?;
     let named_sampling = flags.models.sampling()?;
     let is_redirected = |model: ModelSpec| {
         let ModelSpec { role, name, sampling, route } = &model;

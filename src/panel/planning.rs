@@ -68,8 +68,7 @@ async fn add_tasks(
     let mut causes = BTreeMap::new();
     let mut leave_out = |dir: &Path, error: Error| drop(causes.insert(dir.display().to_string(), format!("{error:#}")));
     let permissions = runner::permissions(&plan.conditions);
-    let warn = |warning: &str| tracing::warn!("{warning}");
-    let tasks = task::discover(&options.tasks, &options.filter, &permissions, &warn, &mut leave_out)?;
+    let tasks = task::discover(&options.tasks, &options.filter, &permissions, &mut leave_out)?;
     Manifest::enforce(options.manifest.as_deref(), &options.tasks, &tasks)?;
     let output = output::real_path(folder.path())?;
     if let Some(task) =

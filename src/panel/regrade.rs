@@ -41,8 +41,8 @@ struct Regrader<'a> {
     with_control_points: bool,
 }
 
-/// Each run's `regrade.json` is written as soon as it is whole, and `done` is told of it.
-pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&RunKey)) -> Result<Regrading> {
+/// Each run's `regrade.json` is written as soon as it is whole.
+pub async fn regrade(folder: &Folder, with_control_points: bool) -> Result<Regrading> {
     let plan = folder.read_plan()?;
     let is_drive = plan.tasks.iter().any(|task| task.source == Source::Repository);
     ensure!(!is_drive, "a drive cannot be graded again; `looparena resume` goes on with it");
@@ -77,7 +77,7 @@ pub async fn regrade(folder: &Folder, with_control_points: bool, done: &dyn Fn(&
             secrets: &secrets,
             with_control_points,
         };
-        let each = stream::iter(runs).map(|run| regrader.run(&run.key, done));
+        let each = stream::iter(runs).map(|run| regrader.run(&run.key));
         for run in each.buffered(plan.execution.concurrency.max(1)).try_collect::<Vec<_>>().await? {
             regrading.runs += run.runs;
             regrading.changed.extend(run.changed);
@@ -102,7 +102,7 @@ async fn prepare(
 }
 
 impl Regrader<'_> {
-    async fn run(&self, key: &RunKey, done: &dyn Fn(&RunKey)) -> Result<Regrading> {
+    async fn run(&self, key: &RunKey) -> Result<Regrading> {
         let (mut found, dir) = (Regrading::default(), self.folder.run(key));
         let episodes = match journal::read(&self.folder.journal(key), |_, _| {}) {
             Ok(folded) => folded.state.episodes,
@@ -133,7 +133,7 @@ impl Regrader<'_> {
             let regrade = Regrade { format: Regrade::FORMAT, task_hash: self.task_hash.clone(), steps };
             self.secrets.masked(&regrade, &["task_hash"])?.write(&dir)?;
             found.runs = 1;
-            done(key);
+            tracing::info!("graded {}", key.id());
         }
         Ok(found)
     }

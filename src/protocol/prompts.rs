@@ -115,11 +115,11 @@ impl Prompts {
 
     /// The Reporter's first message. What is fixed comes first and each segment is a part of its
     /// own, so that a later cycle's request starts with the same bytes.
-    pub fn reporter_prompt(&self, task: &str, history: &Conversation, cut: Compaction) -> Rendered<Entry> {
-        let mut entries = cut.apply(&history.entries);
-        entries.iter_mut().take(1).for_each(|first| *first = cut.without_task(first));
+    pub fn reporter_prompt(&self, task: &str, history: &Conversation, compaction: Compaction) -> Rendered<Entry> {
+        let mut entries = compaction.apply(&history.entries);
+        entries.iter_mut().take(1).for_each(|first| *first = compaction.without_task(first));
         let mut parts = vec![self.render("reporter_task.md", context! { task, worker_system => &*history.system })?];
-        let mut last_turn = cut.dropped as u32;
+        let mut last_turn = compaction.dropped as u32;
         for segment in entries.chunk_by(|_, next| !matches!(next, Entry::Prompt(_))) {
             let quote = |entry: &Entry| match entry {
                 Entry::Turn(turn) => {

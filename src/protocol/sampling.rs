@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::message::Role;
 use super::names::ModelName;
-use super::setting::AnyCase;
+use crate::util::any_case::AnyCase;
 
 /// A wire format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, clap::ValueEnum)]
@@ -77,7 +77,7 @@ impl Sampling {
 
     pub fn temperature_for(&self, role: Role, model: &ModelName) -> Option<f64> {
         let default = if role == Role::Controller { 0.0 } else { 0.7 };
-        self.temperature.or((!samples_by_itself(model)).then_some(default))
+        self.temperature.or((!omits_temperature_and_seed(model)).then_some(default))
     }
 }
 
@@ -115,7 +115,7 @@ impl Route {
 }
 
 /// GPT and Claude models get neither temperature nor seed, as in the paper.
-pub fn samples_by_itself(name: &ModelName) -> bool {
+pub fn omits_temperature_and_seed(name: &ModelName) -> bool {
     let id = name.model.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
     id.starts_with("gpt-") || id.starts_with("claude-")
 }

@@ -140,7 +140,7 @@ fn note(logs: &mut Vec<Vec<Log>>, record: &Record, state: &RunState) {
     }
     let Some(log) = logs.last_mut() else { return };
     if episode.phase == Phase::Deciding {
-        log.deciding = Some((episode.cuts.controller, episode.task.clone()));
+        log.deciding = Some((episode.compactions.controller, episode.task.clone()));
     }
     match &record.event {
         Event::Replied { role, call, .. } => {

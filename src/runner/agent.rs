@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use reqwest::Url;
 
-use crate::episode::Launch;
-use crate::model::Variables;
+use crate::episode::AgentLaunch;
+use crate::model::UserVariables;
 use crate::net::OpenHost;
 use crate::plan::{Method, Plan};
 use crate::protocol::setting::{Network, SandboxKind};
-use crate::sandbox::{Command, Mount, Program};
+use crate::sandbox::{Command, Mount, Program, Variables};
 use crate::task::TaskEnvironment;
 use crate::util::secrets::Secrets;
 
@@ -26,9 +26,9 @@ const MODEL_HOSTS: [(&str, &str); 5] = [
 /// An agent's own settings may name such a model, and a connection to the sandbox's loopback leaves no refusal.
 const LOCAL_MODEL_HINT: &str = "; a model on this machine needs --allow-host localhost:PORT";
 
-fn variables(method: &Method) -> Result<crate::sandbox::Variables> {
+fn variables(method: &Method) -> Result<Variables> {
     let value_of = |name: &String| {
-        let value = Variables::load()?.get(name);
+        let value = UserVariables::load()?.get(name);
         Ok((name.clone(), value.with_context(|| format!("--agent-env {name}: set it, in the environment or in .env"))?))
     };
     method.agent_env.iter().map(value_of).collect()
@@ -37,14 +37,14 @@ fn variables(method: &Method) -> Result<crate::sandbox::Variables> {
 /// Any value but a path could be a key, and stays out of the journal.
 pub fn add_secrets(method: &Method, secrets: &mut Secrets) -> Result<()> {
     if !method.agent_env.is_empty() {
-        Variables::load()?.ensure_may_go_together(&method.agent_env)?;
+        UserVariables::load()?.ensure_may_go_together(&method.agent_env)?;
     }
     variables(method)?.values().filter(|value| !Path::new(value).exists()).for_each(|value| secrets.add(value));
     Ok(())
 }
 
 /// Makes room for the agent in the Worker's sandbox, which no grader shares.
-pub fn mount_agent(plan: &Plan, method: &Method, task_env: &mut TaskEnvironment) -> Result<Option<Launch>> {
+pub fn mount_agent(plan: &Plan, method: &Method, task_env: &mut TaskEnvironment) -> Result<Option<AgentLaunch>> {
     let Some(command) = method.worker.agent() else { return Ok(None) };
     let mut script = String::new();
     let mut mounts = Vec::new();
@@ -81,7 +81,7 @@ pub fn mount_agent(plan: &Plan, method: &Method, task_env: &mut TaskEnvironment)
     let has_own_loopback = task_env.launcher.network_in_force(&task_env.spec) != Network::Host;
     let hint = if has_own_loopback && local_ports(task_env).is_empty() { LOCAL_MODEL_HINT } else { "" };
     let idle = plan.execution.idle_timeout();
-    Ok(Some(Launch {
+    Ok(Some(AgentLaunch {
         script: format!("{script}({command}\n)\necho \"[exit $?{hint}]\" >&2"),
         env,
         idle,
@@ -94,7 +94,7 @@ fn local_ports(task_env: &TaskEnvironment) -> Vec<u16> {
 }
 
 /// A task's allow-list stays in force, with the model's host added, as in Harbor.
-fn open_way_to_model(plan: &Plan, task_env: &mut TaskEnvironment, env: &crate::sandbox::Variables) -> Result<()> {
+fn open_way_to_model(plan: &Plan, task_env: &mut TaskEnvironment, env: &Variables) -> Result<()> {
     if plan.conditions.network.is_none() && task_env.spec.network == Network::None {
         task_env.spec.network = Network::Public;
     }

@@ -28,7 +28,7 @@ pub use self::attempts::{AttemptPolicy, Attempts};
 pub use self::guard::{Guard, GuardState};
 pub use self::monitor::{Monitor, warn_of_new_address};
 pub use self::prices::{ensure_cap_can_hold, is_unpriced, unpriced};
-pub use self::roles::Case;
+pub use self::roles::RunnableTask;
 pub use self::secrets::{secrets, unmaskable};
 pub use self::setup::{Readiness, Setup, TaskFault, machine_fault, retry_policy};
 pub use self::source::{DueRun, PlannedRuns, RunSource};
@@ -99,7 +99,7 @@ impl Runner {
     pub async fn attempt_until_done(
         &self,
         run: &PlannedRun,
-        case: &Case,
+        case: &RunnableTask,
         journal: &mut Journal,
         drive: Option<DriveTerms>,
     ) -> Result<Option<Suspension>> {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use crate::episode::{Agent, Controller, Launch, Nop, Oracle, Program, RoleModel, Roles, Steering, Worker};
+use crate::episode::{
+    Agent, AgentLaunch, CommandController, Controller, Nop, Oracle, RoleModel, Roles, Steering, Worker,
+};
 use crate::model::{Catalog, sim};
 use crate::plan::{Execution, Method};
 use crate::protocol::message::Role;
@@ -16,17 +18,17 @@ pub type HumanController = fn(label: String) -> Box<dyn Controller>;
 
 /// A task, ready for one method's Worker.
 #[derive(Clone)]
-pub struct Case {
+pub struct RunnableTask {
     pub task: Arc<Task>,
     pub task_env: TaskEnvironment,
     /// One for each step if a Worker is simulated, else none.
     pub(super) solutions: Vec<sim::Solution>,
     /// Of an `acp:` Worker.
-    pub(super) launch: Option<Launch>,
+    pub(super) launch: Option<AgentLaunch>,
 }
 
 pub(super) fn by_step(
-    case: &Case,
+    case: &RunnableTask,
     method: &Method,
     catalog: &Catalog,
     execution: &Execution,
@@ -71,7 +73,7 @@ fn role_model(method: &Method, role: Role, catalog: &Catalog, solution: sim::Sol
     Ok(RoleModel { role, model, sampling, output_cap, window, roles })
 }
 
-pub(super) fn program(method: &Method, execution: &Execution) -> Option<Program> {
+pub(super) fn program(method: &Method, execution: &Execution) -> Option<CommandController> {
     let command = method.controller.command()?.to_owned();
-    Some(Program { command, dir: method.controller_dir.clone(), timeout: execution.request_timeout() })
+    Some(CommandController { command, dir: method.controller_dir.clone(), timeout: execution.request_timeout() })
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::journal::Folder;
-use crate::model::{Catalog, Variables};
+use crate::model::{Catalog, UserVariables};
 use crate::plan::{Method, Plan};
 use crate::util::secrets::Secrets;
 
@@ -32,7 +32,7 @@ fn handed_in(plan: &Plan) -> Vec<(&str, Option<String>)> {
     let for_commands = plan.conditions.worker_env.union(&plan.conditions.allow_env);
     let for_commands = for_commands.map(|name| (name.as_str(), std::env::var(name).ok()));
     let for_agents: std::collections::BTreeSet<_> = plan.methods.iter().flat_map(|method| &method.agent_env).collect();
-    let of_agent = |name: &str| Variables::load().ok()?.get(name);
+    let of_agent = |name: &str| UserVariables::load().ok()?.get(name);
     for_commands.chain(for_agents.into_iter().map(|name| (name.as_str(), of_agent(name)))).collect()
 }
 

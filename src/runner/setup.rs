@@ -6,11 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, stream};
 
-use super::roles::{self, Case, HumanController};
+use super::roles::{self, HumanController, RunnableTask};
 use super::source::DueRun;
 use super::tasks::{TaskChanged, load, sandboxes};
 use super::{agent, secrets};
-use crate::episode::{Launch, Roles, RunSettings};
+use crate::episode::{AgentLaunch, Roles, RunSettings};
 use crate::journal::Folder;
 use crate::model::{self, Catalog, RetryPolicy};
 use crate::plan::{Execution, Method, Plan, PlannedRun, PlannedTask};
@@ -61,9 +61,9 @@ fn task_key(run: &PlannedRun) -> TaskKey {
 }
 
 struct PreparedTask {
-    case: Case,
+    case: RunnableTask,
     /// What each method with an `acp:` Worker has in place of the case's own, by its id.
-    agents: HashMap<String, (TaskEnvironment, Launch)>,
+    agents: HashMap<String, (TaskEnvironment, AgentLaunch)>,
 }
 
 enum Failure {
@@ -160,7 +160,7 @@ impl Setup {
         };
         self.methods().try_for_each(|method| ensure_solution(&task, &method.worker)).map_err(Failure::OfTask)?;
         let Some(task_env) = task_env else { return Ok(None) };
-        let mut case = Case { task: task.into(), task_env, solutions: Vec::new(), launch: None };
+        let mut case = RunnableTask { task: task.into(), task_env, solutions: Vec::new(), launch: None };
         self.apply_reference(&mut case, run, temp_store, readiness).await.map_err(Failure::OfTask)?;
         let mut agents = HashMap::new();
         for method in self.methods().filter(|method| method.worker.agent().is_some()) {
@@ -174,12 +174,12 @@ impl Setup {
     /// Applies the reference solution where a run will need it.
     async fn apply_reference(
         &self,
-        case: &mut Case,
+        case: &mut RunnableTask,
         run: &PlannedRun,
         temp_store: &TempStore,
         readiness: Readiness,
     ) -> Result<()> {
-        let Case { task, task_env, solutions, .. } = case;
+        let RunnableTask { task, task_env, solutions, .. } = case;
         if self.methods().any(|method| is_simulated(&method.worker)) {
             for reference in task.references(task_env, task.steps.len(), &temp_store.new_dir()).await? {
                 solutions.push(Arc::new(reference.written_files(&temp_store.store)?));
@@ -194,11 +194,11 @@ impl Setup {
     }
 
     /// For a task that is on no disk, as a drive's is. Its store is a stand-in until the caller sets the folder's own.
-    pub async fn case_of(&self, task: Task, method: &Method) -> Result<Case> {
+    pub async fn case_of(&self, task: Task, method: &Method) -> Result<RunnableTask> {
         let sandboxes = sandboxes(&self.folder, &self.plan, &self.secrets)?;
         let mut task_env = sandboxes.environment_for(&task, &TempStore::new()?.store).await?;
         let launch = agent::mount_agent(&self.plan, method, &mut task_env)?;
-        Ok(Case { task: task.into(), task_env, solutions: Vec::new(), launch })
+        Ok(RunnableTask { task: task.into(), task_env, solutions: Vec::new(), launch })
     }
 
     /// Gives the tasks the folder's own snapshot store.
@@ -223,15 +223,15 @@ impl Setup {
         self.tasks.contains_key(&task_key(run))
     }
 
-    pub(super) fn case(&self, run: &PlannedRun) -> Result<Case> {
+    pub(super) fn case(&self, run: &PlannedRun) -> Result<RunnableTask> {
         let PreparedTask { case, agents } = self.tasks.get(&task_key(run)).context("the task was not prepared")?;
         Ok(match agents.get(&run.method.id).cloned() {
-            Some((task_env, launch)) => Case { task_env, launch: Some(launch), ..case.clone() },
+            Some((task_env, launch)) => RunnableTask { task_env, launch: Some(launch), ..case.clone() },
             None => case.clone(),
         })
     }
 
-    pub(super) fn roles_by_step(&self, case: &Case, method: &Method) -> Result<Vec<Roles>> {
+    pub(super) fn roles_by_step(&self, case: &RunnableTask, method: &Method) -> Result<Vec<Roles>> {
         roles::by_step(case, method, &self.catalog, &self.plan.execution, self.human)
     }
 }

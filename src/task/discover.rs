@@ -63,7 +63,6 @@ pub fn discover(
     paths: &[PathBuf],
     filter: &Filter,
     permissions: &Permissions,
-    warn: &dyn Fn(&str),
     leave_out: &mut dyn FnMut(&Path, Error),
 ) -> Result<Vec<Task>> {
     let globs = |patterns: &[String]| -> Result<_> {
@@ -106,9 +105,9 @@ pub fn discover(
                 },
                 Err(error) if is_named => error,
                 Err(error) => {
-                    warn(&format!(
+                    tracing::warn!(
                         "a task is left out: it failed to load, so --include cannot match its name: {error:#}"
-                    ));
+                    );
                     continue;
                 }
             };

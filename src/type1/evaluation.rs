@@ -13,7 +13,7 @@ use super::question::{self, Question};
 use super::results::{self, AnswerConditions, ModelResults, Record};
 use super::{answer, layout};
 use crate::model::{Catalog, Fault};
-use crate::panel::output::Output;
+use crate::panel::output::OutputKind;
 use crate::plan::path_part;
 use crate::protocol::message::Role;
 use crate::protocol::money::{Usage, dollars};
@@ -169,9 +169,13 @@ impl Evaluation {
             file.display(),
             receipts.display()
         );
-        if file == output { Output::Answers.ensure_may_replace(file) } else { Output::Answers.ensure_is_free(file) }?;
-        Output::AnswerSummary.ensure_is_free(&results::summary_file(file))?;
-        Output::Receipts.ensure_is_free(receipts)?;
+        if file == output {
+            OutputKind::Answers.ensure_may_replace(file)
+        } else {
+            OutputKind::Answers.ensure_is_free(file)
+        }?;
+        OutputKind::AnswerSummary.ensure_is_free(&results::summary_file(file))?;
+        OutputKind::Receipts.ensure_is_free(receipts)?;
         let asked: HashSet<_> = self.questions.iter().map(|question| &question.id).collect();
         if let Some(id) = results::answered_in(file).iter().find(|id| !asked.contains(id)) {
             bail!(

@@ -1,5 +1,6 @@
 //! General helpers, which know nothing of the product.
 
+pub mod any_case;
 pub mod disk;
 pub mod git;
 pub mod handle;

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::ModelFlags;
 use crate::cli::fork::read_original;
-use crate::cli::status::{Status, Usage, interruption, print, say};
+use crate::cli::status::{Status, UsageError, interruption, print, say};
 use crate::config::ExecutionOptions;
 use crate::journal::Folder;
 use crate::protocol::names::{ControllerName, ModelName};
@@ -50,7 +50,7 @@ pub struct Args {
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
-    args.execution.check().map_err(|error| Usage(error.to_string()))?;
+    args.execution.check().map_err(|error| UsageError(error.to_string()))?;
     let (source, interruption) = (Folder::at(&args.dir), interruption()?);
     let original = read_original(&source)?;
     let mut execution = original.execution.clone();

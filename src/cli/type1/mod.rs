@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::status::{Status, Usage, interruption, print, say};
+use super::status::{Status, UsageError, interruption, print, say};
 use crate::config::{ExecutionOptions, ModelOptions};
 use crate::model::RetryPolicy;
 use crate::plan::Execution;
@@ -98,11 +98,11 @@ impl ModelFlags {
         if let Some(other) =
             self.options.set.iter().find(|text| text.starts_with("worker.") || text.starts_with("reporter."))
         {
-            return Err(Usage(format!("--set {other}: this command sets up no Worker or Reporter")).into());
+            return Err(UsageError(format!("--set {other}: this command sets up no Worker or Reporter")).into());
         }
         let mut options = self.options;
         options.set.insert(0, format!("max_tokens={}", self.max_tokens));
-        let sampling = options.sampling().map_err(Usage::of)?;
+        let sampling = options.sampling().map_err(UsageError::of)?;
         let is_first = |(index, model): &(usize, &ModelName)| !named[..*index].contains(model);
         Ok(CallerOptions {
             models: named.iter().enumerate().filter(is_first).map(|(_, model)| model.clone()).collect(),
@@ -132,9 +132,11 @@ async fn run(args: RunArgs) -> Result<Status> {
         max_cost: args.max_cost,
         ..ExecutionOptions::default()
     };
-    execution.check().map_err(|error| Usage(error.to_string()))?;
+    execution.check().map_err(|error| UsageError(error.to_string()))?;
     if !(0.001..=Execution::MAX_SECONDS).contains(&args.timeout) {
-        return Err(Usage(format!("--timeout must be above 0 and at most {} seconds", Execution::MAX_SECONDS)).into());
+        return Err(
+            UsageError(format!("--timeout must be above 0 and at most {} seconds", Execution::MAX_SECONDS)).into()
+        );
     }
     let deadline = Duration::from_secs_f64(args.timeout);
     let retry_policy = RetryPolicy {

@@ -36,7 +36,7 @@ const MAX_RECAP_BYTES: usize = 32 << 10;
 
 /// How to start an agent, and how long to wait for it.
 #[derive(Clone)]
-pub struct Launch {
+pub struct AgentLaunch {
     pub script: String,
     pub env: Variables,
     /// The longest silence, outside a tool call and inside one.
@@ -45,7 +45,7 @@ pub struct Launch {
 }
 
 pub struct Agent {
-    launch: Launch,
+    launch: AgentLaunch,
     /// Kept between assignments, since it holds the conversation.
     session: Mutex<Option<Session>>,
     faults: AtomicU32,
@@ -112,7 +112,7 @@ impl Worker for Agent {
 }
 
 impl Agent {
-    pub fn new(launch: Launch) -> Self {
+    pub fn new(launch: AgentLaunch) -> Self {
         Self { launch, session: Mutex::default(), faults: AtomicU32::new(0) }
     }
 

@@ -9,10 +9,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::{serde_as, skip_serializing_none};
 
 use crate::protocol::names::ModelName;
-use crate::protocol::setting::{AnyCase, Setting, Source};
+use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::PolicyPass;
 use crate::report::results::{Case, Entry, Group, GroupKind, Leaderboard, MethodInfo, MethodRole, Origin, Run};
 use crate::stats::Interval;
+use crate::util::any_case::AnyCase;
 use crate::util::json;
 
 pub const OUTCOMES_FILE: &str = "outcomes.jsonl";

@@ -211,8 +211,4 @@ impl CallHooks for ReceiptWriter<'_> {
             self.write(None, usage, None);
         }
     }
-
-    fn warn(&mut self, warning: &str) {
-        tracing::warn!("{warning}");
-    }
 }

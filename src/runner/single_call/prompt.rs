@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::message::{Conversation, Entry, Reply, Turn};
-use crate::protocol::setting::AnyCase;
+use crate::util::any_case::AnyCase;
 use crate::util::text::Text;
 
 #[serde_with::serde_as]

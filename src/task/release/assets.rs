@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::ProgressSink;
 use super::case::{CaseStart, ReleaseCase};
 use super::plan::{BeyondsweEvaluator, Evaluator, ScbenchEvaluator};
 use super::recipe::{TaskRecipes, WorkspaceRecipe};
@@ -41,7 +40,6 @@ pub struct Sources {
 pub struct Preparation<'a> {
     pub root: &'a Path,
     pub sources: &'a Sources,
-    pub progress: ProgressSink<'a>,
 }
 
 impl Preparation<'_> {
@@ -108,7 +106,7 @@ impl Preparation<'_> {
     fn make(&self, target: &Path, make: impl FnOnce() -> Result<()>) -> Result<()> {
         if !target.exists() {
             make()?;
-            (self.progress)(&format!("made {}", target.display()));
+            tracing::info!("made {}", target.display());
         }
         Ok(())
     }

@@ -6,7 +6,6 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::ProgressSink;
 use super::files::{RelativePath, SchemaVersion, read_json_if_present};
 use super::plan::{Adapter, AssetPath, Evaluator, EvaluatorPlan, LoopsbenchUnsupported};
 use crate::protocol::setting::Setting;
@@ -133,8 +132,8 @@ pub fn listed_in(dir: &Path) -> Result<Vec<PathBuf>> {
     Ok(listed)
 }
 
-/// Reads the cases. Those from LoopsBench are left out, and named through `progress`.
-pub fn read_supported(dirs: &[PathBuf], progress: ProgressSink<'_>) -> Result<Vec<ReleaseCase>> {
+/// Reads the cases. Those from LoopsBench are left out, and named in a message.
+pub fn read_supported(dirs: &[PathBuf]) -> Result<Vec<ReleaseCase>> {
     let mut cases = Vec::new();
     let mut left_out = Vec::new();
     for dir in dirs {
@@ -144,7 +143,7 @@ pub fn read_supported(dirs: &[PathBuf], progress: ProgressSink<'_>) -> Result<Ve
         }
     }
     if !left_out.is_empty() {
-        progress(&format!("{LoopsbenchUnsupported}, so these are left out: {}", left_out.join(", ")));
+        tracing::info!("{LoopsbenchUnsupported}, so these are left out: {}", left_out.join(", "));
     }
     Ok(cases)
 }

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, ensure};
 use minijinja::{Environment, UndefinedBehavior, context};
 use serde::Deserialize;
 
-use super::ProgressSink;
 use super::assets::Sources;
 use super::case::{CaseStart, ReleaseCase};
 use super::plan::Evaluator;
@@ -65,13 +64,13 @@ struct RunnerEnvironment {
 }
 
 /// Checks out `release`, which is a release's name or any revision of the repository.
-pub fn release(repository: &str, release: &str, target: &Path, progress: ProgressSink<'_>) -> Result<()> {
+pub fn release(repository: &str, release: &str, target: &Path) -> Result<()> {
     let named = RELEASES.iter().find(|(name, _)| name.eq_ignore_ascii_case(release.trim_start_matches('v')));
-    check_out(repository, named.map_or(release, |(_, commit)| commit), target, progress)
+    check_out(repository, named.map_or(release, |(_, commit)| commit), target)
 }
 
 /// Checks out, under `root`, what these cases need and nothing more.
-pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: ProgressSink<'_>) -> Result<Sources> {
+pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path) -> Result<Sources> {
     let path = benchmarks.join("upstreams.toml");
     let Upstreams { beyondswe, scbench } =
         toml::from_str(&disk::read_text(&path)?).with_context(|| format!("cannot read {}", path.display()))?;
@@ -79,7 +78,7 @@ pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: 
         let is_commit = revision.len() >= 40 && revision.chars().all(|c| c.is_ascii_hexdigit());
         ensure!(is_commit, "{}: the revision `{revision}` is not a commit's full id", path.display());
         let target = root.join(format!("sources/{name}-{}", revision[..12].to_lowercase()));
-        check_out(repository, revision, &target, progress).map(|()| Some(target))
+        check_out(repository, revision, &target).map(|()| Some(target))
     };
     let upstream_root = root.join("sources/workspaces");
     let mut sources = Sources { upstream_root: Some(upstream_root.clone()), ..Sources::default() };
@@ -94,18 +93,18 @@ pub fn sources(benchmarks: &Path, cases: &[ReleaseCase], root: &Path, progress: 
             && let Upstream { source_root_key: Some(key), repository: Some(repository), revision: Some(revision) } =
                 WorkspaceRecipe::of(case)?.upstream
         {
-            check_out(&repository, &revision, &upstream_root.join(key), progress)?;
+            check_out(&repository, &revision, &upstream_root.join(key))?;
         }
     }
     Ok(sources)
 }
 
-fn check_out(repository: &str, revision: &str, target: &Path, progress: ProgressSink<'_>) -> Result<()> {
+fn check_out(repository: &str, revision: &str, target: &Path) -> Result<()> {
     if target.exists() {
         return Ok(());
     }
     ensure!(!revision.starts_with('-'), "`{revision}` is not a revision");
-    progress(&format!("fetching {repository} at {revision}"));
+    tracing::info!("fetching {repository} at {revision}");
     let local = Path::new(repository).canonicalize().ok().map(|path| path.display().to_string());
     disk::make_folder_atomically(target, |folder| {
         git(folder, &["init", "--quiet"])?;

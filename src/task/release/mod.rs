@@ -23,9 +23,6 @@ use crate::util::disk;
 use crate::util::text::is_blank;
 use crate::workspace::{Bundle, archive};
 
-/// Receives a line of progress during slow work.
-type ProgressSink<'a> = &'a (dyn Fn(&str) + Sync);
-
 /// Loads a case: the upstream task's graders and solutions, with the case's own text, start and image.
 pub fn load(dir: &Path, permissions: &Permissions) -> Result<Task> {
     let case = ReleaseCase::read(dir).map_err(|error| match error.is::<LoopsbenchUnsupported>() {

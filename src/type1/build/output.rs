@@ -11,7 +11,7 @@ use super::pool::Skipped;
 use super::state::{BuildState, Candidate, CandidateSet, Draw};
 use super::{Build, BuildOptions};
 use crate::journal::RunStatus;
-use crate::panel::output::{Output, ensure_outside_panels, real_path};
+use crate::panel::output::{OutputKind, ensure_outside_panels, real_path};
 use crate::plan::PlannedRun;
 use crate::protocol::ending::{Ending, OutOfTurns};
 use crate::protocol::limits::Limits;
@@ -154,9 +154,9 @@ pub fn ensure_free(options: &BuildOptions, dir: &Path) -> Result<()> {
             file.display()
         );
     }
-    Output::Questions.ensure_may_replace(output)?;
-    Output::QuestionManifest.ensure_is_free(&manifest_file(output))?;
-    options.preferences.iter().try_for_each(|file| Output::Preferences.ensure_is_free(file))?;
+    OutputKind::Questions.ensure_may_replace(output)?;
+    OutputKind::QuestionManifest.ensure_is_free(&manifest_file(output))?;
+    options.preferences.iter().try_for_each(|file| OutputKind::Preferences.ensure_is_free(file))?;
     ensure_outside_panels(dir)
 }
 

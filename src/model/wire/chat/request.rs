@@ -12,7 +12,7 @@ use crate::model::provider::Provider;
 use crate::model::wire::Replay;
 use crate::protocol::message::{Entry, Reply, Role, Thought, ToolCall};
 use crate::protocol::names::ModelName;
-use crate::protocol::sampling::samples_by_itself;
+use crate::protocol::sampling::omits_temperature_and_seed;
 use crate::protocol::tools::ToolSpec;
 use crate::util::text::Text;
 
@@ -117,7 +117,7 @@ pub fn fields(name: &ModelName, provider: Provider, request: Request<'_>) -> Vec
         (provider.cap_field, json!(request.output_cap)),
         ("temperature", json!(request.sampling.temperature_for(request.role, name))),
         ("top_p", json!(request.sampling.top_p)),
-        ("seed", json!(request.seed.filter(|_| !samples_by_itself(name)))),
+        ("seed", json!(request.seed.filter(|_| !omits_temperature_and_seed(name)))),
         ("reasoning_effort", json!(request.sampling.reasoning_effort)),
         ("parallel_tool_calls", json!((!request.tools.is_empty()).then_some(false))),
         caching::chat_control(name, provider, request),
