@@ -2,6 +2,8 @@
 
 pub mod export;
 mod input;
+mod manifest;
+mod method;
 mod page;
 mod results;
 mod summary;
@@ -38,12 +40,12 @@ pub enum Format {
     Html,
 }
 
-pub struct Report {
+pub struct ResultsReport {
     results: Results,
     summary: Summary,
 }
 
-impl Report {
+impl ResultsReport {
     pub fn of(inputs: &Inputs, scoring: Scoring) -> Result<Self> {
         Ok(Self::of_results(input::read(inputs)?, scoring))
     }
@@ -58,9 +60,9 @@ impl Report {
 
     pub fn render(&self, format: Format) -> Result<String> {
         match format {
-            Format::Table => Ok(text::terminal(&text::whole(&self.summary))),
+            Format::Table => Ok(text::terminal(&text::full_report(&self.summary))),
             Format::Json => json::pretty(&self.summary),
-            Format::Md => Ok(text::markdown(&text::whole(&self.summary))),
+            Format::Md => Ok(text::markdown(&text::full_report(&self.summary))),
             Format::Csv => text::csv(&self.summary),
             Format::Html => Ok(page::overview(self, page::Serving::File)),
         }
@@ -79,13 +81,13 @@ impl Report {
 
 /// The short table that ends a panel.
 pub fn panel_table(folder: &Folder, scoring: Scoring) -> Result<String> {
-    let report = Report::of_panel(&input::PanelResults::read(folder)?, scoring);
-    Ok(text::terminal(&text::brief(&report.summary)))
+    let report = ResultsReport::of_panel(&input::PanelResults::read(folder)?, scoring);
+    Ok(text::terminal(&text::short_report(&report.summary)))
 }
 
 /// What grading a panel's snapshots again has shown, after a blank line.
 pub fn regrade_table(folder: &Folder, scoring: Scoring) -> Result<String> {
-    let report = Report::of_panel(&input::PanelResults::read(folder)?, scoring);
+    let report = ResultsReport::of_panel(&input::PanelResults::read(folder)?, scoring);
     let boards = report.summary.groups().flat_map(|group| group.settings.values());
     let tables = boards.filter_map(tables::regraded).map(text::Block::Table);
     Ok(tables.map(|table| format!("\n{}", text::terminal(&[table]))).collect())

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::input::Manifest;
+use super::manifest::ReleaseManifest;
+use super::method::MethodInfo;
 use crate::journal::{Outcome, Regrade, RunStatus, StepOutcome};
-use crate::plan::{Conditions, MethodSettings, PlannedRun};
+use crate::plan::{Conditions, PlannedRun};
 use crate::protocol::ending::Ending;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::{PolicyPass, Scoring};
@@ -34,21 +35,21 @@ pub struct Group {
 #[derive(Clone)]
 pub enum GroupKind {
     Panels(Arc<Conditions>),
-    Release(Arc<Manifest>),
+    Release(Arc<ReleaseManifest>),
     /// Rows of panels beside those of a release, on the cases that both have.
-    Beside(Arc<Manifest>),
+    WithRelease(Arc<ReleaseManifest>),
 }
 
 /// Every method on the same cases, in one setting.
 #[derive(Clone, Default)]
 pub struct Leaderboard {
     /// In the order of their ids.
-    pub cases: Vec<Case>,
-    pub entries: Vec<Entry>,
+    pub cases: Vec<BoardCase>,
+    pub entries: Vec<MethodRuns>,
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Case {
+pub struct BoardCase {
     pub id: String,
     pub source: Source,
     /// The whole task: for a Type II case the one that it was cut from, if that is known.
@@ -58,62 +59,22 @@ pub struct Case {
 }
 
 #[derive(Clone)]
-pub struct Entry {
+pub struct MethodRuns {
     pub method: MethodInfo,
     /// The mean cost of a run, where a release states it.
     pub stated_cost: Option<f64>,
     /// For each repeat, a run for each case of the board.
-    pub repeats: BTreeMap<u32, Vec<Run>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct MethodInfo {
-    #[serde(rename = "method")]
-    pub name: String,
-    pub model_id: String,
-    pub role: MethodRole,
-    pub origin: Origin,
-    /// A simulated model played some role in its runs.
-    pub simulated: bool,
-    /// All but the reference policies are. A method that a plan file names is, with a Controller or without.
-    #[serde(rename = "ranked")]
-    pub is_ranked: bool,
-    /// Only a panel's method has them.
-    #[serde(skip)]
-    pub details: Option<MethodDetails>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct MethodDetails {
-    pub is_named: bool,
-    pub settings: Arc<MethodSettings>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
-pub enum MethodRole {
-    Reference,
-    Controller,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Origin {
-    Local,
-    Release,
-    /// A local row that stands among a release's.
-    AnotherHarness,
+    pub repeats: BTreeMap<u32, Vec<BoardRun>>,
 }
 
 #[derive(Clone)]
-pub enum Run {
+pub enum BoardRun {
     Released(PolicyPass),
-    Journalled(Arc<Journalled>),
+    JournalledRun(Arc<JournalledRun>),
 }
 
 #[derive(Clone)]
-pub struct Journalled {
+pub struct JournalledRun {
     pub planned: PlannedRun,
     pub outcome: Outcome,
     /// The journal's for each step, whichever the outcome is scored by.
@@ -164,50 +125,44 @@ pub struct AnswerSheet {
     pub marks: Option<Vec<bool>>,
 }
 
-impl MethodInfo {
-    pub fn setting(&self, name: &str) -> Option<&str> {
-        self.details.as_ref()?.settings.get(name)
-    }
-
-    pub fn is_named(&self) -> bool {
-        self.details.as_ref().is_some_and(|details| details.is_named)
-    }
-}
-
 impl Group {
     pub fn methods(&self) -> impl Iterator<Item = &MethodInfo> {
         self.boards.values().flat_map(|board| &board.entries).map(|entry| &entry.method)
     }
 
-    pub fn journalled(&self) -> impl Iterator<Item = &Journalled> {
-        self.boards.values().flat_map(|board| &board.entries).flat_map(Entry::runs).filter_map(Run::journalled)
+    pub fn journalled(&self) -> impl Iterator<Item = &JournalledRun> {
+        self.boards
+            .values()
+            .flat_map(|board| &board.entries)
+            .flat_map(MethodRuns::runs)
+            .filter_map(BoardRun::journalled)
     }
 }
 
-impl Entry {
-    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+impl MethodRuns {
+    pub fn runs(&self) -> impl Iterator<Item = &BoardRun> {
         self.repeats.values().flatten()
     }
 
     /// The repeats in which every case has a score, with whether each was solved.
     pub fn whole_repeats(&self, scoring: Scoring) -> BTreeMap<u32, Vec<bool>> {
-        let scores = |runs: &[Run]| runs.iter().map(|run| run.success(scoring)).collect::<Option<Vec<_>>>();
+        let scores = |runs: &[BoardRun]| runs.iter().map(|run| run.success(scoring)).collect::<Option<Vec<_>>>();
         self.repeats.iter().filter_map(|(&id, runs)| Some((id, scores(runs)?))).collect()
     }
 }
 
-impl Run {
+impl BoardRun {
     pub fn success(&self, scoring: Scoring) -> Option<bool> {
         match self {
             Self::Released(pass) => Some(pass.under(scoring.pass_policy)),
-            Self::Journalled(run) => run.outcome.success(scoring),
+            Self::JournalledRun(run) => run.outcome.success(scoring),
         }
     }
 
-    pub fn journalled(&self) -> Option<&Journalled> {
+    pub fn journalled(&self) -> Option<&JournalledRun> {
         match self {
             Self::Released(_) => None,
-            Self::Journalled(run) => Some(run),
+            Self::JournalledRun(run) => Some(run),
         }
     }
 
@@ -215,7 +170,7 @@ impl Run {
         match self {
             Self::Released(pass) if pass.under(scoring.pass_policy) => RunResult::Passed,
             Self::Released(_) => RunResult::Failed,
-            Self::Journalled(run) => RunResult::of(&run.outcome, scoring),
+            Self::JournalledRun(run) => RunResult::of(&run.outcome, scoring),
         }
     }
 }

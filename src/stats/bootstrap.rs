@@ -14,7 +14,7 @@ pub const SEED: u64 = 20_260_822;
 
 /// What one method did on one task.
 #[derive(Clone, Debug)]
-pub struct Task {
+pub struct TaskScores {
     /// More than one where several slices were cut from the task.
     pub cases: usize,
     /// The cases solved in each repeat.
@@ -23,7 +23,7 @@ pub struct Task {
 
 pub struct Stratum {
     seed: u64,
-    tasks: Vec<Task>,
+    tasks: Vec<TaskScores>,
 }
 
 /// What one method did in one setting.
@@ -39,7 +39,7 @@ pub struct Estimate {
 }
 
 impl Stratum {
-    pub fn new(name: &str, tasks: Vec<Task>) -> Self {
+    pub fn new(name: &str, tasks: Vec<TaskScores>) -> Self {
         Self { seed: seed_of(name), tasks }
     }
 }
@@ -49,7 +49,7 @@ impl Sample {
         Self { seed: seed_of(method), strata }
     }
 
-    fn tasks(&self) -> impl Iterator<Item = &Task> {
+    fn tasks(&self) -> impl Iterator<Item = &TaskScores> {
         self.strata.iter().flat_map(|stratum| &stratum.tasks)
     }
 
@@ -73,7 +73,7 @@ impl Sample {
                 (Rng::with_seed(draw_seed), Rng::with_seed(mix(draw_seed, self.seed)));
             for _ in 0..stratum.tasks.len() {
                 let index = task_picker.usize(..stratum.tasks.len());
-                let Task { cases, successes: by_repeat } = &stratum.tasks[index];
+                let TaskScores { cases, successes: by_repeat } = &stratum.tasks[index];
 
                 for _ in 0..by_repeat.len() {
                     successes += by_repeat[repeat_picker.usize(..by_repeat.len())];
@@ -118,7 +118,7 @@ mod tests {
     use super::*;
 
     fn estimate(method: &str, strata: &[(&str, &[&[usize]])]) -> Estimate {
-        let task = |successes: &&[usize]| Task { cases: 1, successes: successes.to_vec() };
+        let task = |successes: &&[usize]| TaskScores { cases: 1, successes: successes.to_vec() };
         let strata = strata.iter().map(|(name, tasks)| Stratum::new(name, tasks.iter().map(task).collect()));
         Sample::new(method, strata.collect()).estimate(2_000).unwrap()
     }

@@ -9,7 +9,7 @@ mod rank;
 #[cfg(test)]
 mod simulation;
 
-pub use bootstrap::{DRAWS, Estimate, SEED, Sample, Stratum, Task};
+pub use bootstrap::{DRAWS, Estimate, SEED, Sample, Stratum, TaskScores};
 pub use paired::{LEVEL, fewest_tasks, holm, sign_flip, tasks_needed};
 pub use proportion::{percent, wilson};
 pub use rank::{reversals, spearman, spearman_interval};

@@ -15,7 +15,7 @@ fn outcomes() -> impl Strategy<Value = Vec<Vec<usize>>> {
 }
 
 fn estimate(method: &str, outcomes: &[Vec<usize>]) -> Estimate {
-    let tasks = outcomes.iter().map(|successes| Task { cases: 1, successes: successes.clone() });
+    let tasks = outcomes.iter().map(|successes| TaskScores { cases: 1, successes: successes.clone() });
     Sample::new(method, vec![Stratum::new("all", tasks.collect())]).estimate(DRAWS).unwrap()
 }
 

@@ -15,7 +15,7 @@ fn panel<const N: usize>(rng: &mut Rng, edges: [f64; N]) -> [Sample; N] {
         let method = rng.u64(..).to_string();
         let mut task = |chance: &f64| {
             let successes = (0..REPEATS).map(|_| usize::from(rng.f64() < chance + edge)).collect();
-            Task { cases: 1, successes }
+            TaskScores { cases: 1, successes }
         };
         let stratum =
             |(name, chances): (&String, &Vec<f64>)| Stratum::new(name, chances.iter().map(&mut task).collect());

@@ -8,7 +8,7 @@ use regex::Regex;
 use crate::support::files_under;
 
 /// Temporary: the parts that are not yet checked for import cycles, writes to standard error and repeated type names.
-const NOT_YET_CHECKED: [&str; 8] = ["cli", "drive", "episode", "model", "stats", "report", "runner", "type1"];
+const NOT_YET_CHECKED: [&str; 6] = ["cli", "drive", "episode", "model", "runner", "type1"];
 
 /// The segments of a path such as `sandbox::docker::start`.
 type RustPath = Vec<String>;

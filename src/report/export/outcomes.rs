@@ -8,8 +8,10 @@ use super::Exported;
 use crate::journal::Folder;
 use crate::protocol::setting::Setting;
 use crate::protocol::verdict::{PassPolicy, PolicyPass, Scoring};
-use crate::report::input::{Manifest, OutcomeRecord, Pair, PanelResults, Published, ReleasedMethod};
-use crate::report::results::{Group, MethodInfo, MethodRole, Run};
+use crate::report::input::{OutcomeRecord, PanelResults};
+use crate::report::manifest::{Pair, Published, ReleaseManifest, ReleasedMethod};
+use crate::report::method::{MethodInfo, MethodRole};
+use crate::report::results::{BoardRun, Group};
 use crate::report::summary::BoardSummary;
 use crate::util::json;
 
@@ -20,7 +22,7 @@ pub struct Release {
     pub is_simulated: bool,
 }
 
-fn policy_pass(run: &Run, scoring: Scoring) -> Option<PolicyPass> {
+fn policy_pass(run: &BoardRun, scoring: Scoring) -> Option<PolicyPass> {
     let [core, non_error, all] = PassPolicy::ALL.map(|pass_policy| run.success(Scoring { pass_policy, ..scoring }));
     Some(PolicyPass { core_cases: core?, all_non_error: non_error?, all_cases: all? })
 }
@@ -28,7 +30,8 @@ fn policy_pass(run: &Run, scoring: Scoring) -> Option<PolicyPass> {
 /// A release has no gaps, so a repeat in which any run is unscored is left out whole.
 pub fn release(folder: &Folder, scoring: Scoring) -> Result<Release> {
     let mut panel = PanelResults::read(folder)?;
-    let unscored = panel.runs.iter().filter(|&run| policy_pass(&Run::Journalled(run.clone()), scoring).is_none());
+    let unscored =
+        panel.runs.iter().filter(|&run| policy_pass(&BoardRun::JournalledRun(run.clone()), scoring).is_none());
     let gaps: BTreeSet<_> = unscored.map(|run| run.outcome.key.repeat_id).collect();
     panel.runs.retain(|run| !gaps.contains(&run.outcome.key.repeat_id));
     ensure!(
@@ -37,7 +40,7 @@ pub fn release(folder: &Folder, scoring: Scoring) -> Result<Release> {
         folder.path().display()
     );
     let group = panel.as_one_group().context("its methods were given different cases, which a release cannot hold")?;
-    let manifest = Manifest {
+    let manifest = ReleaseManifest {
         repeat_ids: &panel.plan.repeats() - &gaps,
         worker: group.worker.clone(),
         ..manifest(&group, scoring)
@@ -74,11 +77,11 @@ fn records(group: &Group, scoring: Scoring) -> Vec<OutcomeRecord> {
     records
 }
 
-fn manifest(group: &Group, scoring: Scoring) -> Manifest {
-    let mut manifest = Manifest {
-        schema_version: Some(Manifest::SCHEMA.into()),
+fn manifest(group: &Group, scoring: Scoring) -> ReleaseManifest {
+    let mut manifest = ReleaseManifest {
+        schema_version: Some(ReleaseManifest::SCHEMA.into()),
         headline_policy: Some(scoring.pass_policy.to_string()),
-        ..Manifest::default()
+        ..ReleaseManifest::default()
     };
     for (&setting, board) in &group.boards {
         let released = |MethodInfo { name, model_id, role, simulated, is_ranked, .. }| ReleasedMethod {

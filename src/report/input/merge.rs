@@ -3,7 +3,8 @@
 use super::panel::PanelResults;
 use crate::plan::MethodSettings;
 use crate::protocol::setting::{Network, SandboxKind, Setting};
-use crate::report::results::{Case, Group, GroupKind, Leaderboard, MethodInfo};
+use crate::report::method::MethodInfo;
+use crate::report::results::{BoardCase, Group, GroupKind, Leaderboard};
 
 pub fn gather(panels: &[PanelResults]) -> Vec<Group> {
     let mut groups: Vec<Group> = Vec::new();
@@ -121,7 +122,7 @@ impl Group {
             return false;
         };
         let is_foreign =
-            |slice: &Case| slice.parent != slice.id && !wholes.cases.iter().any(|whole| whole.id == slice.parent);
+            |slice: &BoardCase| slice.parent != slice.id && !wholes.cases.iter().any(|whole| whole.id == slice.parent);
         slices.cases.iter().any(is_foreign)
     }
 }

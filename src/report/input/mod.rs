@@ -1,11 +1,11 @@
 //! Reads panels, releases and Type I results, and tells them apart by their files.
 
-mod beside;
 mod merge;
 mod panel;
 mod regraded;
 mod release;
 mod type1;
+mod with_release;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -15,7 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::IgnoredAny;
 
 pub use self::panel::PanelResults;
-pub use self::release::{MANIFEST_FILE, Manifest, OUTCOMES_FILE, OutcomeRecord, Pair, Published, ReleasedMethod};
+pub use self::release::{MANIFEST_FILE, OUTCOMES_FILE, OutcomeRecord};
 use super::results::Results;
 use crate::journal::Folder;
 use crate::protocol::setting::Setting;
@@ -70,7 +70,7 @@ pub fn read(Inputs { paths, pairs, regraded }: &Inputs) -> Result<Results> {
         let paired: usize = slices.map(|board| release::apply_pairs(board, &pairs)).sum();
         ensure!(paired > 0, "{} names none of the Type II cases of these results", file.display());
     }
-    Ok(Results { groups: [beside::groups(&groups), groups].concat(), question_sets })
+    Ok(Results { groups: [with_release::groups(&groups), groups].concat(), question_sets })
 }
 
 fn identify(path: &Path) -> Result<Vec<Input>> {

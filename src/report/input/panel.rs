@@ -10,21 +10,20 @@ use crate::journal::{Folder, Outcome, Regrade};
 use crate::plan::{Fork, Method, Plan, PlannedRun};
 use crate::protocol::names::WorkerName;
 use crate::protocol::setting::Setting;
-use crate::report::results::{
-    Case, Entry, Group, GroupKind, Journalled, Leaderboard, MethodDetails, MethodInfo, MethodRole, Origin, Run,
-};
+use crate::report::method::{MethodDetails, MethodInfo, MethodRole, Origin};
+use crate::report::results::{BoardCase, BoardRun, Group, GroupKind, JournalledRun, Leaderboard, MethodRuns};
 
 pub struct PanelResults {
     pub folder: Folder,
     pub plan: Plan,
     /// One for each planned run.
-    pub runs: Vec<Arc<Journalled>>,
+    pub runs: Vec<Arc<JournalledRun>>,
 }
 
 /// The runs of each case, in the order of the cases' ids.
-type RunsByCase<'a> = BTreeMap<(Setting, &'a str), Vec<&'a Arc<Journalled>>>;
+type RunsByCase<'a> = BTreeMap<(Setting, &'a str), Vec<&'a Arc<JournalledRun>>>;
 
-impl Journalled {
+impl JournalledRun {
     pub fn with_regrade(folder: &Folder, planned: PlannedRun, outcome: Outcome) -> Self {
         let regrade = Regrade::read(&folder.run(&outcome.key)).map_err(|error| format!("{error:#}"));
         let first_verdicts = outcome.steps.iter().map(|step| step.policy_pass).collect();
@@ -36,7 +35,7 @@ impl PanelResults {
     pub fn read(folder: &Folder) -> Result<Self> {
         let plan = folder.read_plan()?;
         let read =
-            |run: PlannedRun| Arc::new(Journalled::with_regrade(folder, run.clone(), Outcome::read(folder, &run)));
+            |run: PlannedRun| Arc::new(JournalledRun::with_regrade(folder, run.clone(), Outcome::read(folder, &run)));
         let runs = plan.runs().into_par_iter().map(read).collect();
         Ok(Self { folder: folder.clone(), plan, runs })
     }
@@ -95,7 +94,7 @@ impl PanelResults {
 
     fn group(&self, methods: &[&Method], cases: &RunsByCase<'_>, name: impl Fn(&Method) -> String) -> Group {
         let places: HashMap<_, _> = methods.iter().enumerate().map(|(place, method)| (&method.id, place)).collect();
-        let entry = |method: &&Method| Entry {
+        let entry = |method: &&Method| MethodRuns {
             method: self.info(method, name(method)),
             stated_cost: None,
             repeats: <_>::default(),
@@ -108,7 +107,7 @@ impl PanelResults {
             board.cases.extend(runs.first().map(|run| case(&run.planned)));
             for (run, &place) in runs.iter().filter_map(|run| Some((run, places.get(&run.planned.method.id)?))) {
                 let repeat = board.entries[place].repeats.entry(run.outcome.key.repeat_id).or_default();
-                repeat.push(Run::Journalled(Arc::clone(run)));
+                repeat.push(BoardRun::JournalledRun(Arc::clone(run)));
             }
         }
         boards.values_mut().for_each(Leaderboard::put_references_first);
@@ -148,13 +147,13 @@ impl PanelResults {
     }
 }
 
-fn case(run: &PlannedRun) -> Case {
+fn case(run: &PlannedRun) -> BoardCase {
     let task = &run.task;
     let fork = run.fork.as_ref().map(|fork| &fork.start);
     let whole = fork.map(|fork| &fork.parent.run.case_id).or(task.slice_of.as_ref()).unwrap_or(&task.case_id);
     let start = fork.map(|fork| format!("{} {} {:?}", fork.parent, fork.state.workspace, fork.contract));
     let hash = Some(task.hash.clone() + &start.unwrap_or_default());
-    Case { id: run.key.case_id.clone(), source: task.source, parent: whole.clone(), hash }
+    BoardCase { id: run.key.case_id.clone(), source: task.source, parent: whole.clone(), hash }
 }
 
 impl Leaderboard {

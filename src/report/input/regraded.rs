@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::panel::PanelResults;
 use crate::journal::{Regraded, RunStatus};
 use crate::protocol::ending::Unscored;
-use crate::report::results::Journalled;
+use crate::report::results::JournalledRun;
 
 impl PanelResults {
     /// All of them or none, so that no score mixes two versions of a task's tests.
@@ -34,7 +34,7 @@ impl PanelResults {
     }
 }
 
-impl Journalled {
+impl JournalledRun {
     /// Returns the hash of the task that gave them.
     fn take_later_verdicts(&mut self, first_hash: &str) -> Result<String> {
         let regrade = self.regrade.as_ref().map_err(|cause| anyhow!("{cause}"))?.as_ref().context("it has not")?;

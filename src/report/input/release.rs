@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_with::{serde_as, skip_serializing_none};
+use serde_with::serde_as;
 
-use crate::protocol::names::ModelName;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::PolicyPass;
-use crate::report::results::{Case, Entry, Group, GroupKind, Leaderboard, MethodInfo, MethodRole, Origin, Run};
-use crate::stats::Interval;
+use crate::report::manifest::{Pair, ReleaseManifest, ReleasedMethod, name_in_any_case};
+use crate::report::method::MethodRole;
+use crate::report::results::{BoardCase, BoardRun, Group, GroupKind, Leaderboard, MethodRuns};
 use crate::util::any_case::AnyCase;
 use crate::util::json;
 
@@ -36,12 +36,6 @@ pub struct OutcomeRecord {
     pub strict_valid: bool,
 }
 
-fn name_in_any_case<'de, D: Deserializer<'de>, T: std::str::FromStr>(deserializer: D) -> Result<T, D::Error> {
-    let name = String::deserialize(deserializer)?;
-    let known = "a role is reference or controller, and a source SCBench, BeyondSWE or Harbor";
-    name.parse().map_err(|_| serde::de::Error::custom(format!("{known}, not {name:?},")))
-}
-
 /// A data frame may write 0 as 0.0.
 fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
     let number = f64::deserialize(deserializer)?;
@@ -49,85 +43,7 @@ fn whole_number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Er
     whole.ok_or_else(|| serde::de::Error::custom(format!("`repeat_id` is a whole number from 0, not {number},")))
 }
 
-#[skip_serializing_none]
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Manifest {
-    pub schema_version: Option<String>,
-    pub release: Option<String>,
-    pub validated_on: Option<String>,
-    pub headline_policy: Option<String>,
-    pub repeat_ids: BTreeSet<u32>,
-    pub methods: Vec<ReleasedMethod>,
-    pub expected_cases: BTreeMap<Setting, BTreeSet<String>>,
-    pub published_statistics: BTreeMap<Setting, BTreeMap<String, Published>>,
-    pub type1: Vec<ReleasedAnswers>,
-    /// Ours: the authors' manifest names no Worker, and keeps its pairs in another file.
-    pub worker: Option<String>,
-    pub pairs: Vec<Pair>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct ReleasedMethod {
-    pub method: String,
-    pub model_id: String,
-    #[serde(deserialize_with = "name_in_any_case")]
-    pub role: MethodRole,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub simulated: bool,
-    /// Ours: a method with no Controller that has a rank all the same.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub ranked: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Published {
-    pub ci95: Option<Interval>,
-    pub mean_cost_usd_per_run: Option<f64>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ReleasedAnswers {
-    #[serde(flatten)]
-    pub method: ReleasedMethod,
-    pub questions: u16,
-    pub correct: u16,
-    pub invalid_rate: Option<f64>,
-    pub cost_usd: Option<f64>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Pair {
-    pub case_id: String,
-    pub source_type3_case_id: String,
-}
-
-impl ReleasedMethod {
-    pub fn to_method(&self) -> MethodInfo {
-        let Self { method: name, model_id, role, simulated, .. } = self.clone();
-        let simulated = simulated || model_id.parse().is_ok_and(|model: ModelName| model.is_simulated());
-        let is_ranked = self.ranked || role == MethodRole::Controller;
-        MethodInfo { name, model_id, role, origin: Origin::Release, simulated, is_ranked, details: None }
-    }
-}
-
-impl Manifest {
-    pub const SCHEMA: &str = "looparena.public_results_manifest.v1";
-
-    fn read(path: &Path) -> Result<Self> {
-        let manifest: Self = json::read(path)?;
-        let schema = manifest.schema_version.as_deref().unwrap_or(Self::SCHEMA);
-        ensure!(schema == Self::SCHEMA, "{}: this looparena reads {}, not {schema}", path.display(), Self::SCHEMA);
-        if let Some(row) = manifest.type1.iter().find(|row| row.correct > row.questions) {
-            bail!("{}: in `type1`, {} has more correct answers than questions", path.display(), row.method.method);
-        }
-        let mut costs = manifest.published_statistics.values().flatten();
-        if let Some((method, _)) = costs.find(|(_, stated)| stated.mean_cost_usd_per_run.is_some_and(|usd| usd < 0.0)) {
-            bail!("{}: the mean cost of {method} is negative", path.display());
-        }
-        Ok(manifest)
-    }
-
+impl ReleaseManifest {
     /// What the manifest leaves unsaid is taken from the records.
     fn complete(&mut self, records: &[(usize, OutcomeRecord)]) {
         let records = || records.iter().map(|(_, record)| record);
@@ -161,7 +77,7 @@ struct Index<'a> {
 }
 
 impl<'a> Index<'a> {
-    fn add(&mut self, line: usize, record: &'a OutcomeRecord, manifest: &Manifest) -> Result<()> {
+    fn add(&mut self, line: usize, record: &'a OutcomeRecord, manifest: &ReleaseManifest) -> Result<()> {
         let OutcomeRecord { case_id, method, repeat_id, role, setting, source, .. } = record;
         ensure!(record.strict_valid, "`strict_valid` is false, and a release holds valid runs only");
         let alike = manifest.methods.iter().enumerate().filter(|(_, known)| known.method.eq_ignore_ascii_case(method));
@@ -179,25 +95,30 @@ impl<'a> Index<'a> {
         }
     }
 
-    fn board(&self, setting: Setting, ids: &BTreeSet<String>, manifest: &Manifest) -> Result<Leaderboard> {
+    fn board(&self, setting: Setting, ids: &BTreeSet<String>, manifest: &ReleaseManifest) -> Result<Leaderboard> {
         let mut board = Leaderboard::default();
         let mut line_before = 0;
         for (number, method) in manifest.methods.iter().enumerate() {
-            let mut repeats = BTreeMap::<u32, Vec<Run>>::new();
+            let mut repeats = BTreeMap::<u32, Vec<BoardRun>>::new();
             for (id, &repeat) in ids.iter().flat_map(|id| manifest.repeat_ids.iter().map(move |repeat| (id, repeat))) {
                 let Some(&(line, pass)) = self.runs.get(&(setting, number, id, repeat)) else {
                     let near = if line_before > 0 { format!(" after line {line_before}") } else { String::new() };
                     bail!("a record is missing{near}: {setting}, {}, {id}, repeat {repeat}", method.method);
                 };
                 line_before = line;
-                repeats.entry(repeat).or_default().push(Run::Released(pass));
+                repeats.entry(repeat).or_default().push(BoardRun::Released(pass));
             }
             let stated = manifest.published_statistics.get(&setting).and_then(|stated| stated.get(&method.method));
             let stated_cost = stated.and_then(|stated| stated.mean_cost_usd_per_run);
-            board.entries.push(Entry { method: method.to_method(), stated_cost, repeats });
+            board.entries.push(MethodRuns { method: method.to_method(), stated_cost, repeats });
         }
         board.cases.extend(ids.iter().filter_map(|id| {
-            Some(Case { id: id.clone(), source: *self.sources.get(&(setting, id))?, parent: id.clone(), hash: None })
+            Some(BoardCase {
+                id: id.clone(),
+                source: *self.sources.get(&(setting, id))?,
+                parent: id.clone(),
+                hash: None,
+            })
         }));
         if setting == Setting::Type2 {
             apply_pairs(&mut board, &manifest.pairs);
@@ -209,7 +130,7 @@ impl<'a> Index<'a> {
 pub fn read(outcomes: &Path) -> Result<Group> {
     let manifest_file = outcomes.with_file_name(MANIFEST_FILE);
     let has_manifest = outcomes.ends_with(OUTCOMES_FILE) && manifest_file.exists();
-    let mut manifest = if has_manifest { Manifest::read(&manifest_file)? } else { Manifest::default() };
+    let mut manifest = if has_manifest { ReleaseManifest::read(&manifest_file)? } else { ReleaseManifest::default() };
     let records = json::lines::<OutcomeRecord>(outcomes)?;
     manifest.complete(&records);
     let mut index = Index::default();

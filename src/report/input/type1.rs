@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 
-use super::release::{Manifest, ReleasedAnswers};
 use crate::protocol::names::ModelName;
-use crate::report::results::{AnswerSheet, Group, GroupKind, MethodInfo, MethodRole, Origin, QuestionSet};
+use crate::report::manifest::{ReleaseManifest, ReleasedAnswers};
+use crate::report::method::{MethodInfo, MethodRole, Origin};
+use crate::report::results::{AnswerSheet, Group, GroupKind, QuestionSet};
 use crate::stats::percent;
 use crate::util::json;
 
@@ -43,14 +44,14 @@ struct Summary {
 /// The records that a summary file belongs to.
 pub fn records_of(summary: &Path) -> Option<PathBuf> {
     let stem = summary.file_name()?.to_str()?.strip_suffix(SUMMARY_SUFFIX)?;
-    let beside = summary.with_file_name(".").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let siblings = summary.with_file_name(".").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let is_records = |path: &PathBuf| {
         let is_receipts = path.extension().is_some_and(|extension| extension == "receipts");
         path.file_stem().is_some_and(|name| name == stem) && path.is_file() && !is_receipts
     };
     // `--output` can have any extension.
     let usual = summary.with_file_name(format!("{stem}.jsonl"));
-    Some(if usual.is_file() { usual } else { beside.filter(is_records).min().unwrap_or(usual) })
+    Some(if usual.is_file() { usual } else { siblings.filter(is_records).min().unwrap_or(usual) })
 }
 
 /// A set that holds this one file's answers.
@@ -134,7 +135,7 @@ pub fn gather(files: Vec<QuestionSet>, releases: &[Group]) -> Vec<QuestionSet> {
     sets
 }
 
-fn add_released(manifest: &Manifest, sets: &mut Vec<QuestionSet>) {
+fn add_released(manifest: &ReleaseManifest, sets: &mut Vec<QuestionSet>) {
     for rows in manifest.type1.chunk_by(|a, b| a.questions == b.questions) {
         // A release does not list its questions, but their ids follow from their number.
         let ids = (1..=rows[0].questions).map(|number| format!("type1_{number:04}"));

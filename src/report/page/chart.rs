@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use crate::protocol::setting::Setting;
-use crate::report::results::MethodInfo;
+use crate::report::method::MethodInfo;
 use crate::report::summary::{BoardSummary, GroupSummary, Row};
 use crate::report::tables::simulated_mark;
 use crate::stats::{Interval, round};

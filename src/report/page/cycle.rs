@@ -1,12 +1,9 @@
 //! One cycle: the assignment, the Worker's turns, the diff, the report, the Packet, the Contract and the spend.
 
-use std::fmt::Display;
-
 use maud::{Markup, html};
 
-use super::part::{self, Part};
-use super::run::{RunView, regraded};
-use super::turn;
+use super::run_view::{Part, RunView, StepView, duration, regraded};
+use super::{part, turn};
 use crate::journal::{Cycle, Episode};
 use crate::protocol::citation::Citations;
 use crate::protocol::contract::Contract;
@@ -18,34 +15,6 @@ use crate::report::timeline::Segment;
 use crate::util::text::{counted, is_blank};
 
 const MOST_FILES_NAMED: usize = 6;
-
-/// Where on the page a step of a run stands.
-pub struct Place<'a> {
-    pub run: &'a RunView<'a>,
-    /// Tells apart the anchors of two runs on one page.
-    pub side: &'a str,
-    pub step: usize,
-}
-
-impl Place<'_> {
-    pub fn anchor(&self, name: impl Display) -> String {
-        format!("{}s{}-{name}", self.side, self.step + 1)
-    }
-
-    /// The inside of a `details` that is fetched when it is opened. With no script it is a link.
-    pub fn later(&self, part: Part, number: usize) -> Markup {
-        let address = format!("/part/{part}/{}/{number}/{}", self.step + 1, self.run.timeline.planned.key.id());
-        html! { div.later { a href=(address) { "Show the " (part) } } }
-    }
-}
-
-pub fn duration(millis: u64) -> String {
-    match millis / 1000 {
-        0..60 => format!("{:.1} s", millis as f64 / 1e3),
-        seconds @ 60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
-        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-    }
-}
 
 pub fn name(segment: &Segment<'_>, run: &RunView<'_>) -> String {
     if run.timeline.planned.method.controller == ControllerName::None {
@@ -60,7 +29,7 @@ pub fn action(segment: &Segment<'_>) -> Markup {
     html! { @if let Some(action) = action { span class={ "chip " (action) } { (action) } } }
 }
 
-pub fn cycle(place: &Place<'_>, episode: &Episode, segment: &Segment<'_>) -> Markup {
+pub fn cycle(place: &StepView<'_>, episode: &Episode, segment: &Segment<'_>) -> Markup {
     let id = place.anchor(format!("c{}", segment.number));
     let earlier = segment.number.checked_sub(2).and_then(|earlier| episode.cycles.get(earlier)?.contract.as_ref());
     let goal = match earlier.and_then(Contract::assignment) {
@@ -75,7 +44,7 @@ pub fn cycle(place: &Place<'_>, episode: &Episode, segment: &Segment<'_>) -> Mar
             header { h3 { a href={ "#" (id) } { (name(segment, place.run)) } } (action(segment)) (spend(place.run, segment)) }
             div.row {
                 h4 { "Assignment" }
-                details id={ (id) "-assignment" } { summary { span.gist { (goal) } } pre { (segment.assignment) } }
+                details id={ (id) "-assignment" } { summary { span.preview { (goal) } } pre { (segment.assignment) } }
             }
             div.row { h4 { "Worker" } div { (turn::worker_turns(place, segment)) } }
             @if segment.workspaces.is_some() { div.row { h4 { "Workspace" } (workspace(place, &id, segment)) } }
@@ -122,7 +91,7 @@ fn short(count: u64) -> String {
     }
 }
 
-fn workspace(place: &Place<'_>, id: &str, segment: &Segment<'_>) -> Markup {
+fn workspace(place: &StepView<'_>, id: &str, segment: &Segment<'_>) -> Markup {
     match part::changed(place.run, segment) {
         Err(error) => html! { p.quiet { "No diff: " (format!("{error:#}")) } },
         Ok(changes) if changes.is_empty() => html! { p.quiet { "No change" } },
@@ -136,13 +105,13 @@ fn workspace(place: &Place<'_>, id: &str, segment: &Segment<'_>) -> Markup {
                         @if changes.len() > MOST_FILES_NAMED { "and " (changes.len() - MOST_FILES_NAMED) " more" }
                     }
                 }
-                (place.later(Part::Diff, segment.number))
+                (place.deferred(Part::Diff, segment.number))
             }
         },
     }
 }
 
-fn steering(place: &Place<'_>, id: &str, segment: &Segment<'_>, control: &Cycle) -> Markup {
+fn steering(place: &StepView<'_>, id: &str, segment: &Segment<'_>, control: &Cycle) -> Markup {
     let is_program = matches!(place.run.timeline.planned.method.controller, ControllerName::Program(_));
     let own_turns = |name: &str, entries: &[Entry], is_open: bool| {
         let turns = entries.iter().filter_map(Entry::as_turn).count();
@@ -163,7 +132,7 @@ fn steering(place: &Place<'_>, id: &str, segment: &Segment<'_>, control: &Cycle)
         @if segment.has_packet() {
             div.row { h4 { "Packet" } details id={ (id) "-packet" } {
                 summary { @if is_program { "As text; the program was given it as JSON" } @else { "Just as the Controller saw it" } }
-                (place.later(Part::Packet, segment.number))
+                (place.deferred(Part::Packet, segment.number))
             } }
         }
         @if control.contract.is_some() || !control.controller.is_empty() {
@@ -175,7 +144,7 @@ fn steering(place: &Place<'_>, id: &str, segment: &Segment<'_>, control: &Cycle)
     }
 }
 
-fn report(place: &Place<'_>, report: &Report, turns: u32) -> Markup {
+fn report(place: &StepView<'_>, report: &Report, turns: u32) -> Markup {
     let written = report.sections();
     let sections = [
         ("Task and constraints", &written.task_context_and_constraints),
@@ -187,7 +156,7 @@ fn report(place: &Place<'_>, report: &Report, turns: u32) -> Markup {
 }
 
 /// Each turn that a citation names becomes a link to it.
-fn cited(place: &Place<'_>, text: &str, turns: u32) -> Markup {
+fn cited(place: &StepView<'_>, text: &str, turns: u32) -> Markup {
     let piece = |piece: &str| {
         let (before, bracket) = piece.split_at(piece.rfind('[').unwrap_or(piece.len()));
         let is_citation = !Citations::find([bracket], turns).turns.is_empty();

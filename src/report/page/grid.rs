@@ -6,14 +6,15 @@ use maud::{Markup, html};
 
 use super::notes;
 use crate::protocol::verdict::Scoring;
-use crate::report::results::{Entry, Leaderboard, Run, RunResult};
+use crate::report::results::{BoardRun, Leaderboard, MethodRuns, RunResult};
 use crate::report::summary::BoardSummary;
 use crate::report::tables;
 
-pub fn grid(board: &Leaderboard, summed: &BoardSummary, scoring: Scoring, is_linked: bool) -> Markup {
+pub fn grid(board: &Leaderboard, figures: &BoardSummary, scoring: Scoring, is_linked: bool) -> Markup {
     let entry = |name: &str| board.entries.iter().find(|entry| entry.method.name == name);
-    let entries: Vec<&Entry> = tables::shown_order(summed).iter().filter_map(|row| entry(&row.method.name)).collect();
-    let square = |run: &Run, label: String| {
+    let entries: Vec<&MethodRuns> =
+        tables::shown_order(figures).iter().filter_map(|row| entry(&row.method.name)).collect();
+    let square = |run: &BoardRun, label: String| {
         let result = run.result(scoring);
         let (class, label) = (format!("square {}", result.class()), format!("{label}: {result}"));
         match run.journalled().filter(|_| is_linked).map(|run| run.outcome.key.id()) {
@@ -38,13 +39,13 @@ pub fn grid(board: &Leaderboard, summed: &BoardSummary, scoring: Scoring, is_lin
             }
         }
         (legend(entries.iter().flat_map(|entry| entry.runs()).map(|run| run.result(scoring))))
-        (notes(&tables::unanimous(summed)))
+        (notes(&tables::unanimous(figures)))
     }
 }
 
-pub fn legend(fates: impl IntoIterator<Item = RunResult>) -> Markup {
+pub fn legend(run_results: impl IntoIterator<Item = RunResult>) -> Markup {
     html! {
-        p.legend { @for result in BTreeSet::from_iter(fates) {
+        p.legend { @for result in BTreeSet::from_iter(run_results) {
             span { span class={ "square " (result.class()) } aria-hidden="true" { (result.glyph()) } (result) }
         } }
     }

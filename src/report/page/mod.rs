@@ -7,14 +7,17 @@ mod grid;
 mod overview;
 mod part;
 mod run;
+mod run_view;
 mod turn;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub use self::overview::overview;
-pub use self::part::{Part, part};
-pub use self::run::{RunView, runs};
-use super::results::{MethodInfo, RunResult};
+pub use self::part::part;
+pub use self::run::runs;
+pub use self::run_view::{Part, RunView};
+use super::method::MethodInfo;
+use super::results::RunResult;
 use super::tables::Table;
 
 pub const SCRIPT: &str = include_str!("viewer.js");

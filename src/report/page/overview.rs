@@ -4,19 +4,20 @@ use maud::{Markup, html};
 
 use super::{Serving, chart, frame, grid, notes, table, tags};
 use crate::journal::RunStatus;
-use crate::report::Report;
-use crate::report::results::{Group, MethodInfo};
+use crate::report::ResultsReport;
+use crate::report::method::MethodInfo;
+use crate::report::results::Group;
 use crate::report::summary::{BoardSummary, GroupSummary, Row, Summary};
 use crate::report::tables::{self, Table};
 use crate::stats::Interval;
 use crate::util::text::counted;
 
-pub fn overview(report: &Report, serving: Serving<'_>) -> String {
+pub fn overview(report: &ResultsReport, serving: Serving<'_>) -> String {
     let summary = &report.summary;
     let title = summary.groups().next().map_or("Type I".into(), |group| group.inputs.join(", "));
     let body = html! {
-        @for (place, (group, summed)) in report.results.groups.iter().zip(summary.groups()).enumerate() {
-            (group_section(&format!("g{}", place + 1), group, summed, summary, serving))
+        @for (place, (group, figures)) in report.results.groups.iter().zip(summary.groups()).enumerate() {
+            (group_section(&format!("g{}", place + 1), group, figures, summary, serving))
         }
         @if !summary.question_sets.is_empty() { (questions(summary)) }
         @if let Some(agreements) = tables::agreements(&summary.rank_agreements) {
@@ -26,30 +27,30 @@ pub fn overview(report: &Report, serving: Serving<'_>) -> String {
     frame(&title, serving, false, body)
 }
 
-fn group_section(id: &str, group: &Group, summed: &GroupSummary, summary: &Summary, serving: Serving<'_>) -> Markup {
+fn group_section(id: &str, group: &Group, figures: &GroupSummary, summary: &Summary, serving: Serving<'_>) -> Markup {
     let scoring = summary.scoring();
     let running = group.journalled().filter(|run| run.outcome.status == RunStatus::Running).count();
-    let remarks: Vec<_> = summed.notes.iter().cloned().chain(tables::unscored(summed)).collect();
-    let findings = tables::findings(summed);
+    let remarks: Vec<_> = figures.notes.iter().cloned().chain(tables::unscored(figures)).collect();
+    let findings = tables::findings(figures);
     html! {
         section.group {
-            h1 id=(id) { (summed.title) @if summed.simulated { " " span.tag { "simulated" } } }
+            h1 id=(id) { (figures.title) @if figures.simulated { " " span.tag { "simulated" } } }
             p.lede {
-                (summed.records) " of " (summed.records + summed.unscored.len()) " runs scored"
+                (figures.records) " of " (figures.records + figures.unscored.len()) " runs scored"
                 @if running > 0 { ", " span.pulse { (running) " running" } }
-                ". " (tables::provenance(summed, scoring))
+                ". " (tables::provenance(figures, scoring))
             }
             @if !remarks.is_empty() { ul.remarks { @for remark in &remarks { li { (remark) } } } }
-            @for (setting, board) in &summed.settings {
+            @for (setting, board) in &figures.settings {
                 @let id = format!("{id}-{setting}");
                 h2 id=(id) { a href={ "#" (id) } { (board.label) } " " small { (counted(board.cases, "case")) } }
                 (leaderboard(board))
                 @if let Some(differences) = tables::differences(board) { div.card { h3 { (differences.caption) } (table(&differences)) } }
-                div.pair { (chart::success_against_cost(board)) div.stack { (gains(board)) (fates(board)) } }
+                div.pair { (chart::success_against_cost(board)) div.stack { (gains(board)) (run_results(board)) } }
                 div.card { h3 { "Every run" } (grid::grid(&group.boards[setting], board, scoring, serving != Serving::File)) }
-                (details(&id, board, summed.simulated))
+                (details(&id, board, figures.simulated))
             }
-            @if let Some(chart) = chart::type2_against_type3(summed) {
+            @if let Some(chart) = chart::type2_against_type3(figures) {
                 h2 id={ (id) "-settings" } { "Type II against Type III" }
                 div.pair { (chart) @if !findings.is_empty() { ul.card.findings { @for finding in &findings { li { (finding) } } } } }
             }
@@ -141,20 +142,20 @@ fn gains(board: &BoardSummary) -> Markup {
     }
 }
 
-fn fates(board: &BoardSummary) -> Markup {
+fn run_results(board: &BoardSummary) -> Markup {
     let rows = tables::shown_order(board).into_iter();
-    let rows: Vec<_> = rows.filter_map(|row| Some((&row.method, &row.diagnosis.as_ref()?.fates))).collect();
+    let rows: Vec<_> = rows.filter_map(|row| Some((&row.method, &row.diagnosis.as_ref()?.run_results))).collect();
     html! {
         @if !rows.is_empty() {
             div.card {
                 h3 { "Why runs fail" }
-                div.fates { @for (method, fates) in &rows {
+                div.run-results { @for (method, run_results) in &rows {
                     span { (method.name) }
-                    div { @for (result, count) in *fates {
+                    div { @for (result, count) in *run_results {
                         span class=(result.class()) style={ "flex:" (count) } title={ (count) " " (result) } { (count) }
                     } }
                 } }
-                (grid::legend(rows.iter().flat_map(|(_, fates)| fates.keys().copied())))
+                (grid::legend(rows.iter().flat_map(|(_, run_results)| run_results.keys().copied())))
             }
         }
     }

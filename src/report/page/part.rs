@@ -4,9 +4,8 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use maud::{Markup, html};
-use serde::Deserialize;
 
-use super::run::RunView;
+use super::run_view::{Part, RunView};
 use super::{Serving, frame, turn};
 use crate::report::timeline::Segment;
 use crate::util::text::{clip, counted};
@@ -14,15 +13,6 @@ use crate::workspace::{Change, Store, changes};
 
 const MAX_DIFF_BYTES: usize = 2 << 20;
 const MAX_FILE_DIFF_BYTES: usize = 256 << 10;
-
-#[derive(Clone, Copy, Deserialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Part {
-    Turn,
-    Packet,
-    Diff,
-}
 
 /// `step` and `number`, of the turn or else of the cycle, count from 1. `None` if there is no such part.
 pub fn part(run: &RunView<'_>, part: Part, step: usize, number: usize) -> Result<Option<String>> {
@@ -42,7 +32,7 @@ pub fn part(run: &RunView<'_>, part: Part, step: usize, number: usize) -> Result
     let body = |content| {
         html! {
             p.crumbs { a href={ "/run/" (id) } { (id) } }
-            h1 { (title) @if run.brief.outcome.method.is_simulated() { " " span.tag { "simulated" } } }
+            h1 { (title) @if run.journalled.outcome.method.is_simulated() { " " span.tag { "simulated" } } }
             div #part { (content) }
         }
     };

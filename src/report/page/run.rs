@@ -2,45 +2,17 @@
 
 use maud::{Markup, html};
 
-use super::cycle::{self, Place};
+use super::cycle;
+use super::run_view::{RunView, StepView, duration, pass_badge, regraded};
 use super::{Serving, frame};
-use crate::journal::{Episode, Regraded, RegradedStep, RunStatus, StepOutcome};
+use crate::journal::{Episode, RunStatus, StepOutcome};
 use crate::plan::PlannedRun;
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Source;
-use crate::protocol::verdict::{PassPolicy, Scoring, Verdict};
-use crate::report::results::{Journalled, RunResult, unscored_cause};
-use crate::report::timeline::Timeline;
+use crate::protocol::verdict::{PassPolicy, Verdict};
+use crate::report::results::{RunResult, unscored_cause};
 use crate::util::text::counted;
-use crate::workspace::Store;
-
-pub struct RunView<'a> {
-    pub timeline: Timeline<'a>,
-    pub brief: Journalled,
-    /// Some process is at work on it.
-    pub is_running: bool,
-    pub scoring: Scoring,
-    /// The error is why no diff can be shown.
-    pub store: Result<&'a Store, &'a str>,
-}
-
-impl RunView<'_> {
-    pub(super) fn regraded(&self, step: usize) -> Option<&RegradedStep> {
-        self.brief.regrade.as_ref().ok()?.as_ref()?.steps.get(step)
-    }
-
-    fn result(&self) -> RunResult {
-        match RunResult::of(&self.brief.outcome, self.scoring) {
-            RunResult::Running if !self.is_running => RunResult::Unscored,
-            result => result,
-        }
-    }
-
-    fn name(&self) -> String {
-        format!("{}, repeat {}", self.timeline.planned.method.label(), self.timeline.planned.key.repeat_id)
-    }
-}
 
 pub fn runs(runs: &[RunView<'_>], version: &str) -> String {
     let Some(first) = runs.first() else { return String::new() };
@@ -90,7 +62,7 @@ fn title(run: &RunView<'_>, is_linked: bool) -> Markup {
         p.who {
             (run.result().badge()) " "
             @if is_linked { a href={ "/run/" (run.timeline.planned.key.id()) } { strong { (run.name()) } } } @else { strong { (run.name()) } }
-            @if run.brief.outcome.method.is_simulated() { " " span.tag { "simulated" } }
+            @if run.journalled.outcome.method.is_simulated() { " " span.tag { "simulated" } }
         }
     }
 }
@@ -100,7 +72,7 @@ fn facts(run: &RunView<'_>) -> Markup {
 }
 
 fn figures(run: &RunView<'_>) -> Markup {
-    let outcome = &run.brief.outcome;
+    let outcome = &run.journalled.outcome;
     let method = &outcome.method;
     let sum = |count: fn(&StepOutcome) -> usize| outcome.steps.iter().map(count).sum::<usize>().to_string();
     let passed = outcome.steps.iter().filter(|step| step.success(run.scoring) == Some(true)).count();
@@ -112,7 +84,7 @@ fn figures(run: &RunView<'_>) -> Markup {
         ("Steps passed", Some(format!("{passed} of {}", outcome.planned_steps))),
         ("Worker turns", Some(sum(|step| step.worker_turns as usize))),
         ("Cycles", Some(sum(|step| step.actions.len()))),
-        ("Time", Some(cycle::duration(millis))),
+        ("Time", Some(duration(millis))),
         ("Cost", Some(outcome.cost().and_then(|cost| cost.list).map_or("unknown".into(), dollars))),
         ("Billed", outcome.cost().filter(|cost| Some(cost.billed) != cost.list).map(|cost| dollars(cost.billed))),
         ("Sandbox", outcome.isolation.as_ref().map(|used| format!("{}, network {}", used.sandbox, used.network))),
@@ -123,7 +95,7 @@ fn figures(run: &RunView<'_>) -> Markup {
         _ => Some(unscored_cause(outcome)),
     };
     let remarks = unfinished.map(|cause| format!("This run is not over: {cause}")).into_iter();
-    let remarks: Vec<_> = remarks.chain(run.brief.regrade.as_ref().err().cloned()).collect();
+    let remarks: Vec<_> = remarks.chain(run.journalled.regrade.as_ref().err().cloned()).collect();
     html! {
         dl.card.facts { @for (name, value) in shown { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } } }
         @if !remarks.is_empty() { ul.remarks { @for remark in remarks { li { (remark) } } } }
@@ -133,8 +105,8 @@ fn figures(run: &RunView<'_>) -> Markup {
 fn outline(run: &RunView<'_>) -> Markup {
     html! {
         nav.outline aria-label="Steps and cycles" {
-            @for (step, outcome) in run.brief.outcome.steps.iter().enumerate() {
-                @let place = Place { run, side: "", step };
+            @for (step, outcome) in run.journalled.outcome.steps.iter().enumerate() {
+                @let place = StepView { run, side: "", step };
                 a.step-link href={ "#" (place.anchor("step")) } {
                     (outcome.step) @if let Some(result) = RunResult::of_step(outcome, run.scoring) {
                         span class={ "square " (result.class()) } title=(result) { (result.glyph()) }
@@ -151,7 +123,7 @@ fn outline(run: &RunView<'_>) -> Markup {
 
 fn step(run: &RunView<'_>, side: &str, step: usize) -> Markup {
     let Some(episode) = run.timeline.state.episodes.get(step) else { return html! {} };
-    let (place, outcome) = (Place { run, side, step }, StepOutcome::of(episode));
+    let (place, outcome) = (StepView { run, side, step }, StepOutcome::of(episode));
     let id = place.anchor("step");
     html! {
         section.step {
@@ -170,7 +142,7 @@ fn step(run: &RunView<'_>, side: &str, step: usize) -> Markup {
     }
 }
 
-fn ending(place: &Place<'_>, episode: &Episode) -> Markup {
+fn ending(place: &StepView<'_>, episode: &Episode) -> Markup {
     let Some(end) = &episode.end else { return html! {} };
     let is_submission = end.ending.is_submission(place.run.scoring.out_of_turns);
     html! {
@@ -190,26 +162,12 @@ fn ending(place: &Place<'_>, episode: &Episode) -> Markup {
     }
 }
 
-fn passes(name: &str, has_passed: bool) -> Markup {
-    let result = if has_passed { RunResult::Passed } else { RunResult::Failed };
-    html! { span class={ "badge " (result.class()) } { (result.glyph()) " " (name) " " (result) } " " }
-}
-
-pub(super) fn regraded(again: &Regraded, scoring: Scoring) -> Markup {
-    match again {
-        Regraded::Verdict(seen) => {
-            html! { p { (passes("", seen.policy_pass.under(scoring.pass_policy))) span.quiet { (seen) } } }
-        }
-        Regraded::Unavailable(cause) => html! { p.quiet { "Could not be graded: " (cause) } },
-    }
-}
-
-fn verdict(place: &Place<'_>, verdict: &Verdict) -> Markup {
+fn verdict(place: &StepView<'_>, verdict: &Verdict) -> Markup {
     html! {
         p {
             @if verdict.groups.is_some() {
-                @for policy in PassPolicy::ALL { (passes(&policy.to_string(), verdict.policy_pass.under(policy))) }
-            } @else { (passes("", verdict.policy_pass.under(place.run.scoring.pass_policy))) }
+                @for policy in PassPolicy::ALL { (pass_badge(&policy.to_string(), verdict.policy_pass.under(policy))) }
+            } @else { (pass_badge("", verdict.policy_pass.under(place.run.scoring.pass_policy))) }
             span.quiet { (verdict) }
         }
         @if !verdict.put_back.is_empty() {
@@ -222,7 +180,7 @@ fn verdict(place: &Place<'_>, verdict: &Verdict) -> Markup {
     }
 }
 
-fn test_output(place: &Place<'_>, verdict: &Verdict) -> Markup {
+fn test_output(place: &StepView<'_>, verdict: &Verdict) -> Markup {
     html! {
         @if !verdict.failed_tests.is_empty() {
             details id=(place.anchor("failed")) {

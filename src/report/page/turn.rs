@@ -3,17 +3,16 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
-use super::cycle::Place;
-use super::part::Part;
+use super::run_view::{Part, StepView};
 use crate::protocol::message::{Entry, ToolCall, Turn};
 use crate::report::timeline::{Segment, reasoning};
 use crate::util::text::{head, is_blank, one_line};
 
 /// A larger turn is fetched when it is opened, so that a long run's page stays light.
 const MAX_INLINE_BYTES: usize = 8 << 10;
-const GIST_BYTES: usize = 200;
+const PREVIEW_BYTES: usize = 200;
 
-pub fn worker_turns(place: &Place<'_>, segment: &Segment<'_>) -> Markup {
+pub fn worker_turns(place: &StepView<'_>, segment: &Segment<'_>) -> Markup {
     let mut number = segment.turns_before as usize;
     let mut numbered = |entry: &Entry| {
         let Entry::Turn(turn) = entry else { return self::entry(entry) };
@@ -21,8 +20,8 @@ pub fn worker_turns(place: &Place<'_>, segment: &Segment<'_>) -> Markup {
         let size = turn.reply.size() + turn.results.iter().map(|result| result.len()).sum::<usize>();
         html! {
             details.turn id=(place.anchor(format!("E{number}"))) {
-                summary { span.label { "E" (number) } (gist(turn)) }
-                @if size > MAX_INLINE_BYTES { (place.later(Part::Turn, number)) } @else { (whole(turn)) }
+                summary { span.label { "E" (number) } (preview(turn)) }
+                @if size > MAX_INLINE_BYTES { (place.deferred(Part::Turn, number)) } @else { (whole(turn)) }
             }
         }
     };
@@ -39,17 +38,17 @@ pub fn entry(entry: &Entry) -> Markup {
     }
 }
 
-fn gist(turn: &Turn) -> Markup {
-    let line = |text: &str| one_line(head(text, 4 * GIST_BYTES), GIST_BYTES);
+fn preview(turn: &Turn) -> Markup {
+    let line = |text: &str| one_line(head(text, 4 * PREVIEW_BYTES), PREVIEW_BYTES);
     let Some(call) = turn.reply.calls.first() else {
         let text = &turn.reply.text;
-        return html! { span.gist { @if is_blank(text) { i { "No reply" } } @else { (line(text)) } } (cut_off(turn)) };
+        return html! { span.preview { @if is_blank(text) { i { "No reply" } } @else { (line(text)) } } (cut_off(turn)) };
     };
     let first_line = turn.results.first().and_then(|result| result.lines().next()).unwrap_or_default();
     let exit = first_line.strip_prefix("[exit ").and_then(|rest| rest.split_once(']')).map(|(code, _)| code);
     html! {
         code.tool { (line(&call.name)) }
-        code.gist { (line(&call.subject())) }
+        code.preview { (line(&call.subject())) }
         @if let Some(code) = exit { span.status.bad[code != "0"] { "exit " (line(code)) } }
         @if first_line.starts_with("error:") { span.status.bad { "error" } }
         (cut_off(turn))

@@ -10,7 +10,8 @@ use super::comparison::rounded;
 use super::questions::AnswerRow;
 use crate::protocol::names::ModelName;
 use crate::protocol::setting::Setting;
-use crate::report::results::{Group, GroupKind, MethodInfo, Origin, Results};
+use crate::report::method::{MethodInfo, Origin};
+use crate::report::results::{Group, GroupKind, Results};
 use crate::stats::{self, Estimate, Interval, mean, round};
 
 #[derive(Default, Serialize)]
@@ -130,7 +131,7 @@ fn is_paired(group: &Group) -> bool {
 
 /// Each set of questions against each group's Type III, and each Worker against each other on the same cases.
 pub fn across(results: &Results, summaries: &[GroupSummary], answers: &[Vec<AnswerRow>]) -> Vec<Agreement> {
-    let is_own = |(group, _): &(&Group, _)| !matches!(group.kind, GroupKind::Beside(_));
+    let is_own = |(group, _): &(&Group, _)| !matches!(group.kind, GroupKind::WithRelease(_));
     let groups: Vec<_> = results.groups.iter().zip(summaries).filter(is_own).collect();
     let side = |summary: &GroupSummary, setting: Setting| format!("{}: {}", setting.label(), summary.title);
     let mut agreements = Vec::new();

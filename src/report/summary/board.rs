@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::comparison::{self, Comparison, Contender, rounded};
+use super::comparison::{self, Comparison, ScoredMethod, rounded};
 use super::conclusion::conclude;
 use super::diagnosis::Diagnosis;
-use super::sampling::Layout;
+use super::sampling::SamplingDesign;
 use crate::plan::MethodSettings;
 use crate::protocol::money::Cost;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::{PassPolicy, Scoring};
-use crate::report::results::{Entry, Group, Leaderboard, MethodInfo, Run};
+use crate::report::method::MethodInfo;
+use crate::report::results::{BoardRun, Group, Leaderboard, MethodRuns};
 use crate::stats::{Estimate, Interval, mean, percent, round};
 
 #[derive(Serialize)]
@@ -100,21 +101,21 @@ impl Tally {
 
 impl BoardSummary {
     pub fn of(group: &Group, setting: Setting, scoring: Scoring) -> Self {
-        let (board, layout) = (&group.boards[&setting], Layout::of(group, setting));
+        let (board, design) = (&group.boards[&setting], SamplingDesign::of(group, setting));
         let whole: Vec<_> = board.entries.iter().map(|entry| entry.whole_repeats(scoring)).collect();
         let worker = group.worker.clone().unwrap_or_default();
         let differences = differences(board);
         let entered: Vec<_> = (board.entries.iter().zip(&whole))
-            .map(|(Entry { method, .. }, whole)| {
-                Contender::new(method, format!("{worker}\n{}", method.name), whole, &layout)
+            .map(|(MethodRuns { method, .. }, whole)| {
+                ScoredMethod::new(method, format!("{worker}\n{}", method.name), whole, &design)
             })
             .collect();
-        let contenders: Vec<_> = entered.iter().flatten().collect();
-        let comparisons = comparison::all_pairs(&contenders, &layout);
-        let rows = board.entries.iter().zip(&whole).zip(&entered).map(|((entry, whole), contender)| Row {
-            rank: comparison::rank(&entry.method, &contenders, &comparisons),
-            ci95: rounded(contender.as_ref().and_then(|contender| contender.estimate.interval()), 2),
-            estimate: contender.as_ref().map(|contender| contender.estimate.clone()),
+        let scored_methods: Vec<_> = entered.iter().flatten().collect();
+        let comparisons = comparison::all_pairs(&scored_methods, &design);
+        let rows = board.entries.iter().zip(&whole).zip(&entered).map(|((entry, whole), scored)| Row {
+            rank: comparison::rank(&entry.method, &scored_methods, &comparisons),
+            ci95: rounded(scored.as_ref().and_then(|scored| scored.estimate.interval()), 2),
+            estimate: scored.as_ref().map(|scored| scored.estimate.clone()),
             settings: differences
                 .iter()
                 .filter_map(|name| Some((name.clone(), entry.method.setting(name)?.into())))
@@ -126,11 +127,11 @@ impl BoardSummary {
             metric: "Strict Success Rate",
             cost_label: "Mean cost / run",
             cases: board.cases.len(),
-            tasks: layout.tasks(),
+            tasks: design.tasks(),
             rows: rows.collect(),
             solved_by_nobody: unanimous_cases(board, scoring, false),
             solved_by_everybody: unanimous_cases(board, scoring, true),
-            conclusion: conclude(&contenders, &comparisons, layout.tasks(), "task"),
+            conclusion: conclude(&scored_methods, &comparisons, design.tasks(), "task"),
             comparisons,
             differences,
         }
@@ -154,7 +155,7 @@ fn unanimous_cases(board: &Leaderboard, scoring: Scoring, is_solved: bool) -> Ve
 
 impl Row {
     /// All but what takes the bootstrap or the other rows.
-    fn counted(board: &Leaderboard, entry: &Entry, whole: &WholeRepeats, scoring: Scoring) -> Self {
+    fn counted(board: &Leaderboard, entry: &MethodRuns, whole: &WholeRepeats, scoring: Scoring) -> Self {
         let tally = Tally::of(whole.values().flatten());
         let mut by_source = BTreeMap::<_, Vec<&bool>>::new();
         let mut cases_by_successes = vec![0; whole.len() + 1];
@@ -187,16 +188,16 @@ impl Row {
             source_split: by_source.into_iter().map(|(source, solved)| (source, Tally::of(solved))).collect(),
             score_by_policy: PassPolicy::ALL.into_iter().map(under).collect(),
             cases_by_successes: if whole.is_empty() { Vec::new() } else { cases_by_successes },
-            diagnosis: Diagnosis::of(&scored.into_iter().filter_map(Run::journalled).collect::<Vec<_>>(), scoring),
+            diagnosis: Diagnosis::of(&scored.into_iter().filter_map(BoardRun::journalled).collect::<Vec<_>>(), scoring),
             estimate: None,
         }
     }
 }
 
 impl MeanCost {
-    fn of(entry: &Entry, whole: &WholeRepeats) -> Self {
+    fn of(entry: &MethodRuns, whole: &WholeRepeats) -> Self {
         let covered = entry.repeats.iter().filter(|(id, _)| whole.contains_key(id)).flat_map(|(_, runs)| runs);
-        let runs: Vec<_> = covered.filter_map(Run::journalled).map(|run| &run.outcome).collect();
+        let runs: Vec<_> = covered.filter_map(BoardRun::journalled).map(|run| &run.outcome).collect();
         let costs: Option<Vec<Cost>> = runs.iter().map(|run| run.cost()).collect();
         let mean_of = |part: fn(&Cost) -> Option<f64>| {
             let parts: Vec<f64> = costs.as_ref()?.iter().map(part).collect::<Option<_>>()?;

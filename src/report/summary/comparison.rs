@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::sampling::Layout;
-use crate::report::results::MethodInfo;
+use super::sampling::SamplingDesign;
+use crate::report::method::MethodInfo;
 use crate::stats::{self, Estimate, Interval, round};
 
 #[derive(Serialize)]
@@ -26,7 +26,7 @@ pub struct Comparison {
 }
 
 /// A method that has at least one whole repeat.
-pub struct Contender<'a> {
+pub struct ScoredMethod<'a> {
     pub method: &'a MethodInfo,
     /// Seeds its own draws in the bootstrap.
     seed: String,
@@ -34,31 +34,32 @@ pub struct Contender<'a> {
     pub estimate: Arc<Estimate>,
 }
 
-impl<'a> Contender<'a> {
+impl<'a> ScoredMethod<'a> {
     pub fn new(
         method: &'a MethodInfo,
         seed: String,
         repeats: &'a BTreeMap<u32, Vec<bool>>,
-        layout: &Layout,
+        design: &SamplingDesign,
     ) -> Option<Self> {
         let all: Vec<_> = repeats.values().map(Vec::as_slice).collect();
-        let estimate = layout.sample(&seed, &all).estimate(stats::DRAWS)?.into();
+        let estimate = design.sample(&seed, &all).estimate(stats::DRAWS)?.into();
         Some(Self { method, seed, repeats, estimate })
     }
 
     /// On no more repeats than the other has, and first on those that both have: they met the same seeds.
-    fn facing(&self, other: &Self, layout: &Layout) -> Option<(Vec<usize>, Arc<Estimate>)> {
+    fn matched_to(&self, other: &Self, design: &SamplingDesign) -> Option<(Vec<usize>, Arc<Estimate>)> {
         let mut repeats: Vec<_> = self.repeats.iter().collect();
         repeats.sort_by_key(|(id, _)| !other.repeats.contains_key(id));
         let kept: Vec<_> = repeats.iter().take(other.repeats.len()).map(|(_, solved)| solved.as_slice()).collect();
-        let sample = layout.sample(&self.seed, &kept);
+        let sample = design.sample(&self.seed, &kept);
         let is_whole = kept.len() == self.repeats.len();
         let estimate = if is_whole { self.estimate.clone() } else { sample.estimate(stats::DRAWS)?.into() };
         Some((sample.totals(), estimate))
     }
 
-    fn less(&self, other: &Self, layout: &Layout) -> Option<Comparison> {
-        let ((own_totals, own), (other_totals, others)) = (self.facing(other, layout)?, other.facing(self, layout)?);
+    fn less(&self, other: &Self, design: &SamplingDesign) -> Option<Comparison> {
+        let ((own_totals, own), (other_totals, others)) =
+            (self.matched_to(other, design)?, other.matched_to(self, design)?);
         let differences: Vec<_> = own_totals.into_iter().zip(other_totals).map(|(a, b)| a as i64 - b as i64).collect();
         Some(Comparison {
             a: self.method.name.clone(),
@@ -86,10 +87,11 @@ pub fn rounded(interval: Option<Interval>, places: i32) -> Option<Interval> {
 }
 
 /// Each method less each one before it, so that reference policies are what is subtracted.
-pub fn all_pairs(contenders: &[&Contender<'_>], layout: &Layout) -> Vec<Comparison> {
-    let pairs: Vec<_> = (0..contenders.len()).flat_map(|b| (b + 1..contenders.len()).map(move |a| (a, b))).collect();
+pub fn all_pairs(scored_methods: &[&ScoredMethod<'_>], design: &SamplingDesign) -> Vec<Comparison> {
+    let pairs: Vec<_> =
+        (0..scored_methods.len()).flat_map(|b| (b + 1..scored_methods.len()).map(move |a| (a, b))).collect();
     let mut comparisons: Vec<_> =
-        pairs.par_iter().filter_map(|&(a, b)| contenders[a].less(contenders[b], layout)).collect();
+        pairs.par_iter().filter_map(|&(a, b)| scored_methods[a].less(scored_methods[b], design)).collect();
     let adjusted = stats::holm(&comparisons.iter().map(|pair| pair.p_value).collect::<Vec<_>>());
     for (pair, p_adjusted) in comparisons.iter_mut().zip(adjusted) {
         (pair.p_adjusted, pair.significant) = (p_adjusted, p_adjusted <= stats::LEVEL);
@@ -98,8 +100,8 @@ pub fn all_pairs(contenders: &[&Contender<'_>], layout: &Layout) -> Vec<Comparis
 }
 
 /// One more than the ranked methods that are significantly better. Reference policies have no rank.
-pub fn rank(method: &MethodInfo, contenders: &[&Contender<'_>], comparisons: &[Comparison]) -> Option<usize> {
-    let is_ranked = |name: &str| contenders.iter().any(|other| other.method.name == name && other.method.is_ranked);
+pub fn rank(method: &MethodInfo, scored_methods: &[&ScoredMethod<'_>], comparisons: &[Comparison]) -> Option<usize> {
+    let is_ranked = |name: &str| scored_methods.iter().any(|other| other.method.name == name && other.method.is_ranked);
     let wins = comparisons.iter().filter(|pair| pair.significant).map(Comparison::in_order);
     is_ranked(&method.name)
         .then(|| 1 + wins.filter(|[winner, loser]| *loser == method.name && is_ranked(winner)).count())

@@ -1,15 +1,15 @@
 //! What a board allows one to say, in plain sentences.
 
-use super::comparison::{Comparison, Contender};
+use super::comparison::{Comparison, ScoredMethod};
 use crate::stats::fewest_tasks;
 use crate::util::text::counted;
 
 const MOST_WINS_NAMED: usize = 3;
 
 /// `unit` is what was sampled, and `count` how many there are.
-pub fn conclude(contenders: &[&Contender<'_>], comparisons: &[Comparison], count: usize, unit: &str) -> String {
+pub fn conclude(scored_methods: &[&ScoredMethod<'_>], comparisons: &[Comparison], count: usize, unit: &str) -> String {
     let units = counted(count, unit);
-    let body = match contenders {
+    let body = match scored_methods {
         [] => "No method has a full set of scores yet, so nothing can be concluded.".into(),
         [only] => {
             let rate = only.estimate.rate;
@@ -18,7 +18,7 @@ pub fn conclude(contenders: &[&Contender<'_>], comparisons: &[Comparison], count
         _ if comparisons.iter().any(|pair| pair.significant) => wins(comparisons),
         _ => no_wins(comparisons, count, unit),
     };
-    if contenders.iter().any(|contender| contender.method.simulated) {
+    if scored_methods.iter().any(|scored| scored.method.simulated) {
         format!("{body} Simulated results say nothing about real models.")
     } else {
         body

@@ -10,14 +10,15 @@ use crate::protocol::ending::Ending;
 use crate::protocol::message::PerRole;
 use crate::protocol::money::Cost;
 use crate::protocol::verdict::Scoring;
-use crate::report::results::{Journalled, RunResult};
+use crate::report::results::{JournalledRun, RunResult};
 use crate::stats::{mean, round};
 
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub runs: usize,
     /// Of runs.
-    pub fates: BTreeMap<RunResult, usize>,
+    #[serde(rename = "fates")]
+    pub run_results: BTreeMap<RunResult, usize>,
     /// Of episodes.
     pub endings: BTreeMap<Ending, usize>,
     pub stops_with_failing_tests: usize,
@@ -68,16 +69,16 @@ pub struct Progress {
 
 impl Diagnosis {
     /// `None` of no runs.
-    pub fn of(runs: &[&Journalled], scoring: Scoring) -> Option<Self> {
+    pub fn of(runs: &[&JournalledRun], scoring: Scoring) -> Option<Self> {
         let steps = || runs.iter().flat_map(|run| &run.outcome.steps);
         let per_run = |total: usize| round(total as f64 / runs.len() as f64, 2);
         let count = |wanted| steps().flat_map(|step| &step.actions).filter(|&&action| action == wanted).count();
         let is_wrong_stop =
             |step: &&StepOutcome| step.ending == Some(Ending::Stopped) && step.success(scoring) == Some(false);
-        let has_put_back = |run: &&&Journalled| run.outcome.steps.iter().any(|step| !step.put_back.is_empty());
+        let has_put_back = |run: &&&JournalledRun| run.outcome.steps.iter().any(|step| !step.put_back.is_empty());
         (!runs.is_empty()).then(|| Self {
             runs: runs.len(),
-            fates: tally(runs.iter().map(|run| RunResult::of(&run.outcome, scoring))),
+            run_results: tally(runs.iter().map(|run| RunResult::of(&run.outcome, scoring))),
             endings: tally(steps().filter_map(|step| step.ending)),
             stops_with_failing_tests: steps().filter(is_wrong_stop).count(),
             runs_with_runner_put_back: runs.iter().filter(has_put_back).count(),
@@ -117,7 +118,7 @@ impl RoleUse {
 }
 
 impl Progress {
-    fn of(runs: &[&Journalled], scoring: Scoring) -> Option<Self> {
+    fn of(runs: &[&JournalledRun], scoring: Scoring) -> Option<Self> {
         let (mut progress, mut first_cycles) = (Self::default(), Vec::new());
         for run in runs {
             let Ok(Some(regrade)) = &run.regrade else { continue };

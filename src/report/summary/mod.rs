@@ -17,7 +17,7 @@ pub use self::board::{BoardSummary, Row, Tally};
 pub use self::comparison::Comparison;
 pub use self::diagnosis::{Diagnosis, RoleUse};
 pub use self::questions::{AnswerRow, QuestionSetSummary};
-use super::results::{Group, GroupKind, Results, Run, unscored_cause};
+use super::results::{BoardRun, Group, GroupKind, Results, unscored_cause};
 use crate::protocol::ending::OutOfTurns;
 use crate::protocol::message::Role;
 use crate::protocol::setting::Setting;
@@ -123,16 +123,16 @@ impl Summary {
 impl GroupSummary {
     fn of(group: &Group, scoring: Scoring) -> Self {
         let entries = || group.boards.values().flat_map(|board| &board.entries);
-        let (scored, unscored): (Vec<&Run>, Vec<_>) =
+        let (scored, unscored): (Vec<&BoardRun>, Vec<_>) =
             entries().flat_map(|entry| entry.runs()).partition(|run| run.success(scoring).is_some());
-        let unscored = unscored.into_iter().filter_map(Run::journalled);
+        let unscored = unscored.into_iter().filter_map(BoardRun::journalled);
         let unscored: Vec<_> =
             unscored.map(|run| UnscoredRun { id: run.outcome.key.id(), cause: unscored_cause(&run.outcome) }).collect();
         let settings =
             group.boards.keys().map(|&setting| (setting, BoardSummary::of(group, setting, scoring))).collect();
         let manifest = match &group.kind {
             GroupKind::Panels(_) => None,
-            GroupKind::Release(manifest) | GroupKind::Beside(manifest) => Some(manifest),
+            GroupKind::Release(manifest) | GroupKind::WithRelease(manifest) => Some(manifest),
         };
         Self {
             title: title(group),
@@ -164,7 +164,7 @@ fn title(group: &Group) -> String {
             }
         }
         GroupKind::Release(manifest) => format!("Results {}", release(&manifest.release)),
-        GroupKind::Beside(manifest) => format!("Your runs beside the {}", release(&manifest.release)),
+        GroupKind::WithRelease(manifest) => format!("Your runs beside the {}", release(&manifest.release)),
     }
 }
 

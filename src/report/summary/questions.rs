@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::comparison::{self, Comparison, Contender, rounded};
+use super::comparison::{self, Comparison, ScoredMethod, rounded};
 use super::conclusion::conclude;
-use super::sampling::Layout;
-use crate::report::results::{AnswerSheet, MethodInfo, QuestionSet};
+use super::sampling::SamplingDesign;
+use crate::report::method::MethodInfo;
+use crate::report::results::{AnswerSheet, QuestionSet};
 use crate::stats::{self, Estimate, Interval, round};
 
 #[derive(Serialize)]
@@ -44,22 +45,22 @@ pub struct AnswerRow {
 
 pub fn summarise(question_set: usize, set: &QuestionSet) -> (QuestionSetSummary, Vec<AnswerRow>) {
     let questions = set.sheets.first().map_or(0, |sheet| sheet.questions);
-    let layout = Layout::of_questions("questions".into(), questions);
+    let design = SamplingDesign::of_questions("questions".into(), questions);
     let as_repeat = |sheet: &AnswerSheet| sheet.marks.clone().filter(|_| sheet.api_errors == 0).map(|marks| (0, marks));
     let marks: Vec<BTreeMap<_, _>> = set.sheets.iter().map(|sheet| as_repeat(sheet).into_iter().collect()).collect();
     let entered: Vec<_> = (set.sheets.iter().zip(&marks))
-        .map(|(sheet, marks)| Contender::new(&sheet.method, sheet.method.name.clone(), marks, &layout))
+        .map(|(sheet, marks)| ScoredMethod::new(&sheet.method, sheet.method.name.clone(), marks, &design))
         .collect();
-    let contenders: Vec<_> = entered.iter().flatten().collect();
-    let comparisons = comparison::all_pairs(&contenders, &layout);
+    let scored_methods: Vec<_> = entered.iter().flatten().collect();
+    let comparisons = comparison::all_pairs(&scored_methods, &design);
     // A rank among a few of the rows would read as a rank among all.
     let has_counts_only = set.sheets.iter().any(|sheet| sheet.marks.is_none());
-    let rows = set.sheets.iter().zip(&entered).map(|(sheet, contender)| {
+    let rows = set.sheets.iter().zip(&entered).map(|(sheet, scored)| {
         let answered = if sheet.api_errors == 0 { sheet.questions } else { 0 };
         AnswerRow {
             question_set,
             method: sheet.method.clone(),
-            rank: comparison::rank(&sheet.method, &contenders, &comparisons).filter(|_| !has_counts_only),
+            rank: comparison::rank(&sheet.method, &scored_methods, &comparisons).filter(|_| !has_counts_only),
             questions: sheet.questions,
             correct: sheet.correct,
             api_errors: sheet.api_errors,
@@ -68,12 +69,12 @@ pub fn summarise(question_set: usize, set: &QuestionSet) -> (QuestionSetSummary,
             invalid_rate: sheet.invalid_rate.map(|rate| round(rate, 2)),
             cost_usd: sheet.cost_usd,
             billed_usd: sheet.billed_usd,
-            estimate: contender.as_ref().map(|contender| contender.estimate.clone()).or_else(|| from_counts(sheet)),
+            estimate: scored.as_ref().map(|scored| scored.estimate.clone()).or_else(|| from_counts(sheet)),
         }
     });
     let rows = rows.collect();
     let tested = (!has_counts_only || !comparisons.is_empty())
-        .then(|| conclude(&contenders, &comparisons, questions, "question"));
+        .then(|| conclude(&scored_methods, &comparisons, questions, "question"));
     let untested =
         has_counts_only.then(|| "A release gives counts and no answers, so its rows cannot be tested in pairs.".into());
     let conclusion = [tested, untested].into_iter().flatten().collect::<Vec<_>>().join(" ");
@@ -88,6 +89,7 @@ fn from_counts(sheet: &AnswerSheet) -> Option<Arc<Estimate>> {
         return None;
     }
     let marks: Vec<_> = (0..sheet.questions).map(|place| place < sheet.correct).collect();
-    let sample = Layout::of_questions(sheet.method.name.clone(), sheet.questions).sample(&sheet.method.name, &[&marks]);
+    let sample =
+        SamplingDesign::of_questions(sheet.method.name.clone(), sheet.questions).sample(&sheet.method.name, &[&marks]);
     sample.estimate(stats::DRAWS).map(Arc::new)
 }

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::protocol::setting::Setting;
 use crate::report::results::Group;
-use crate::stats::{Sample, Stratum, Task};
+use crate::stats::{Sample, Stratum, TaskScores};
 
-pub struct Layout {
+pub struct SamplingDesign {
     /// Each stratum's name, and for each of its tasks the places of that task's cases on the board.
     strata: Vec<(String, Vec<Vec<usize>>)>,
 }
 
-impl Layout {
+impl SamplingDesign {
     /// Tasks that the other setting has too are a stratum of their own, so that both draw them alike.
     pub fn of(group: &Group, setting: Setting) -> Self {
         let cases = |is_own: bool| {
@@ -43,7 +43,7 @@ impl Layout {
     pub fn sample(&self, method: &str, repeats: &[&[bool]]) -> Sample {
         let task = |places: &Vec<usize>| {
             let solved = |repeat: &&[bool]| places.iter().filter(|&&place| repeat[place]).count();
-            Task { cases: places.len(), successes: repeats.iter().map(solved).collect() }
+            TaskScores { cases: places.len(), successes: repeats.iter().map(solved).collect() }
         };
         let strata = self.strata.iter().map(|(name, tasks)| Stratum::new(name, tasks.iter().map(task).collect()));
         Sample::new(method, strata.collect())

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::{Builder, Table, shown_order};
 use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
-use crate::report::results::{MethodInfo, RunResult};
+use crate::report::method::MethodInfo;
+use crate::report::results::RunResult;
 use crate::report::summary::{BoardSummary, Diagnosis, RoleUse};
 
 type Diagnosed<'a> = (&'a MethodInfo, &'a Diagnosis);
@@ -14,15 +15,16 @@ type Diagnosed<'a> = (&'a MethodInfo, &'a Diagnosis);
 pub fn diagnosis(board: &BoardSummary) -> Vec<Table> {
     let rows: Vec<_> =
         shown_order(board).into_iter().filter_map(|row| Some((&row.method, row.diagnosis.as_ref()?))).collect();
-    [fates(&rows), endings(&rows), steering(&rows), roles(&rows), regraded(board)].into_iter().flatten().collect()
+    [run_results(&rows), endings(&rows), steering(&rows), roles(&rows), regraded(board)].into_iter().flatten().collect()
 }
 
 fn by_method<'a>(caption: &str, rows: &[Diagnosed<'a>]) -> Builder<Diagnosed<'a>> {
     Builder::new(caption, rows.iter().copied()).words("Method", |(method, _)| method.label())
 }
 
-fn fates(rows: &[Diagnosed<'_>]) -> Option<Table> {
-    let count = |result| move |(_, seen): &Diagnosed<'_>| Some(seen.fates.get(&result).copied().unwrap_or_default());
+fn run_results(rows: &[Diagnosed<'_>]) -> Option<Table> {
+    let count =
+        |result| move |(_, seen): &Diagnosed<'_>| Some(seen.run_results.get(&result).copied().unwrap_or_default());
     by_method("Why runs fail", rows)
         .figure("Scored runs", |(_, seen)| Some(seen.runs))
         .figure("Passed", count(RunResult::Passed))

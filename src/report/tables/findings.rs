@@ -18,7 +18,7 @@ fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
     named.join(", ") + &rest
 }
 
-fn swaps(reversals: &[[String; 2]]) -> String {
+fn reversal_list(reversals: &[[String; 2]]) -> String {
     let pairs: Vec<_> = reversals.iter().map(|[a, b]| format!("{a} with {b}")).collect();
     if pairs.is_empty() { "none".into() } else { some_of(&pairs, MOST_NAMED) }
 }
@@ -47,7 +47,7 @@ pub fn findings(group: &GroupSummary) -> Vec<String> {
                  which says from which task each Type II case was cut."
             ),
         });
-        sentences.push(format!("Rank reversals: {}.", swaps(&found.type2_type3_rank_reversals)));
+        sentences.push(format!("Rank reversals: {}.", reversal_list(&found.type2_type3_rank_reversals)));
         sentences.extend((found.type2_type3_controllers < FEW_CONTROLLERS).then(|| FEW_CONTROLLERS_NOTE.into()));
     }
     sentences.extend(found.mean_type2_cost_reduction_percent.map(|saved| {

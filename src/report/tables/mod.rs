@@ -9,8 +9,7 @@ pub use self::findings::{agreements, findings, unanimous, unscored};
 pub use self::scores::{
     breakdown, comparisons, differences, leaderboard, provenance, questions, shown_answers, shown_order,
 };
-use super::results::{MethodInfo, Origin};
-use super::text;
+use super::method::{MethodInfo, Origin};
 use crate::stats::Interval;
 
 pub const INTERVAL: &str = "95% interval";
@@ -84,9 +83,8 @@ impl<T> Builder<T> {
         self
     }
 
-    /// For a terminal.
-    pub fn drawn(self) -> String {
-        text::terminal(&[text::Block::Table(self.table)])
+    pub(super) fn into_table(self) -> Table {
+        self.table
     }
 
     /// `None` if it has no rows.

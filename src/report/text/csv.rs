@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::report::results::{MethodInfo, MethodRole, Origin};
+use crate::report::method::{MethodInfo, MethodRole, Origin};
 use crate::report::summary::Summary;
 use crate::stats::Interval;
 use crate::util::text::one_line;

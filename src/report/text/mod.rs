@@ -23,7 +23,7 @@ fn list(items: Vec<String>) -> Option<Block> {
 }
 
 /// The leaderboards, what follows from them, and what is missing.
-pub fn brief(summary: &Summary) -> Vec<Block> {
+pub fn short_report(summary: &Summary) -> Vec<Block> {
     let mut blocks = Vec::new();
     for group in summary.groups() {
         blocks.extend(summary.groups().nth(1).map(|_| Block::Title(group.title.clone())));
@@ -38,7 +38,7 @@ pub fn brief(summary: &Summary) -> Vec<Block> {
     blocks
 }
 
-pub fn whole(summary: &Summary) -> Vec<Block> {
+pub fn full_report(summary: &Summary) -> Vec<Block> {
     let mut blocks: Vec<_> = summary.groups().flat_map(|group| of_group(group, summary)).collect();
     if !summary.question_sets.is_empty() {
         blocks.push(Block::Title("Choosing the best Contract".into()));

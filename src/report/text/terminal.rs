@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, presets};
 
 use super::Block;
-use crate::report::tables::Table;
+use crate::report::tables::{Builder, Table};
 use crate::util::text::one_line;
 
 pub fn terminal(blocks: &[Block]) -> String {
@@ -17,6 +17,13 @@ pub fn terminal(blocks: &[Block]) -> String {
         Block::Table(table) => grid(table),
     };
     blocks.iter().map(render).collect::<Vec<_>>().join("\n")
+}
+
+impl<T> Builder<T> {
+    /// The table as text for a terminal.
+    pub fn drawn(self) -> String {
+        grid(&self.into_table())
+    }
 }
 
 fn plain(text: &str) -> String {

@@ -24,7 +24,7 @@ use crate::util::disk;
 type Shared = State<Arc<Viewer>>;
 
 #[derive(Deserialize)]
-struct Beside {
+struct RunQuery {
     beside: Option<String>,
 }
 
@@ -52,7 +52,7 @@ async fn overview(State(viewer): Shared, headers: HeaderMap) -> Response {
 async fn run(
     State(viewer): Shared,
     Path(id): Path<String>,
-    Query(query): Query<Beside>,
+    Query(query): Query<RunQuery>,
     headers: HeaderMap,
 ) -> Response {
     // An id has no spaces, and a plus in a query that was typed by hand reads as one.

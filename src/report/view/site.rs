@@ -15,8 +15,8 @@ use crate::plan::{Plan, PlannedRun, RunKey};
 use crate::protocol::verdict::Scoring;
 use crate::report::input::PanelResults;
 use crate::report::page::{self, Part, RunView, Serving};
-use crate::report::results::Journalled;
-use crate::report::{Report, Timeline};
+use crate::report::results::JournalledRun;
+use crate::report::{ResultsReport, Timeline};
 use crate::workspace::Store;
 
 #[derive(Debug, thiserror::Error)]
@@ -30,7 +30,7 @@ pub struct Viewer {
     scoring: Scoring,
     /// The error is why no diff can be shown.
     store: Result<Arc<Store>, String>,
-    known: Mutex<HashMap<String, (Stamp, Arc<Journalled>)>>,
+    known: Mutex<HashMap<String, (Stamp, Arc<JournalledRun>)>>,
     hasher: RandomState,
 }
 
@@ -69,7 +69,7 @@ impl Viewer {
     }
 
     /// The stamp is taken first, so that a change during the reading shows next time.
-    fn brief(&self, planned: &PlannedRun, stamp: &Stamp) -> Result<Arc<Journalled>> {
+    fn journalled(&self, planned: &PlannedRun, stamp: &Stamp) -> Result<Arc<JournalledRun>> {
         let key = &planned.key;
         let known = || self.known.lock();
         if let Some((_, run)) = known().get(&key.id()).filter(|(then, _)| then == stamp) {
@@ -77,7 +77,7 @@ impl Viewer {
         }
         self.ensure_own(key)?;
         let run =
-            Arc::new(Journalled::with_regrade(&self.folder, planned.clone(), Outcome::read(&self.folder, planned)));
+            Arc::new(JournalledRun::with_regrade(&self.folder, planned.clone(), Outcome::read(&self.folder, planned)));
         known().insert(key.id(), (stamp.clone(), run.clone()));
         Ok(run)
     }
@@ -87,9 +87,9 @@ impl Viewer {
         let planned = plan.runs();
         let stamps: Vec<_> = planned.par_iter().map(|run| self.stamp(&run.key)).collect();
         let Some(version) = self.version(&stamps, seen) else { return Ok(None) };
-        let runs = planned.par_iter().zip(&stamps).map(|(run, stamp)| self.brief(run, stamp));
+        let runs = planned.par_iter().zip(&stamps).map(|(run, stamp)| self.journalled(run, stamp));
         let runs = runs.collect::<Result<_>>()?;
-        let report = Report::of_panel(&PanelResults { folder: self.folder.clone(), plan, runs }, self.scoring);
+        let report = ResultsReport::of_panel(&PanelResults { folder: self.folder.clone(), plan, runs }, self.scoring);
         Ok(Some(page::overview(&report, Serving::Live(&version))))
     }
 
@@ -114,9 +114,9 @@ impl Viewer {
         let is_running = Lock::is_held(&self.folder.run(&planned.key));
         let timeline = Timeline::read(&self.folder, plan, planned.clone())?;
         let outcome = Outcome::of(&timeline.state, &planned);
-        let brief = Journalled::with_regrade(&self.folder, planned, outcome);
+        let journalled = JournalledRun::with_regrade(&self.folder, planned, outcome);
         let store = self.store.as_deref().map_err(String::as_str);
-        Ok(RunView { timeline, brief, is_running, scoring: self.scoring, store })
+        Ok(RunView { timeline, journalled, is_running, scoring: self.scoring, store })
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::report::results::{Entry, Group, GroupKind, Leaderboard, Origin};
+use crate::report::method::Origin;
+use crate::report::results::{Group, GroupKind, Leaderboard, MethodRuns};
 
 /// One for each group of panels and each release that share a case.
 pub fn groups(groups: &[Group]) -> Vec<Group> {
@@ -19,7 +20,7 @@ fn combine(own: &Group, release: &Group) -> Option<Group> {
          A difference from a released row may come from the harness, its prompts or the Worker.",
         own.worker.as_ref().map_or("their own Workers".into(), |worker| format!("the Worker {worker}"))
     );
-    let (kind, inputs) = (GroupKind::Beside(manifest.clone()), [&own.inputs[..], &release.inputs].concat());
+    let (kind, inputs) = (GroupKind::WithRelease(manifest.clone()), [&own.inputs[..], &release.inputs].concat());
     (!boards.is_empty()).then_some(Group {
         kind,
         worker: None,
@@ -52,7 +53,7 @@ fn within(board: &Leaderboard, other: &Leaderboard) -> Leaderboard {
     }
     let ids: HashSet<_> = other.cases.iter().map(|case| &case.id).collect();
     let places: Vec<_> = (0..board.cases.len()).filter(|&place| ids.contains(&board.cases[place].id)).collect();
-    let narrowed = |entry: &Entry| Entry {
+    let narrowed = |entry: &MethodRuns| MethodRuns {
         method: entry.method.clone(),
         // A mean over all the cases says nothing of a few.
         stated_cost: entry.stated_cost.filter(|_| places.len() == board.cases.len()),
