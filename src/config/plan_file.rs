@@ -51,7 +51,9 @@ impl PlanFile {
         let entries = entries(document.get_ref(), text);
         // First, since a later format may have any keys.
         for format in entries.iter().filter(|entry| entry.key() == "format") {
-            ensure!(format.value()?.as_integer() == Some(FORMAT), "its `format` is not {FORMAT}; upgrade looparena");
+            let number = format.value()?.as_integer();
+            let number = number.with_context(|| format!("{} must be a number, with no quotes", format.place()))?;
+            ensure!(number == FORMAT, "its `format` is not {FORMAT}; upgrade looparena");
         }
         let mut top = LayerReader::new(command_of::<PanelOptions>(), folder);
         let mut methods = Vec::new();
