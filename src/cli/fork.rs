@@ -101,7 +101,7 @@ async fn plan(args: &Args, folder: &Folder) -> Result<Draft> {
         args.contract.as_ref().map(|_| args.continue_with.as_ref().unwrap_or(&parent.method.controller));
     for controller in args.controllers.iter().chain(after_contract) {
         let method = fork::continued(&original, &parent.method, controller, reporter.as_ref())?;
-        let method_id = fork::ensure_method(&mut plan, method, &original, args.prices.as_deref())?;
+        let method_id = fork::ensure_method(&mut plan, method, &original, &parent.method, args.prices.as_deref())?;
         let repeats = (0..args.repeats).map(|more| parent.key.repeat_id.wrapping_add(more)).collect();
         fork::add_runs(&mut plan, &source, &parent, case.clone(), method_id, repeats)?;
     }

@@ -12,7 +12,7 @@ use serde::de::IntoDeserializer;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::layer::{JOINED, Layer};
+use super::layer::{Layer, SET_OPTION};
 use crate::util::period::{Period, Wait};
 
 /// What a file may write as an option's value.
@@ -176,7 +176,7 @@ impl<'a> LayerReader<'a> {
                         toml::Value::String(text) if name.contains(".header.") => format!("{name}={text}"),
                         value => format!("{name}={}", serde_json::to_string(&value)?),
                     };
-                    let layer = self.checked(JOINED, vec![assignment.into()]).with_context(|| field.place())?;
+                    let layer = self.checked(SET_OPTION, vec![assignment.into()]).with_context(|| field.place())?;
                     self.sampling = layer.over(&self.sampling);
                 }
             }

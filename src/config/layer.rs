@@ -11,7 +11,7 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 /// The one option whose values add up across layers, since each of its values sets something else.
-pub(super) const JOINED: &str = "set";
+pub(super) const SET_OPTION: &str = "set";
 
 /// The values of each option, as text, by the name of its field.
 #[derive(Clone, Debug, Default)]
@@ -50,7 +50,7 @@ impl Layer {
     /// This layer, and for what it does not say, `base`.
     pub fn over(&self, base: &Self) -> Self {
         let mut merged = Self(base.0.clone().into_iter().chain(self.0.clone()).collect());
-        merged.set(JOINED, base.values(JOINED).iter().chain(self.values(JOINED)));
+        merged.set(SET_OPTION, base.values(SET_OPTION).iter().chain(self.values(SET_OPTION)));
         merged
     }
 

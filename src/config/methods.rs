@@ -89,12 +89,20 @@ pub fn wanted(top: &MethodOptions, choices: &[Choice<'_>]) -> Result<Vec<WantedM
         }
         Ok(WantedMethod { method, prices: choice.options.models.prices.clone() })
     };
-    choices.iter().map(|choice| method(choice).map_err(|error| choice.in_context(error))).collect()
+    let wanted = choices.iter().map(|choice| method(choice).map_err(|error| choice.in_context(error)));
+    let wanted: Vec<_> = wanted.collect::<Result<_>>()?;
+    let models: Vec<_> = wanted.iter().flat_map(|it| it.method.models()).filter(|it| !it.name.is_simulated()).collect();
+    let is_served = models.iter().any(|model| Some(&*model.name.provider) == default_provider);
+    if top.models.route().has_address() && !models.is_empty() && !is_served {
+        tracing::warn!("--base-url is for the Worker's provider, which none of these models has, so it is not used");
+    }
+    Ok(wanted)
 }
 
 /// The provider that the address and key at the top are for: the default Worker's, or else that of all the Workers.
 fn default_provider<'a>(top: &'a MethodOptions, choices: &[Choice<'a>]) -> Result<Option<&'a str>> {
-    let inheriting = choices.iter().filter(|choice| top.workers.is_empty() && !choice.has_own_address_and_key());
+    let has_default = top.workers.iter().any(|worker| worker.model().is_some_and(|model| !model.is_simulated()));
+    let inheriting = choices.iter().filter(|choice| !has_default && !choice.has_own_address_and_key());
     let workers = top.workers.iter().chain(inheriting.map(|choice| choice.worker));
     only_provider(&top.models.route(), workers.filter_map(WorkerName::model), "Workers")
 }

@@ -30,7 +30,7 @@ use crate::panel::Grants;
 use crate::plan::{Plan, PlannedRun};
 use crate::protocol::limits::Limits;
 use crate::protocol::prompts::Remark;
-use crate::runner::{DriveTerms, DueRun, Guard, Monitor, RunnableTask, Runner, Setup};
+use crate::runner::{DriveControl, DueRun, Guard, Monitor, RunnableTask, Runner, Setup};
 use crate::task::Step;
 use crate::ui::{self, DriveProgress};
 use crate::util::text::counted;
@@ -96,7 +96,7 @@ impl Drive {
         let so_far = [DueRun { run: run.clone(), outcome: Outcome::of(journal.state(), &run) }];
         let monitor = Monitor::new(Arc::new(Guard::new(cap)), progress.clone(), &so_far);
         let runner = Runner { setup, monitor, interruption: interruption.clone() };
-        let terms = DriveTerms { reviewer: reviewer.clone(), deadline };
+        let terms = DriveControl { reviewer: reviewer.clone(), deadline };
         let suspension = runner.attempt_until_done(&run, &case, &mut journal, Some(terms)).await?;
 
         let episode = journal.state().episodes.last();

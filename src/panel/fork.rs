@@ -5,11 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::methods::{add_method, changes, inherit_routes};
+use super::methods::{add_method, changes, is_another_program};
+use super::routes;
 use crate::journal::{self, Event, Folder, RunState};
 use crate::model::prices;
 use crate::plan::{
-    Execution, ExecutorKind, Fork, ForkedCase, Method, Parent, Plan, PlannedRun, PlannedTask, RunSet, SeedSource,
+    Execution, ExecutorKind, Fork, ForkedCase, Method, ModelTerms, Parent, Plan, PlannedRun, PlannedTask, RunSet,
+    SeedSource,
 };
 use crate::protocol::contract::Contract;
 use crate::protocol::message::Role;
@@ -132,38 +134,53 @@ pub fn continued(
     reporter: Option<&ModelName>,
 ) -> Result<Method> {
     let mut method = Method { controller: controller.clone(), reporter: reporter.cloned(), ..parent.clone() };
+    if controller.command().is_some() {
+        let here = std::env::current_dir()?;
+        let same_command = [parent].into_iter().chain(&original.methods).find(|other| other.controller == *controller);
+        let first = same_command.and_then(|other| other.controller_dir.clone());
+        method.controller_dir = first.filter(|first| !is_another_program(controller, first, &here)).or(Some(here));
+    } else {
+        method.controller_dir = None;
+    }
     if *controller != parent.controller {
-        let known = original.methods.iter().find(|other| other.controller == *controller);
-        let here = || controller.command().map(|_| std::env::current_dir()).transpose();
-        method.controller_dir = known.map_or_else(here, |known| Ok(known.controller_dir.clone()))?;
         method.name = controller.to_string();
         method.is_named = false;
     }
     for role in Role::ALL {
         if method.model(role) != parent.model(role) {
             method.routes[role] = Route::default();
+            method.terms[role] = ModelTerms::default();
         }
     }
-    inherit_routes(&mut method, parent, &original.methods);
+    routes::inherit(&mut method, parent, &original.methods);
     Ok(method)
 }
 
-/// The id of the plan's method that is the same as this one.
-pub fn find_method(plan: &Plan, method: &Method) -> Option<String> {
-    let is_same = |known: &&Method| known.routes == method.routes && changes(plan, known, method).is_empty();
-    plan.methods.iter().find(is_same).map(|known| known.id.clone())
+/// A fork can be given a Contract that its Controller would never write, so even unused prompts and limits must agree.
+fn is_same_method(plan: &Plan, known: &Method, method: &Method) -> bool {
+    let has_price = |role| method.price(role).is_none_or(|price| known.price(role) == Some(price));
+    changes(plan, known, method).is_empty()
+        && (&known.prompts, known.limits, &known.routes) == (&method.prompts, method.limits, &method.routes)
+        && known.controller_dir == method.controller_dir
+        && Role::ALL.into_iter().all(has_price)
 }
 
-/// Adds the method to a plan of forks of `original`, unless it is there, and gives its id.
-pub fn ensure_method(plan: &mut Plan, mut method: Method, original: &Plan, prices: Option<&Path>) -> Result<String> {
-    if let Some(id) = find_method(plan, &method) {
-        return Ok(id);
+/// Adds the method, which continues `parent`, to a plan of forks of `original`, unless it is there. Gives its id.
+pub fn ensure_method(
+    plan: &mut Plan,
+    mut method: Method,
+    original: &Plan,
+    parent: &Method,
+    prices: Option<&Path>,
+) -> Result<String> {
+    if let Some(known) = plan.methods.iter().find(|known| is_same_method(plan, known, &method)) {
+        return Ok(known.id.clone());
     }
     method.set_id(plan.methods.iter().any(|known| known.name == method.name));
     let id = method.id.clone();
-    let is_free = plan.methods.iter().all(|known| known.name != method.name || known.worker != method.worker);
+    let is_free = !plan.methods.iter().any(|known| known.is_same_as(&method));
     ensure!(is_free, "the folder has the method `{}` with other settings; give another -o", method.name);
-    add_method(plan, method, &original.methods, &prices::PriceFile::read(prices)?).map(|()| id)
+    add_method(plan, method, Some((original, parent)), &prices::PriceFile::read(prices)?).map(|()| id)
 }
 
 /// Adds runs that take up the task of `parent`, a run in `source`, at the fork. Those that the plan has stay.

@@ -207,11 +207,14 @@ fn job_approval(plan: &Plan) -> Approval {
 /// just before the time in its first line. A copy is created later, and an archive cannot set that time.
 fn began_here_in_format_1(folder: &Folder, plan: &Plan) -> Option<bool> {
     const FIRST_LINE_WITHIN: SignedDuration = SignedDuration::from_secs(2);
+    // A fork's journal is written only once its snapshots are copied.
+    const FORK_COPIED_WITHIN: SignedDuration = SignedDuration::from_secs(30);
     let mut runs = (plan.format == 1).then(|| plan.runs())?.into_iter();
     let journal = runs.find_map(|run| std::fs::File::open(folder.journal(&run.key)).ok())?;
     let files = [journal.metadata().ok()?, folder.plan_file().metadata().ok()?];
     let first: Record = serde_json::from_str(&BufReader::new(journal).lines().next()?.ok()?).ok()?;
     let delay = first.at.duration_since(Timestamp::try_from(files[0].created().ok()?).ok()?);
     let is_own = files.iter().all(|file| file.uid() == rustix::process::geteuid().as_raw());
-    Some(is_own && (SignedDuration::ZERO..FIRST_LINE_WITHIN).contains(&delay))
+    let earliest = if plan.forks().next().is_some() { -FORK_COPIED_WITHIN } else { SignedDuration::ZERO };
+    Some(is_own && (earliest..FIRST_LINE_WITHIN).contains(&delay))
 }

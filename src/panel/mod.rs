@@ -10,7 +10,9 @@ pub mod output;
 mod plan_trust;
 mod planning;
 mod regrade;
+mod routes;
 mod slicing;
+mod terms;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::PathBuf;
@@ -22,10 +24,11 @@ use tokio_util::sync::CancellationToken;
 pub use self::amend::relocate_tasks;
 pub use self::describe::describe;
 pub use self::grants::{Grants, endpoints, read_for_job, read_trusted};
-pub use self::methods::{add_methods, add_prices};
+pub use self::methods::add_methods;
 pub use self::plan_trust::{ensure_plan_file_trusted, plan_file_grants};
 pub use self::planning::{plan, planned};
 pub use self::regrade::regrade;
+pub use self::terms::add_prices;
 use crate::episode::Suspension;
 use crate::executor::LocalExecutor;
 use crate::executor::slurm::{self, SlurmExecutor};
@@ -67,7 +70,8 @@ pub struct PanelEnd {
 }
 
 impl Panel {
-    /// Writes nothing to the folder. A new task that cannot be run is left out, and a stored one is held.
+    /// Writes nothing to the folder. A new task that cannot be run is left out of the plan. One that the stored plan has
+    /// is held: it stays, and its runs wait.
     pub async fn prepare(folder: Folder, draft: Draft, readiness: Readiness) -> Result<Self> {
         let Draft { plan, named_tasks } = draft;
         slurm::check(&folder, &plan.execution).await?;

@@ -1,11 +1,11 @@
 //! Naming a plan file does not show that the user wrote it. One that may be someone else's cannot redirect a key, and
 //! one that is known to be shared cannot widen a sandbox or run a command either.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 
 use super::grants::Grants;
-use crate::config::{Layer, MethodOptions, PanelConfig, PlanFile};
-use crate::model::{Approval, Provenance, UserVariables, variable_names};
+use crate::config::{Layer, MethodOptions, PanelConfig, PlanFile, WantedMethod};
+use crate::model::{Approval, Catalog, Provenance, UserVariables, variable_names};
 use crate::protocol::sampling::{ModelSpec, Route};
 use crate::util::text::shell_word;
 
@@ -13,7 +13,14 @@ use crate::util::text::shell_word;
 pub fn plan_file_grants(file: &PlanFile) -> Result<(Grants, Approval)> {
     let config = file.under(&Layer::default())?;
     let grants = Grants::of_config(&config).with(route_grants(&config));
-    let approval = Approval::of_file(&file.path, grants.texts());
+    // Which key goes to an address depends on the providers that the file names.
+    let providers = config.method_options().filter(|_| !route_grants(&config).is_empty()).map(|(name, options)| {
+        let workers = options.workers.iter().filter_map(|worker| worker.model());
+        let controllers = options.controllers.iter().filter_map(|controller| controller.model());
+        let models = workers.chain(controllers).chain(options.reporter.iter().flat_map(|reporter| &reporter.0));
+        format!("{name:?} {:?}", Vec::from_iter(models.map(|model| &model.provider)))
+    });
+    let approval = Approval::of_file(&file.path, grants.texts().chain(providers));
     Ok((grants, approval))
 }
 
@@ -33,15 +40,17 @@ pub fn ensure_plan_file_trusted(file: &PlanFile, flags: &Layer) -> Result<()> {
         Provenance::Unknown => routes,
         Provenance::Shared => routes.with(wider),
     };
-    let asked: String = needed.lines().map(|line| format!("\n  {line}")).collect();
-    ensure!(
-        needed.is_empty(),
+    if needed.is_empty() {
+        return Ok(());
+    }
+    let models: Vec<_> = config.methods()?.iter().flat_map(|wanted| wanted.method.models()).collect();
+    let asked: String = needed.lines().chain(Catalog::describe(&models)).map(|line| format!("\n  {line}")).collect();
+    bail!(
         "{} may have come from someone else, and it asks for:{asked}\n\
          If you want all that, give it as flags, or confirm it with: looparena trust {}",
         file.path.display(),
         shell_word(&file.path)
-    );
-    Ok(())
+    )
 }
 
 fn route_grants(config: &PanelConfig) -> Grants {
@@ -70,10 +79,13 @@ fn secret_headers(options: &MethodOptions) -> Vec<(String, String)> {
 fn redirects_a_key(config: &PanelConfig, flags: &MethodOptions) -> Result<bool> {
     let variables = UserVariables::load()?;
     let named_sampling = flags.models.sampling()?;
-    let is_redirected = |model: ModelSpec| {
+    let is_redirected = |model: ModelSpec, own: Option<&MethodOptions>| {
         let ModelSpec { role, name, sampling, route } = &model;
         let (address, key) = variable_names(name, route);
-        let is_address_named = [&flags.models.base_url, &flags.controller_base_url].contains(&&route.base_url);
+        let gives_address =
+            |it: &MethodOptions| [&it.models.base_url, &it.controller_base_url].contains(&&route.base_url);
+        // The flags' address may be for another provider than that of a method which repeats it.
+        let is_address_named = gives_address(flags) && !own.is_some_and(gives_address);
         let is_users_address = route.base_url.is_none() || is_address_named;
         let address = if route.base_url.is_some() { variable_names(name, &Route::default()).0 } else { address };
         let is_paired = address.split('_').next() == key.split('_').next();
@@ -82,7 +94,8 @@ fn redirects_a_key(config: &PanelConfig, flags: &MethodOptions) -> Result<bool> 
         (sends_header && !(is_header_named && is_users_address && is_paired))
             || (variables.get(&key).is_some() && !(is_paired && is_users_address))
     };
-    let methods = config.methods()?;
-    let mut models = methods.iter().flat_map(|wanted| wanted.method.models());
-    Ok(models.any(|model| !model.name.is_simulated() && is_redirected(model)))
+    Ok(config.methods()?.iter().any(|WantedMethod { method, .. }| {
+        let own = config.method_options().find(|(name, _)| method.is_named && *name == Some(&method.name));
+        method.models().any(|model| !model.name.is_simulated() && is_redirected(model, own.map(|(_, own)| own)))
+    }))
 }

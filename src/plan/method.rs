@@ -51,6 +51,9 @@ pub struct ModelTerms {
     pub defaults: Option<ModelDefaults>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price: Option<Price>,
+    /// Whether `--prices` gave it, and not the table.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_price_from_file: bool,
 }
 
 impl Method {
@@ -80,7 +83,17 @@ impl Method {
         Role::ALL.into_iter().filter_map(|role| self.model(role)).any(ModelName::is_simulated)
     }
 
-    /// Whether the panel has its name for other Workers too, or did when the method was added.
+    /// Whether a panel takes the two for one method.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.name == other.name && self.worker == other.worker
+    }
+
+    /// Whether `--controller` made both, for one Worker. Siblings differ in their Controllers alone.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        !self.is_named && !other.is_named && self.worker == other.worker
+    }
+
+    /// Whether its id has its Worker in it, because another Worker's method has the same name.
     pub fn has_shared_name(&self) -> bool {
         self.id != path_part(&self.name)
     }

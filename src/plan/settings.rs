@@ -84,8 +84,9 @@ impl MethodSettings {
         }
     }
 
-    /// A report tells methods apart by their addresses too. A resume does not, since servers move.
+    /// A report tells methods apart by their addresses and their programs' folders too. A resume does not, since those move.
     pub fn with_addresses(mut self, method: &Method) -> Self {
+        method.controller_dir.iter().for_each(|dir| self.set("controller_dir", dir.display()));
         for model in method.models() {
             if let Some(address) = model.route.base_url.or(model.route.base_url_env.map(|name| format!("${name}"))) {
                 self.set(&format!("{}base_url", prefix(model.role)), address);

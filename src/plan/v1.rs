@@ -144,7 +144,8 @@ impl OldPlan {
             // Format 1 knew no Responses API, and one output cap for every model.
             let api = if model.provider == "anthropic" { Api::Messages } else { Api::Chat };
             let defaults = Some(ModelDefaults { api, max_tokens: method.sampling[role].output_cap(role) });
-            method.terms[role] = ModelTerms { defaults, price: self.prices.get(&model).cloned() };
+            method.terms[role] =
+                ModelTerms { defaults, price: self.prices.get(&model).cloned(), is_price_from_file: false };
             if !model.is_simulated() {
                 method.routes[role] = self.execution.routes[role].clone();
             }

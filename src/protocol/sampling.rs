@@ -103,8 +103,11 @@ pub struct ModelSpec {
 }
 
 impl Route {
-    /// This route, and for what it does not say, `base`. The two ways to give an address replace each other.
+    /// This route, and for what it does not say, `base`. A key that was given with another address is not taken over.
     pub fn over(&self, base: &Self) -> Self {
+        if self.has_address() && base.has_address() {
+            return self.clone();
+        }
         let address = if self.has_address() { self } else { base };
         Self { api_key_env: self.api_key_env.clone().or(base.api_key_env.clone()), ..address.clone() }
     }

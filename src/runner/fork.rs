@@ -37,7 +37,8 @@ fn copy_parent(path: &Path, planned: &PlannedRun, fork: &Fork, store: &Store) ->
         events.extend((is_inherited && record.n <= fork.lines).then(|| (record.at, record.event.clone())));
     })?;
     let original = parent.read_plan().and_then(|plan| plan.run(&fork.parent.run)).with_context(gone)?;
-    let is_new_controller = planned.method.controller != original.method.controller;
+    let [now, before] = [&planned.method, &original.method].map(|it| (&it.controller, &it.controller_dir));
+    let is_new_controller = now != before;
     let forked =
         Event::Forked { parent: fork.parent.clone(), seed_source: fork.seed_source.clone(), is_new_controller };
     let decided = fork.contract.clone().map(|contract| Event::Decided { contract });

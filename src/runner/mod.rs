@@ -64,7 +64,7 @@ pub struct Runner {
 }
 
 /// What a drive adds to a run.
-pub struct DriveTerms {
+pub struct DriveControl {
     pub reviewer: Arc<dyn Reviewer>,
     pub deadline: Instant,
 }
@@ -101,7 +101,7 @@ impl Runner {
         run: &PlannedRun,
         case: &RunnableTask,
         journal: &mut Journal,
-        drive: Option<DriveTerms>,
+        drive: Option<DriveControl>,
     ) -> Result<Option<Suspension>> {
         let mut roles_by_step = self.setup.roles_by_step(case, &run.method)?;
         for roles in &mut roles_by_step {

@@ -116,7 +116,8 @@ impl SandboxFactory {
         match self.choice {
             SandboxChoice::Host => Engine::find(SandboxKind::Host).await,
             SandboxChoice::Auto if self.may_use_host => Engine::find(SandboxKind::Bwrap).await.or(Ok(Engine::Host)),
-            _ => Engine::find(SandboxKind::Bwrap).await,
+            SandboxChoice::Auto | SandboxChoice::Bwrap => Engine::find(SandboxKind::Bwrap).await,
+            SandboxChoice::Docker => Engine::find(SandboxKind::Docker).await,
         }
     }
 }

@@ -240,7 +240,7 @@ fn a_fork_and_a_replay_keep_all_of_their_parents_method_but_its_controller() {
     workers.sort();
     workers.dedup();
     assert_eq!(workers, ["mock/strong", "openai/gpt-5.4-mini"]);
-    assert_eq!(summary(&lab, "q.replays")["other_groups"].as_array().unwrap().len(), 1);
+    assert_eq!(summary(&lab, "q.replays")["other_groups"].as_array().unwrap().len(), 2);
 }
 
 #[test]
@@ -270,4 +270,92 @@ fn replays_of_a_task_with_several_steps_are_graded_again() {
     let replays = lab.runs("q.replays");
     assert!(["s1", "s2"].iter().all(|step| replays.iter().any(|run| run["steps"][0]["step"] == *step)));
     lab.run("grade q.replays").ok().says(&format!("{} runs graded again, and 0 verdicts changed", replays.len()));
+}
+
+#[test]
+fn a_methods_own_prices_hold_for_it_and_its_forks_alone() {
+    let server =
+        Server::start(|request| competent(request).using(json!({"prompt_tokens": 1000, "completion_tokens": 0})));
+    let lab = Lab::with(&server);
+    lab.write("batch.toml", "[models.'openai/gpt-5.5']\ninput = 1\noutput = 1\n");
+    let batch = "[methods.batch]\ncontroller = 'fixed'\nprices = 'batch.toml'\n";
+    let list = "[methods.list]\ncontroller = 'fixed'\n";
+    let micros = |dir: &str, method: &str| {
+        let run = lab.runs(dir).into_iter().find(|run| run["method"] == method).unwrap();
+        (run["billed_usd"].as_f64().unwrap() * 1e6).round()
+    };
+    for (dir, plan) in [("first", [batch, list]), ("last", [list, batch])] {
+        lab.write("plan.toml", plan.concat());
+        lab.run(&format!("{RUN} t --worker openai/gpt-5.5 -k 1 --sandbox host -o {dir}")).ok();
+        assert_eq!([micros(dir, "batch"), micros(dir, "list")], [4000.0, 20_000.0]);
+        for (method, billed) in [("batch", 2000.0), ("list", 10_000.0)] {
+            let fork = format!("{dir}-{method}");
+            lab.run(&format!("fork {dir} --run type3/t/{method}/0 --cycle 1 --controller fixed -o {fork}")).ok();
+            assert_eq!(micros(&fork, method), billed);
+        }
+    }
+}
+
+#[test]
+fn leaving_out_an_address_on_a_rerun_sends_no_key_to_the_usual_one() {
+    let [usual, gateway] = [(); 2].map(|()| Server::start(competent));
+    let mut lab = Lab::with(&usual);
+    lab.set("GATEWAY_KEY", "sk-of-the-gateway-0123");
+    lab.write("plan.toml", "[methods.named]\ncontroller = 'mock/boss'\n");
+    let run = format!("{RUN} t --worker mock/worker --controller mock/boss --sandbox host -o out");
+    lab.run(&format!("{run} -k 1 --base-url {}", gateway.url())).ok();
+    lab.run(&format!("{run} -k 2 --controller mock/new --controller-api-key-env GATEWAY_KEY")).ok();
+    assert_eq!((usual.count(), lab.runs("out").len()), (0, 6));
+    assert_eq!(gateway.of(Role::Controller).pop().unwrap().headers["authorization"], "Bearer sk-of-the-gateway-0123");
+}
+
+#[test]
+fn a_plan_file_cannot_pair_an_address_with_another_key_unasked() {
+    let [usual, gateway] = [(); 2].map(|()| Server::start(in_any_api(competent)));
+    let mut lab = Lab::with(&usual);
+    lab.set("GATEWAY_KEY", "sk-of-the-gateway-0123");
+    let plan = |worker: &str, url: &str| {
+        lab.write("plan.toml", format!("[methods.m]\ncontroller = 'none'\nworker = '{worker}'\nbase_url = '{url}'\n"))
+    };
+    let run = format!("{RUN} t -k 1 --sandbox host --worker mock/a --controller none --base-url {}", gateway.url());
+    plan("anthropic/b", &gateway.url());
+    lab.run(&run).exits(1).says("with the key in ANTHROPIC_API_KEY").says("looparena trust");
+
+    plan("mock/b", &usual.url());
+    lab.run("trust plan.toml").ok();
+    lab.run(&format!("{run} --api-key-env GATEWAY_KEY")).ok();
+    assert!(usual.requests().iter().all(|request| request.headers["authorization"].ends_with(KEY)));
+    plan("anthropic/b", &usual.url());
+    lab.run(&run).exits(1).says("looparena trust");
+}
+
+#[test]
+fn flags_that_describe_no_method_and_a_name_that_is_taken_are_refused() {
+    let server = Server::start(competent);
+    let lab = lab_with_plan(&server);
+    lab.run(&format!("{RUN} -k 1")).ok();
+    let calls = server.count();
+    lab.run("run t --worker openai/gpt-5.4-mini --sandbox host --max-turns 3 -k 2 -o out").exits(1).says("--plan");
+    append(&lab, "[methods.fixed]\ncontroller = 'fixed'\n");
+    lab.run(&format!("{RUN} --controller fixed -o new")).exits(1).says("two methods are named `fixed`");
+    assert_eq!(server.count(), calls);
+}
+
+#[test]
+fn a_replay_is_given_its_candidate_in_its_own_methods_words() {
+    let server = Server::start(competent);
+    let lab = Lab::with(&server);
+    let template = include_str!("../../prompts/assignment_contract.md");
+    for name in ["a", "b"] {
+        lab.write(&format!("{name}/assignment_contract.md"), format!("MARK_{name}\n{template}"));
+    }
+    let method = |name| format!("[methods.{name}]\ncontroller = 'mock/boss'\nprompts = '{name}'\n");
+    lab.write("plan.toml", method("a") + &method("b"));
+    lab.run(&format!("{RUN} t --worker mock/worker -k 1 --sandbox host -o out")).ok();
+    lab.run("type1 build out --author sim/author --continue-with none --questions 4 -o q.jsonl").ok();
+    for journal in lab.journals("q.replays").into_iter().map(|path| std::fs::read_to_string(path).unwrap()) {
+        let other = if journal.contains("\"method\":\"a\"") { "MARK_b" } else { "MARK_a" };
+        assert!(!journal.contains(other), "{journal}");
+    }
+    assert!(server.requests().iter().any(|request| request.text().contains("MARK_b")));
 }

@@ -91,3 +91,27 @@ fn each_program_runs_in_the_folder_where_it_was_named() {
     assert!(lab.runs("out").iter().all(|run| run["steps"][0]["ending"] == "stopped"));
     assert_eq!(lab.runs("out").len(), 4);
 }
+
+#[test]
+fn one_command_that_names_other_files_is_another_program() {
+    let server = Server::start(competent);
+    let lab = Lab::with(&server);
+    lab.write("a/answer.json", STOP);
+    lab.write("b/answer.json", "no Contract");
+    lab.write("empty/.keep", "");
+    let program = "--controller 'cmd:cat answer.json'";
+    let run = |dir: &str, flags: &str| {
+        lab.run_after(&format!("cd {dir}"), &format!("run ../t --worker mock/worker --sandbox host {program} {flags}"))
+    };
+    run("a", "-k 1 -o ../out").ok();
+    run("b", "-k 2 -o ../out").exits(1).says("names other files here");
+    run("empty", "-k 2 -o ../out").ok();
+    assert!(lab.runs("out").iter().all(|run| run["steps"][0]["ending"] == "stopped"));
+
+    let id = lab.runs("out")[0]["id"].as_str().unwrap().to_owned();
+    lab.run_after("cd b", &format!("fork ../out --run {id} --cycle 1 {program} -o ../fork")).ok();
+    assert_eq!(lab.runs("fork")[0]["steps"][0]["ending"], "invalid_contract");
+    run("b", "--repeat-id 7 -o ../other").ok();
+    let report = lab.run("report out other --format json").ok().json();
+    assert_eq!(report["settings"]["type3"]["rows"].as_array().unwrap().len(), 2);
+}

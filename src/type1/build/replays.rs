@@ -48,10 +48,10 @@ impl Replays {
         prices: Option<&Path>,
     ) -> Result<()> {
         let mut method = fork::continued(original, parent, controller, parent.reporter.as_ref())?;
-        if self.plan.methods.iter().any(|known| known.name == method.name && known.worker == method.worker) {
+        if self.plan.methods.iter().any(|known| known.is_same_as(&method)) {
             method.name = format!("{controller} after {}", parent.name);
         }
-        let id = fork::ensure_method(&mut self.plan, method, original, prices)?;
+        let id = fork::ensure_method(&mut self.plan, method, original, parent, prices)?;
         self.methods.insert(parent.id.clone(), id);
         Ok(())
     }
