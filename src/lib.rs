@@ -8,6 +8,7 @@ mod executor;
 #[cfg(any(test, fuzzing))]
 pub mod fuzzing;
 mod journal;
+mod mine;
 mod model;
 mod net;
 mod panel;

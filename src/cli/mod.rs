@@ -13,6 +13,7 @@ mod export;
 mod fork;
 mod grade;
 mod job;
+mod mine;
 mod prices;
 mod report;
 mod resume;
@@ -51,6 +52,8 @@ struct Cli {
 enum Command {
     /// Run four built-in tasks with simulated models; needs no key, network or sandbox
     Demo(demo::Args),
+    /// Turn a repository's history into tasks
+    Mine(Box<mine::Args>),
     /// Run tasks under some methods, and score them
     Run(Box<run::Args>),
     /// Run the loop on your own repository, and leave a branch to review
@@ -95,6 +98,7 @@ impl Command {
     async fn execute(self) -> Result<Status> {
         match self {
             Self::Demo(args) => demo::execute(args).await,
+            Self::Mine(args) => mine::execute(*args).await,
             Self::Run(args) => run::execute(*args).await,
             Self::Drive(args) => drive::execute(*args).await,
             Self::Resume(args) => resume::execute(args).await,

@@ -155,6 +155,7 @@ async fn prepare(
         upstream: Vec::new(),
         spec: Spec { workdir: workdir.into(), network: Network::Public, is_benchmark: false, ..Spec::default() },
         needs_python: false,
+        dependencies: None,
         why_not_on_host: None,
         start: <_>::default(),
         prelude: Vec::new(),

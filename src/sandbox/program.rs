@@ -50,6 +50,17 @@ impl Program {
         program
     }
 
+    pub fn python(interpreter: &Path) -> Self {
+        let mut program = Self::at(interpreter);
+        // Python is shown as one file where its prefix holds more, as a home folder does.
+        if program.mounts.iter().any(|mount| mount == interpreter) {
+            let prefix = interpreter.ancestors().nth(2).into_iter();
+            let parts = prefix.flat_map(|prefix| ["lib", "lib64", "include"].map(|name| prefix.join(name)));
+            program.mounts.extend(parts.filter(|part| part.is_dir()));
+        }
+        program
+    }
+
     /// The program that a shell command starts with, after any `NAME=value`.
     pub fn first_in(command: &str) -> Option<String> {
         shlex::Shlex::new(command).find(|word| !word.contains('=') && word != "env" && word != "exec")

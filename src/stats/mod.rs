@@ -10,7 +10,7 @@ mod rank;
 mod simulation;
 
 pub use bootstrap::{DRAWS, Estimate, SEED, Sample, Stratum, TaskScores};
-pub use paired::{LEVEL, fewest_tasks, holm, sign_flip, tasks_needed};
+pub use paired::{LEVEL, fewest_tasks, gap_settled_by, holm, sign_flip, tasks_needed};
 pub use proportion::{percent, wilson};
 pub use rank::{reversals, spearman, spearman_interval};
 

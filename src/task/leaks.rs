@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{Step, Task, TaskEnvironment, TempStore};
-use crate::workspace::{SavedState, Store, changes, texts};
+use crate::workspace::{Bundle, SavedState, Store, changes, texts};
 
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -22,6 +22,9 @@ const DATA_FOLDERS: [&str; 6] = ["assets", "data", "testdata", "fixtures", "case
 const CODE_EXTENSIONS: [&str; 14] =
     ["py", "sh", "js", "ts", "rs", "go", "c", "cpp", "java", "rb", "bats", "diff", "patch", "sql"];
 
+/// The folder of `tests/` for what is no secret, such as the project's own tests, which are put back for grading.
+pub const VISIBLE_FOLDER: &str = "visible";
+
 pub fn distinctive_lines(text: &str) -> impl Iterator<Item = &str> {
     text.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE_LINE_BYTES)
 }
@@ -34,53 +37,83 @@ pub struct Secret {
 
 enum Origin {
     Test(PathBuf),
-    Solution(PathBuf),
+    Solution {
+        path: PathBuf,
+        /// If its new lines are the lesser part of the solution's: all the lines of the file as it is left.
+        minor_part_of: Option<HashSet<String>>,
+    },
+}
+
+/// A text file that a reference solution changes. A missing one is empty.
+pub struct Edit {
+    pub path: PathBuf,
+    pub old: String,
+    pub new: String,
 }
 
 impl Secret {
     pub fn name(&self) -> String {
         match &self.origin {
             Origin::Test(test) => format!("the hidden test {}", test.display()),
-            Origin::Solution(file) => format!("the reference solution's {}", file.display()),
+            Origin::Solution { path, .. } => format!("the reference solution's {}", path.display()),
         }
     }
 
-    /// `place` is a file of the starting workspace, or `None` for the task's text.
-    fn has_leaked(&self, lines_found: usize, place: Option<&Path>) -> bool {
+    /// `place` is a file of the starting workspace, or else the task's text. It has `lines`.
+    fn has_leaked(&self, lines_found: usize, place: Option<&Path>, lines: &HashSet<&str>) -> bool {
+        let is_most = |part: usize, whole: usize| part as f64 >= LEAK_SHARE * whole as f64;
         match (&self.origin, place) {
+            _ if !is_most(lines_found, self.lines.len()) => false,
             // The solution edits this very file.
-            (Origin::Solution(path), Some(place)) if path == place => false,
+            (Origin::Solution { path, .. }, Some(place)) if path == place => false,
+            // A few lines, such as imports, may well stand in other code too. A copy of the solved file is a leak.
+            (Origin::Solution { path, minor_part_of: Some(solved) }, Some(place))
+                if path.extension() == place.extension() && lines.len() >= 2 * lines_found =>
+            {
+                is_most(solved.iter().filter(|line| lines.contains(line.as_str())).count(), solved.len())
+            }
             // A hidden test is often the repository's own with a few cases more.
             (Origin::Test(path), Some(place)) if path.file_name() == place.file_name() => {
                 lines_found == self.lines.len()
             }
-            _ => lines_found as f64 >= LEAK_SHARE * self.lines.len() as f64,
+            _ => true,
         }
     }
 }
 
-/// Describes each leak into the step's text or its starting workspace.
+/// Looks for several secrets at once.
+pub struct Search<'a> {
+    secrets: &'a [Secret],
+    owners: HashMap<&'a str, Vec<usize>>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(secrets: &'a [Secret]) -> Self {
+        let mut owners = HashMap::<&str, Vec<usize>>::new();
+        for (index, secret) in secrets.iter().enumerate() {
+            secret.lines.iter().for_each(|line| owners.entry(line).or_default().push(index));
+        }
+        Self { secrets, owners }
+    }
+
+    /// One sentence for each leak in a file of the starting workspace, or with no path in the task's text.
+    pub fn leaks_in(&self, path: Option<&Path>, text: &str) -> Vec<String> {
+        let mut found = vec![0; self.secrets.len()];
+        let lines: HashSet<_> = distinctive_lines(text).collect();
+        lines.iter().filter_map(|line| self.owners.get(line)).flatten().for_each(|index| found[*index] += 1);
+        let place =
+            path.map_or("the task's text".into(), |path| format!("{} in the starting workspace", path.display()));
+        let leaked = self.secrets.iter().zip(found).filter(|(secret, found)| secret.has_leaked(*found, path, &lines));
+        leaked.map(|(secret, _)| format!("leak: {place} holds {}", secret.name())).collect()
+    }
+}
+
+/// One sentence for each leak.
 pub fn find(step: &Step, start: &SavedState, solved: Option<&SavedState>, store: &Store) -> Result<Vec<String>> {
     let secrets = secrets(step, solved.map(|solved| (start, solved)), store)?;
-    let mut secrets_by_line = HashMap::<&str, Vec<usize>>::new();
-    for (index, secret) in secrets.iter().enumerate() {
-        secret.lines.iter().for_each(|line| secrets_by_line.entry(line).or_default().push(index));
-    }
-    let mut leaks = Vec::new();
-    let mut inspect = |path: Option<&Path>, text: &str| {
-        let mut found = vec![0; secrets.len()];
-        let lines: HashSet<_> = distinctive_lines(text).collect();
-        lines.into_iter().filter_map(|line| secrets_by_line.get(line)).flatten().for_each(|index| found[*index] += 1);
-        for (secret, found) in secrets.iter().zip(found) {
-            if secret.has_leaked(found, path) {
-                let place = path
-                    .map_or("the task's text".into(), |path| format!("{} in the starting workspace", path.display()));
-                leaks.push(format!("leak: {place} holds {}", secret.name()));
-            }
-        }
-    };
-    inspect(None, &step.instruction);
-    texts(store, start.workspace, MAX_FILE_BYTES, &mut |path, text| inspect(Some(path), text))?;
+    let search = Search::new(&secrets);
+    let mut leaks = search.leaks_in(None, &step.instruction);
+    texts(store, start.workspace, MAX_FILE_BYTES, &mut |path, text| leaks.extend(search.leaks_in(Some(path), text)))?;
     Ok(leaks)
 }
 
@@ -100,29 +133,50 @@ pub async fn all_secrets(task: &Task, task_env: &TaskEnvironment, temp_store: &T
 
 /// `solved` holds the states before and after the reference solution.
 fn secrets(step: &Step, solved: Option<(&SavedState, &SavedState)>, store: &Store) -> Result<Vec<Secret>> {
-    let mut secrets = Vec::new();
-    let tests = step.grader.tests();
+    let changed = solved.map(|(start, solved)| changes(store, start.workspace, solved.workspace, Path::new("")));
+    let mut edits = Vec::new();
+    for change in changed.transpose()?.unwrap_or_default() {
+        let old = change.old_text(store)?.unwrap_or_default();
+        let new = change.new_text(store)?.unwrap_or_default();
+        edits.push(Edit { path: change.path, old, new });
+    }
+    secrets_of(step.grader.tests(), &edits)
+}
+
+pub fn secrets_of(tests: &Bundle, edits: &[Edit]) -> Result<Vec<Secret>> {
+    // What the solution only moves from one file to another was never secret.
+    let known: HashSet<_> = edits.iter().flat_map(|edit| distinctive_lines(&edit.old)).collect();
+    let unknown = |text: &str| -> HashSet<_> {
+        distinctive_lines(text).filter(|line| !known.contains(line)).map(str::to_owned).collect()
+    };
+    let size = |lines: &HashSet<String>| lines.iter().map(String::len).sum::<usize>();
     let is_code =
         |path: &&Path| path.extension().is_some_and(|extension| CODE_EXTENSIONS.iter().any(|code| extension == *code));
     let is_data =
         |path: &Path| path.iter().any(|part| DATA_FOLDERS.iter().any(|name| part.to_string_lossy().ends_with(name)));
-    for path in tests.files().filter(is_code).filter(|path| !is_data(path)) {
-        let lines =
-            distinctive_lines(&tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default()).map(str::to_owned).collect();
-        secrets.push(Secret { origin: Origin::Test(path.to_owned()), lines });
+
+    let mut secrets = Vec::new();
+    for path in tests.files().filter(is_code).filter(|path| !is_data(path) && !path.starts_with(VISIBLE_FOLDER)) {
+        let text = tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default();
+        let lines: HashSet<_> = distinctive_lines(&text).collect();
+        // Of a test that the solution writes too, as a commit does, the secret is what the solution adds.
+        let writes_it = |edit: &Edit| {
+            path.ends_with(&edit.path)
+                && lines.is_subset(&distinctive_lines(&edit.new).collect())
+                && !lines.is_subset(&distinctive_lines(&edit.old).collect())
+        };
+        if !edits.iter().any(writes_it) {
+            let lines = lines.into_iter().map(str::to_owned).collect();
+            secrets.push(Secret { origin: Origin::Test(path.to_owned()), lines });
+        }
     }
-    let changed = solved
-        .map(|(start, solved)| changes(store, start.workspace, solved.workspace, Path::new("")))
-        .transpose()?
-        .unwrap_or_default();
-    // What the solution only moves from one file to another was never secret.
-    let old_texts = changed.iter().map(|change| change.old_text(store)).collect::<Result<Vec<_>>>()?;
-    let known: HashSet<_> = old_texts.iter().flatten().flat_map(|text| distinctive_lines(text)).collect();
-    for change in &changed {
-        let text = change.new_text(store)?.unwrap_or_default();
-        let lines = distinctive_lines(&text).filter(|line| !known.contains(line)).map(str::to_owned).collect();
-        secrets.push(Secret { origin: Origin::Solution(change.path.clone()), lines });
+    let added: Vec<_> = edits.iter().map(|edit| unknown(&edit.new)).collect();
+    let total: usize = added.iter().map(size).sum();
+    for (edit, lines) in edits.iter().zip(added) {
+        let minor_part_of =
+            (2 * size(&lines) < total).then(|| distinctive_lines(&edit.new).map(str::to_owned).collect());
+        secrets.push(Secret { origin: Origin::Solution { path: edit.path.clone(), minor_part_of }, lines });
     }
-    secrets.retain(|secret| secret.lines.iter().map(String::len).sum::<usize>() >= LEAK_BYTES);
+    secrets.retain(|secret| size(&secret.lines) >= LEAK_BYTES);
     Ok(secrets)
 }

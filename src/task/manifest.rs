@@ -78,6 +78,35 @@ impl Manifest {
         json::write(file, &manifest)
     }
 
+    /// Adds a task that `mine` has proved `repeats` times, and leaves what is recorded of the others.
+    pub fn add_proved(file: &Path, task: &Task, repeats: usize) -> Result<()> {
+        let empty = || Self {
+            kind: KIND.into(),
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            repeats,
+            tasks: Vec::new(),
+        };
+        let mut manifest = if file.exists() { Self::read(file)? } else { empty() };
+        let steps = task.steps.iter().enumerate().map(|(index, step)| CheckedStep {
+            step: step.name.clone(),
+            reference_passes: Some(true),
+            start_passes: Some(false),
+            valid_slice: (index > 0).then_some(true),
+            findings: Vec::new(),
+        });
+        manifest.tasks.retain(|entry| entry.case_id != task.id);
+        manifest.tasks.push(Entry {
+            case_id: task.id.clone(),
+            source: task.source,
+            path: task.path.strip_prefix(folder_of(file)?).unwrap_or(&task.path).to_owned(),
+            hashes: task.hashes()?,
+            status: Severity::Ok,
+            steps: steps.collect(),
+        });
+        json::write(file, &manifest)
+    }
+
     /// Fails if the tasks differ from the `named` manifest, or from any that lies in one of the `paths` or beside a
     /// task.
     pub fn enforce(named: Option<&Path>, paths: &[PathBuf], tasks: &[Task]) -> Result<()> {

@@ -5,6 +5,7 @@
 
 pub mod audit;
 mod blame;
+pub mod dependencies;
 mod discover;
 mod environment;
 mod grader;
@@ -26,6 +27,7 @@ mod step;
 mod submission;
 mod temp_store;
 mod test_runner;
+pub mod toolchain;
 mod trial;
 
 use std::collections::BTreeSet;
@@ -60,6 +62,8 @@ pub struct Task {
     pub slice_of: Option<String>,
     pub spec: Spec,
     pub needs_python: bool,
+    /// Set for a task that was mined with no image.
+    pub dependencies: Option<dependencies::Dependencies>,
     /// Why the task cannot run with `--sandbox host`, if it cannot.
     pub why_not_on_host: Option<String>,
     /// The files that the workspace starts with.

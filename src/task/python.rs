@@ -39,11 +39,12 @@ async fn run(program: impl AsRef<OsStr>, arguments: &[&(dyn AsRef<OsStr> + Sync)
     Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-fn cache_folder() -> Result<PathBuf> {
+/// A part of looparena's cache.
+pub fn cache_folder(name: &str) -> Result<PathBuf> {
     let named = |variable| std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
     let shared = named("XDG_CACHE_HOME").or(std::env::home_dir().map(|home| home.join(".cache")));
     let folder = named("LOOPARENA_CACHE").or(shared.map(|shared| shared.join("looparena")));
-    let folder = folder.context("there is no home folder; set LOOPARENA_CACHE")?.join("python");
+    let folder = folder.context("there is no home folder; set LOOPARENA_CACHE")?.join(name);
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}; set LOOPARENA_CACHE", folder.display()))?;
     Ok(folder.canonicalize()?)
 }
@@ -60,15 +61,21 @@ async fn make_once(folder: &Path, make: impl Future<Output = Result<()>>) -> Res
     Ok(())
 }
 
+/// The user's uv, or else one that is installed in the cache.
+pub async fn find_uv() -> Result<PathBuf> {
+    if let Ok(uv) = which::which(std::env::var_os("LOOPARENA_UV").unwrap_or("uv".into())) {
+        return Ok(uv.canonicalize()?);
+    }
+    let folder = cache_folder("python")?.join("uv");
+    let install = async { run("python3", &[&"-m", &"pip", &"install", &"uv", &"--target", &folder]).await.map(drop) };
+    make_once(&folder, install).await.context("uv is needed; install it, or name it in LOOPARENA_UV")?;
+    Ok(folder.join("bin/uv"))
+}
+
 impl Python {
     pub async fn find() -> Result<Self> {
-        let cache = cache_folder()?;
-        let uv = match which::which(std::env::var_os("LOOPARENA_UV").unwrap_or("uv".into())) {
-            Ok(uv) => uv,
-            Err(_) => {
-                Self::install_uv(&cache).await.context("SCBench needs uv; install it, or name it in LOOPARENA_UV")?
-            }
-        };
+        let cache = cache_folder("python")?;
+        let uv = find_uv().await?;
         let wanted = std::env::var("LOOPARENA_PYTHON").unwrap_or(VERSION.into());
         let find = async || run(&uv, &[&"python", &"find", &"--system", &"--no-project", &wanted]).await;
         let found = match find().await {
@@ -78,29 +85,15 @@ impl Python {
         let found = found.with_context(|| {
             format!("SCBench needs Python {wanted}; install it, or name another in LOOPARENA_PYTHON")
         })?;
-        let uv = uv.canonicalize()?;
         let interpreter = Path::new(&found).canonicalize()?;
         let mut python = Self { uv, interpreter, cache, bare: PathBuf::new() };
         python.bare = python.cached_environment(&[]).await?;
         Ok(python)
     }
 
-    async fn install_uv(cache: &Path) -> Result<PathBuf> {
-        let folder = cache.join("uv");
-        let install =
-            async { run("python3", &[&"-m", &"pip", &"install", &"uv", &"--target", &folder]).await.map(drop) };
-        make_once(&folder, install).await.map(|()| folder.join("bin/uv"))
-    }
-
-    /// What a sandbox must mount for `python` and `uv` to work in it.
+    /// What a sandbox must show for `python` and `uv` to work in it.
     pub fn program(&self) -> Program {
-        let mut program = Program::at(&self.interpreter);
-        // Where Python's prefix holds other files too, as a home folder does, only the interpreter is mounted so far.
-        if program.mounts.contains(&self.interpreter) {
-            let prefix = self.interpreter.ancestors().nth(2).into_iter();
-            let parts = prefix.flat_map(|prefix| ["lib", "lib64", "include"].map(|name| prefix.join(name)));
-            program.mounts.extend(parts.filter(|part| part.is_dir()));
-        }
+        let mut program = Program::python(&self.interpreter);
         program.mounts.splice(..0, [self.bare.clone(), self.uv.clone()]);
         program
     }

@@ -48,7 +48,11 @@ impl SandboxFactory {
             true => Some(self.python.get_or_try_init(|| async { Python::find().await.map(Arc::new) }).await?.clone()),
             false => None,
         };
-        let task_env = self.checked_environment(task, store, engine, python)?;
+        let mut task_env = self.checked_environment(task, store, engine, python)?;
+        if let Some(dependencies) = &task.dependencies {
+            let provided = dependencies.provide(&mut task_env.launcher, &mut task_env.spec).await;
+            provided.with_context(|| format!("cannot run {}", task.id))?;
+        }
         task_env.prepare(&task_env.spec).await.with_context(|| format!("cannot run {}", task.id))?;
         for step in &task.steps {
             let prepared = step.grader.prepare(&task_env).await;
@@ -96,12 +100,15 @@ impl SandboxFactory {
     }
 
     pub fn uses_docker(&self, task: &Task) -> bool {
-        let has_image = task.spec.container.image.is_some() || self.image.is_some();
+        let has_image = task.spec.container.image.is_some() || (self.image.is_some() && task.dependencies.is_none());
         self.choice == SandboxChoice::Docker || (self.choice == SandboxChoice::Auto && has_image)
     }
 
     async fn engine_for(&self, task: &Task) -> Result<Engine> {
         let own_image = task.spec.container.image.as_ref();
+        if task.dependencies.is_some() && self.choice == SandboxChoice::Docker {
+            bail!("{} was mined for this machine's toolchains; for Docker, mine it with --image", task.id);
+        }
         if self.uses_docker(task) {
             return Engine::find(SandboxKind::Docker).await.with_context(|| format!("cannot run {}", task.id));
         }

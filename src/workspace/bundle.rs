@@ -144,6 +144,10 @@ impl Bundle {
         self.insert(path.into(), Item::File { content: Content::Memory(bytes.into()), is_executable });
     }
 
+    pub fn add_link(&mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) {
+        self.insert(path.into(), Item::Symlink(target.into()));
+    }
+
     /// Adds the items of `other` under `folder`, in place of any with the same paths.
     pub fn overlay(&mut self, folder: impl AsRef<Path>, other: &Bundle) {
         for (path, item) in &other.0 {

@@ -28,6 +28,7 @@ mod left_out;
 mod limits;
 mod log;
 mod methods;
+mod mine;
 mod money;
 mod moving;
 mod network;

@@ -17,6 +17,7 @@ use crate::sandbox::Variables;
 #[serde(default)]
 pub struct TaskToml {
     pub task: Option<TaskTable>,
+    pub metadata: Option<toml::Value>,
     pub agent: AgentTable,
     pub verifier: VerifierTable,
     pub environment: EnvironmentTable,

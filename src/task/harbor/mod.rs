@@ -3,6 +3,7 @@
 mod artifacts;
 mod config;
 mod environment;
+mod mined;
 mod network;
 mod reward;
 mod scripts;
@@ -67,7 +68,8 @@ pub fn load_with(
         let folder = dir.join("environment");
         let forced_network = compose_network(&folder, other_keys)?;
         let spec = config.environment.spec(&folder, permissions)?;
-        Loader { dir, config: &config, permissions, spec, forced_network, grader }.task(text)
+        let task = Loader { dir, config: &config, permissions, spec, forced_network, grader }.task(text)?;
+        mined::apply(config.metadata.as_ref(), &folder, task)
     };
     load().with_context(|| format!("cannot load {}", file.display()))
 }
@@ -102,6 +104,7 @@ impl Loader<'_> {
             why_not_on_host: why_not_on_host(&steps, &spec.workdir)?,
             spec,
             needs_python: false,
+            dependencies: None,
             start,
             prelude: Vec::new(),
             steps,

@@ -93,6 +93,7 @@ pub fn load_checkpoints(dir: &Path, wanted: Option<&[(&str, u32)]>) -> Result<Ta
             upstream: Vec::new(),
             spec: Spec { workdir: "/workspace".into(), network: Network::Public, ..Spec::default() },
             needs_python: true,
+            dependencies: None,
             why_not_on_host: None,
             start: problem.start,
             prelude: Vec::new(),

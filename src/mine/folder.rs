@@ -1,0 +1,135 @@
+//! The output folder: its tasks, their manifest, and a record of each change, from which a later `mine` goes on.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::funnel::{Dropped, Reason};
+use super::proof::REPEATS;
+use super::task_files::Metadata;
+use crate::task::{self, Manifest, Permissions};
+use crate::util::{disk, json};
+use crate::workspace::Bundle;
+
+/// Hidden, so that nothing in it is taken for a task.
+const STATE: &str = ".mine";
+const MANIFEST: &str = "manifest.json";
+const FORMAT: u32 = 1;
+
+pub struct Folder {
+    /// As the user wrote it.
+    path: PathBuf,
+    /// Stands for the flags that a verdict depends on.
+    settings: String,
+    tasks: HashSet<String>,
+    /// The task of each change, by its fingerprint.
+    owners: HashMap<String, String>,
+    _lock: File,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    format: u32,
+    settings: String,
+    verdict: Verdict,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Written { task: String },
+    Dropped { reason: Reason, detail: String },
+}
+
+#[derive(Deserialize)]
+struct MinedTask {
+    metadata: Metadata,
+}
+
+impl Folder {
+    pub fn open(path: &Path, settings: String) -> Result<Self> {
+        let shown = path.display();
+        let state = path.join(STATE);
+        let is_empty = !path.exists() || path.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        ensure!(is_empty || state.is_dir(), "{shown} is in the way; give a new folder, or one that `mine` wrote");
+        let create = || fs::create_dir_all(&state).and_then(|()| File::create(state.join("lock")));
+        let lock = create().with_context(|| format!("cannot write in {shown}"))?;
+        ensure!(lock.try_lock().is_ok(), "another `looparena mine` is writing to {shown}; wait for it");
+        let mut folder =
+            Self { path: path.to_owned(), settings, tasks: HashSet::new(), owners: HashMap::new(), _lock: lock };
+        for entry in path.read_dir()? {
+            folder.take_in(&entry?.file_name().to_string_lossy())?;
+        }
+        Ok(folder)
+    }
+
+    pub fn task_count(&self) -> usize {
+        self.tasks.len()
+    }
+
+    pub fn task_with(&self, fingerprint: &str) -> Option<&String> {
+        self.owners.get(fingerprint)
+    }
+
+    /// What an earlier command found, unless other flags or another try could find something else.
+    pub fn verdict(&self, key: &str) -> Option<Verdict> {
+        let record: Record = json::read_versioned(&self.file(key, "json"), FORMAT).ok()?;
+        match record.verdict {
+            Verdict::Dropped { reason, .. } if reason.is_of_setup() || record.settings != self.settings => None,
+            verdict => Some(verdict),
+        }
+    }
+
+    pub fn log(&self, key: &str) -> Option<PathBuf> {
+        Some(self.file(key, "log")).filter(|log| log.exists())
+    }
+
+    pub fn record_dropped(&self, key: &str, Dropped { reason, detail, log }: &Dropped) -> Result<()> {
+        // On a full disk, tests fail for no fault of the change.
+        disk::ensure_room(&std::env::temp_dir())?;
+        self.record(key, Verdict::Dropped { reason: *reason, detail: detail.clone() })?;
+        Ok(fs::write(self.file(key, "log"), format!("The change {key} {reason}. {detail}\n\n{log}"))?)
+    }
+
+    /// The task appears whole or not at all.
+    pub fn write_task(&mut self, name: &str, files: &Bundle) -> Result<()> {
+        let draft = self.path.join(STATE).join("draft");
+        let write = || {
+            disk::remove(&draft)?;
+            disk::create_folders(&draft)?;
+            files.write_to(&draft)?;
+            anyhow::Ok(fs::rename(&draft, self.path.join(name))?)
+        };
+        write().with_context(|| format!("cannot write {}", self.path.join(name).display()))?;
+        self.take_in(name)
+    }
+
+    /// Notes a mined task, and finishes its records if they are missing, as they are after a crash.
+    fn take_in(&mut self, name: &str) -> Result<()> {
+        let dir = self.path.join(name);
+        let config = disk::read_text(&dir.join("task.toml")).ok().and_then(|text| toml::from_str(&text).ok());
+        let Some(MinedTask { metadata }) = config else { return Ok(()) };
+        if metadata.changes.iter().any(|change| !matches!(self.verdict(&change.key), Some(Verdict::Written { .. }))) {
+            Manifest::add_proved(&self.path.join(MANIFEST), &task::load(&dir, &Permissions::default())?, REPEATS)?;
+            for change in &metadata.changes {
+                self.record(&change.key, Verdict::Written { task: name.to_owned() })?;
+                disk::remove(&self.file(&change.key, "log"))?;
+            }
+        }
+        self.owners.extend(metadata.changes.into_iter().map(|change| (change.fingerprint, name.to_owned())));
+        self.tasks.insert(name.to_owned());
+        Ok(())
+    }
+
+    fn record(&self, key: &str, verdict: Verdict) -> Result<()> {
+        json::write(&self.file(key, "json"), &Record { format: FORMAT, settings: self.settings.clone(), verdict })
+    }
+
+    fn file(&self, key: &str, extension: &str) -> PathBuf {
+        // A key that was read from a task may hold anything.
+        self.path.join(STATE).join("changes").join(format!("{}.{extension}", key.replace(['/', '.'], "_")))
+    }
+}

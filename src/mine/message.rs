@@ -1,0 +1,130 @@
+//! Cleans a change's commit messages of all that is not about the change.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::paths::pattern;
+use crate::util::text::{head, printable};
+
+const MAX_BYTES: usize = 6000;
+
+/// A line that is dropped whole: a trailer, a merge's own title, or a pull request's checklist.
+const NOISE_LINE: &str = r"(?ix) ^(?:
+    [a-z]+(?:-[a-z]+)*-(?:by|id|on|to|with|url|revision|session) : | (?:cc|link|bug|issues?|refs?|pr|see-also|change-id) :
+    | merge\ (?:pull\ request|branch|remote|tag|commit|pr\b|\#|\S+\ into\ ) | \(cherry\ picked\ from | git-svn-id
+    | [-*]\ \[[\ x]\] | -{3,}$ | \#?\ ?conflicts: | \#\t | this\ reverts\ commit | \W*generated\ with\ )";
+
+/// A reference to an issue, a commit or a page, with the words that only introduce it.
+const REFERENCE: &str = r"(?ix)
+    (?: \b(?:fix(?:e[sd])?(?:\ for)?|close[sd]?|resolve[sd]?|refs?|see(?:\ also)?|related\ to|part\ of|for|in|from|per) :?\ * )?
+    (?: \b(?:issues?|bugs?|pr|pull\ request)\ * )?
+    (?: (?:\b[\w.-]+/[\w.-]+)?\#\d+\b | \bgh-\d+\b | \bissue\ ?\d+\b | <?https?://[^\s)>]*[^\s).,>]>? )";
+
+/// The title of a branch's commit that tidies up after the others.
+const HOUSEKEEPING: &str = r"(?ix) ^\W*(?:fixup|squash|wip|chore|style|ci|docs?|tests?)\b\W
+    | \b(?:changelog|changes\.\w+|release\ notes?|lint(?:er|ing|s)?|typos?|review|feedback|suggestions?|gofmt|rustfmt
+        |cargo\ fmt|go\ fmt|clippy|flake8|mypy|ruff|pre-commit|readme|rebase|bump|nits?)\b
+    | ^\W*(?:add(?:ed|s)?|fix(?:ed)?|updated?|more)\ (?:a\ |the\ |more\ |unit\ )*(?:tests?|docs?|comments?)\W*$";
+
+/// Words that say nothing of a change.
+const FILLER: &str = "a an and the to of for in on fix fixes fixed bug bugs issue issues update updated updates test \
+    tests add added some minor small more wip misc changes change cleanup code stuff it this that with";
+
+/// The first is the commit's own, and any others are of the branch that it merges.
+pub fn clean(messages: &[String]) -> String {
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| pattern(HOUSEKEEPING));
+    let mut paragraphs: Vec<String> = Vec::new();
+    for (index, message) in messages.iter().enumerate() {
+        let text = clean_one(message);
+        let is_housekeeping = |paragraph: &str| paragraph.lines().count() == 1 && PATTERN.is_match(paragraph);
+        if index > 0 && messages.len() > 2 && text.lines().next().is_some_and(is_housekeeping) {
+            continue;
+        }
+        for paragraph in text.split("\n\n").map(|paragraph| paragraph.trim_matches('\n')) {
+            // A squash lists its branch's titles.
+            let is_listed_noise = paragraph.starts_with("* ") && is_housekeeping(paragraph);
+            let is_repeat = paragraphs.iter().any(|earlier| is_same(earlier, paragraph));
+            if paragraph.contains(|c: char| !c.is_whitespace()) && !is_listed_noise && !is_repeat {
+                paragraphs.push(paragraph.to_owned());
+            }
+        }
+    }
+    head(&paragraphs.join("\n\n"), MAX_BYTES).to_owned()
+}
+
+/// Whether fewer than two of its words say anything.
+pub fn is_thin(text: &str) -> bool {
+    let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| word.contains(char::is_alphabetic));
+    let telling = words.filter(|word| !FILLER.split(' ').any(|filler| word.eq_ignore_ascii_case(filler)));
+    // Some scripts put no spaces between words.
+    telling.map(|word| if word.is_ascii() { 1 } else { word.chars().count() }).sum::<usize>() < 2
+}
+
+fn is_same(one: &str, other: &str) -> bool {
+    let bare = |text: &str| text.trim_matches(['*', '.', ' ']).to_lowercase();
+    bare(one) == bare(other)
+}
+
+fn clean_one(message: &str) -> String {
+    static PATTERNS: LazyLock<[Regex; 4]> =
+        LazyLock::new(|| [r"(?s)<!--.*?-->", r"!?\[([^\]]*)\]\(http[^)]*\)", NOISE_LINE, REFERENCE].map(pattern));
+    let [comment, link, noise, reference] = &*PATTERNS;
+    let message = printable(&comment.replace_all(message, ""));
+    let message = link.replace_all(&message, "$1");
+    let mut cleaned = String::new();
+    for line in message.lines().filter(|line| !noise.is_match(line)) {
+        // An address in quotes, or in an indented example, is a part of what is asked.
+        let is_example = |start: usize| line[..start].ends_with(['"', '\'', '`']) || line.starts_with("    ");
+        let mut rest = String::new();
+        let mut position = 0;
+        for found in reference.find_iter(line).filter(|found| !is_example(found.start())) {
+            rest.extend([&line[position..found.start()], "\0"]);
+            position = found.end();
+        }
+        rest += &line[position..];
+        if position > 0 {
+            rest = close_gaps(&rest);
+        }
+        cleaned.extend([rest.trim_end(), "\n"]);
+    }
+    cleaned
+}
+
+/// Takes out each NUL, which marks where a reference was, with the punctuation that belonged to it.
+fn close_gaps(line: &str) -> String {
+    static GAP: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r" ?[(\[]\x00(?:[ ,]|and|\x00)*[)\]]|^\x00(?:[ ,.:;-]|\x00)*|[ ,]*\x00"));
+    let closed = GAP.replace_all(line, "").replace("..", ".");
+    if closed.contains(char::is_alphanumeric) { closed } else { String::new() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cleaned(messages: &[&str]) -> String {
+        clean(&messages.iter().map(ToString::to_string).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn trailers_and_references_go_and_the_rest_stays() {
+        let message = "Fix #12: Let `expire()` return its items (#34)\n\nSee https://example.org/a. It parses \
+            `https://a.example/b` as [the RFC](https://example.org/rfc) says.\n\nCloses o/r#5, #6\n\n\
+            Signed-off-by: A <a@example.org>\nCo-authored-by: B\n";
+        let expected = "Let `expire()` return its items\n\nIt parses `https://a.example/b` as the RFC says.";
+        assert_eq!(cleaned(&[message]), expected);
+    }
+
+    #[test]
+    fn a_merge_is_told_by_its_branch() {
+        let branch = ["Merge pull request #7 from a/b\n\nAdd a limit\n", "Add a limit.\n\nIt is 5.\n", "Fix lint\n"];
+        assert_eq!(cleaned(&branch), "Add a limit\n\nIt is 5.");
+    }
+
+    #[test]
+    fn a_message_can_say_too_little() {
+        assert!(["Fixes #3", "wip", "Fix a bug in the parser"].iter().all(|text| is_thin(&cleaned(&[text]))));
+        assert!(["Reject empty keys", "空のキーを拒否"].iter().all(|text| !is_thin(text)));
+    }
+}

@@ -1,0 +1,333 @@
+//! Proves a change by running its tests on both sides, test by test.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use serde::Deserialize;
+
+use super::change::{Change, added_text};
+use super::environment::{Environment, Environments};
+use super::funnel::{Dropped, Reason};
+use super::language::Runner;
+use super::paths::{Kind, kind_of};
+use super::project::Project;
+use super::suite::Suite;
+use crate::sandbox::{Command, Exit, Place, Sandbox};
+use crate::util::period::Period;
+use crate::util::text::{one_line, tail_line};
+use crate::workspace::Bundle;
+
+/// Runs on each side.
+pub const REPEATS: usize = 3;
+/// A flaky test can look like one that the change broke, so that verdict takes more runs.
+const REPEATS_BEFORE_BLAME: usize = 6;
+/// A start that hangs, as one with an endless loop to mend does, gets this many times the time of the changed code.
+const START_TIME_FACTOR: u32 = 5;
+const LEAST_START_TIME: Duration = Duration::from_secs(30);
+const MAX_RESULTS_BYTES: u64 = 256 << 20;
+
+pub struct Proof {
+    /// With the tests that must pass.
+    pub suite: Suite,
+    /// Of one run on the changed code, with nothing of the project built.
+    pub time: Duration,
+    /// What the hidden tests print at the start.
+    pub log_before: String,
+    pub compiles_before: bool,
+}
+
+/// What the proofs of all changes share.
+pub struct Prover {
+    pub environments: Environments,
+    timeout: Duration,
+    /// A test that has varied once is left out of every later task, since three runs often miss one.
+    flaky: Mutex<BTreeSet<(String, String)>>,
+    test_seconds: Mutex<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Passed,
+    Failed,
+    Skipped,
+}
+
+/// The `results.json` of `scripts/grade.py`.
+#[derive(Default, Deserialize)]
+struct Run {
+    outcomes: BTreeMap<String, Outcome>,
+    unbuilt: BTreeSet<String>,
+    cut_short: Vec<String>,
+    seconds: f64,
+    #[serde(skip)]
+    has_timed_out: bool,
+    #[serde(skip)]
+    log: String,
+}
+
+struct Side {
+    sandbox: Box<dyn Sandbox>,
+    timeout: Duration,
+    runs: Vec<Run>,
+}
+
+/// One proof under way.
+struct Trial<'a> {
+    prover: &'a Prover,
+    family: &'a str,
+    change: &'a Change,
+    environment: &'a Environment,
+    runner: Runner,
+    tests: Bundle,
+    added_tests: String,
+    added_code: String,
+}
+
+impl Prover {
+    pub fn new(environments: Environments, timeout: Duration) -> Self {
+        Self { environments, timeout, flaky: Mutex::default(), test_seconds: Mutex::default() }
+    }
+
+    pub fn test_seconds(&self) -> f64 {
+        *self.test_seconds.lock()
+    }
+
+    pub async fn prove(
+        &self,
+        family: &str,
+        change: &Change,
+        project: &Project,
+        environment: &Environment,
+        arguments: &[String],
+    ) -> Result<Proof, Dropped> {
+        let prove = async {
+            let suite = Suite::new(change, project, arguments);
+            let trial = Trial {
+                prover: self,
+                family,
+                change,
+                environment,
+                runner: project.runner(),
+                tests: suite.bundle()?,
+                added_tests: added_text(&change.tests),
+                added_code: added_text(&change.code),
+            };
+            let mut after = trial.open(&change.end.bundle(), self.timeout).await?;
+            let proof = trial.prove(&mut after, suite).await;
+            after.sandbox.discard().await.and(proof)
+        };
+        prove.await.unwrap_or_else(|error: anyhow::Error| Err(Reason::SandboxFailed.because(format!("{error:#}"))))
+    }
+}
+
+impl Run {
+    fn with(&self, outcome: Outcome) -> impl Iterator<Item = &String> {
+        self.outcomes.iter().filter(move |(_, own)| **own == outcome).map(|(name, _)| name)
+    }
+
+    fn passes(&self, name: &str) -> bool {
+        self.outcomes.get(name) == Some(&Outcome::Passed)
+    }
+
+    fn dropped(&self, reason: Reason, detail: impl AsRef<str>) -> Dropped {
+        reason.because(detail).with_log(&self.log)
+    }
+
+    /// The line that most likely says why nothing ran.
+    fn complaint(&self) -> String {
+        let is_error = |line: &&str| line.starts_with("error") || line.starts_with("E  ") || line.contains(".go:");
+        self.log.lines().find(is_error).map_or_else(|| tail_line(&self.log, 200), |line| one_line(line, 200))
+    }
+}
+
+impl Side {
+    fn always_passes(&self, name: &str) -> bool {
+        self.runs.iter().all(|run| run.passes(name))
+    }
+
+    fn never_passes(&self, name: &str) -> bool {
+        !self.runs.iter().any(|run| run.passes(name))
+    }
+
+    fn flaky(&self) -> impl Iterator<Item = &String> {
+        let passed = self.runs.iter().flat_map(|run| run.with(Outcome::Passed));
+        passed.filter(|name| !self.always_passes(name))
+    }
+}
+
+impl Trial<'_> {
+    async fn open(&self, workspace: &Bundle, timeout: Duration) -> Result<Side> {
+        let sandbox = self.prover.environments.open(self.environment, workspace, &self.tests).await?;
+        Ok(Side { sandbox, timeout, runs: Vec::new() })
+    }
+
+    /// The first run is a grading like any other. The rest keep what it has built.
+    async fn run(&self, side: &mut Side, times: usize) -> Result<()> {
+        while side.runs.len() < times {
+            let script = if side.runs.is_empty() { "/tests/test.sh" } else { "/tests/test.sh --as-is" };
+            side.runs.push(self.run_once(side, script).await?);
+        }
+        Ok(())
+    }
+
+    async fn run_once(&self, side: &Side, script: &str) -> Result<Run> {
+        let command = Command::new(format!("rm -f /logs/verifier/results.json; {script}"), side.timeout);
+        let output = side.sandbox.exec(&command).await?;
+        let results = side.sandbox.text_if_any(Place::Verifier, "results.json", MAX_RESULTS_BYTES).await?;
+        let mut run = results.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_else(|| Run {
+            cut_short: vec![String::new()],
+            has_timed_out: output.exit == Exit::TimedOut,
+            ..Run::default()
+        });
+        run.log = output.text;
+        if run.has_timed_out {
+            run.seconds = side.timeout.as_secs_f64();
+            let printed = Command::new("tail -c 20000 /tmp/grading/output", LEAST_START_TIME);
+            run.log += &side.sandbox.exec(&printed).await?.text;
+        }
+        *self.prover.test_seconds.lock() += run.seconds;
+        Ok(run)
+    }
+
+    fn hang(&self, after: &Side) -> Option<Dropped> {
+        let detail = format!("they took more than {}; if they are only slow, raise --timeout", Period(after.timeout));
+        after.runs.iter().find(|run| run.has_timed_out).map(|run| run.dropped(Reason::Hangs, detail))
+    }
+
+    async fn prove(&self, after: &mut Side, suite: Suite) -> Result<Result<Proof, Dropped>> {
+        let started = Instant::now();
+        self.run(after, 1).await?;
+        let time = started.elapsed();
+        let first = &after.runs[0];
+        if let Some(hang) = self.hang(after) {
+            return Ok(Err(hang));
+        } else if first.with(Outcome::Passed).next().is_none() {
+            return Ok(Err(first.dropped(Reason::DoesNotBuild, first.complaint())));
+        }
+        let timeout = (time * START_TIME_FACTOR).max(LEAST_START_TIME).min(after.timeout);
+        let mut before = self.open(&self.change.start.bundle(), timeout).await?;
+        let proof = self.compare(after, &mut before, suite, time).await;
+        before.sandbox.discard().await.and(proof)
+    }
+
+    async fn compare(
+        &self,
+        after: &mut Side,
+        before: &mut Side,
+        mut suite: Suite,
+        time: Duration,
+    ) -> Result<Result<Proof, Dropped>> {
+        self.run(before, 1).await?;
+        if self.required(after, before).iter().all(|name| before.always_passes(name)) {
+            return Ok(Err(self.why_none_fails(&after.runs[0], &before.runs[0])));
+        }
+        let compiles_before = before.runs[0].unbuilt.is_subset(&after.runs[0].unbuilt);
+        let mut untouched = Run::default();
+        if !compiles_before || before.runs[0].with(Outcome::Passed).next().is_none() {
+            untouched = self.run_untouched_start(before.timeout).await?;
+            let passes_none = untouched.with(Outcome::Passed).next().is_none();
+            let has_failures = untouched.with(Outcome::Failed).next().is_some() || untouched.has_timed_out;
+            if !untouched.unbuilt.is_subset(&after.runs[0].unbuilt) || (passes_none && has_failures) {
+                return Ok(Err(untouched.dropped(Reason::StartBroken, untouched.complaint())));
+            }
+        }
+        for times in [REPEATS, REPEATS_BEFORE_BLAME] {
+            if times == REPEATS || self.broken(after, before).is_some() {
+                self.run(after, times).await?;
+                self.run(before, times).await?;
+            }
+        }
+        if let Some(hang) = self.hang(after) {
+            return Ok(Err(hang));
+        } else if let Some(name) = self.broken(after, before) {
+            return Ok(Err(after.runs[0].dropped(Reason::BreaksTests, name)));
+        }
+
+        // A test that only went missing, behind another's crash, is left out of this task alone.
+        let has_failed = |name: &&String| {
+            after.runs.iter().chain(&before.runs).any(|run| run.outcomes.get(*name) == Some(&Outcome::Failed))
+        };
+        let flaky = after.flaky().chain(before.flaky()).filter(has_failed);
+        self.prover.flaky.lock().extend(flaky.map(|name| (self.family.to_owned(), name.clone())));
+        let required = self.required(after, before);
+        let failing: BTreeSet<_> = required.iter().filter(|name| before.never_passes(name)).cloned().collect();
+        if failing.is_empty() {
+            let example = after.flaky().chain(before.flaky()).next().cloned().unwrap_or_default();
+            return Ok(Err(after.runs[0].dropped(Reason::Flaky, example)));
+        }
+        let is_old = |name: &String| untouched.passes(name) && !self.is_in_added_tests(name);
+        let are_all_old = failing.iter().all(is_old);
+        (suite.plan.fail_to_pass, suite.plan.pass_to_pass) =
+            required.into_iter().partition(|name| failing.contains(name) && (are_all_old || !is_old(name)));
+        Ok(Ok(Proof { suite, time, log_before: std::mem::take(&mut before.runs[0].log), compiles_before }))
+    }
+
+    /// The old tests on the old code.
+    async fn run_untouched_start(&self, timeout: Duration) -> Result<Run> {
+        let start = self.open(&self.change.start.bundle(), timeout).await?;
+        let run = self.run_once(&start, "/tests/test.sh --own-tests").await;
+        start.sandbox.discard().await.and(run)
+    }
+
+    /// The tests that always pass after the change, that do not vary before it, and that a Worker cannot rename.
+    fn required(&self, after: &Side, before: &Side) -> Vec<String> {
+        let flaky = self.prover.flaky.lock();
+        let is_steady = |name: &&String| {
+            after.always_passes(name)
+                && (before.always_passes(name) || before.never_passes(name))
+                && !flaky.contains(&(self.family.to_owned(), name.to_string()))
+        };
+        let passed = after.runs[0].with(Outcome::Passed);
+        passed.filter(is_steady).filter(|name| self.is_of_the_suite(name, &before.runs[0])).cloned().collect()
+    }
+
+    /// A doctest is not, nor a test that the solution itself brings or names, as by a list that it is run over.
+    fn is_of_the_suite(&self, name: &str, before: &Run) -> bool {
+        let file = name.split("::").next().unwrap_or_default();
+        if self.runner == Runner::Pytest && kind_of(file.as_ref()) != Kind::Test {
+            return false;
+        }
+        let is_in_solution = || self.added_code.contains(&format!("fn {}(", function_of(name)));
+        let was_kept_from_running = before.unbuilt.iter().chain(&before.cut_short).any(|it| name.starts_with(it));
+        let was_skipped = before.outcomes.get(file) == Some(&Outcome::Skipped);
+        before.outcomes.contains_key(name)
+            || (self.is_in_added_tests(name) && (self.runner != Runner::Pytest || !name.contains('[')))
+            || ((was_kept_from_running || was_skipped) && !is_in_solution())
+    }
+
+    fn is_in_added_tests(&self, name: &str) -> bool {
+        let function = function_of(name);
+        !function.is_empty() && self.added_tests.contains(&format!(" {function}("))
+    }
+
+    /// A test that always passes before the change and always fails after it.
+    fn broken<'s>(&self, after: &'s Side, before: &Side) -> Option<&'s String> {
+        after.runs[0].with(Outcome::Failed).find(|name| after.never_passes(name) && before.always_passes(name))
+    }
+
+    fn why_none_fails(&self, after: &Run, before: &Run) -> Dropped {
+        let is_in_changed_file = |name: &str| {
+            self.change.tests.iter().any(|edit| !edit.new.is_empty() && name.starts_with(&*edit.path.to_string_lossy()))
+        };
+        let is_new = |name: &&String| self.is_in_added_tests(name);
+        let failed = after.with(Outcome::Failed).find(|name| is_new(name) || is_in_changed_file(name));
+        if let Some(name) = failed {
+            return after.dropped(Reason::NewTestsFail, name);
+        } else if !after.unbuilt.is_empty() {
+            return after.dropped(Reason::NewTestsFail, after.complaint());
+        }
+        let is_whole_file = |name: &&String| !name.contains("::") && is_in_changed_file(name);
+        match after.with(Outcome::Skipped).find(|name| is_new(name) || is_whole_file(name)) {
+            Some(name) => after.dropped(Reason::TestsSkip, format!("{name}; --setup can make what it needs")),
+            None => before.dropped(Reason::NoFailingTest, ""),
+        }
+    }
+}
+
+/// A test's own name, with no module or parameters.
+fn function_of(name: &str) -> &str {
+    name.split('[').next().and_then(|name| name.rsplit("::").next()).unwrap_or_default()
+}

@@ -1,0 +1,2 @@
+#!/bin/bash
+exec python3 -IS /tests/visible/grade.py "$@"
