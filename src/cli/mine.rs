@@ -6,9 +6,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::status::{Status, interruption, print, say, warn};
+use super::status::{Status, Usage, interruption, print, say, warn};
+use super::type1::ModelFlags;
+use crate::config::ExecutionOptions;
 use crate::mine::{Commands, Funnel, Miner, Options};
 use crate::panel::output::ensure_outside_panels;
+use crate::plan::Execution;
+use crate::protocol::names::ModelName;
+use crate::runner;
 use crate::util::json;
 use crate::util::period::Period;
 use crate::util::text::{printable, shell_word};
@@ -55,6 +60,14 @@ pub struct Args {
     /// How long one run of the tests may take
     #[arg(long, value_name = "TIME", default_value = "10m", help_heading = "Set-up")]
     timeout: Period,
+    /// A model that rewrites each message as an issue: provider/model. It is sent each change's patch and tests
+    #[arg(long, value_name = "MODEL", help_heading = "Models")]
+    author: Option<ModelName>,
+    /// Start no call once this folder's author has been billed this much in all
+    #[arg(long, value_name = "USD", requires = "author", help_heading = "Models")]
+    max_cost: Option<f64>,
+    #[command(flatten)]
+    model_flags: ModelFlags,
 }
 
 fn moment(text: &str) -> Result<Timestamp, String> {
@@ -64,6 +77,12 @@ fn moment(text: &str) -> Result<Timestamp, String> {
 
 pub async fn execute(args: Args) -> Result<Status> {
     ensure_outside_panels(&args.output)?;
+    ExecutionOptions { max_cost: args.max_cost, ..ExecutionOptions::default() }.check().map_err(Usage::of)?;
+    if args.author.as_ref().is_some_and(ModelName::is_simulated) {
+        return Err(Usage("no simulated model writes instructions; leave out --author".into()).into());
+    }
+    let retry_policy = runner::retry_policy(&Execution::default());
+    let author = args.author.map(|model| args.model_flags.caller(vec![model], retry_policy)).transpose()?;
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let options = Options {
         repositories: args.repositories,
@@ -74,6 +93,8 @@ pub async fn execute(args: Args) -> Result<Status> {
         commands: Commands { setup: args.setup, test: args.test },
         image: args.image,
         timeout: args.timeout.0,
+        author,
+        max_cost: args.max_cost,
         concurrency: args.concurrency.map_or(cores, |concurrency| concurrency.get().into()),
     };
     let interruption = interruption()?;

@@ -98,7 +98,7 @@ impl Command {
     async fn execute(self) -> Result<Status> {
         match self {
             Self::Demo(args) => demo::execute(args).await,
-            Self::Mine(args) => mine::execute(*args).await,
+            Self::Mine(args) => Box::pin(mine::execute(*args)).await,
             Self::Run(args) => run::execute(*args).await,
             Self::Drive(args) => drive::execute(*args).await,
             Self::Resume(args) => resume::execute(args).await,

@@ -75,7 +75,7 @@ impl Environments {
         let temp_store = TempStore::new()?;
         let host_access = Arc::new(HostAccess { hidden, image: image.clone(), ..HostAccess::default() });
         let launcher = Launcher { engine, store: temp_store.store.clone(), host_access };
-        launcher.prepare(&Spec::default(), &|line| tracing::info!("{line}")).await?;
+        launcher.prepare(&Spec::default()).await?;
         let resolved = Memo(Mutex::default());
         Ok(Self { launcher, image, temp_store, resolved, installed: Memo(Mutex::default()), spent: Mutex::default() })
     }
@@ -158,7 +158,7 @@ impl Environments {
             std::fs::create_dir(&context)?;
             files.write_to(&context)?;
             spec.container.image = Some(Image::Built { context, timeout: INSTALL_TIME });
-            launcher.prepare(&spec, &|line| tracing::debug!("{line}")).await?;
+            launcher.prepare(&spec).await?;
         } else {
             dependencies.provide(&mut launcher, &mut spec).await?;
         }

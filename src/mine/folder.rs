@@ -66,6 +66,11 @@ impl Folder {
         Ok(folder)
     }
 
+    /// The calls that an author has answered.
+    pub fn receipts(&self) -> PathBuf {
+        self.path.join(STATE).join("author.receipts")
+    }
+
     pub fn task_count(&self) -> usize {
         self.tasks.len()
     }

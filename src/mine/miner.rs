@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, block_in_place};
 
+use super::author::Author;
 use super::chain;
 use super::environment::Environments;
 use super::folder::{Folder, Verdict};
@@ -20,6 +21,9 @@ use super::proof::Prover;
 use super::repository::{Commit, Repository, plain_name};
 use super::step::{Step, StepMaker};
 use super::task_files::{Layout, key_of};
+use crate::runner::single_call::CallerOptions;
+use crate::ui::Bar;
+use crate::util::text::counted;
 
 /// A repository is given up on after this many changes in a row that cannot be set up, if none could be.
 const MAX_FAILURES_AT_FIRST: usize = 6;
@@ -41,6 +45,8 @@ pub struct Options {
     /// For one run of the tests.
     pub timeout: Duration,
     pub concurrency: usize,
+    pub author: Option<CallerOptions>,
+    pub max_cost: Option<f64>,
 }
 
 pub struct Miner {
@@ -48,6 +54,7 @@ pub struct Miner {
     sources: Vec<Source>,
     folder: Folder,
     layout: Layout,
+    author: Option<Author>,
     maker: Arc<StepMaker>,
     slots: Arc<Semaphore>,
     queue: VecDeque<Queued>,
@@ -56,6 +63,8 @@ pub struct Miner {
     /// The tasks that the walk has written or passed, which `--limit` counts.
     reached: HashSet<String>,
     funnel: Funnel,
+    progress: Bar,
+    commits: usize,
     started: Instant,
 }
 
@@ -91,6 +100,7 @@ impl Miner {
     pub async fn new(options: Options) -> Result<Self> {
         let started = Instant::now();
         let repositories = open_all(&options.repositories)?;
+        let catalog = options.author.as_ref().map(|author| author.connect(options.max_cost.is_some())).transpose()?;
         let mut hidden: Vec<_> = repositories.iter().map(|repository| repository.root().to_owned()).collect();
         hidden.push(std::path::absolute(&options.output)?);
         let hide = hidden.iter().filter(|path| path.starts_with("/usr")).cloned().collect();
@@ -104,13 +114,20 @@ impl Miner {
             let history = History::new(repository, options.since)?;
             sources.push(Source { history, has_been_set_up: false, failures_in_a_row: 0, unchained: Vec::new() });
         }
-        let layout = Layout { image: options.image.clone(), author: None, hide };
+        let model = options.author.as_ref().and_then(|author| author.models.first());
+        let layout = Layout { image: options.image.clone(), author: model.map(ToString::to_string), hide };
         let Commands { setup, test } = &options.commands;
         let settings = serde_json::to_vec(&(setup, test, &options.image, &layout.author))?;
         let prover = Prover::new(environments, options.timeout);
+        let folder = Folder::open(&options.output, blake3::hash(&settings).to_hex()[..16].into())?;
+        let open_author = |(author, catalog)| Author::new(author, catalog, &folder.receipts(), options.max_cost);
+        let commits = sources.iter().map(|source| source.history.remaining()).sum();
         Ok(Self {
+            author: options.author.as_ref().zip(catalog).map(open_author).transpose()?,
+            progress: Bar::new(0, commits, "commits"),
+            commits,
             sources,
-            folder: Folder::open(&options.output, blake3::hash(&settings).to_hex()[..16].into())?,
+            folder,
             maker: Arc::new(StepMaker::new(prover, options.commands.clone(), layout.author.is_some())),
             layout,
             slots: Arc::new(Semaphore::new(options.concurrency)),
@@ -233,7 +250,7 @@ impl Miner {
             let later = unchained.iter().rev();
             Box::pin(chain::build(&self.maker, &repository, &commit, step, later, self.options.steps)).await?
         };
-        let Some(steps) = steps else {
+        let Some(mut steps) = steps else {
             if is_fresh {
                 self.folder.record_dropped(&key_of(&repository, &commit.id), &Reason::Unchained.because(""))?;
                 self.report(source, &commit, "is proved, and waits for a chain");
@@ -245,6 +262,13 @@ impl Miner {
         if let Some((step, task)) = duplicate {
             let dropped = Reason::Duplicate.because(format!("it is in {task}"));
             return self.drop_from_chain(source, commit, &step.change.commit, dropped);
+        }
+        if let Some(author) = &self.author {
+            for step in &mut steps {
+                if let Err(dropped) = author.rewrite(step).await? {
+                    return self.drop_from_chain(source, commit, &step.change.commit, dropped);
+                }
+            }
         }
         let (name, files) = self.layout.files(&repository, &steps)?;
         block_in_place(|| self.folder.write_task(&name, &files))?;
@@ -282,7 +306,10 @@ impl Miner {
     fn report(&self, source: usize, commit: &Commit, outcome: &str) {
         let family = &self.sources[source].history.repository.family;
         let left = self.queue.len() + self.sources.iter().map(|source| source.history.remaining()).sum::<usize>();
-        tracing::info!("[{} tasks, {left} commits left] {family} {:.10} {outcome}", self.reached.len(), commit.id);
+        let money = self.author.as_ref().map(|author| format!(", {}", author.caller.money())).unwrap_or_default();
+        self.progress.skip_to(self.commits.saturating_sub(left + 1));
+        self.progress
+            .count(&format!("{family} {:.10} {outcome}", commit.id), counted(self.reached.len(), "task") + &money);
     }
 
     fn watch_setup(&mut self, index: usize, failure: Option<Dropped>) {

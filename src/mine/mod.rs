@@ -4,6 +4,7 @@
 //! and so becomes a `step`. One step, or a `chain` of them, is written to the `folder`. What runs inside a sandbox,
 //! in mining and in grading, is in `scripts/`.
 
+mod author;
 mod cargo;
 mod chain;
 mod change;

@@ -15,6 +15,7 @@ use super::paths::{Kind, kind_of};
 use super::project::Project;
 use super::suite::Suite;
 use crate::sandbox::{Command, Exit, Place, Sandbox};
+use crate::task::leaks::Edit;
 use crate::util::period::Period;
 use crate::util::text::{one_line, tail_line};
 use crate::workspace::Bundle;
@@ -300,7 +301,11 @@ impl Trial<'_> {
 
     fn is_in_added_tests(&self, name: &str) -> bool {
         let function = function_of(name);
-        !function.is_empty() && self.added_tests.contains(&format!(" {function}("))
+        // Other runners name a test by a sentence in quotes, or by its file.
+        let marks = [(" ", "("), ("'", "'"), ("\"", "\"")];
+        let is_file = |edit: &Edit| edit.path.file_name().is_some_and(|file| file == function);
+        let is_named = |(open, close): (&str, &str)| self.added_tests.contains(&[open, function, close].concat());
+        !function.is_empty() && (marks.into_iter().any(is_named) || self.change.tests.iter().any(is_file))
     }
 
     /// A test that always passes before the change and always fails after it.
@@ -312,7 +317,12 @@ impl Trial<'_> {
         let is_in_changed_file = |name: &str| {
             self.change.tests.iter().any(|edit| !edit.new.is_empty() && name.starts_with(&*edit.path.to_string_lossy()))
         };
+        let flaky = self.prover.flaky.lock();
+        let is_flaky = |name: &&String| flaky.contains(&(self.family.to_owned(), name.to_string()));
         let is_new = |name: &&String| self.is_in_added_tests(name);
+        if let Some(name) = after.outcomes.keys().filter(is_new).find(is_flaky) {
+            return after.dropped(Reason::Flaky, name);
+        }
         let failed = after.with(Outcome::Failed).find(|name| is_new(name) || is_in_changed_file(name));
         if let Some(name) = failed {
             return after.dropped(Reason::NewTestsFail, name);

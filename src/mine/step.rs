@@ -142,9 +142,11 @@ impl StepMaker {
         let interface = Interface::of(&change, setting.project.language, &proof)?;
         let request = message::clean(&change.messages);
         let appendix = instruction::appendix(&change, &setting.project, &interface);
-        let step = Step { change, setting, proof, request, appendix };
+        let mut step = Step { change, setting, proof, request, appendix };
         if self.has_author {
-            return Ok(step);
+            // A leak that no author could mend is found before one is paid.
+            let message = std::mem::take(&mut step.request);
+            return step.ensure_no_leak().map(|()| Step { request: message, ..step });
         } else if message::is_thin(&step.request) {
             return Err(Reason::ThinMessage.because(format!("{:?}; --author can write one", step.request)));
         }

@@ -37,6 +37,11 @@ impl Bar {
         Self(bar)
     }
 
+    /// Counts things that get no line.
+    pub fn skip_to(&self, done: usize) {
+        self.0.set_position(done as u64);
+    }
+
     /// `note` stands beside the bar until the next one, and is usually the money spent.
     pub fn count(&self, result: &str, note: String) {
         self.0.inc(1);

@@ -71,7 +71,7 @@ pub struct RunArgs {
     model_flags: ModelFlags,
 }
 
-/// For the models that a `type1` command itself calls.
+/// For the models that `mine` or a `type1` command itself calls.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Models")]
 pub struct ModelFlags {

@@ -215,7 +215,9 @@ def run_command(arguments: list[str], results: Results) -> None:
             name = f"{case.get('classname', '')}::{case.get('name', '')}"
             results.add(name, "failed" if tags & {"failure", "error"} else outcome)
     if not results.outcomes:
-        results.log += "\nThe command left no JUnit XML with a test in it. Write it to $JUNIT_XML.\n"
+        results.log += (
+            "\nThe command left no JUnit XML with a test in it. Write it to $JUNIT_XML.\n"
+        )
     if status != 0:
         (results.cut_short if results.outcomes else results.unbuilt).append("")
 

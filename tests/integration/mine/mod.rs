@@ -1,5 +1,6 @@
 //! `looparena mine`, on small repositories that the tests make.
 
+mod author;
 mod history;
 mod languages;
 mod proofs;
