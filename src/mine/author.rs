@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use super::funnel::{Dropped, Reason};
 use super::instruction::fenced;
 use super::message;
-use super::step::Step;
+use super::step::ProvedStep;
 use crate::model::{Catalog, Fault};
 use crate::protocol::names::ModelName;
 use crate::runner::Guard;
@@ -34,7 +34,7 @@ impl Author {
     }
 
     /// The outer error says that the model cannot be called now, which is no fault of the change.
-    pub async fn rewrite(&self, step: &mut Step) -> Result<Result<(), Dropped>> {
+    pub async fn rewrite(&self, step: &mut ProvedStep) -> Result<Result<(), Dropped>> {
         let material = format!(
             "# The commit message\n\n{}\n\n# The patch\n\n{}\n\n# The tests\n\n{}\n\n# The notes\n\n{}",
             fenced(&step.request),
@@ -76,7 +76,7 @@ fn patch(edits: &[Edit]) -> String {
 
 /// The change's new lines that stand anywhere in the text, and not in what a Worker is given anyway. The author has
 /// seen them all, so this is stricter than `check`, for which a leak is most of a file.
-fn copied_lines<'a>(text: &str, step: &'a Step) -> Vec<&'a str> {
+fn copied_lines<'a>(text: &str, step: &'a ProvedStep) -> Vec<&'a str> {
     let edits = || step.change.code.iter().chain(&step.change.tests);
     let mut known: HashSet<_> = edits().flat_map(|edit| distinctive_lines(&edit.old)).collect();
     let is_given =

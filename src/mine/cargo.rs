@@ -8,7 +8,7 @@ use anyhow::Result;
 use regex::Regex;
 use toml::{Table, Value};
 
-use super::change::Change;
+use super::change::Changeset;
 use super::language::{
     Language, ManifestAddition, Name, Resolver, Runner, Setup, TestSettings, entries, hash_of, items, lookup,
 };
@@ -41,7 +41,7 @@ impl Language for Cargo {
     }
 
     /// All features; the default ones; those with the versions of the commit's time.
-    fn setups(&self, change: &Change, _has_own_setup: bool) -> Result<Vec<Setup>> {
+    fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<Setup>> {
         let has_features = manifests(&change.end).any(|path| change.end.toml(path).contains_key("features"));
         let mut setups = Vec::new();
         if has_features {
@@ -54,7 +54,7 @@ impl Language for Cargo {
         Ok(setups)
     }
 
-    fn test_settings(&self, change: &Change) -> TestSettings {
+    fn test_settings(&self, change: &Changeset) -> TestSettings {
         let mut manifest_additions = Vec::new();
         for path in change.paths.iter().filter(|path| path.ends_with(MANIFEST)) {
             let [old, new] = [&change.start, &change.end].map(|tree| tree.toml(path));
@@ -81,7 +81,7 @@ impl Language for Cargo {
         TestSettings { manifest_additions, ..TestSettings::default() }
     }
 
-    fn manifest_needs(&self, change: &Change) -> Vec<String> {
+    fn manifest_needs(&self, change: &Changeset) -> Vec<String> {
         let mut needs = Vec::new();
         for path in change.paths.iter().filter(|path| path.ends_with(MANIFEST)) {
             let [old, new] = [&change.start, &change.end].map(|tree| tree.toml(path));
@@ -142,7 +142,7 @@ fn manifests(tree: &Tree) -> impl Iterator<Item = &Path> {
 }
 
 /// Both sides are set up, since the Worker builds the start and may need what the change adds.
-fn setup(change: &Change, arguments: &[&str], as_of: &str) -> Result<Setup> {
+fn setup(change: &Changeset, arguments: &[&str], as_of: &str) -> Result<Setup> {
     let mut setup = Setup { arguments: arguments.iter().map(ToString::to_string).collect(), ..Setup::default() };
     setup.recipe.add_text("language.sh", include_str!("scripts/cargo_install.sh"), false);
     setup.recipe.add_text("arguments", &format!("{}\n", arguments.join(" ")), false);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::change::Change;
+use super::change::Changeset;
 use super::repository::{Commit, Repository};
-use super::step::{self, Step, StepMaker};
+use super::step::{self, ProvedStep, StepMaker};
 
 /// For each step that is wanted, how many of the nearest changes are looked at. It keeps the work linear.
 const LOOKED_AT_PER_STEP: usize = 8;
@@ -16,10 +16,10 @@ pub async fn build(
     maker: &StepMaker,
     repository: &Arc<Repository>,
     first: &Commit,
-    first_step: Option<Step>,
+    first_step: Option<ProvedStep>,
     later: impl Iterator<Item = &Commit>,
     length: usize,
-) -> Result<Option<Vec<Step>>> {
+) -> Result<Option<Vec<ProvedStep>>> {
     let mut changes = Vec::new();
     for commit in later.take(LOOKED_AT_PER_STEP * (length - 1)) {
         changes.extend(step::load(repository, commit).await.ok());
@@ -39,7 +39,7 @@ pub async fn build(
         if !could_add(&applied, &changes[index + 1..], length - steps.len() - 1)? {
             continue;
         }
-        match maker.make_in(&repository.family, applied, &last.setting).await {
+        match maker.make_in(&repository.family, applied, &last.testbed).await {
             Ok(step) if steps.iter().all(|earlier| keeps_tests_of(&step, earlier)) => steps.push(step),
             Ok(_) => tracing::debug!("{} does not keep the earlier tests of a chain", change.commit.id),
             Err(dropped) => tracing::debug!("{} in a chain {}", change.commit.id, dropped.reason),
@@ -49,7 +49,7 @@ pub async fn build(
 }
 
 /// Whether that many of the changes apply in turn. No test is run for a chain that cannot be finished.
-fn could_add(last: &Change, changes: &[Change], mut wanted: usize) -> Result<bool> {
+fn could_add(last: &Changeset, changes: &[Changeset], mut wanted: usize) -> Result<bool> {
     let mut tree = last.end.clone();
     for change in changes {
         if wanted > 0
@@ -62,7 +62,7 @@ fn could_add(last: &Change, changes: &[Change], mut wanted: usize) -> Result<boo
     Ok(wanted == 0)
 }
 
-fn keeps_tests_of(step: &Step, earlier: &Step) -> bool {
+fn keeps_tests_of(step: &ProvedStep, earlier: &ProvedStep) -> bool {
     let plan = &step.proof.suite.plan;
     let is_required = |name| plan.pass_to_pass.binary_search(name).is_ok() || plan.fail_to_pass.contains(name);
     earlier.proof.suite.plan.fail_to_pass.iter().all(is_required)

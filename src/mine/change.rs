@@ -13,7 +13,7 @@ use crate::task::leaks::Edit;
 use crate::util::disk::Scratch;
 use crate::util::git::Git;
 
-pub struct Change {
+pub struct Changeset {
     pub commit: Commit,
     /// The commit's own, and those of the branch that it merges.
     pub messages: Vec<String>,
@@ -25,7 +25,7 @@ pub struct Change {
     pub tests: Vec<Edit>,
 }
 
-impl Change {
+impl Changeset {
     pub fn new(commit: Commit, messages: Vec<String>, [start, end]: [Tree; 2]) -> Self {
         let paths = start.differences(&end);
         let mut code = Vec::new();

@@ -19,7 +19,7 @@ const STATE: &str = ".mine";
 const MANIFEST: &str = "manifest.json";
 const FORMAT: u32 = 1;
 
-pub struct Folder {
+pub struct OutputFolder {
     /// As the user wrote it.
     path: PathBuf,
     /// Stands for the flags that a verdict depends on.
@@ -34,12 +34,12 @@ pub struct Folder {
 struct Record {
     format: u32,
     settings: String,
-    verdict: Verdict,
+    disposition: Disposition,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum Disposition {
     Written { task: String },
     Dropped { reason: Reason, detail: String },
 }
@@ -49,7 +49,7 @@ struct MinedTask {
     metadata: Metadata,
 }
 
-impl Folder {
+impl OutputFolder {
     pub fn open(path: &Path, settings: String) -> Result<Self> {
         let shown = path.display();
         let state = path.join(STATE);
@@ -80,11 +80,11 @@ impl Folder {
     }
 
     /// What an earlier command found, unless other flags or another try could find something else.
-    pub fn verdict(&self, key: &str) -> Option<Verdict> {
+    pub fn disposition(&self, key: &str) -> Option<Disposition> {
         let record: Record = json::read_versioned(&self.file(key, "json"), FORMAT).ok()?;
-        match record.verdict {
-            Verdict::Dropped { reason, .. } if reason.is_of_setup() || record.settings != self.settings => None,
-            verdict => Some(verdict),
+        match record.disposition {
+            Disposition::Dropped { reason, .. } if reason.is_of_setup() || record.settings != self.settings => None,
+            disposition => Some(disposition),
         }
     }
 
@@ -95,7 +95,7 @@ impl Folder {
     pub fn record_dropped(&self, key: &str, Dropped { reason, detail, log }: &Dropped) -> Result<()> {
         // On a full disk, tests fail for no fault of the change.
         disk::ensure_room(&std::env::temp_dir())?;
-        self.record(key, Verdict::Dropped { reason: *reason, detail: detail.clone() })?;
+        self.record(key, Disposition::Dropped { reason: *reason, detail: detail.clone() })?;
         Ok(fs::write(self.file(key, "log"), format!("The change {key} {reason}. {detail}\n\n{log}"))?)
     }
 
@@ -117,10 +117,14 @@ impl Folder {
         let dir = self.path.join(name);
         let config = disk::read_text(&dir.join("task.toml")).ok().and_then(|text| toml::from_str(&text).ok());
         let Some(MinedTask { metadata }) = config else { return Ok(()) };
-        if metadata.changes.iter().any(|change| !matches!(self.verdict(&change.key), Some(Verdict::Written { .. }))) {
+        if metadata
+            .changes
+            .iter()
+            .any(|change| !matches!(self.disposition(&change.key), Some(Disposition::Written { .. })))
+        {
             Manifest::add_proved(&self.path.join(MANIFEST), &task::load(&dir, &Permissions::default())?, REPEATS)?;
             for change in &metadata.changes {
-                self.record(&change.key, Verdict::Written { task: name.to_owned() })?;
+                self.record(&change.key, Disposition::Written { task: name.to_owned() })?;
                 disk::remove(&self.file(&change.key, "log"))?;
             }
         }
@@ -129,8 +133,8 @@ impl Folder {
         Ok(())
     }
 
-    fn record(&self, key: &str, verdict: Verdict) -> Result<()> {
-        json::write(&self.file(key, "json"), &Record { format: FORMAT, settings: self.settings.clone(), verdict })
+    fn record(&self, key: &str, disposition: Disposition) -> Result<()> {
+        json::write(&self.file(key, "json"), &Record { format: FORMAT, settings: self.settings.clone(), disposition })
     }
 
     fn file(&self, key: &str, extension: &str) -> PathBuf {

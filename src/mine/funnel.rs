@@ -79,7 +79,7 @@ pub struct Funnel {
     pub gap_settled: Option<f64>,
     /// Why each repository that was given up on was.
     pub stopped: Vec<String>,
-    pub seconds: Seconds,
+    pub seconds: Timing,
 }
 
 #[derive(Serialize)]
@@ -98,7 +98,7 @@ pub struct Example {
 
 /// Those of tests and set-up are summed over all sandboxes.
 #[derive(Default, Serialize)]
-pub struct Seconds {
+pub struct Timing {
     pub elapsed: f64,
     pub tests: f64,
     pub setup: f64,

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::Regex;
 
-use super::change::Change;
+use super::change::Changeset;
 use super::language::{Language, ManifestAddition, Name, Runner, Setup, TestSettings, hash_of};
 use super::paths::{has_extension, pattern};
 use super::tree::Tree;
@@ -39,7 +39,7 @@ impl Language for Go {
     }
 
     /// One, since `go.mod` pins every version.
-    fn setups(&self, change: &Change, _has_own_setup: bool) -> Result<Vec<Setup>> {
+    fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<Setup>> {
         let is_vendored = change.end.has("vendor/modules.txt");
         let mut setup = Setup::default();
         // So that a requirement which is appended at grading gets its checksum.
@@ -68,7 +68,7 @@ impl Language for Go {
         Ok(vec![setup])
     }
 
-    fn test_settings(&self, change: &Change) -> TestSettings {
+    fn test_settings(&self, change: &Changeset) -> TestSettings {
         let addition = |(module, version): (&str, &str)| ManifestAddition {
             path: "go.mod".into(),
             unless: format!(r"\s{}\s", regex::escape(module)),
@@ -78,7 +78,7 @@ impl Language for Go {
         TestSettings { manifest_additions: added.map(addition).collect(), ..TestSettings::default() }
     }
 
-    fn manifest_needs(&self, change: &Change) -> Vec<String> {
+    fn manifest_needs(&self, change: &Changeset) -> Vec<String> {
         let is_direct = |(module, _): &(&str, &str)| change.code.iter().any(|edit| edit.new.contains(module));
         let direct = new_requirements(change).filter(is_direct);
         direct.map(|(module, version)| format!("go.mod: require {module} {version}")).collect()
@@ -110,7 +110,7 @@ fn requirements(tree: &Tree) -> Vec<(&str, &str)> {
     REQUIREMENT.captures_iter(tree.text("go.mod")).map(|found| found.extract().1.into()).collect()
 }
 
-fn new_requirements(change: &Change) -> impl Iterator<Item = (&str, &str)> {
+fn new_requirements(change: &Changeset) -> impl Iterator<Item = (&str, &str)> {
     let old = requirements(&change.start);
     requirements(&change.end).into_iter().filter(move |new| !old.contains(new))
 }

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::change::Change;
+use super::change::Changeset;
 use super::interface::{Definition, Interface};
 use super::project::Project;
 use super::suite::Suite;
 use crate::task::leaks::{self, Search};
 
 /// What follows the request, whoever wrote that.
-pub fn appendix(change: &Change, project: &Project, interface: &Interface) -> String {
+pub fn appendix(change: &Changeset, project: &Project, interface: &Interface) -> String {
     let mut text = String::new();
     let mut section = |title: &str, lines: Vec<String>| {
         if !lines.is_empty() {
@@ -45,7 +45,7 @@ pub fn compose(request: &str, appendix: &str) -> String {
 }
 
 /// The first that `looparena check` would find.
-pub fn find_leak(instruction: &str, change: &Change, suite: &Suite) -> Result<Option<String>> {
+pub fn find_leak(instruction: &str, change: &Changeset, suite: &Suite) -> Result<Option<String>> {
     let secrets = leaks::secrets_of(&suite.bundle()?, &change.edits())?;
     let search = Search::new(&secrets);
     let places = change.start.texts().map(|(path, text)| (Some(path), text));

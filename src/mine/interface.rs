@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::change::{Change, added_text, lines_beyond};
+use super::change::{Changeset, added_text, lines_beyond};
 use super::funnel::{Dropped, Reason};
 use super::language::{Language, Runner};
 use super::paths::{Kind, has_extension, kind_of, pattern};
@@ -52,7 +52,7 @@ struct Usage<'a> {
 }
 
 impl Interface {
-    pub fn of(change: &Change, language: &dyn Language, proof: &Proof) -> Result<Self, Dropped> {
+    pub fn of(change: &Changeset, language: &dyn Language, proof: &Proof) -> Result<Self, Dropped> {
         let usage = Usage::of(change);
         let is_compiled = matches!(language.runner(), Runner::Cargo | Runner::Go);
         let mut interface = Self::default();
@@ -101,7 +101,7 @@ impl Interface {
 }
 
 impl<'a> Usage<'a> {
-    fn of(change: &'a Change) -> Self {
+    fn of(change: &'a Changeset) -> Self {
         let tests = without_comments(&added_text(&change.tests));
         let is_source = |path: &Path| change.code.iter().any(|edit| edit.path.extension() == path.extension());
         let sources = change.tests.iter().filter(|edit| is_source(&edit.path));

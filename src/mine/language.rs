@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::change::Change;
+use super::change::Changeset;
 use crate::task::toolchain::Tool;
 use crate::workspace::Bundle;
 
@@ -75,14 +75,14 @@ pub trait Language: Sync {
     fn test_command(&self) -> &'static str;
 
     /// The ways to try, in order. With `has_own_setup`, the user's command follows.
-    fn setups(&self, change: &Change, has_own_setup: bool) -> Result<Vec<Setup>>;
+    fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<Setup>>;
 
-    fn test_settings(&self, _change: &Change) -> TestSettings {
+    fn test_settings(&self, _change: &Changeset) -> TestSettings {
         TestSettings::default()
     }
 
     /// What the change adds to a manifest that its code needs, as lines of that manifest.
-    fn manifest_needs(&self, _change: &Change) -> Vec<String> {
+    fn manifest_needs(&self, _change: &Changeset) -> Vec<String> {
         Vec::new()
     }
 

@@ -13,13 +13,13 @@ use tokio::task::{JoinHandle, block_in_place};
 use super::author::Author;
 use super::chain;
 use super::environment::Environments;
-use super::folder::{Folder, Verdict};
+use super::folder::{Disposition, OutputFolder};
 use super::funnel::{Dropped, Example, Funnel, Reason};
 use super::history::History;
 use super::project::Commands;
 use super::proof::Prover;
 use super::repository::{Commit, Repository, plain_name};
-use super::step::{Step, StepMaker};
+use super::step::{ProvedStep, StepMaker};
 use super::task_files::{Layout, key_of};
 use crate::runner::single_call::CallerOptions;
 use crate::ui::Bar;
@@ -52,7 +52,7 @@ pub struct Options {
 pub struct Miner {
     options: Options,
     sources: Vec<Source>,
-    folder: Folder,
+    folder: OutputFolder,
     layout: Layout,
     author: Option<Author>,
     maker: Arc<StepMaker>,
@@ -84,11 +84,11 @@ struct Queued {
 
 enum State {
     Sifted(Dropped),
-    Recorded(Verdict),
+    Recorded(Disposition),
     Proving(AbortOnDrop),
 }
 
-struct AbortOnDrop(JoinHandle<Result<Step, Dropped>>);
+struct AbortOnDrop(JoinHandle<Result<ProvedStep, Dropped>>);
 
 impl Drop for AbortOnDrop {
     fn drop(&mut self) {
@@ -119,7 +119,7 @@ impl Miner {
         let Commands { setup, test } = &options.commands;
         let settings = serde_json::to_vec(&(setup, test, &options.image, &layout.author))?;
         let prover = Prover::new(environments, options.timeout);
-        let folder = Folder::open(&options.output, blake3::hash(&settings).to_hex()[..16].into())?;
+        let folder = OutputFolder::open(&options.output, blake3::hash(&settings).to_hex()[..16].into())?;
         let open_author = |(author, catalog)| Author::new(author, catalog, &folder.receipts(), options.max_cost);
         let commits = sources.iter().map(|source| source.history.remaining()).sum();
         Ok(Self {
@@ -147,7 +147,7 @@ impl Miner {
             let Some(Queued { source, commit, state }) = self.queue.pop_front() else { break };
             match state {
                 State::Sifted(Dropped { reason, detail, .. }) => self.count_dropped(source, &commit, reason, detail),
-                State::Recorded(verdict) => self.settle_again(source, commit, verdict).await?,
+                State::Recorded(disposition) => self.settle_again(source, commit, disposition).await?,
                 State::Proving(mut proof) => {
                     let proved = (&mut proof.0).await?;
                     self.settle(source, commit, proved).await?;
@@ -195,7 +195,7 @@ impl Miner {
             if !self.keys.insert(key.clone()) {
                 continue;
             }
-            let state = sifted.map(State::Sifted).or_else(|| self.folder.verdict(&key).map(State::Recorded));
+            let state = sifted.map(State::Sifted).or_else(|| self.folder.disposition(&key).map(State::Recorded));
             let state = state.unwrap_or_else(|| {
                 proving += 1;
                 self.start_proof(repository, commit.clone())
@@ -214,21 +214,21 @@ impl Miner {
         })))
     }
 
-    async fn settle_again(&mut self, source: usize, commit: Commit, verdict: Verdict) -> Result<()> {
+    async fn settle_again(&mut self, source: usize, commit: Commit, disposition: Disposition) -> Result<()> {
         self.sources[source].has_been_set_up = true;
         self.sources[source].failures_in_a_row = 0;
-        match verdict {
-            Verdict::Written { task } => {
+        match disposition {
+            Disposition::Written { task } => {
                 self.reached.insert(task);
                 self.funnel.count_kept();
             }
-            Verdict::Dropped { reason: Reason::Unchained, .. } => self.offer(source, commit, None).await?,
-            Verdict::Dropped { reason, detail } => self.count_dropped(source, &commit, reason, detail),
+            Disposition::Dropped { reason: Reason::Unchained, .. } => self.offer(source, commit, None).await?,
+            Disposition::Dropped { reason, detail } => self.count_dropped(source, &commit, reason, detail),
         }
         Ok(())
     }
 
-    async fn settle(&mut self, source: usize, commit: Commit, proved: Result<Step, Dropped>) -> Result<()> {
+    async fn settle(&mut self, source: usize, commit: Commit, proved: Result<ProvedStep, Dropped>) -> Result<()> {
         let setup_failure = proved.as_ref().err().filter(|dropped| dropped.reason.is_of_setup()).cloned();
         match proved {
             Ok(step) => self.offer(source, commit, Some(step)).await?,
@@ -239,7 +239,7 @@ impl Miner {
     }
 
     /// Makes a task that begins with this change, if it can. One that an earlier command proved comes with no step.
-    async fn offer(&mut self, source: usize, commit: Commit, step: Option<Step>) -> Result<()> {
+    async fn offer(&mut self, source: usize, commit: Commit, step: Option<ProvedStep>) -> Result<()> {
         let repository = self.sources[source].history.repository.clone();
         let is_fresh = step.is_some();
         let unchained = &self.sources[source].unchained;

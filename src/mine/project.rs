@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::cargo::Cargo;
-use super::change::Change;
+use super::change::Changeset;
 use super::funnel::{Dropped, Reason};
 use super::go::Go;
 use super::language::{Language, Runner, Setup};
 use super::paths::{Kind, has_extension, kind_of};
-use super::python::{self, Python};
+use super::python::{self, Pytest};
 use crate::task::toolchain::Tool;
 
 /// `--setup` and `--test`.
@@ -43,18 +43,18 @@ impl Language for Other {
         ""
     }
 
-    fn setups(&self, _change: &Change, _has_own_setup: bool) -> Result<Vec<Setup>> {
+    fn setups(&self, _change: &Changeset, _has_own_setup: bool) -> Result<Vec<Setup>> {
         Ok(vec![Setup::default()])
     }
 }
 
 impl Project {
     /// A repository may have several languages, and then the changed tests decide.
-    pub fn of(change: &Change, commands: &Commands) -> Result<Self, Dropped> {
+    pub fn of(change: &Changeset, commands: &Commands) -> Result<Self, Dropped> {
         let tree = &change.end;
         let is_python = python::has_manifest(tree) || commands.test.as_ref().is_none_or(|test| test.contains("pytest"));
         let known: [(&'static dyn Language, _, _); 3] =
-            [(&Cargo, "rs", tree.has("Cargo.toml")), (&Go, "go", tree.has("go.mod")), (&Python, "py", is_python)];
+            [(&Cargo, "rs", tree.has("Cargo.toml")), (&Go, "go", tree.has("go.mod")), (&Pytest, "py", is_python)];
         let found = [&change.tests, &change.code].into_iter().find_map(|edits| {
             let is_edited = |extension| edits.iter().any(|edit| has_extension(&edit.path, extension));
             known.iter().find(|(_, extension, is_set_up)| *is_set_up && is_edited(extension))
@@ -89,7 +89,7 @@ impl Project {
     }
 
     /// The ways to try, in order.
-    pub fn setups(&self, change: &Change) -> Result<Vec<Setup>> {
+    pub fn setups(&self, change: &Changeset) -> Result<Vec<Setup>> {
         let mut setups = self.language.setups(change, self.commands.setup.is_some())?;
         for setup in &mut setups {
             setup.recipe.add_text("install.sh", include_str!("scripts/install.sh"), false);
@@ -115,7 +115,7 @@ impl Project {
     }
 }
 
-fn why_unknown(change: &Change) -> String {
+fn why_unknown(change: &Changeset) -> String {
     let has_manifest =
         |folder: &&Path| ["Cargo.toml", "go.mod"].iter().any(|name| change.end.files.contains_key(&folder.join(name)));
     let mut folders = change.code.iter().flat_map(|edit| edit.path.ancestors().skip(1));

@@ -7,7 +7,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::change::{Change, added_text};
+use super::change::{Changeset, added_text};
 use super::environment::{Environment, Environments};
 use super::funnel::{Dropped, Reason};
 use super::language::Runner;
@@ -79,7 +79,7 @@ struct Side {
 struct Trial<'a> {
     prover: &'a Prover,
     family: &'a str,
-    change: &'a Change,
+    change: &'a Changeset,
     environment: &'a Environment,
     runner: Runner,
     tests: Bundle,
@@ -99,7 +99,7 @@ impl Prover {
     pub async fn prove(
         &self,
         family: &str,
-        change: &Change,
+        change: &Changeset,
         project: &Project,
         environment: &Environment,
         arguments: &[String],

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use regex::Regex;
 use serde::Serialize;
 
-use super::change::Change;
+use super::change::Changeset;
 use super::language::{Language, Name, Resolver, Runner, Setup, TestSettings, entries, hash_of, items, lookup};
 use super::paths::{Kind, has_extension, kind_of, pattern};
 use super::tree::Tree;
@@ -45,7 +45,7 @@ const PACKAGING_KEYS: &str = "build-system project.name project.dependencies pro
     tool.poetry.dependencies tool.poetry.extras tool.poetry.packages tool.poetry.scripts tool.poetry.plugins tool.uv \
     tool.setuptools tool.setuptools_scm tool.hatch.build tool.flit tool.pdm.build";
 
-pub struct Python;
+pub struct Pytest;
 
 /// What `scripts/python_resolve.py` reads.
 #[derive(Clone, Serialize)]
@@ -61,7 +61,7 @@ struct Request {
     options: Vec<String>,
 }
 
-impl Language for Python {
+impl Language for Pytest {
     fn tool(&self) -> Option<Tool> {
         Some(Tool::Python)
     }
@@ -75,7 +75,7 @@ impl Language for Python {
     }
 
     /// Today's versions; those of the lock file; those of the commit's month.
-    fn setups(&self, change: &Change, has_own_setup: bool) -> Result<Vec<Setup>> {
+    fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<Setup>> {
         let mut request = request(&change.end);
         if has_own_setup {
             request.is_package = false;
@@ -100,7 +100,7 @@ impl Language for Python {
         Ok(setups)
     }
 
-    fn test_settings(&self, change: &Change) -> TestSettings {
+    fn test_settings(&self, change: &Changeset) -> TestSettings {
         let (name, text) = settings(&change.end);
         let mut files = Bundle::default();
         files.add_text(name, text, false);
@@ -124,7 +124,7 @@ pub fn has_manifest(tree: &Tree) -> bool {
     ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"].iter().any(|name| tree.has(name))
 }
 
-fn setup(change: &Change, request: &Request, constraints: &str) -> Result<Setup> {
+fn setup(change: &Changeset, request: &Request, constraints: &str) -> Result<Setup> {
     let tree = &change.end;
     let mut files = Bundle::default();
     files.add_text("resolve.py", include_str!("scripts/python_resolve.py"), false);

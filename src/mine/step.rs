@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::change::Change;
+use super::change::Changeset;
 use super::environment::Environment;
 use super::funnel::{Dropped, Reason};
 use super::interface::Interface;
@@ -18,9 +18,9 @@ use crate::util::disk;
 /// After this many changes for which a set-up built nothing, and none for which it did, the next is tried first.
 const MAX_FAILURES_OF_A_SETUP: usize = 2;
 
-pub struct Step {
-    pub change: Change,
-    pub setting: Setting,
+pub struct ProvedStep {
+    pub change: Changeset,
+    pub testbed: Testbed,
     pub proof: Proof,
     /// The cleaned message, or an author's text.
     pub request: String,
@@ -29,7 +29,7 @@ pub struct Step {
 
 /// Where and how a step's tests run. All the steps of a task have the same.
 #[derive(Clone)]
-pub struct Setting {
+pub struct Testbed {
     pub project: Project,
     pub environment: Arc<Environment>,
     arguments: Vec<String>,
@@ -43,7 +43,7 @@ pub struct StepMaker {
     failures: Mutex<HashMap<(String, blake3::Hash), Option<usize>>>,
 }
 
-impl Step {
+impl ProvedStep {
     pub fn instruction(&self) -> String {
         instruction::compose(&self.request, &self.appendix)
     }
@@ -57,10 +57,10 @@ impl Step {
     }
 }
 
-pub async fn load(repository: &Arc<Repository>, commit: &Commit) -> Result<Change, Dropped> {
+pub async fn load(repository: &Arc<Repository>, commit: &Commit) -> Result<Changeset, Dropped> {
     let repository = repository.clone();
     let commit = commit.clone();
-    let read = move || Ok(Change::new(commit.clone(), repository.messages(&commit)?, repository.trees(&commit)?));
+    let read = move || Ok(Changeset::new(commit.clone(), repository.messages(&commit)?, repository.trees(&commit)?));
     disk::blocking(read).await.map_err(|error| Reason::Unreadable.because(format!("{error:#}")))
 }
 
@@ -69,10 +69,10 @@ impl StepMaker {
         Self { prover, commands, has_author, failures: Mutex::default() }
     }
 
-    pub async fn make(&self, repository: &Arc<Repository>, commit: &Commit) -> Result<Step, Dropped> {
+    pub async fn make(&self, repository: &Arc<Repository>, commit: &Commit) -> Result<ProvedStep, Dropped> {
         let change = load(repository, commit).await?;
         match self.prove_in_some_setup(&repository.family, &change).await {
-            Ok((setting, proof)) => self.describe(change, setting, proof),
+            Ok((testbed, proof)) => self.describe(change, testbed, proof),
             Err(dropped) => {
                 let may_be_the_cause = (Reason::SetupFailed..=Reason::TestsSkip).contains(&dropped.reason);
                 Err(match change.end.gaps.first().filter(|_| may_be_the_cause) {
@@ -84,18 +84,18 @@ impl StepMaker {
     }
 
     /// For a change that has been applied to the end of a chain.
-    pub async fn make_in(&self, family: &str, change: Change, setting: &Setting) -> Result<Step, Dropped> {
-        let proof = self.prove(family, &change, setting).await?;
-        self.describe(change, setting.clone(), proof)
+    pub async fn make_in(&self, family: &str, change: Changeset, testbed: &Testbed) -> Result<ProvedStep, Dropped> {
+        let proof = self.prove(family, &change, testbed).await?;
+        self.describe(change, testbed.clone(), proof)
     }
 
-    async fn prove(&self, family: &str, change: &Change, setting: &Setting) -> Result<Proof, Dropped> {
-        let Setting { project, environment, arguments } = setting;
+    async fn prove(&self, family: &str, change: &Changeset, testbed: &Testbed) -> Result<Proof, Dropped> {
+        let Testbed { project, environment, arguments } = testbed;
         Box::pin(self.prover.prove(family, change, project, environment, arguments)).await
     }
 
     /// If none serves, the reason is that of the one which got furthest.
-    async fn prove_in_some_setup(&self, family: &str, change: &Change) -> Result<(Setting, Proof), Dropped> {
+    async fn prove_in_some_setup(&self, family: &str, change: &Changeset) -> Result<(Testbed, Proof), Dropped> {
         let project = Project::of(change, &self.commands)?;
         let setups = project.setups(change).map_err(|error| Reason::SetupFailed.because(format!("{error:#}")))?;
         let mut furthest = Reason::NoProject.because("");
@@ -109,12 +109,12 @@ impl StepMaker {
                     if tried.contains(&key) || (is_hopeless && index + 1 < setups.len()) {
                         continue;
                     }
-                    let setting = Setting { project: project.clone(), environment, arguments: setup.arguments.clone() };
-                    let proved = self.prove(family, change, &setting).await;
+                    let testbed = Testbed { project: project.clone(), environment, arguments: setup.arguments.clone() };
+                    let proved = self.prove(family, change, &testbed).await;
                     self.count(&key, proved.as_ref().is_err_and(|it| it.reason == Reason::DoesNotBuild));
                     tried.push(key);
                     match proved {
-                        Ok(proof) => return Ok((setting, proof)),
+                        Ok(proof) => return Ok((testbed, proof)),
                         Err(dropped) => dropped,
                     }
                 }
@@ -138,15 +138,15 @@ impl StepMaker {
         *count = count.filter(|_| has_failed).map(|count| count + 1);
     }
 
-    fn describe(&self, change: Change, setting: Setting, proof: Proof) -> Result<Step, Dropped> {
-        let interface = Interface::of(&change, setting.project.language, &proof)?;
+    fn describe(&self, change: Changeset, testbed: Testbed, proof: Proof) -> Result<ProvedStep, Dropped> {
+        let interface = Interface::of(&change, testbed.project.language, &proof)?;
         let request = message::clean(&change.messages);
-        let appendix = instruction::appendix(&change, &setting.project, &interface);
-        let mut step = Step { change, setting, proof, request, appendix };
+        let appendix = instruction::appendix(&change, &testbed.project, &interface);
+        let mut step = ProvedStep { change, testbed, proof, request, appendix };
         if self.has_author {
             // A leak that no author could mend is found before one is paid.
             let message = std::mem::take(&mut step.request);
-            return step.ensure_no_leak().map(|()| Step { request: message, ..step });
+            return step.ensure_no_leak().map(|()| ProvedStep { request: message, ..step });
         } else if message::is_thin(&step.request) {
             return Err(Reason::ThinMessage.because(format!("{:?}; --author can write one", step.request)));
         }

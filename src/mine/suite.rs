@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::change::Change;
+use super::change::Changeset;
 use super::inline_tests;
 use super::language::{ManifestAddition, Runner};
 use super::paths::{FOREIGN_FOLDERS, Kind, TEST_PATHS, has_extension, is_foreign, kind_of};
@@ -21,12 +21,12 @@ const HIDDEN_FOLDER: &str = "hidden";
 /// All the project's tests as the change leaves them, and the grader.
 pub struct Suite {
     files: Bundle,
-    pub plan: Plan,
+    pub plan: GradingPlan,
 }
 
 /// What `scripts/grade.py` reads. Names and paths reach it only as data.
 #[derive(Serialize)]
-pub struct Plan {
+pub struct GradingPlan {
     runner: Runner,
     arguments: Vec<String>,
     test_paths: &'static str,
@@ -60,7 +60,7 @@ impl Folder {
 }
 
 impl Suite {
-    pub fn new(change: &Change, project: &Project, arguments: &[String]) -> Self {
+    pub fn new(change: &Changeset, project: &Project, arguments: &[String]) -> Self {
         let has_inline_tests = project.language.tool() == Some(Tool::Cargo);
         let side = |path: &Path| {
             let is_new = |old: &str, new: &str| {
@@ -92,7 +92,7 @@ impl Suite {
         if project.runner() == Runner::Pytest {
             files.add_text(visible.join("record_outcomes.py"), include_str!("scripts/record_outcomes.py"), false);
         }
-        let plan = Plan {
+        let plan = GradingPlan {
             runner: project.runner(),
             arguments: arguments.to_vec(),
             test_paths: TEST_PATHS,
@@ -113,7 +113,7 @@ impl Suite {
 }
 
 /// It writes the tests too, so that a slice of a later step starts as the repository did.
-pub fn solution(change: &Change) -> Bundle {
+pub fn solution(change: &Changeset) -> Bundle {
     let mut folder = Folder::default();
     let mut changed = Vec::new();
     for path in &change.paths {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::environment::task_dockerfile;
 use super::repository::Repository;
-use super::step::Step;
+use super::step::ProvedStep;
 use super::suite;
 use crate::task::dependencies::INSTALL_TIME;
 use crate::workspace::Bundle;
@@ -47,12 +47,12 @@ pub struct Metadata {
     instruction_source: String,
     instruction_author: Option<String>,
     /// One for each step.
-    pub changes: Vec<Source>,
+    pub changes: Vec<SourceChange>,
     looparena: Option<Local>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Source {
+pub struct SourceChange {
     commit: String,
     commit_date: String,
     /// Its name in the folder's records.
@@ -96,9 +96,9 @@ pub fn key_of(repository: &Repository, commit: &str) -> String {
 
 impl Layout {
     /// The task's name, and its files.
-    pub fn files(&self, repository: &Repository, steps: &[Step]) -> Result<(String, Bundle)> {
+    pub fn files(&self, repository: &Repository, steps: &[ProvedStep]) -> Result<(String, Bundle)> {
         let first = steps.first().context("a task needs a step")?;
-        let dependencies = &first.setting.environment.dependencies;
+        let dependencies = &first.testbed.environment.dependencies;
         let mut files = Bundle::default();
         // In a folder of its own, the project's Dockerfile is not taken for the task's.
         files.overlay("environment/workspace", &first.change.start.bundle());
@@ -119,7 +119,7 @@ impl Layout {
             step_configs.push(StepConfig { name, verifier: Verifier { timeout_sec } });
         }
 
-        let source = |step: &Step| Source {
+        let source = |step: &ProvedStep| SourceChange {
             commit: step.change.commit.id.clone(),
             commit_date: step.change.commit.date.to_string(),
             key: key_of(repository, &step.change.commit.id),
