@@ -83,7 +83,7 @@ impl OutputFolder {
     pub fn disposition(&self, key: &str) -> Option<Disposition> {
         let record: Record = json::read_versioned(&self.file(key, "json"), FORMAT).ok()?;
         match record.disposition {
-            Disposition::Dropped { reason, .. } if reason.is_of_setup() || record.settings != self.settings => None,
+            Disposition::Dropped { reason, .. } if reason.is_retried() || record.settings != self.settings => None,
             disposition => Some(disposition),
         }
     }

@@ -113,9 +113,14 @@ impl Reason {
         self >= Self::PrivateNames
     }
 
-    /// Whether this machine, its network or the clone may be the cause, so that a later `mine` tries again.
+    /// Whether this machine, its network or the clone may be the cause.
     pub fn is_of_setup(self) -> bool {
         (Self::Unreadable..=Self::Hangs).contains(&self)
+    }
+
+    /// Whether a later `mine` with the same flags tries the change again. Each try of one that hangs takes long.
+    pub fn is_retried(self) -> bool {
+        self.is_of_setup() && self != Self::Hangs
     }
 
     pub fn because(self, detail: impl AsRef<str>) -> Dropped {

@@ -76,7 +76,8 @@ impl History {
                 Kind::Manifest | Kind::Other => {}
             }
         }
-        if !rust.is_empty() && !(has_tests && has_code) {
+        let is_decided = rust.is_empty() || (has_tests && has_code);
+        if !is_decided {
             let blobs = match self.repository.blobs(rust.iter().copied().flatten().map(String::as_str)) {
                 Ok(blobs) => blobs,
                 Err(error) => return Some(Reason::Unreadable.because(format!("{error:#}"))),

@@ -117,7 +117,7 @@ impl Miner {
         let model = options.author.as_ref().and_then(|author| author.models.first());
         let layout = Layout { image: options.image.clone(), author: model.map(ToString::to_string), hide };
         let Commands { setup, test } = &options.commands;
-        let settings = serde_json::to_vec(&(setup, test, &options.image, &layout.author))?;
+        let settings = serde_json::to_vec(&(setup, test, &options.image, &layout.author, options.timeout))?;
         let prover = Prover::new(environments, options.timeout);
         let folder = OutputFolder::open(&options.output, blake3::hash(&settings).to_hex()[..16].into())?;
         let open_author = |(author, catalog)| Author::new(author, catalog, &folder.receipts(), options.max_cost);
@@ -319,9 +319,11 @@ impl Miner {
             source.failures_in_a_row = 0;
             return;
         };
-        source.failures_in_a_row += 1;
-        let most = if source.has_been_set_up { MAX_FAILURES_LATER } else { MAX_FAILURES_AT_FIRST };
-        if source.failures_in_a_row == most {
+        // A repository may have parts in other languages, and passing over those costs little.
+        let is_elsewhere = reason == Reason::NoProject;
+        source.failures_in_a_row += usize::from(!(is_elsewhere && source.has_been_set_up));
+        let most = if source.has_been_set_up || is_elsewhere { MAX_FAILURES_LATER } else { MAX_FAILURES_AT_FIRST };
+        if source.failures_in_a_row >= most {
             source.history.give_up();
             self.queue.retain(|queued| queued.source != index);
             let family = &source.history.repository.family;

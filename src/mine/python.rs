@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::Result;
+use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use regex::Regex;
 use serde::Serialize;
@@ -44,6 +45,10 @@ const PACKAGING_KEYS: &str = "build-system project.name project.dependencies pro
     project.scripts project.entry-points project.dynamic project.requires-python tool.poetry.name \
     tool.poetry.dependencies tool.poetry.extras tool.poetry.packages tool.poetry.scripts tool.poetry.plugins tool.uv \
     tool.setuptools tool.setuptools_scm tool.hatch.build tool.flit tool.pdm.build";
+
+/// Older releases of these do not run on today's Python, so they go back no further than this day.
+const TEST_TOOLS: &str = "pytest pluggy iniconfig packaging exceptiongroup tomli pygments setuptools wheel";
+const TEST_TOOLS_SINCE: Date = Date::constant(2023, 12, 31);
 
 pub struct Pytest;
 
@@ -96,6 +101,8 @@ impl Language for Pytest {
         }
         let month_end = change.commit.date.to_zoned_datetime(TimeZone::UTC).date().last_of_month();
         request.options = vec![format!("--exclude-newer={month_end}T23:59:59Z")];
+        let for_tools = |tool| format!("--exclude-newer-package={tool}={}T23:59:59Z", month_end.max(TEST_TOOLS_SINCE));
+        request.options.extend(TEST_TOOLS.split(' ').map(for_tools));
         setups.push(setup(change, &request, "")?);
         Ok(setups)
     }

@@ -71,6 +71,9 @@ impl StepMaker {
 
     pub async fn make(&self, repository: &Arc<Repository>, commit: &Commit) -> Result<ProvedStep, Dropped> {
         let change = load(repository, commit).await?;
+        if change.start.files.is_empty() {
+            return Err(Reason::StartBroken.because("the start has no files"));
+        }
         match self.prove_in_some_setup(&repository.family, &change).await {
             Ok((testbed, proof)) => self.describe(change, testbed, proof),
             Err(dropped) => {

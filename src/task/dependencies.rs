@@ -72,7 +72,7 @@ impl Dependencies {
     }
 
     async fn install(&self, folder: &Path, launcher: &Launcher, spec: &Spec) -> Result<()> {
-        tracing::debug!("installing dependencies in {}", folder.display());
+        tracing::info!("installing dependencies in {}", folder.display());
         let mut spec = for_installing(&self.tools, spec).await?;
         spec.mounts.push(Mount { path: folder.to_owned(), is_writable: true });
         let scratch = Scratch::new()?;

@@ -123,6 +123,9 @@ def run_pytest(arguments: list[str], results: Results) -> None:
         results.log = run(["python", "setup.py", "build_ext", "--inplace", "--force"])[1]
     record = SCRATCH / "outcomes.jsonl"
     record.write_text("")
+    # The workspace comes first on Python's path.
+    for namesake in list(Path().glob("record_outcomes*")):
+        make_way(namesake)
     settings = "--rootdir=. --continue-on-collection-errors --maxfail=0 --color=no --tb=short"
     plugins = "-p record_outcomes -p no:cacheprovider -p no:randomly"
     status, output = run(

@@ -111,6 +111,8 @@ fn a_chain_passes_over_what_does_not_apply_and_each_step_is_a_slice() {
     project.run(&format!("slice tasks/{task} -o slice")).ok();
     project.run("run slice --worker oracle -k 1 -o out").ok();
     assert_eq!(project.runs("out")[0]["success"], true);
+    project.run("run tasks --worker sim/worker --controller sim/skeptical -k 1 -o panel").ok();
+    project.run("type1 build panel --author sim/author --questions 1 --output questions.jsonl").ok();
 }
 
 #[test]
@@ -163,10 +165,11 @@ fn it_stops_early_where_nothing_can_be_set_up() {
     for number in 0..9 {
         project.add_word(&format!("word{number}"));
     }
-    let ran = project.run("mine repo -o tasks").exits(1).says("given up on after 6 changes").says("--test COMMAND");
-    assert!(ran.out.contains("6  changes seen"), "{}", ran.out);
+    project.run("mine repo -o tasks").exits(1).says("is in no project that can be set up").says("--test COMMAND");
     let ran = project.run(&format!("mine repo -o tasks {WITH_RUNNER} --setup 'echo no such tool; false' --json"));
-    let log = ran.exits(1).json()["dropped"]["setup_failed"]["example"]["log"].clone();
+    let funnel = ran.exits(1).says("given up on after 6 changes").json();
+    assert_eq!(funnel["seen"], 6);
+    let log = &funnel["dropped"]["setup_failed"]["example"]["log"];
     assert!(project.read(log.as_str().unwrap()).contains("no such tool"));
     assert_eq!(project.mine(&format!("repo {WITH_RUNNER} --limit 1"))["tasks"], 1);
 }

@@ -55,6 +55,23 @@ fn python_never_imports_a_release_of_the_project() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap and the Python package index"]
+fn python_goes_back_to_the_commits_versions_only_where_todays_fail() {
+    // The commits are of January 2024, and 1.17 came out in December.
+    let old = "import six\nassert six.__version__ == '1.16.0'\ndef test_old(): pass\n";
+    let project = Project::new(&[("requirements.txt", "six\n"), ("shop.py", ""), ("test_shop.py", old)]);
+    let test = "def test_open():\n    assert __import__('shop').OPEN\n";
+    let dated =
+        project.commit("Open the shop", &[("shop.py", "OPEN = 1\n"), ("test_shop.py", &format!("{old}{test}"))]);
+    let test = test.replace("OPEN", "OPEN == 2");
+    let current = project.commit("Open it twice", &[("shop.py", "OPEN = 2\n"), ("test_shop.py", &test)]);
+    let funnel = project.mine("repo");
+    assert_eq!(funnel["written"], json!([current, dated]), "{funnel}");
+    let pins = |task| project.read(&format!("tasks/{task}/environment/dependencies/requirements.txt"));
+    assert!(pins(&dated).contains("six==1.16.0") && !pins(&current).contains("six==1.16.0"));
+}
+
+#[test]
 #[ignore = "needs bubblewrap and the crate registry"]
 fn cargo_tests_inside_source_files_replace_the_workers() {
     let manifest = "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\n";
