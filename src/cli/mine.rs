@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::status::{Status, Usage, interruption, print, say, warn};
+use super::status::{Status, UsageError, interruption, print, say};
 use super::type1::ModelFlags;
 use crate::config::ExecutionOptions;
 use crate::mine::{Commands, Funnel, Miner, Options};
@@ -77,9 +77,9 @@ fn moment(text: &str) -> Result<Timestamp, String> {
 
 pub async fn execute(args: Args) -> Result<Status> {
     ensure_outside_panels(&args.output)?;
-    ExecutionOptions { max_cost: args.max_cost, ..ExecutionOptions::default() }.check().map_err(Usage::of)?;
+    ExecutionOptions { max_cost: args.max_cost, ..ExecutionOptions::default() }.check().map_err(UsageError::of)?;
     if args.author.as_ref().is_some_and(ModelName::is_simulated) {
-        return Err(Usage("no simulated model writes instructions; leave out --author".into()).into());
+        return Err(UsageError("no simulated model writes instructions; leave out --author".into()).into());
     }
     let retry_policy = runner::retry_policy(&Execution::default());
     let author = args.author.map(|model| args.model_flags.caller(vec![model], retry_policy)).transpose()?;
@@ -115,7 +115,7 @@ pub async fn execute(args: Args) -> Result<Status> {
 }
 
 fn conclude(funnel: &Funnel, output: &std::path::Path) -> Status {
-    funnel.stopped.iter().for_each(|why| warn(why));
+    funnel.stopped.iter().for_each(|why| tracing::warn!("{why}"));
     let setup_failures = funnel.dropped.iter().filter(|(reason, _)| reason.is_of_setup());
     let has_failed_everywhere =
         funnel.candidates > 0 && setup_failures.map(|(_, tally)| tally.count).sum::<usize>() == funnel.candidates;

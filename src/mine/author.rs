@@ -52,7 +52,7 @@ impl Author {
         };
         if reply.cut_off {
             return Ok(Err(Reason::AuthorFailed.because("the output cap cut its reply; see --max-tokens")));
-        } else if message::is_thin(&reply.text) {
+        } else if message::is_thin(&reply.text, 0) {
             return Ok(Err(Reason::AuthorFailed.because("its reply says nothing")));
         }
         let copied = copied_lines(&reply.text, step);

@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use super::funnel::{Dropped, Reason};
 use super::language::{Resolver, Setup, hash_of};
-use crate::protocol::testbed::{Network, SandboxKind};
+use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Engine, HostAccess, Image, Launcher, Place, Purpose, Sandbox, Spec};
 use crate::task::TempStore;
 use crate::task::dependencies::{self, ATTACH, Dependencies, INSTALL_TIME, InstallFailed};

@@ -165,7 +165,7 @@ fn is_comment(line: &str) -> bool {
     line == "#" || ["//", "# ", "/*", "* ", "\"\"\"", ">>> "].iter().any(|mark| line.starts_with(mark))
 }
 
-fn without_comments(text: &str) -> String {
+pub fn without_comments(text: &str) -> String {
     text.lines().filter(|line| !is_comment(line.trim())).flat_map(|line| [line, "\n"]).collect()
 }
 

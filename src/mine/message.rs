@@ -8,6 +8,8 @@ use super::paths::pattern;
 use crate::util::text::{head, printable};
 
 const MAX_BYTES: usize = 6000;
+const LEAST_WORDS: usize = 2;
+const LINES_PER_WORD: usize = 4;
 
 /// A line that is dropped whole: a trailer, a merge's own title, or a pull request's checklist.
 const NOISE_LINE: &str = r"(?ix) ^(?:
@@ -53,12 +55,14 @@ pub fn clean(messages: &[String]) -> String {
     head(&paragraphs.join("\n\n"), MAX_BYTES).to_owned()
 }
 
-/// Whether fewer than two of its words say anything.
-pub fn is_thin(text: &str) -> bool {
+/// Whether it has too few words that say anything, for a patch that adds this many lines of code. A large patch
+/// under a short title nearly always has tests for what the title leaves out.
+pub fn is_thin(text: &str, lines: usize) -> bool {
     let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| word.contains(char::is_alphabetic));
     let telling = words.filter(|word| !FILLER.split(' ').any(|filler| word.eq_ignore_ascii_case(filler)));
     // Some scripts put no spaces between words.
-    telling.map(|word| if word.is_ascii() { 1 } else { word.chars().count() }).sum::<usize>() < 2
+    let count: usize = telling.map(|word| if word.is_ascii() { 1 } else { word.chars().count() }).sum();
+    count < LEAST_WORDS.max(lines / LINES_PER_WORD)
 }
 
 fn is_same(one: &str, other: &str) -> bool {
@@ -124,7 +128,8 @@ mod tests {
 
     #[test]
     fn a_message_can_say_too_little() {
-        assert!(["Fixes #3", "wip", "Fix a bug in the parser"].iter().all(|text| is_thin(&cleaned(&[text]))));
-        assert!(["Reject empty keys", "空のキーを拒否"].iter().all(|text| !is_thin(text)));
+        assert!(["Fixes #3", "wip", "Fix a bug in the parser"].iter().all(|text| is_thin(&cleaned(&[text]), 1)));
+        assert!(["Reject empty keys", "空のキーを拒否"].iter().all(|text| !is_thin(text, 10)));
+        assert!(is_thin("Reject empty keys", 40));
     }
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::change::Changeset;
+use super::change::{Changeset, added_text};
 use super::environment::Environment;
 use super::funnel::{Dropped, Reason};
-use super::interface::Interface;
+use super::interface::{Interface, without_comments};
 use super::project::{Commands, Project};
 use super::proof::{Proof, Prover};
 use super::repository::{Commit, Repository};
 use super::{instruction, message};
 use crate::util::disk;
+use crate::util::text::{counted, one_line};
 
 /// After this many changes for which a set-up built nothing, and none for which it did, the next is tried first.
 const MAX_FAILURES_OF_A_SETUP: usize = 2;
@@ -150,8 +151,19 @@ impl StepMaker {
             // A leak that no author could mend is found before one is paid.
             let message = std::mem::take(&mut step.request);
             return step.ensure_no_leak().map(|()| ProvedStep { request: message, ..step });
-        } else if message::is_thin(&step.request) {
-            return Err(Reason::ThinMessage.because(format!("{:?}; --author can write one", step.request)));
+        }
+        let code = without_comments(&added_text(&step.change.code));
+        let lines = code.lines().filter(|line| line.contains(char::is_alphanumeric)).count();
+        // A signature says something too, but cannot stand in for a message.
+        let signatures = interface.definitions.iter().map(|definition| definition.signature.as_str());
+        let all_said = Vec::from_iter(signatures.chain([step.request.as_str()])).join(" ");
+        if message::is_thin(&step.request, 0) || message::is_thin(&all_said, lines) {
+            let detail = format!(
+                "{:?}, for {}; --author can write more",
+                one_line(&step.request, 100),
+                counted(lines, "new line")
+            );
+            return Err(Reason::ThinMessage.because(detail));
         }
         step.ensure_no_leak().map(|()| step)
     }
