@@ -63,7 +63,7 @@ fn python_goes_back_to_the_commits_versions_only_where_todays_fail() {
     let test = "def test_open():\n    assert __import__('shop').OPEN\n";
     let dated =
         project.commit("Open the shop", &[("shop.py", "OPEN = 1\n"), ("test_shop.py", &format!("{old}{test}"))]);
-    let test = test.replace("OPEN", "OPEN == 2");
+    let test = test.replace("OPEN", "OPEN == 2") + "def test_old(): pass\n";
     let current = project.commit("Open it twice", &[("shop.py", "OPEN = 2\n"), ("test_shop.py", &test)]);
     let funnel = project.mine("repo");
     assert_eq!(funnel["written"], json!([current, dated]), "{funnel}");
