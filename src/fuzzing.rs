@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::journal::Folded;
+use crate::journal::FoldedJournal;
 use crate::protocol::citation::Citations;
 use crate::protocol::contract::Contract;
 use crate::protocol::limits::Limits;
@@ -21,9 +21,9 @@ pub fn feed(bytes: &[u8]) {
         assert!(contract.assignment().is_none() || prompts.assignment("task", &contract, limits.budget(1)).is_ok());
     }
     assert!(Citations::find([&*text], 50).turns.iter().all(|turn| (1..=50).contains(turn)));
-    type1::answer::by_the_rules(&text).or(type1::answer::plainly_named(&text));
+    type1::answer::parse_strict(&text).or(type1::answer::parse_lenient(&text));
     model::fuzzing::feed_stream(&text);
-    let mut folded = Folded::default();
+    let mut folded = FoldedJournal::default();
     folded.add_lines(bytes, Path::new("input"), |_, _| {}).ok();
     for episode in &folded.state.episodes {
         assert!(episode.controller_input(&limits).conversation(prompts, episode.compactions.controller).is_ok());

@@ -106,7 +106,7 @@ impl Fetch {
         let (benchmarks, cases) = self.scope.cases(&checkout)?;
         let sources = fetch::sources(&benchmarks, &cases, root)?;
         Preparation { root, sources: &sources }.prepare(&benchmarks, &cases)?;
-        // One image that cannot be had should not hold up the hours that the others take.
+        // The images take hours, so one that fails does not stop the others.
         let mut failed = Vec::new();
         for (case, daemon) in cases.iter().zip(daemon.iter().cycle()) {
             if failed.contains(&&case.plan().image) {
@@ -119,10 +119,10 @@ impl Fetch {
         }
         ensure!(
             failed.is_empty(),
-            "{} of the images could not be had; the same command tries them again",
+            "{} of the images could not be pulled or built; the same command tries them again",
             failed.len()
         );
-        announce(&cases, &checkout, root)
+        print_next_step(&cases, &checkout, root)
     }
 }
 
@@ -132,11 +132,11 @@ impl Prepare {
         let checkout = self.checkout.clone().unwrap_or_else(home);
         let (benchmarks, cases) = self.scope.cases(&checkout)?;
         Preparation { root, sources: &self.sources }.prepare(&benchmarks, &cases)?;
-        announce(&cases, &checkout, root)
+        print_next_step(&cases, &checkout, root)
     }
 }
 
-fn announce(cases: &[ReleaseCase], checkout: &Path, root: &Path) -> Result<Status> {
+fn print_next_step(cases: &[ReleaseCase], checkout: &Path, root: &Path) -> Result<Status> {
     let tasks = match cases {
         [only] => only.dir.clone(),
         _ => checkout.join("benchmarks/type3"),

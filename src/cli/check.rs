@@ -53,11 +53,14 @@ async fn check(args: &Args) -> Result<Status> {
     for Unloaded { path, cause } in unloaded.iter().filter(|_| !args.json) {
         print(&printable(&format!("{path}\n  cannot be loaded: {cause}\n")))?;
     }
-    let (sandboxes, mut audits, mut untried) = (args.sandbox.sandboxes()?, Vec::new(), unloaded.len());
+    let sandboxes = args.sandbox.sandboxes()?;
+    let mut audits = Vec::new();
+    let mut untried = unloaded.len();
     for task in &tasks {
         let repeats = args.repeat.get().into();
-        let tried =
-            TempStore::with(&sandboxes, task, async |task_env, shop| audit::audit(task, task_env, repeats, shop).await);
+        let tried = TempStore::with(&sandboxes, task, async |task_env, store| {
+            audit::audit(task, task_env, repeats, store).await
+        });
         let audit = tried.await.inspect_err(|_| untried += 1).unwrap_or_else(|error| Audit::failed(task, &error));
         if !args.json {
             print(&describe(&audit))?;
@@ -72,8 +75,9 @@ async fn check(args: &Args) -> Result<Status> {
         task::Manifest::write(file, tasks.iter().zip(&audits), args.repeat.get().into())?;
     }
     let count = |severity| audits.iter().filter(|audit| audit.status == severity).count();
-    let (faulty, doubtful) = (count(Severity::Faulty), count(Severity::Warning));
-    say(&format!("{} checked: {faulty} faulty, {doubtful} with warnings", counted(audits.len(), "task")));
+    let faulty = count(Severity::Faulty);
+    let with_warnings = count(Severity::Warning);
+    say(&format!("{} checked: {faulty} faulty, {with_warnings} with warnings", counted(audits.len(), "task")));
     Ok(if faulty > 0 { Status::Unmet } else { Status::Done })
 }
 

@@ -38,30 +38,30 @@ pub async fn execute(args: Args) -> Result<Status> {
         true if !args.model.options.layer.is_empty() => {
             Err(UsageError("the flags under Models need --model".into()).into())
         }
-        true => until_interrupted(examine(args)).await,
-        false => until_interrupted(doctor_model::examine(args.model)).await,
+        true => until_interrupted(test_sandboxes(args)).await,
+        false => until_interrupted(doctor_model::test_models(args.model)).await,
     }
 }
 
-async fn examine(args: Args) -> Result<Status> {
-    let mut is_sound = true;
+async fn test_sandboxes(args: Args) -> Result<Status> {
+    let mut all_passed = true;
     let image = args.image.or_else(|| args.sandbox.map(|_| DEFAULT_IMAGE.into()));
     let kinds = <SandboxKind as clap::ValueEnum>::value_variants().iter();
     for &kind in kinds.filter(|kind| args.sandbox.is_none_or(|wanted| wanted == **kind)) {
         print(&format!("sandbox {kind}\n"))?;
         match Engine::find(kind).await {
             Ok(Engine::Docker(_)) if image.is_none() => print("  found    test it with --sandbox docker\n")?,
-            Ok(engine) => is_sound &= try_sandbox(engine, image.clone()).await?,
+            Ok(engine) => all_passed &= try_sandbox(engine, image.clone()).await?,
             Err(error) => {
                 print(&format!("  missing  {error:#}\n"))?;
-                is_sound &= args.sandbox.is_none();
+                all_passed &= args.sandbox.is_none();
             }
         }
         if kind == SandboxKind::Host {
             print("  note     it hides nothing: a command can read and change all that you can\n")?;
         }
     }
-    Ok(if is_sound { Status::Done } else { Status::Failed })
+    Ok(if all_passed { Status::Done } else { Status::Failed })
 }
 
 async fn try_sandbox(engine: Engine, image: Option<String>) -> Result<bool> {

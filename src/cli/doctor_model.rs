@@ -32,7 +32,7 @@ pub struct ModelArgs {
     pub options: Given<ModelOptions>,
 }
 
-pub async fn examine(args: ModelArgs) -> Result<Status> {
+pub async fn test_models(args: ModelArgs) -> Result<Status> {
     let options: ModelOptions = args.options.layer.parse()?;
     let sampling = options.sampling().map_err(UsageError::of)?.worker;
     let route = options.route();
@@ -66,7 +66,7 @@ async fn try_model(model: &ModelSpec, prices_file: Option<&Path>) -> Result<()> 
     Catalog::describe(models).iter().try_for_each(|line| row("calls", line))?;
     row("api", &format!("{}, with an output cap of {} tokens in a run", defaults.api, defaults.max_tokens))?;
 
-    let usages = converse(&*catalog.model(model, <_>::default())?, sampling).await?;
+    let usages = try_tool_call(&*catalog.model(model, <_>::default())?, sampling).await?;
     let mut total = Usage::default();
     usages.iter().for_each(|usage| total += *usage);
     let Usage { input, cached, output, reasoning, .. } = total;
@@ -86,8 +86,8 @@ fn describe(price: &Price, cost: Cost) -> String {
     format!("{rates}; these calls were billed {}", dollars(cost.billed))
 }
 
-/// Gives the usage of each call.
-async fn converse(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> {
+/// Has the model call a tool and read its result. Returns the usage of each call.
+async fn try_tool_call(model: &dyn Model, sampling: &Sampling) -> Result<[Usage; 2]> {
     let parameters = json!({"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]});
     let tools =
         [ToolSpec { name: "look_up", description: "Gives the number that is stored under a name.", parameters }];

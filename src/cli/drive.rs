@@ -59,7 +59,7 @@ pub struct Args {
 /// The flags of `resume` that only a drive takes.
 #[derive(clap::Args)]
 #[command(next_help_heading = "A drive")]
-pub struct Steering {
+pub struct DriveResumeFlags {
     /// Add an instruction to the goal; a drive that has ended goes on
     #[arg(long, value_name = "TEXT")]
     say: Option<String>,
@@ -92,7 +92,7 @@ pub async fn execute(args: Args) -> Result<Status> {
         _ => read_input().context("cannot read the goal from standard input")?,
     };
     if is_blank(&goal) {
-        return Err(UsageError("the goal is blank".into()).into());
+        return Err(UsageError("the goal is blank; say what is to be done".into()).into());
     }
     let goal = goal.trim().to_owned();
     run_drive(Drive::begin(DriveRequest { goal, git, dir: repository, name, output, own_checks, options }), None).await
@@ -105,7 +105,7 @@ fn read_input() -> Result<String> {
     Ok(normalise(&text))
 }
 
-impl Steering {
+impl DriveResumeFlags {
     pub fn is_empty(&self) -> bool {
         let counts = [self.turns.max_cycles, self.turns.max_turns, self.limits.max_idle_cycles];
         let has_limits =
@@ -123,9 +123,9 @@ impl Steering {
     }
 }
 
-async fn run_drive(opening: impl Future<Output = Result<Drive>>, instruction: Option<&str>) -> Result<Status> {
+async fn run_drive(preparing: impl Future<Output = Result<Drive>>, instruction: Option<&str>) -> Result<Status> {
     let interruption = interruption()?;
-    let Some(drive) = interruption.run_until_cancelled(opening).await.transpose()? else {
+    let Some(drive) = interruption.run_until_cancelled(preparing).await.transpose()? else {
         return Ok(Status::Interrupted);
     };
     let finish = drive.execute(instruction, &interruption).await?;

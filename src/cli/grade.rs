@@ -66,7 +66,8 @@ async fn grade_panel(folder: &Folder, with_control_points: bool) -> Result<Statu
         let others = if places.len() > 1 { format!(" and {} more", places.len() - 1) } else { String::new() };
         say(&printable(&format!("error: not graded, {}{others}: {cause}", places[0])));
     }
-    let (runs, changed) = (counted(found.runs, "run"), counted(found.changed.len(), "verdict"));
+    let runs = counted(found.runs, "run");
+    let changed = counted(found.changed.len(), "verdict");
     let mut text = format!("{runs} graded again, and {changed} changed.\n");
     text.extend(found.changed.iter().map(|change| format!("- {change}\n")));
     print(&printable(&(text + &report::regrade_table(folder, Scoring::default())?)))?;

@@ -64,7 +64,7 @@ enum Command {
     Fork(Box<fork::Args>),
     /// Score a Controller on multiple-choice questions, or build such questions from runs
     #[command(subcommand)]
-    Type1(type1::Command),
+    Type1(type1::Type1Command),
     /// Score panels, Type I results and results releases
     Report(report::Args),
     /// Show a panel and its runs in a browser, live while it runs

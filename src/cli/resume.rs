@@ -24,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     execution: ExecutionOptions,
     #[command(flatten)]
-    steering: super::drive::Steering,
+    drive_flags: super::drive::DriveResumeFlags,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
@@ -36,9 +36,9 @@ pub async fn execute(args: Args) -> Result<Status> {
     };
     if crate::drive::is_in(&folder) {
         anyhow::ensure!(args.tasks.is_empty(), UsageError("--tasks is for a panel; a drive has none".into()));
-        return args.steering.resume(&folder, amend).await;
+        return args.drive_flags.resume(&folder, amend).await;
     }
-    if !args.steering.is_empty() && folder.has_plan() {
+    if !args.drive_flags.is_empty() && folder.has_plan() {
         return Err(UsageError("only a drive can be steered or given other limits; a panel's are fixed".into()).into());
     }
     let planning = async {

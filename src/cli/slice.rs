@@ -44,7 +44,8 @@ pub async fn execute(args: Args) -> Result<Status> {
 }
 
 async fn slice(args: &Args) -> Result<Status> {
-    let (permissions, sandboxes) = (args.sandbox.permissions()?, args.sandbox.sandboxes()?);
+    let permissions = args.sandbox.permissions()?;
+    let sandboxes = args.sandbox.sandboxes()?;
     let task = task::load(&args.task, &permissions)?;
     ensure!(task.setting.is_none(), "{} carries its own setting; slice the task that it was made from", task.id);
     let output = real_path(&args.output)?;

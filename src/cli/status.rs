@@ -1,4 +1,4 @@
-//! How the process meets its caller: exit statuses, the two output streams and signals.
+//! The process's exit statuses, the two output streams and signals.
 
 use std::io::{ErrorKind, Write};
 use std::path::Path;
@@ -23,7 +23,7 @@ pub enum Status {
     Interrupted = 130,
 }
 
-/// An error in how the command was put, which clap cannot see.
+/// A wrong use of flags that clap cannot detect.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(pub String);

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use tracing::{debug, warn};
 
 use super::spec::{DriveSpec, read_json, write_json};
 use super::start::is_dotenv;
@@ -21,7 +22,7 @@ use crate::workspace::{SnapshotId, Store, versioned};
 const FILE: &str = "branch.json";
 const LINK_MODE: &str = "120000";
 
-/// It is written before the branch moves, so a crash between the two loses nothing.
+/// `branch.json`. It is written before the branch moves, so a crash between the two loses nothing.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct BranchState {
     format: u32,
@@ -44,15 +45,15 @@ pub struct Branch {
 }
 
 /// What a branch needs to know of an episode.
-pub struct History {
+pub struct BranchHistory {
     start: SnapshotId,
     /// The workspace at each control point, with its commit message.
     points: Vec<(SnapshotId, String)>,
-    /// Work since the last of them.
+    /// The workspace now, if it is to be committed too, with its commit message.
     rest: Option<(SnapshotId, String)>,
 }
 
-impl History {
+impl BranchHistory {
     pub fn of(episode: &Episode, now: Option<SnapshotId>) -> Self {
         let point = |(before, cycle): (usize, &Cycle)| (cycle.state.workspace, message(&episode.cycles[..before], ""));
         let note = if episode.cycles.is_empty() { "" } else { ", which did not finish" };
@@ -61,7 +62,7 @@ impl History {
     }
 }
 
-/// For the work that followed these cycles.
+/// The commit message for the work that followed these cycles.
 fn message(cycles: &[Cycle], note: &str) -> String {
     let goal = cycles.last().and_then(|cycle| Some(&cycle.contract.as_ref()?.assignment()?.worker_instruction.goal));
     let goal = printable(goal.map_or("Work on the goal", |goal| goal.trim()));
@@ -72,14 +73,16 @@ fn message(cycles: &[Cycle], note: &str) -> String {
 
 impl BranchState {
     pub fn open(git: &Git, folder: &Folder, name: &str, start: &str) -> Result<()> {
-        let (name, tip) = (free_name(git, name)?, start.to_owned());
+        let name = free_name(git, name)?;
+        let tip = start.to_owned();
         let state = Self { format: DriveSpec::FORMAT, name, tip, control_points: 0, left_out: BTreeSet::new() };
         write_json(folder, FILE, &state)?;
         state.point_at_tip(git, "")
     }
 
-    /// Only if the branch is still at `old`, or for a blank one, does not exist.
+    /// Moves the branch to the tip, provided that it is still at `old`. If `old` is empty, the branch must not exist.
     fn point_at_tip(&self, git: &Git, old: &str) -> Result<()> {
+        debug!(branch = self.name, from = old, to = self.tip, "moving the branch");
         let moved =
             git.text(&["update-ref", "-m", "looparena drive", &format!("refs/heads/{}", self.name), &self.tip, old]);
         moved.map(drop).with_context(|| format!("cannot write the branch {}", self.name))
@@ -88,12 +91,15 @@ impl BranchState {
 
 fn free_name(git: &Git, wanted: &str) -> Result<String> {
     let mut names = [wanted.to_owned()].into_iter().chain((2..1000).map(|number| format!("{wanted}-{number}")));
-    names.find(|name| git.commit_named(&format!("refs/heads/{name}")).is_none()).context("no branch name is free")
+    names
+        .find(|name| git.commit_named(&format!("refs/heads/{name}")).is_none())
+        .context("no branch name is free; give one with --name")
 }
 
 impl Branch {
     pub fn read(folder: &Folder, spec: &DriveSpec, store: Arc<Store>, secrets: Secrets) -> Result<Self> {
-        let (git, state) = (Git::at(&spec.repository), read_json::<BranchState>(folder, FILE)?);
+        let git = Git::at(&spec.repository);
+        let state = read_json::<BranchState>(folder, FILE)?;
         ensure!(
             git.commit_named(&state.tip).is_some(),
             "{} no longer has this drive's commits: it was moved, or the branch {} was deleted",
@@ -103,8 +109,8 @@ impl Branch {
         Ok(Self { state, git, folder: folder.clone(), spec: spec.clone(), store, secrets, blobs: HashMap::new() })
     }
 
-    /// Commits what is new. Gives a warning if the branch had to take another name.
-    pub fn catch_up(&mut self, history: &History) -> Result<Option<String>> {
+    /// Commits the snapshots that the branch does not have yet.
+    pub fn update(&mut self, history: &BranchHistory) -> Result<()> {
         for (snapshot, message) in history.points.iter().skip(self.state.control_points) {
             self.commit(history.start, *snapshot, message)?;
             self.state.control_points += 1;
@@ -116,24 +122,26 @@ impl Branch {
         self.publish()
     }
 
-    /// A branch that the user has checked out or added to is theirs now.
-    fn publish(&mut self) -> Result<Option<String>> {
-        let (git, reference) = (&self.git, format!("refs/heads/{}", self.state.name));
-        let Some(now) = git.commit_named(&reference) else { return self.state.point_at_tip(git, "").map(|()| None) };
+    /// Moves the branch to the tip. If the user has checked it out or committed to it, a new branch is used instead.
+    fn publish(&mut self) -> Result<()> {
+        let git = &self.git;
+        let reference = format!("refs/heads/{}", self.state.name);
+        let Some(now) = git.commit_named(&reference) else { return self.state.point_at_tip(git, "") };
         let is_within = |older: &str, newer: &str| git.text(&["merge-base", "--is-ancestor", older, newer]).is_ok();
         if is_within(&self.state.tip, &now) {
-            return Ok(None);
+            return Ok(());
         }
         if is_within(&now, &self.state.tip)
             && git.text(&["for-each-ref", "--format=%(worktreepath)", &reference])?.is_empty()
         {
-            return self.state.point_at_tip(git, &now).map(|()| None);
+            return self.state.point_at_tip(git, &now);
         }
         let taken = self.state.name.clone();
         self.state.name = free_name(git, &taken)?;
         write_json(&self.folder, FILE, &self.state)?;
         self.state.point_at_tip(git, "")?;
-        Ok(Some(format!("{taken} is checked out or was changed, so the work goes on in {}", self.state.name)))
+        warn!("{taken} is checked out or was changed, so the work goes on in {}", self.state.name);
+        Ok(())
     }
 
     fn commit(&mut self, start: SnapshotId, now: SnapshotId, message: &str) -> Result<()> {
@@ -150,13 +158,14 @@ impl Branch {
         git.text(&["read-tree", &self.spec.start.commit])?;
         git.bytes(["update-index", "-z", "--index-info"], &entries)?;
         if let Some(commit) = git.commit(Some(&self.state.tip), message)? {
+            debug!(commit, left_out = self.state.left_out.len(), "committed the workspace");
             self.state.tip = commit;
         }
         Ok(())
     }
 
     /// Every change to a tracked file, and each new file that neither the user's rules nor the Worker's ignore. The
-    /// checks may rest on a new file that only one of the two ignores, so that is noted as left out.
+    /// checks may depend on a new file that only one of the two ignores, so that is noted as left out.
     fn changes(&mut self, start: SnapshotId, now: SnapshotId) -> Result<BTreeSet<PathBuf>> {
         let tracked = self.git.paths(&["ls-tree", "-r", "-t", "-z", "--name-only", &self.spec.start.commit])?;
         let tracked: HashSet<_> = tracked.into_iter().collect();
@@ -184,7 +193,7 @@ impl Branch {
         Ok(changes)
     }
 
-    /// The mode and the object for the index, or why the file is left out.
+    /// The file's mode and object id for the index, or why the file is left out.
     fn entry(&mut self, now: SnapshotId, path: &Path) -> Result<Result<String, &'static str>> {
         if self.spec.start.nested.iter().any(|nested| path.starts_with(nested)) {
             return Ok(Err("in a submodule"));
@@ -206,7 +215,7 @@ impl Branch {
         if self.secrets.redact(&text) != text {
             return Ok(Err("it holds a key"));
         }
-        // With its path, the user's line ends and filters apply.
+        // Given the path, git applies the user's filters and line-end settings.
         let filters =
             if mode == LINK_MODE { vec![OsStr::new("--no-filters")] } else { vec!["--path".as_ref(), path.as_ref()] };
         let blob =

@@ -14,22 +14,23 @@ use crate::task::{Grader, TaskEnvironment};
 use crate::util::period::Period;
 use crate::workspace::{Bundle, SavedState, SnapshotId, TooLarge, changes};
 
-/// Of each check that fails.
+/// How much output is kept of each check that fails.
 const MAX_OUTPUT_BYTES: usize = 12_000;
 
 pub struct Checks {
     commands: Vec<String>,
     timeout: Period,
     no_tests: Bundle,
-    /// The checks of a `stop` also stand as the verdict, if the workspace is still the same.
+    /// The result of the checks at a `stop`. It is reused as the verdict if the workspace has not changed.
     latest: Mutex<Option<(SnapshotId, Verdict)>>,
-    /// Those on which the Worker's background processes listen.
+    /// The ports on which the Worker's background processes listen.
     pub ports: Mutex<BTreeSet<u16>>,
 }
 
 impl Checks {
     pub fn of(spec: &DriveSpec) -> Self {
-        let (commands, timeout) = (spec.checks.clone(), spec.check_timeout);
+        let commands = spec.checks.clone();
+        let timeout = spec.check_timeout;
         Self { commands, timeout, no_tests: Bundle::default(), latest: Mutex::default(), ports: Mutex::default() }
     }
 
@@ -37,7 +38,7 @@ impl Checks {
         self.latest.lock()
     }
 
-    pub fn forget(&self) {
+    pub fn clear_cached_verdict(&self) {
         self.latest().take();
     }
 
@@ -46,9 +47,10 @@ impl Checks {
             let note = Some("no check was given".into());
             return Ok(Verdict { policy_pass: PolicyPass::all(true), note, ..Verdict::default() });
         }
-        let (mut sandbox, mut verdict) = (task_env.start(Purpose::Grade, dir, Some(state)).await?, Verdict::default());
+        let mut sandbox = task_env.start(Purpose::Grade, dir, Some(state)).await?;
+        let mut verdict = Verdict::default();
         for (position, check) in self.commands.iter().enumerate() {
-            // A check may build for the next, but a formatter must not mend the work for a linter.
+            // A check may build for the next, but a formatter must not fix the work for a linter.
             if position > 0 && has_edits(task_env, state, &*sandbox).await? {
                 sandbox.discard().await?;
                 sandbox = task_env.start(Purpose::Grade, dir, Some(state)).await?;
@@ -56,6 +58,7 @@ impl Checks {
             // `tests | tail` must not pass because `tail` does, nor several lines because the last does.
             let command = Command::new(format!("set -eo pipefail\n{check}"), self.timeout.0);
             let output = sandbox.exec(&Command { max_output_bytes: MAX_OUTPUT_BYTES, ..command }).await?;
+            tracing::debug!(check, exit = ?output.exit, "a check ended");
             let ending = match output.exit {
                 Exit::Code(0) => continue,
                 Exit::Code(code) => format!("exit {code}"),
@@ -65,7 +68,8 @@ impl Checks {
             verdict.failed_tests.push(check.clone());
         }
         sandbox.discard().await?;
-        // Elsewhere the checks have a network of their own. A server may be running code that is not the workspace's.
+        // If the checks share the Worker's ports, they may have reached a server that runs other code than the
+        // workspace's.
         let port = self.ports.lock().first().copied().filter(|_| task_env.shares_ports());
         if let Some(port) = port.filter(|_| verdict.failed_tests.is_empty()) {
             verdict.output = format!(

@@ -22,7 +22,7 @@ use self::checks::Checks;
 pub use self::open::{DriveChanges, DriveRequest};
 use self::reviewer::DriveReviewer;
 use self::spec::DriveSpec;
-use self::start::Copy;
+use self::start::RepositoryCopy;
 use self::summary::{DriveSummary, is_met};
 use crate::episode::{self, Suspension};
 use crate::journal::{Episode, Event, Folder, Journal, Lock, Outcome};
@@ -36,11 +36,11 @@ use crate::ui::{self, DriveProgress};
 use crate::util::text::counted;
 use crate::workspace::Store;
 
-/// A drive with all that it needs at hand.
+/// A drive that is ready to run.
 pub struct Drive {
     setup: Setup,
     spec: DriveSpec,
-    case: RunnableTask,
+    runnable: RunnableTask,
     checks: Arc<Checks>,
     _lock: Lock,
 }
@@ -48,7 +48,7 @@ pub struct Drive {
 pub struct DriveEnd {
     pub summary: String,
     pub is_met: bool,
-    /// Why it stopped short of an ending.
+    /// Why the drive stopped without an ending.
     pub suspension: Option<Suspension>,
 }
 
@@ -66,17 +66,17 @@ impl Drive {
         let folder = self.setup.folder.clone();
         let dir = folder.run(&run.key);
         let mut journal = Journal::open(&dir, &run.key)?;
-        self.case.task_env.launcher.store = Store::open(&folder.snapshots())?;
-        let store = self.case.task_env.launcher.store.clone();
+        self.runnable.task_env.launcher.store = Store::open(&folder.snapshots())?;
+        let store = self.runnable.task_env.launcher.store.clone();
         let branch = Branch::read(&folder, &self.spec, store, self.setup.secrets.clone())?;
         let step = self.start_or_reopen(&run, &mut journal, instruction)?;
-        let Self { setup, spec, case, checks, _lock } = self;
+        let Self { setup, spec, runnable, checks, _lock } = self;
         spec.write(&folder)?;
         spec.grants(&setup.plan).remember(&setup.plan);
         folder.write_plan(&setup.plan)?;
         ui::log::open(&folder.log_file());
-        let isolation = case.task_env.launcher.isolation(&case.task_env.spec);
-        ui::say(&summary::opening(&folder, &setup.plan, &run.method, &spec, &branch.state.name, &isolation));
+        let isolation = runnable.task_env.launcher.isolation(&runnable.task_env.spec);
+        ui::say(&summary::introduction(&folder, &setup.plan, &run.method, &spec, &branch.state.name, &isolation));
 
         let cap = setup.plan.execution.max_cost;
         let progress = Arc::new(DriveProgress::new(cap));
@@ -89,20 +89,20 @@ impl Drive {
             branch: Arc::new(Mutex::new(branch)),
             checks,
             step,
-            task_env: case.task_env.clone(),
+            task_env: runnable.task_env.clone(),
             grading: dir.join(episode::Run::GRADING),
             spec,
         });
         let so_far = [DueRun { run: run.clone(), outcome: Outcome::of(journal.state(), &run) }];
         let monitor = Monitor::new(Arc::new(Guard::new(cap)), progress.clone(), &so_far);
         let runner = Runner { setup, monitor, interruption: interruption.clone() };
-        let terms = DriveControl { reviewer: reviewer.clone(), deadline };
-        let suspension = runner.attempt_until_done(&run, &case, &mut journal, Some(terms)).await?;
+        let control = DriveControl { reviewer: reviewer.clone(), deadline };
+        let suspension = runner.attempt_until_done(&run, &runnable, &mut journal, Some(control)).await?;
 
         let episode = journal.state().episodes.last();
         if let Some(episode) = episode {
             progress.show_activity("saving the work");
-            let saved = save(episode, &reviewer, &dir).await.and_then(|()| Copy::of(&folder).remove());
+            let saved = save(episode, &reviewer, &dir).await.and_then(|()| RepositoryCopy::of(&folder).remove());
             progress.clear();
             let path = folder.path().display();
             saved.with_context(|| {
@@ -118,7 +118,7 @@ impl Drive {
             suspension: suspension.as_ref(),
             money: ui::drive_money(&Outcome::of(journal.state(), &run), cap),
         };
-        Ok(DriveEnd { summary: summary.write()?, is_met: episode.is_some_and(is_met), suspension })
+        Ok(DriveEnd { summary: summary.render()?, is_met: episode.is_some_and(is_met), suspension })
     }
 
     /// Gives a new drive its files, and lets one that has ended go on. Returns the task's one step.
@@ -126,15 +126,15 @@ impl Drive {
         let prompts = &self.setup.settings(&run.method)?.prompts;
         let remark = |text: &str| prompts.remark(&Remark::Instruction { text: self.setup.secrets.redact(text).into() });
         let instruction = instruction.map(remark).transpose()?;
-        let task = Arc::make_mut(&mut self.case.task);
+        let task = Arc::make_mut(&mut self.runnable.task);
         let step = task.steps.first_mut().context("the task has no step")?;
-        step.setup = toolchain::lend(&self.spec, &mut self.case.task_env)?;
+        step.setup = toolchain::mount_toolchains(&self.spec, &mut self.runnable.task_env)?;
         let Some(episode) = journal.state().episodes.last() else {
             if let Some(instruction) = instruction {
                 self.spec.goal += &format!("\n\n{instruction}");
                 step.instruction = prompts.drive_task(&self.spec.goal, &self.spec.checks)?;
             }
-            (task.start, step.files) = Copy::of(&self.setup.folder).bundles()?;
+            (task.start, step.files) = RepositoryCopy::of(&self.setup.folder).bundles()?;
             return Ok(step.clone());
         };
         let has_ended_unmet = episode.verdict.is_some() && !is_met(episode);
@@ -148,7 +148,7 @@ impl Drive {
     }
 }
 
-/// Work that a suspension cut short goes on the branch too. `dir` is the run's.
+/// Commits the final workspace, also that of a suspended run. `dir` is the run's folder.
 async fn save(episode: &Episode, reviewer: &DriveReviewer, dir: &std::path::Path) -> Result<()> {
     let now = match &episode.end {
         Some(end) => Some(end.state.workspace),

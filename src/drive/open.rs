@@ -1,4 +1,4 @@
-//! Gets a drive ready, new or resumed. All that could refuse it comes before the repository gets a branch.
+//! Gets a drive ready, new or resumed. Every check comes before the repository gets a branch.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -12,7 +12,7 @@ use super::Drive;
 use super::branch::BranchState;
 use super::checks::Checks;
 use super::spec::{DriveSpec, Start};
-use super::start::Copy;
+use super::start::RepositoryCopy;
 use crate::config::{DriveLimits, DriveOptions, TaskOptions, TurnLimits};
 use crate::journal::{Folder, Lock};
 use crate::model::{Provenance, UserVariables, state_folder, variable_names};
@@ -37,7 +37,7 @@ const MAX_IDLE_CYCLES: u32 = 4;
 pub struct DriveRequest {
     pub goal: String,
     pub git: Git,
-    /// Where the user stands, which may be inside the repository.
+    /// The user's working folder, which may be below the repository's root.
     pub dir: PathBuf,
     pub name: Option<String>,
     pub output: Option<PathBuf>,
@@ -59,7 +59,7 @@ impl Drive {
         request.options.execution.apply(&mut plan.execution);
         panel::add_methods(&mut plan, &[request.options.method()?], false)?;
         let secrets = runner::secrets(&plan);
-        // First, since the names of the branch and the folder come from it.
+        // The goal is masked first, since the branch and the folder are named after it.
         request.goal = secrets.redact(&request.goal).into_owned();
         ensure!(
             request.options.checks.iter().all(|check| secrets.redact(check) == *check),
@@ -77,11 +77,12 @@ impl Drive {
         let folder = new_folder(request.output.as_deref(), git.root(), &slug(&name))?;
         let mut spec = request.spec()?;
         spec.set_limits(&request.options.limits);
-        let (mut setup, case, checks) = prepare(&folder, plan, &spec, &slug(&name)).await?;
+        let (mut setup, runnable, checks) = prepare(&folder, plan, &spec, &slug(&name)).await?;
         let plan = &mut setup.plan;
-        plan.tasks.push(PlannedTask { path: spec.repository.clone(), ..panel::planned(&case.task, Setting::Type3)? });
+        plan.tasks
+            .push(PlannedTask { path: spec.repository.clone(), ..panel::planned(&runnable.task, Setting::Type3)? });
         plan.cross([0].into());
-        if case.task_env.launcher.engine.kind() != SandboxKind::Docker {
+        if runnable.task_env.launcher.engine.kind() != SandboxKind::Docker {
             warn_of_missing_programs(&spec);
         }
 
@@ -89,16 +90,16 @@ impl Drive {
         let _lock = Lock::take(folder.path())?;
         ensure!(!folder.has_plan(), "another looparena process has just started in {}", folder.path().display());
         let mut fill = || {
-            // It will hold a copy of their code, and perhaps of their ignored files.
+            // The folder will hold a copy of the user's code, and perhaps of their ignored files.
             fs::set_permissions(folder.path(), Permissions::from_mode(0o700))?;
-            spec.start = Copy::of(&folder).make(git, &spec.copied, &setup.secrets.keys_only())?;
+            spec.start = RepositoryCopy::of(&folder).make(git, &spec.copied, &setup.secrets.keys_only())?;
             spec.write(&folder)?;
             BranchState::open(git, &folder, &branch, &spec.start.commit)?;
             spec.grants(&setup.plan).remember(&setup.plan);
             folder.write_plan(&setup.plan)
         };
         fill().inspect_err(|_| drop(disk::remove(folder.path())))?;
-        Ok(Self { setup, spec, case, checks, _lock })
+        Ok(Self { setup, spec, runnable, checks, _lock })
     }
 
     /// `amend` may change how the plan is carried out.
@@ -119,8 +120,8 @@ impl Drive {
         spec.set_limits(changes.limits);
         spec.approve = changes.approve.unwrap_or(spec.approve) && method.controller != ControllerName::Human;
         let name = plan.tasks.first().context("the plan has no task")?.case_id.clone();
-        let (setup, case, checks) = prepare(&folder, plan, &spec, &name).await?;
-        Ok(Self { setup, spec, case, checks, _lock })
+        let (setup, runnable, checks) = prepare(&folder, plan, &spec, &name).await?;
+        Ok(Self { setup, spec, runnable, checks, _lock })
     }
 }
 
@@ -163,15 +164,16 @@ async fn prepare(
         keeps_system_state: true,
         config: String::new(),
     };
-    let case = setup.case_of(task, &method).await?;
-    Ok((setup, case, checks))
+    let runnable = setup.case_of(task, &method).await?;
+    Ok((setup, runnable, checks))
 }
 
 impl DriveRequest {
     fn spec(&self) -> Result<DriveSpec> {
-        let (root, dir) = (self.git.root(), self.dir.canonicalize()?);
+        let root = self.git.root();
+        let dir = self.dir.canonicalize()?;
         let inside = dir.strip_prefix(root).ok().filter(|inside| *inside != Path::new(""));
-        let from_there = |check: &String| match inside.filter(|_| !self.own_checks.is_empty()) {
+        let run_in_subfolder = |check: &String| match inside.filter(|_| !self.own_checks.is_empty()) {
             Some(inside) => format!("cd {} || exit; {check}", Command::quote(inside)),
             None => check.clone(),
         };
@@ -194,7 +196,7 @@ impl DriveRequest {
             format: DriveSpec::FORMAT,
             repository: root.to_owned(),
             goal: self.goal.clone(),
-            checks: self.options.checks.iter().map(from_there).collect(),
+            checks: self.options.checks.iter().map(run_in_subfolder).collect(),
             programs: commands
                 .filter_map(Program::first_in)
                 .filter(|name| name.starts_with('/') || !name.contains('/'))
@@ -242,7 +244,7 @@ fn warn_of_missing_programs(spec: &DriveSpec) {
     }
 }
 
-/// The first words, fit for a branch and a folder.
+/// The text's first words, as a name for a branch and a folder.
 fn slug(text: &str) -> String {
     let mut slug = String::new();
     for word in text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()) {
@@ -254,7 +256,7 @@ fn slug(text: &str) -> String {
     slug.strip_suffix('-').unwrap_or("drive").to_owned()
 }
 
-/// Empty or not yet there, since dropping a drive removes it whole.
+/// The folder must be empty or new, since the command for dropping a drive removes all of it.
 fn new_folder(output: Option<&Path>, repository: &Path, name: &str) -> Result<Folder> {
     let path = match output {
         Some(path) => std::path::absolute(path)?,

@@ -1,4 +1,5 @@
-//! What a drive adds to the control cycle: its clock, its limit on idle cycles, a commit a cycle, approval and the checks.
+//! What a drive adds to the control cycle: its time limit, its limit on idle cycles, a commit a cycle, approval and the
+//! checks.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::branch::{Branch, BranchState, History};
+use super::branch::{Branch, BranchHistory, BranchState};
 use super::checks::Checks;
 use super::spec::DriveSpec;
 use crate::episode::{LoopExit, LoopResult, Review, Reviewer};
@@ -28,7 +29,7 @@ use crate::util::disk;
 use crate::util::text::counted;
 use crate::workspace::{SavedState, SnapshotId, changes};
 
-/// In one cycle. A Controller that still insists has given up, and the drive ends with its checks failing.
+/// If a Controller stops this many times in one cycle, the stop is accepted, and the drive ends with failing checks.
 const MAX_STOPS: usize = 3;
 
 pub struct DriveReviewer {
@@ -54,7 +55,7 @@ impl Reviewer for DriveReviewer {
         {
             tracing::warn!("the branch is behind, and is tried again later: {error:#}");
         }
-        // A decision that was made is read first: a limit only prevents what comes next.
+        // A decision that was already made is acted on first. The limits only prevent further work.
         let is_stop = episode.decisions().next_back().is_some_and(|contract| contract.action() == Action::Stop);
         let is_unread = episode.unsettled == Some(Role::Controller) && !self.spec.approve;
         if is_unread || (episode.phase == Phase::Assigning && is_stop) {
@@ -71,7 +72,8 @@ impl Reviewer for DriveReviewer {
     }
 
     async fn review(&self, episode: &Episode, proposal: Contract, sandbox: &dyn Sandbox) -> LoopResult<Review> {
-        let (mut contract, mut remarks) = (proposal.clone(), Vec::new());
+        let mut contract = proposal.clone();
+        let mut remarks = Vec::new();
         if self.spec.approve {
             self.progress.clear();
             contract = approve(&episode.controller_input(&self.limits), &proposal).await?;
@@ -101,10 +103,9 @@ impl Reviewer for DriveReviewer {
 impl DriveReviewer {
     /// Brings the branch up to the last control point, or up to `now`.
     pub async fn save(&self, episode: &Episode, now: Option<SnapshotId>) -> Result<()> {
-        let (branch, history) = (self.branch.clone(), History::of(episode, now));
-        let renamed = disk::blocking(move || branch.lock().catch_up(&history));
-        renamed.await?.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(())
+        let branch = self.branch.clone();
+        let history = BranchHistory::of(episode, now);
+        disk::blocking(move || branch.lock().update(&history)).await
     }
 
     pub fn state(&self) -> BranchState {
@@ -132,8 +133,8 @@ impl DriveReviewer {
         };
         let services = sandbox.services().await?;
         *self.checks.ports.lock() = services.ports;
-        // A check may fail by chance, or for what lies outside the workspace.
-        self.checks.forget();
+        // The last result is not reused: a check may be flaky, or depend on files outside the workspace.
+        self.checks.clear_cached_verdict();
         let state = SavedState { workspace: saved.workspace, outside: Some(outside) };
         let verdict = self.step.grade(&self.task_env, &state, &self.grading).await?;
         self.progress.checked(&verdict);

@@ -22,7 +22,7 @@ pub struct DriveSpec {
     pub repository: PathBuf,
     pub goal: String,
     pub checks: Vec<String>,
-    /// Programs that the user's own flags name, which the sandbox shows.
+    /// Programs that the user's own flags name, which are mounted in the sandbox.
     pub programs: Vec<String>,
     /// Ignored paths that were copied, from the top of the repository.
     pub copied: Vec<PathBuf>,
@@ -44,8 +44,7 @@ pub struct Start {
     /// Ignored virtual environments and `node_modules`.
     pub environments: Vec<PathBuf>,
     pub has_crates: bool,
-    /// Files whose content here is for no commit: they hold a key, or git was told to overlook their changes.
-    #[serde(default)]
+    /// Files that are never committed: they hold a key, or are marked `skip-worktree` or `assume-unchanged`.
     pub private: BTreeSet<PathBuf>,
 }
 
@@ -60,7 +59,7 @@ impl DriveSpec {
         read_json(folder, FILE)
     }
 
-    /// Git runs in the repository, under its settings, and the sandbox shows the programs and environments.
+    /// Git runs in the repository, under its settings, and the programs and environments are mounted in the sandbox.
     pub fn grants(&self, plan: &Plan) -> Grants {
         let mut grants = Grants::of(plan);
         grants.add("-C", [&self.repository]);
@@ -86,20 +85,4 @@ pub fn read_json<T: DeserializeOwned>(folder: &Folder, name: &str) -> Result<T> 
 
 pub fn write_json(folder: &Folder, name: &str, value: &impl Serialize) -> Result<()> {
     json::write(&folder.path().join(name), value)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::path::Path;
-
-    use super::super::branch::BranchState;
-    use super::*;
-
-    #[test]
-    fn the_first_format_is_still_read() {
-        let folder = Folder::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/drive-1"));
-        let spec = DriveSpec::read(&folder).unwrap();
-        assert_eq!((spec.checks, spec.max_time.0.as_secs()), (vec!["cargo test".to_owned()], 36_000));
-        assert_eq!(read_json::<BranchState>(&folder, "branch.json").unwrap().name, "looparena/make-sum-add");
-    }
 }

@@ -16,10 +16,10 @@ use crate::workspace::Bundle;
 const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--exclude-standard"];
 const MAX_SEARCHED_BYTES: u64 = 1 << 20;
 
-/// Where the copy waits until the first snapshot holds it.
-pub struct Copy(PathBuf);
+/// The folder that holds a copy of the repository, from which the first sandbox is filled.
+pub struct RepositoryCopy(PathBuf);
 
-impl Copy {
+impl RepositoryCopy {
     pub fn of(folder: &Folder) -> Self {
         Self(folder.path().join("start"))
     }
@@ -29,7 +29,7 @@ impl Copy {
         self.0.join("extras")
     }
 
-    /// Laid over the extras, and so newer: a copied build folder never passes for up to date.
+    /// The repository's own files. They are written after the extras, so a copied build folder never looks up to date.
     fn files(&self) -> PathBuf {
         self.0.join("files")
     }
@@ -61,7 +61,7 @@ impl Copy {
         for path in listing.dotenvs.iter().filter(|path| !copied.contains(path)) {
             tracing::warn!("{} is not tracked, so it is treated as ignored; --copy brings it along", path.display());
         }
-        let mut keyed = BTreeSet::new();
+        let mut with_keys = BTreeSet::new();
         let copies = listing.files.iter().map(|path| (self.files(), path.as_path()));
         for (root, path) in copies.chain(named.files().map(|path| (self.extras(), path))) {
             if mask_keys(&root.join(path), secrets)? {
@@ -69,7 +69,7 @@ impl Copy {
                     "{} holds a model's key, which is masked in the sandbox's copy, and never committed",
                     path.display()
                 );
-                keyed.insert(path.to_owned());
+                with_keys.insert(path.to_owned());
             }
         }
         let head = git.commit_named("HEAD");
@@ -78,10 +78,11 @@ impl Copy {
         }
         let is_copied =
             |path: &PathBuf| listing.untracked.contains(path) && copied.iter().any(|copied| path.starts_with(copied));
-        let private = &overlooked(git)? | &keyed;
+        let private = &locally_changed_files(git)? | &with_keys;
         let is_withheld = |path: &PathBuf| private.contains(path) || is_copied(path);
-        let commit = self.commit(git, head.as_deref(), &listing, &is_withheld, &keyed);
+        let commit = self.commit(git, head.as_deref(), &listing, &is_withheld, &with_keys);
         let commit = commit.context("cannot record the uncommitted work")?;
+        tracing::debug!(files = listing.files.len(), head, uncommitted_work = commit, "copied the repository");
         let is_environment =
             |path: &PathBuf| path.ends_with("node_modules") || git.root().join(path).join("pyvenv.cfg").exists();
         let ignored = git.paths(&[&UNTRACKED[..], &["--ignored", "--directory"]].concat())?;
@@ -95,16 +96,18 @@ impl Copy {
         })
     }
 
-    /// Through a copy of the index, which knows what is staged, sparse or assumed unchanged.
+    /// Commits the uncommitted work through a copy of the index, which knows what is staged, sparse or assumed
+    /// unchanged.
     fn commit(
         &self,
         git: &Git,
         head: Option<&str>,
         listing: &Listing,
         is_withheld: &dyn Fn(&PathBuf) -> bool,
-        keyed: &BTreeSet<PathBuf>,
+        with_keys: &BTreeSet<PathBuf>,
     ) -> Result<Option<String>> {
-        let (own, index) = (git.root().join(git.text(&["rev-parse", "--git-path", "index"])?), self.0.join("index"));
+        let own = git.root().join(git.text(&["rev-parse", "--git-path", "index"])?);
+        let index = self.0.join("index");
         if own.exists() {
             // Git trusts the time stamps of the files that are older than the index.
             let modified = own.metadata()?.modified()?;
@@ -118,13 +121,14 @@ impl Copy {
         let spared = withheld.into_iter().chain(&listing.nested).filter(|path| !is_new(path));
         let spared: Vec<_> = spared.flat_map(|path| entry(b":(exclude,literal)", path)).collect();
         let added: Vec<_> = taken.into_iter().filter(is_new).flat_map(|path| entry(b"", path)).collect();
-        // `add --all` refuses to pass over a file in an ignored folder, or to take one outside a sparse checkout's cone.
+        // `add --all` refuses to pass over a file in an ignored folder, or to take one outside a sparse checkout's
+        // cone.
         let git = git.with_index(&index);
         git.bytes(["add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul"], &spared)?;
         git.bytes(["update-index", "--add", "--replace", "--remove", "-z", "--stdin"], &added)?;
-        if !keyed.is_empty() {
+        if !with_keys.is_empty() {
             // The user may have staged the key already.
-            let unstaged: Vec<_> = keyed.iter().flat_map(|path| entry(b":(literal)", path)).collect();
+            let unstaged: Vec<_> = with_keys.iter().flat_map(|path| entry(b":(literal)", path)).collect();
             git.bytes(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], &unstaged)?;
         }
         git.commit(head, "Uncommitted work from before the drive\n")
@@ -176,8 +180,8 @@ fn copy_file(source: &Path, target: &Path) -> std::io::Result<()> {
     }
 }
 
-/// Files marked `skip-worktree` or `assume-unchanged` whose content is the user's own.
-fn overlooked(git: &Git) -> Result<BTreeSet<PathBuf>> {
+/// Files marked `skip-worktree` or `assume-unchanged` that the user has changed.
+fn locally_changed_files(git: &Git) -> Result<BTreeSet<PathBuf>> {
     let tagged = git.paths(&["ls-files", "-z", "-v"])?;
     let marked = tagged.iter().filter_map(|line| line.to_str()?.split_once(' '));
     let marked =
@@ -188,7 +192,7 @@ fn overlooked(git: &Git) -> Result<BTreeSet<PathBuf>> {
     Ok(marked.map(|(_, path)| path).filter(differs).map(PathBuf::from).collect())
 }
 
-/// Whether it held one.
+/// Masks the keys in the file, and returns whether it held any.
 fn mask_keys(file: &Path, secrets: &Secrets) -> Result<bool> {
     let found = file.symlink_metadata()?;
     if !found.is_file() || found.len() > MAX_SEARCHED_BYTES {
@@ -204,7 +208,8 @@ fn mask_keys(file: &Path, secrets: &Secrets) -> Result<bool> {
     Ok(masked != text)
 }
 
-/// The head commit alone, and none of the user's remotes, hooks or settings, which may hold a password.
+/// Makes a repository with the head commit alone, and none of the user's remotes, hooks or settings, which may hold a
+/// password.
 fn init_repository(source: &Git, has_head: bool, dir: &Path) -> Result<()> {
     let copy = Git::at(dir);
     let format = format!("--object-format={}", source.text(&["rev-parse", "--show-object-format"])?);

@@ -1,4 +1,4 @@
-//! What a drive says as it starts, and as it ends.
+//! The summaries that a drive prints at its start and at its end.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -48,7 +48,7 @@ impl Rows {
     }
 }
 
-pub fn opening(
+pub fn introduction(
     folder: &Folder,
     plan: &Plan,
     method: &Method,
@@ -75,7 +75,8 @@ pub fn opening(
             format!("{} for the Reporter and the Controller only (the agent's cost is unknown)", dollars(cap))
         }
     };
-    let (cycles, turns) = (counted(method.limits.max_cycles as usize, "cycle"), method.limits.max_turns as usize);
+    let cycles = counted(method.limits.max_cycles as usize, "cycle");
+    let turns = method.limits.max_turns as usize;
     let idle = counted(spec.max_idle_cycles as usize, "cycle");
     rows.row(
         "Limits",
@@ -109,9 +110,11 @@ pub struct DriveSummary<'a> {
 }
 
 impl DriveSummary<'_> {
-    pub fn write(&self) -> Result<String> {
-        let (mut rows, git) = (Rows::default(), Git::at(&self.spec.repository));
-        let (start, BranchState { name, tip, left_out, .. }) = (&self.spec.start.commit, self.state);
+    pub fn render(&self) -> Result<String> {
+        let mut rows = Rows::default();
+        let git = Git::at(&self.spec.repository);
+        let start = &self.spec.start.commit;
+        let BranchState { name, tip, left_out, .. } = self.state;
         rows.row("Ending", [self.ending()]);
         rows.row("Checks", self.checks());
         let commits: usize = git.text(&["rev-list", "--count", &format!("{start}..{tip}")])?.parse()?;
@@ -132,15 +135,16 @@ impl DriveSummary<'_> {
 
         let is_here = std::env::current_dir().is_ok_and(|here| here == git.root());
         let git = if is_here { "git".into() } else { format!("git -C {}", shell_word(git.root())) };
-        let (start, name, folder) =
-            (start.get(..12).unwrap_or(start), shell_word(name), shell_word(self.folder.path()));
+        let start = start.get(..12).unwrap_or(start);
+        let name = shell_word(name);
+        let folder = shell_word(self.folder.path());
         if !stat.is_empty() {
             rows.row("Review", [format!("{git} log -p {start}..{name}")]);
             // A merge is refused while the files that it would write have uncommitted changes.
             let apply = format!("{git} diff-tree -p --binary {start} {name} | {git} apply --whitespace=nowarn");
             rows.row("Take it", [if was_dirty { apply } else { format!("{git} merge {name}") }]);
         }
-        rows.row("Go on", [format!("looparena resume {folder}{}", self.more())]);
+        rows.row("Go on", [format!("looparena resume {folder}{}", self.resume_flags())]);
         rows.row("Watch", [format!("looparena view {folder}")]);
         rows.row("Drop it", [format!("{git} branch -D {name} && rm -rf {folder}")]);
         Ok(rows.0)
@@ -179,9 +183,10 @@ impl DriveSummary<'_> {
         self.spec.checks.iter().map(result).chain(verdict.note.clone()).chain(output).collect()
     }
 
-    /// What `resume` needs, to get further.
-    fn more(&self) -> String {
-        let (limits, end) = (&self.method.limits, self.episode.and_then(|episode| episode.end.as_ref()));
+    /// The flags that `resume` needs to get further.
+    fn resume_flags(&self) -> String {
+        let limits = &self.method.limits;
+        let end = self.episode.and_then(|episode| episode.end.as_ref());
         let more_turns = format!(" --max-turns {}", limits.max_turns.saturating_mul(2));
         match (self.suspension, end.map(|end| end.ending)) {
             (Some(suspension), _) if suspension.ending == Unscored::CostCap => " --max-cost USD".into(),
@@ -200,7 +205,8 @@ impl DriveSummary<'_> {
             let arguments = [&["diff-tree", "-r", "-z", "--name-only"], filter, &range, scope].concat();
             git.paths(&arguments).map(BTreeSet::from_iter)
         };
-        let (added, inline) = (changed(&["--diff-filter=A"], &[])?, changed(&[INLINE_TESTS], &["--", "*.rs"])?);
+        let added = changed(&["--diff-filter=A"], &[])?;
+        let inline = changed(&[INLINE_TESTS], &["--", "*.rs"])?;
         let deleted = changed(&["--diff-filter=D"], &[])?;
         let describe = |path: PathBuf| {
             let how =

@@ -1,4 +1,4 @@
-//! Shows the user's toolchains and caches inside a local sandbox, read-only and without their credentials.
+//! Mounts the user's toolchains and caches inside a local sandbox, read-only and without their credentials.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use crate::util::disk;
 
 const PROGRAMS: &str =
     "cargo rustc python3 python pip pytest ruff mypy uv poetry node npm npx pnpm yarn bun go make just";
-/// They choose among installed versions, and hold no secret.
-const CHOOSERS: [&str; 2] = ["PYENV_VERSION", "RUSTUP_TOOLCHAIN"];
+/// Variables that choose among installed versions, and hold no secret.
+const VERSION_VARIABLES: [&str; 2] = ["PYENV_VERSION", "RUSTUP_TOOLCHAIN"];
 const LINK_CRATES: &str = include_str!("link_crates.sh");
 const SETUP_TIME: Duration = Duration::from_secs(600);
 
@@ -28,53 +28,61 @@ struct Toolchain {
     setup: Option<Command>,
 }
 
-/// Gives the command that readies a new sandbox's home. An image brings its own tools.
-pub fn lend(spec: &DriveSpec, task_env: &mut TaskEnvironment) -> Result<Option<Command>> {
-    let (kind, repository) = (task_env.launcher.engine.kind(), &spec.repository);
+/// Adds the toolchains to the environment, and returns the command that prepares a new sandbox's home. Does nothing
+/// under Docker, where the image has its own tools.
+pub fn mount_toolchains(spec: &DriveSpec, task_env: &mut TaskEnvironment) -> Result<Option<Command>> {
+    let kind = task_env.launcher.engine.kind();
+    let repository = &spec.repository;
     if kind == SandboxKind::Docker {
         return Ok(None);
     }
-    let mut kit = Toolchain::default();
+    let mut toolchain = Toolchain::default();
     let names = PROGRAMS.split(' ').chain(spec.programs.iter().map(String::as_str));
-    names.filter_map(Program::find).for_each(|program| kit.add(program));
-    kit.env.extend(CHOOSERS.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))));
+    names.filter_map(Program::find).for_each(|program| toolchain.add(program));
+    toolchain
+        .env
+        .extend(VERSION_VARIABLES.iter().filter_map(|name| Some((name.to_string(), std::env::var(name).ok()?))));
     let home = std::env::home_dir().unwrap_or_default();
-    kit.add_rust(&home, spec.start.has_crates);
-    kit.add_user_site(&home);
+    toolchain.add_rust(&home, spec.start.has_crates);
+    toolchain.add_user_site(&home);
 
     if kind == SandboxKind::Bwrap {
         let mut first: Vec<_> = task_env.launcher.host_access.mounts.iter().map(|mount| mount.join("bin")).collect();
-        // They work only at the path where they were made.
+        // Virtual environments work only at the path where they were made.
         let environments = spec.start.environments.iter().filter(|_| Path::new(&task_env.spec.workdir) == repository);
         for (inside, path) in
             environments.map(|inside| (inside, repository.join(inside))).filter(|(_, path)| path.is_dir())
         {
             let python = Program::at(&path.join("bin/python"));
-            let is_lent = !spec.copied.iter().any(|copied| inside.starts_with(copied));
+            let is_mounted = !spec.copied.iter().any(|copied| inside.starts_with(copied));
             if inside.parent() == Some(Path::new("")) {
                 first.push(path.join(if python.folder.is_some() { "bin" } else { ".bin" }));
             }
-            if is_lent && python.folder.is_some() {
-                kit.env.insert("UV_NO_SYNC".into(), "1".into());
+            if is_mounted && python.folder.is_some() {
+                toolchain.env.insert("UV_NO_SYNC".into(), "1".into());
             }
-            kit.add(python);
-            kit.mounts.retain(|mount| *mount != path);
-            kit.mounts.extend(is_lent.then_some(path));
+            toolchain.add(python);
+            toolchain.mounts.retain(|mount| *mount != path);
+            toolchain.mounts.extend(is_mounted.then_some(path));
         }
-        kit.env.insert("PATH".into(), kit.search_path(first));
-        kit.mounts.sort();
-        kit.mounts.dedup_by(|inner, outer| inner.starts_with(outer));
-        let is_lent = |mount: &PathBuf| spec.start.environments.iter().any(|inside| *mount == repository.join(inside));
-        kit.mounts.retain(|mount| !repository.starts_with(mount) && (!mount.starts_with(repository) || is_lent(mount)));
+        toolchain.env.insert("PATH".into(), toolchain.search_path(first));
+        toolchain.mounts.sort();
+        toolchain.mounts.dedup_by(|inner, outer| inner.starts_with(outer));
+        let is_mounted =
+            |mount: &PathBuf| spec.start.environments.iter().any(|inside| *mount == repository.join(inside));
+        toolchain
+            .mounts
+            .retain(|mount| !repository.starts_with(mount) && (!mount.starts_with(repository) || is_mounted(mount)));
+        tracing::debug!(mounts = ?toolchain.mounts, "mounting the user's toolchains");
         let host_access = Arc::make_mut(&mut task_env.launcher.host_access);
-        host_access.mounts.extend(kit.mounts);
-        // Where the workspace does not cover it, the repository may lie in a folder that is shown.
+        host_access.mounts.extend(toolchain.mounts);
+        // Where the workspace does not cover it, the repository may lie in a folder that is mounted.
         host_access.hidden.extend((Path::new(&task_env.spec.workdir) != repository).then(|| repository.clone()));
-        host_access.hidden.extend(kit.hidden.iter().filter_map(|path| path.canonicalize().ok()));
+        host_access.hidden.extend(toolchain.hidden.iter().filter_map(|path| path.canonicalize().ok()));
     }
-    task_env.spec.env = kit.env.into_iter().chain(std::mem::take(&mut task_env.spec.env)).collect();
+    task_env.spec.env = toolchain.env.into_iter().chain(std::mem::take(&mut task_env.spec.env)).collect();
     task_env.launcher.accepts(&task_env.spec)?;
-    Ok(kit.setup)
+    Ok(toolchain.setup)
 }
 
 impl Toolchain {
@@ -84,10 +92,11 @@ impl Toolchain {
         self.folders.extend(program.folder);
     }
 
-    /// Cargo's home also holds the registry token, so only its caches are shown, and linked into a home of our own.
+    /// Cargo's home also holds the registry token, so only its caches are mounted, and linked into a home of our own.
     fn add_rust(&mut self, home: &Path, has_crates: bool) {
         let place = |name, default| std::env::var_os(name).map_or(home.join(default), PathBuf::from);
-        let (cargo, rustup) = (place("CARGO_HOME", ".cargo"), place("RUSTUP_HOME", ".rustup"));
+        let cargo = place("CARGO_HOME", ".cargo");
+        let rustup = place("RUSTUP_HOME", ".rustup");
         if rustup.is_dir() {
             self.env.insert("RUSTUP_HOME".into(), rustup.display().to_string());
             self.mounts.push(rustup);
@@ -96,12 +105,13 @@ impl Toolchain {
         if has_crates {
             self.mounts
                 .extend(["registry", "git"].map(|cache| cargo.join(cache)).into_iter().filter(|cache| cache.is_dir()));
-            let env = [("THEIRS".into(), cargo.display().to_string()), ("SOURCES".into(), crate_sources(&cargo))];
+            let env =
+                [("USER_CARGO_HOME".into(), cargo.display().to_string()), ("SOURCES".into(), crate_sources(&cargo))];
             self.setup = Some(Command::new(LINK_CRATES, SETUP_TIME).with_env(env.into()));
         }
     }
 
-    /// What `pip install --user` has put there.
+    /// Adds the packages from `pip install --user`.
     fn add_user_site(&mut self, home: &Path) {
         let base = home.join(".local");
         let libraries = base.join("lib").read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
@@ -111,7 +121,7 @@ impl Toolchain {
         }
     }
 
-    /// In the user's own order, so that each name means what it means to them.
+    /// The sandbox's `PATH`, in the user's own order, so that each name finds the same program as in their shell.
     fn search_path(&self, first: Vec<PathBuf>) -> String {
         let system: Vec<_> = std::env::split_paths(SEARCH_PATH).collect();
         let own = std::env::var_os("PATH").unwrap_or_default();
@@ -128,7 +138,7 @@ impl Toolchain {
     }
 }
 
-/// The mirrors of the user's Cargo settings, which the cache is filed by, less any address with a password.
+/// The mirrors in the user's Cargo settings, which name the cache's folders. An address with a password is left out.
 fn crate_sources(cargo: &Path) -> String {
     let text = ["config.toml", "config"].iter().find_map(|name| disk::read_text(&cargo.join(name)).ok());
     let mut settings: toml::Table = text.and_then(|text| text.parse().ok()).unwrap_or_default();

@@ -56,12 +56,12 @@ impl<'a> RunContext<'a> {
         Ok(self.limits().budget(self.episode()?.turns()))
     }
 
-    /// For the role's next call.
+    /// The seed of the role's next call.
     pub fn seed(&self, role: Role) -> Result<u32> {
-        let (key, episode) = (self.state().key.as_ref().context("the run is not open")?, self.episode()?);
+        let key = self.state().key.as_ref().context("the run is not open")?;
+        let episode = self.episode()?;
         let own = (self.settings.conditions.seed, &key.case_id);
-        let (seed, case_id) =
-            self.state().seed_source.as_ref().map_or(own, |seed_source| (seed_source.seed, &seed_source.case_id));
+        let (seed, case_id) = self.state().seed_source.as_ref().map_or(own, |source| (source.seed, &source.case_id));
         let number = episode.meters[role].replies();
         Ok(Seeds::new(seed, case_id, key.repeat_id, &episode.step).for_call(role, number as u32))
     }
@@ -70,13 +70,14 @@ impl<'a> RunContext<'a> {
         self.journal.is_broken()
     }
 
-    /// Records an event that a power cut may lose.
+    /// Appends an event without syncing it, so a power cut may lose it.
     pub fn note(&mut self, event: &Event) -> Result<()> {
         let stored = self.journal.append(event)?;
         self.hooks.recorded(&stored, self.journal.state());
         Ok(())
     }
 
+    /// Appends an event, and syncs the journal if the event needs it.
     pub async fn record(&mut self, event: Event) -> Result<()> {
         let commit_delay = self.hooks.commit_delay();
         if !commit_delay.is_zero() && matches!(event, Event::Ended { .. } | Event::Graded { .. }) {

@@ -1,4 +1,4 @@
-//! Controllers. One is handed a briefing and a line to its model, and can reach nothing else.
+//! Controllers. A Controller gets its input and a way to call its model, and can reach nothing else.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::context::RunContext;
-use super::role_model::{RoleModel, View};
+use super::role_model::{ConversationView, RoleModel};
 use super::{LoopResult, end};
 use crate::journal::{Call, Episode, Event};
 use crate::protocol::contract::Contract;
@@ -18,7 +18,7 @@ use crate::protocol::turn::{hand_back_text, signals_completion};
 
 #[async_trait]
 pub trait Controller: Send + Sync {
-    async fn decide(&self, controller_input: ControllerInput, calls: ControllerCalls<'_, '_>) -> LoopResult<Contract>;
+    async fn decide(&self, input: ControllerInput, calls: ControllerCalls<'_, '_>) -> LoopResult<Contract>;
 }
 
 /// Lets a Controller make a recorded model call, without showing it the episode.
@@ -29,11 +29,11 @@ impl<'a, 'b> ControllerCalls<'a, 'b> {
         Self(context)
     }
 
-    async fn ask(&mut self, role_model: &RoleModel, controller_input: &ControllerInput) -> LoopResult<Arc<Reply>> {
+    async fn ask(&mut self, role_model: &RoleModel, input: &ControllerInput) -> LoopResult<Arc<Reply>> {
         let prompts = self.0.prompts();
-        let view = View {
-            units: controller_input.rounds.len(),
-            under: |compaction| controller_input.conversation(prompts, compaction),
+        let view = ConversationView {
+            units: input.rounds.len(),
+            render: |compaction| input.conversation(prompts, compaction),
         };
         role_model.ask(self.0, view).await
     }
@@ -44,7 +44,8 @@ impl<'a, 'b> ControllerCalls<'a, 'b> {
 
     /// Records a reply that no model wrote.
     pub(super) async fn answer(&mut self, reply: Reply, took: Duration) -> LoopResult<Arc<Reply>> {
-        let (reply, call) = (Arc::new(reply), Call { millis: took.as_millis() as u64, ..Call::default() });
+        let reply = Arc::new(reply);
+        let call = Call { millis: took.as_millis() as u64, ..Call::default() };
         self.0.record(Event::Replied { role: Role::Controller, reply: reply.clone(), call }).await?;
         Ok(reply)
     }
@@ -52,14 +53,10 @@ impl<'a, 'b> ControllerCalls<'a, 'b> {
 
 #[async_trait]
 impl Controller for RoleModel {
-    async fn decide(
-        &self,
-        controller_input: ControllerInput,
-        mut calls: ControllerCalls<'_, '_>,
-    ) -> LoopResult<Contract> {
-        let reply = match controller_input.unread_reply() {
+    async fn decide(&self, input: ControllerInput, mut calls: ControllerCalls<'_, '_>) -> LoopResult<Contract> {
+        let reply = match input.unread_reply() {
             Some(reply) => reply,
-            None => calls.ask(self, &controller_input).await?,
+            None => calls.ask(self, &input).await?,
         };
         read(&reply)
     }

@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::context::RunContext;
 use super::controller::{self, Controller, ControllerCalls};
-use super::reviewer::{Reviewer, rule};
+use super::reviewer::{Reviewer, record_decision};
 use super::role_model::RoleModel;
 use super::tools::Toolbox;
 use super::worker::{Worker, check_agent_time};
@@ -17,11 +17,11 @@ use crate::protocol::ending::Ending;
 use crate::util::text::counted;
 use crate::workspace::TooLarge;
 
-/// Who plays one episode.
+/// The roles of one episode.
 pub struct Roles {
     pub worker: Box<dyn Worker>,
     pub steering: Steering,
-    /// A benchmark has none.
+    /// Only a drive has a reviewer.
     pub reviewer: Option<Arc<dyn Reviewer>>,
 }
 
@@ -31,8 +31,8 @@ pub enum Steering {
     Controlled { reporter: Option<Box<RoleModel>>, controller: Box<dyn Controller> },
 }
 
-/// Returns only by a [`super::LoopExit`].
-pub async fn play(
+/// Runs the episode until a [`super::LoopExit`] ends or suspends it.
+pub async fn run_loop(
     context: &mut RunContext<'_>,
     roles: &Roles,
     tools: &Toolbox<'_>,
@@ -65,11 +65,11 @@ pub async fn play(
                     check_control_clock(context)?;
                 }
                 let answer = controller.decide(controller_input, ControllerCalls::to(context)).await;
-                rule(context, reviewer, answer, tools.sandbox()).await?;
+                record_decision(context, reviewer, answer, tools.sandbox()).await?;
             }
             (Phase::Reporting | Phase::Deciding, _) => {
                 let contract = controller::fixed(context.episode()?, context.prompts())?;
-                rule(context, reviewer, Ok(contract), tools.sandbox()).await?;
+                record_decision(context, reviewer, Ok(contract), tools.sandbox()).await?;
             }
             (Phase::Ended, _) => None.context("the episode has already ended")?,
         }
@@ -78,13 +78,14 @@ pub async fn play(
 
 async fn work(context: &mut RunContext<'_>, roles: &Roles, tools: &Toolbox<'_>) -> LoopResult {
     if context.settings.method.worker.is_real() {
-        services::tell_of_losses(context)?;
+        services::notify_of_lost_services(context)?;
     }
     roles.worker.work(context, tools).await?;
     Ok(services::note_now(context, tools.sandbox()).await?)
 }
 
-/// In a benchmark such files are the Worker's failure. In a drive it is the work that matters.
+/// A workspace that is too large to save fails a benchmark run. A drive must keep the work, so the Worker is asked to
+/// shrink it.
 async fn send_back_if_too_large(context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult {
     if context.episode()?.phase != Phase::HandedBack {
         return Ok(());
@@ -121,7 +122,8 @@ fn allow_another_cycle(context: &RunContext<'_>) -> LoopResult {
 }
 
 fn check_control_clock(context: &RunContext<'_>) -> LoopResult {
-    let (meters, limit) = (&context.episode()?.meters, context.limits().max_control_seconds);
+    let meters = &context.episode()?.meters;
+    let limit = context.limits().max_control_seconds;
     if meters.reporter.millis.saturating_add(meters.controller.millis) / 1000 >= limit.into() {
         return end(Ending::OutOfTime, format!("the Reporter and the Controller used their {limit} s"));
     }

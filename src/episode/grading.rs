@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::Suspension;
 use super::context::RunContext;
-use super::run::{GRADING, Live, Run, SANDBOX};
+use super::run::{GRADING, LiveSandbox, Run, SANDBOX};
 use crate::journal::{Episode, Event};
 use crate::protocol::ending::Unscored;
 use crate::protocol::verdict::Verdict;
@@ -21,8 +21,12 @@ pub fn history(episodes: &[Episode]) -> Vec<StepWork> {
 }
 
 impl Run<'_> {
-    /// A sandbox in which something still runs does not outlast this.
-    pub(super) async fn grade_step(&self, context: &mut RunContext<'_>, live: &mut Live) -> Result<(), Suspension> {
+    /// Grades the last episode. A sandbox with background processes is kept for the tests, and discarded after them.
+    pub(super) async fn grade_step(
+        &self,
+        context: &mut RunContext<'_>,
+        live: &mut LiveSandbox,
+    ) -> Result<(), Suspension> {
         let has_services = !context.episode()?.services.running.is_empty();
         let services_in = live.take_if(|_| has_services);
         let graded = self.verdict(&context.state().episodes, services_in.clone(), live).await;
@@ -31,7 +35,7 @@ impl Run<'_> {
             if let Ok(services) = sandbox.services().await {
                 super::services::note(context, services)?;
             }
-            self.roles_by_step.iter().for_each(|roles| roles.worker.dismiss());
+            self.roles_by_step.iter().for_each(|roles| roles.worker.end_session());
             sandbox.discard().await?;
         }
         let verdict = graded.map_err(|error| Suspension::new(Unscored::GraderError, error))?;
@@ -43,13 +47,15 @@ impl Run<'_> {
         Ok(context.record(Event::Graded { verdict }).await?)
     }
 
-    async fn verdict(&self, episodes: &[Episode], services_in: Live, live: &mut Live) -> Result<Verdict> {
-        let (episode, index) = (episodes.last().context("no step has started")?, episodes.len() - 1);
+    async fn verdict(&self, episodes: &[Episode], services_in: LiveSandbox, live: &mut LiveSandbox) -> Result<Verdict> {
+        let episode = episodes.last().context("no step has started")?;
+        let index = episodes.len() - 1;
         let end = episode.end.as_ref().context("the episode has not ended")?;
         if end.ending.leaves_nothing_to_grade() {
             return Ok(Verdict::failure(end.ending, &end.detail));
         }
-        let (step, dir) = (&self.task.steps[index], self.dir.join(GRADING));
+        let step = &self.task.steps[index];
+        let dir = self.dir.join(GRADING);
         let mut submission = Submission { history: history(episodes), services_in };
         let missing = episode.services.missing_ports();
         if let Some(port) = missing.first().filter(|_| step.grader.reaches_services()) {

@@ -1,11 +1,11 @@
 //! The loop: a Worker, its Reporter and a Controller, from the first assignment to the verdict.
 
 mod acp;
+mod command_controller;
 mod context;
 mod controller;
 mod cycle;
 mod grading;
-mod program;
 mod recovery;
 mod reporter;
 mod reviewer;
@@ -18,11 +18,11 @@ mod worker;
 use std::time::Duration;
 
 pub use self::acp::{Agent, AgentLaunch};
+pub use self::command_controller::CommandController;
 pub use self::context::RunSettings;
 pub use self::controller::{Controller, ControllerCalls};
 pub use self::cycle::{Roles, Steering};
 pub use self::grading::history;
-pub use self::program::CommandController;
 pub use self::recovery::suspended_workspace;
 pub use self::reviewer::{Review, Reviewer};
 pub use self::role_model::RoleModel;
@@ -32,19 +32,19 @@ use crate::journal::{Event, RunState};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::prompts::PromptError;
 
-/// What the loop asks of, and tells, whoever runs it.
+/// Lets the runner allow the loop's model calls, and follow its events.
 pub trait RunHooks: Send + Sync {
     /// Fails if no model call may start now.
     fn admit(&self) -> Result<(), Suspension>;
 
-    /// `state` includes the event.
+    /// Called after each event is recorded. `state` includes the event.
     fn recorded(&self, event: &Event, state: &RunState);
 
-    /// The wait before an ending or a verdict is recorded, in which a signal can still void it.
+    /// The wait before an ending or a verdict is recorded, so that a signal which caused it can arrive first.
     fn commit_delay(&self) -> Duration;
 }
 
-/// Why an attempt at a run stopped short of a score.
+/// Why an attempt at a run stopped without a score.
 #[derive(Clone, Debug)]
 pub struct Suspension {
     pub ending: Unscored,
@@ -75,7 +75,7 @@ impl Suspension {
     }
 }
 
-/// What takes an episode out of its loop.
+/// Why an episode's loop returned.
 pub enum LoopExit {
     Ended(Ending, String),
     Suspended(Suspension),
@@ -83,12 +83,12 @@ pub enum LoopExit {
 
 pub type LoopResult<T = ()> = Result<T, LoopExit>;
 
-/// Leaves the loop with an ending that counts.
+/// Leaves the loop with an ending that is scored.
 fn end<T>(ending: Ending, detail: impl ToString) -> LoopResult<T> {
     Err(LoopExit::Ended(ending, detail.to_string()))
 }
 
-/// A fault of this machine says nothing about the models.
+/// An error on this machine says nothing about the method, so it leaves the run unscored.
 impl From<anyhow::Error> for Suspension {
     fn from(error: anyhow::Error) -> Self {
         Self::new(Unscored::SandboxError, error)

@@ -1,9 +1,10 @@
-//! Brings back the sandbox of an episode that was interrupted.
+//! Restores the sandbox of an episode that was interrupted.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use tracing::{debug, warn};
 
 use super::run::{REBUILDING, Run, SANDBOX};
 use super::tools::Toolbox;
@@ -31,35 +32,40 @@ pub async fn suspended_workspace(task_env: &TaskEnvironment, dir: &Path) -> Resu
 }
 
 impl Run<'_> {
-    /// The sandbox that was left, or else the last saved state with the Worker's later edits and commands done again.
+    /// Adopts the sandbox that the last attempt left. If there is none, restores the last saved state, and replays the
+    /// Worker's later edits and commands.
     pub(super) async fn recover(&self, episode: &Episode) -> Result<Box<dyn Sandbox>> {
-        let (dir, purpose) = (self.dir.join(SANDBOX), self.purpose());
+        let dir = self.dir.join(SANDBOX);
+        let purpose = self.purpose();
         // A reference solution that was cut off cannot be applied over itself.
         if purpose == Purpose::Work
             && !self.may_be_behind()
             && let Some(sandbox) = self.task_env.launcher.adopt(&self.task_env.spec_for(purpose), &dir).await?
         {
+            debug!("adopted the sandbox that the last attempt left");
             return Ok(sandbox);
         }
         disk::write_atomically(&self.dir.join(REBUILDING), b"")?;
         let (state, turns_before) = episode.last_saved();
+        debug!("rebuilding the sandbox from the state that was saved after turn {turns_before}");
         let sandbox = self.task_env.start(purpose, &dir, Some(state)).await?;
         if self.replay(&*sandbox, episode, turns_before).await? > 0 {
-            tracing::warn!("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
+            warn!("a sandbox was lost, so it was rebuilt from its last snapshot and the calls since");
         }
         Ok(sandbox)
     }
 
-    /// Whether the sandbox that was left could lack edits that the journal has. After a machine's death it is still the
-    /// best there is of an agent's work, which cannot be done again, and of a drive's, which a person reviews.
+    /// Whether the sandbox that was left could lack edits that the journal has. After a takeover the sandbox is still
+    /// used for an `acp:` agent, whose work cannot be replayed, and for a drive, whose work a person reviews.
     pub(super) fn may_be_behind(&self) -> bool {
         let is_replayed = self.settings.method.worker.agent().is_none() && self.task.source != Source::Repository;
         self.dir.join(REBUILDING).exists() || (is_replayed && self.dir.join(TAKEN_OVER).exists())
     }
 
-    /// Does the whole step again, for the sake of the services that the Worker had no chance to restart. It is they that
-    /// are used, and not the files. `None` if they do not come back.
+    /// Replays the whole step in a new sandbox, to start the services that an interruption ended after the Worker's
+    /// last turn. Grading uses only its services, not its files. `None` if they do not start.
     pub(super) async fn restart_services(&self, step: &Step, episode: &Episode) -> Result<Option<Box<dyn Sandbox>>> {
+        debug!(ports = ?episode.services.missing_ports(), "replaying the step to restart its services");
         let sandbox = self.task_env.start(self.purpose(), &self.dir.join(SANDBOX), Some(&episode.start)).await?;
         if let Some(setup) = step.setup.as_ref().filter(|_| !episode.services.set_up_ports.is_empty()) {
             sandbox.exec(setup).await?;
@@ -81,8 +87,8 @@ impl Run<'_> {
         }
     }
 
-    /// Makes the Worker's edits and commands again, and says how many. One that was cut off is not among them: it may be
-    /// what brought the sandbox down, and the Worker has decided since whether to repeat it.
+    /// Repeats the Worker's edits and commands, and returns how many. An interrupted call is skipped: it may have
+    /// crashed the sandbox, and the Worker has decided since whether to repeat it.
     async fn replay(&self, sandbox: &dyn Sandbox, episode: &Episode, turns_before: u32) -> Result<usize> {
         let tools = Toolbox::new(sandbox, &self.task_env.launcher, episode.start.workspace);
         let mut count = 0;

@@ -3,7 +3,7 @@
 use anyhow::Context;
 
 use super::context::RunContext;
-use super::role_model::{RoleModel, View};
+use super::role_model::{ConversationView, RoleModel};
 use super::tools::ReadOnly;
 use super::{LoopResult, end};
 use crate::journal::Event;
@@ -23,8 +23,9 @@ pub async fn report(context: &mut RunContext<'_>, role_model: Option<&RoleModel>
             Some(reply) => reply,
             None => ask(context, role_model).await?,
         };
-        let (chosen, started) = (ReplyKind::of(&reply), Stopwatch::start());
-        let (result, notice) = match &chosen {
+        let reply_kind = ReplyKind::of(&reply);
+        let started = Stopwatch::start();
+        let (result, notice) = match &reply_kind {
             ReplyKind::Call { name: ROUND_REPORT, arguments } => {
                 match Report::validate(arguments, context.episode()?.turns()) {
                     Ok(report) => {
@@ -38,16 +39,19 @@ pub async fn report(context: &mut RunContext<'_>, role_model: Option<&RoleModel>
             ReplyKind::Blank | ReplyKind::Text => (None, Some(Notice::ReportMissing)),
             ReplyKind::UnparsedCall | ReplyKind::MalformedCall(_) => (None, None),
         };
-        let result = result.unwrap_or_else(|| chosen.refusal());
+        let result = result.unwrap_or_else(|| reply_kind.refusal());
         let notice = notice.map(|notice| context.prompts().notice(notice)).transpose()?;
-        let notice = notice.or(matches!(chosen, ReplyKind::UnparsedCall).then(|| UNPARSED_CALL.into()));
-        let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
+        let notice = notice.or(matches!(reply_kind, ReplyKind::UnparsedCall).then(|| UNPARSED_CALL.into()));
+        let results = turn::results(result, reply.calls.len());
+        let millis = started.millis();
         context.record(Event::Settled { role: Role::Reporter, results, notice, millis }).await?;
     }
 }
 
 async fn ask(context: &mut RunContext<'_>, role_model: &RoleModel) -> LoopResult<std::sync::Arc<Reply>> {
-    let (episode, limits, prompts) = (context.episode()?, context.limits(), context.prompts());
+    let episode = context.episode()?;
+    let limits = context.limits();
+    let prompts = context.prompts();
     let cycle = episode.cycles.last().context("no cycle has started")?;
     let own_turns = cycle.reporter.iter().filter_map(Entry::as_turn).count();
     if own_turns >= limits.max_reporter_turns as usize {
@@ -56,13 +60,15 @@ async fn ask(context: &mut RunContext<'_>, role_model: &RoleModel) -> LoopResult
     if cycle.reporter_millis / 1000 >= limits.max_reporter_seconds.into() {
         return end(Ending::ReporterFailed, format!("no valid report in {} s", limits.max_reporter_seconds));
     }
-    let (task, history, own) = (episode.task.clone(), episode.worker.clone(), cycle.reporter.clone());
-    // One cut runs over the quoted turns and then over the Reporter's own.
+    let task = episode.task.clone();
+    let history = episode.worker.clone();
+    let own = cycle.reporter.clone();
+    // One compaction covers the quoted Worker turns, followed by the Reporter's own.
     let quoted_turns = cycle.turns as usize;
-    let under = |compaction: Compaction| {
+    let render = |compaction: Compaction| {
         let prompt = prompts.reporter_prompt(&task, &history, compaction.within(quoted_turns))?;
         let entries = compaction.after(quoted_turns).apply(&[&[prompt], own.as_slice()].concat());
         Ok(Conversation { system: prompts.system(Role::Reporter)?, entries })
     };
-    role_model.ask(context, View { units: quoted_turns + own_turns, under }).await
+    role_model.ask(context, ConversationView { units: quoted_turns + own_turns, render }).await
 }

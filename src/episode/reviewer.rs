@@ -1,4 +1,4 @@
-//! What stands over the Controller when a run is no benchmark: it may end the episode, or send a decision back.
+//! A drive's review of the loop: it may end the episode, or reject a Controller's decision.
 
 use async_trait::async_trait;
 
@@ -10,25 +10,25 @@ use crate::protocol::ending::Ending;
 use crate::protocol::prompts::Remark;
 use crate::sandbox::Sandbox;
 
-/// In one cycle. After that, an invalid reply ends the episode as it would in a benchmark.
+/// This many invalid replies in one cycle end the episode, as one would in a benchmark.
 const MAX_INVALID_REPLIES: usize = 3;
 
 #[async_trait]
 pub trait Reviewer: Send + Sync {
-    /// Before each phase.
+    /// Called before each phase. An error ends or suspends the episode.
     async fn allow(&self, episode: &Episode) -> LoopResult;
 
     async fn review(&self, episode: &Episode, proposal: Contract, sandbox: &dyn Sandbox) -> LoopResult<Review>;
 }
 
-/// The Controller hears each remark. With no Contract, it is asked again.
+/// The remarks are sent to the Controller. If there is no Contract, the Controller is asked again.
 pub struct Review {
     pub remarks: Vec<(RejectReason, Remark)>,
     pub contract: Option<Contract>,
 }
 
-/// Records what comes of a Controller's answer.
-pub async fn rule(
+/// Has any reviewer judge a Controller's answer, and records the decision or its rejection.
+pub async fn record_decision(
     context: &mut RunContext<'_>,
     reviewer: Option<&dyn Reviewer>,
     answer: LoopResult<Contract>,

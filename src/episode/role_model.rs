@@ -17,7 +17,7 @@ use crate::protocol::repeats::{self, Folding};
 use crate::protocol::sampling::Sampling;
 use crate::protocol::tools;
 
-/// Each refusal takes at least 15% off the window that is assumed, or mends the history in a way that the last did not.
+/// Each refusal takes at least 15% off the window that is assumed, or adapts the history in a new way.
 const MAX_REFUSALS: u32 = 24;
 
 #[derive(Clone)]
@@ -26,16 +26,16 @@ pub struct RoleModel {
     pub model: Arc<dyn Model>,
     pub sampling: Sampling,
     pub output_cap: u32,
-    /// In tokens, where the user or a price table gives it.
+    /// The context window in tokens, if the user or a price table gives it.
     pub window: Option<u32>,
     /// The roles that this same model plays, this one included.
     pub roles: Vec<Role>,
 }
 
-/// A conversation of `units` turns or cycles, as it looks under a cut.
-pub struct View<F> {
+/// A conversation of `units` turns or cycles, which `render` builds for a given compaction.
+pub struct ConversationView<F> {
     pub units: usize,
-    pub under: F,
+    pub render: F,
 }
 
 fn unscored(cause: impl std::fmt::Display) -> Suspension {
@@ -50,9 +50,10 @@ impl RoleModel {
     pub(super) async fn ask(
         &self,
         context: &mut RunContext<'_>,
-        view: View<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
+        view: ConversationView<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
     ) -> LoopResult<Arc<Reply>> {
-        let (role, compaction) = (self.role, context.episode()?.compactions[self.role]);
+        let role = self.role;
+        let compaction = context.episode()?.compactions[self.role];
         let mut limit = None;
         match self.ask_until_it_fits(context, &view, &mut limit).await {
             // The model could have taken the request, so the run waits for a higher limit with its context whole.
@@ -67,11 +68,11 @@ impl RoleModel {
         }
     }
 
-    /// `limit` gets the words of a server that imposes one.
+    /// `limit` is set to the server's message, if an account or a proxy limits the request's size.
     async fn ask_until_it_fits(
         &self,
         context: &mut RunContext<'_>,
-        view: &View<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
+        view: &ConversationView<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
         limit: &mut Option<String>,
     ) -> LoopResult<Arc<Reply>> {
         let role = self.role;
@@ -81,11 +82,11 @@ impl RoleModel {
         for refusals in 0..MAX_REFUSALS {
             let window = self.window(context);
             let output_cap = window.output_cap(self.output_cap);
-            let room = window.byte_limit(role, output_cap).saturating_sub(tools::size_for(role));
+            let byte_limit = window.byte_limit(role, output_cap).saturating_sub(tools::size_for(role));
             // Until the server has counted some tokens, it is the better judge of what fits.
             let is_guess = refusals == 0 && window.bytes_per_token.is_none();
-            let conversation = self.fit(context, view, room, is_guess)?;
-            let (conversation, stale_turns) = self.mended(context, conversation)?;
+            let conversation = self.fit(context, view, byte_limit, is_guess)?;
+            let (conversation, stale_turns) = self.adapted(context, conversation)?;
             let meters = &context.episode()?.meters;
             let request = Request {
                 role,
@@ -99,13 +100,14 @@ impl RoleModel {
                 has_long_waits: caching::has_long_waits(role, &meters[Role::Worker].calls, &meters[role].calls),
                 stale_turns,
             };
-            let remedy = match self.model.complete(request, &mut CallRecorder { context, role }).await {
+            let adjustment = match self.model.complete(request, &mut CallRecorder { context, role }).await {
                 Ok(answer) => return self.record(context, answer, request.size()).await,
                 Err(Fault::Overflow { window: stated, is_imposed, cause }) => {
                     if is_imposed {
-                        let warning = "an account's or a proxy's limit makes requests shorter than the model could take, \
-                                       so these scores are for a smaller window";
-                        tracing::warn!("{warning}");
+                        tracing::warn!(
+                            "an account's or a proxy's limit makes requests shorter than the model could take, \
+                             so these scores are for a smaller window"
+                        );
                         *limit = Some(cause);
                     }
                     Event::Overflowed {
@@ -132,7 +134,7 @@ impl RoleModel {
                     return Err(LoopExit::Suspended(context.hooks.admit().err().unwrap_or_else(|| unscored(fault))));
                 }
             };
-            context.record(remedy).await?;
+            context.record(adjustment).await?;
         }
         end(Ending::ContextOverflow, format!("the server refused each request of the {role} as too long"))
     }
@@ -154,26 +156,27 @@ impl RoleModel {
     fn fit(
         &self,
         context: &mut RunContext<'_>,
-        view: &View<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
+        view: &ConversationView<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
         limit: usize,
         is_guess: bool,
     ) -> LoopResult<Conversation> {
-        let (role, compaction) = (self.role, context.episode()?.compactions[self.role]);
-        let conversation = (view.under)(compaction)?;
+        let role = self.role;
+        let compaction = context.episode()?.compactions[self.role];
+        let conversation = (view.render)(compaction)?;
         if conversation.size() <= limit {
             return Ok(conversation);
         }
         match compaction.tighten(role, view.units, limit, |compaction| {
-            (view.under)(compaction).map_or(usize::MAX, |compaction| compaction.size())
+            (view.render)(compaction).map_or(usize::MAX, |rendered| rendered.size())
         }) {
             Some(compaction) => {
-                // Claude's thinking is bound to all that came before it, which the cut changes.
+                // Claude's thinking is bound to all that came before it, which compaction changes.
                 let mut thoughts = conversation.turns().filter_map(|turn| turn.reply.reasoning.as_ref());
                 if thoughts.any(|reasoning| matches!(reasoning.thought, Thought::Blocks(_))) {
                     context.note(&Event::ReasoningDropped { role })?;
                 }
                 context.note(&Event::Compacted { role, compaction })?;
-                Ok((view.under)(compaction)?)
+                Ok((view.render)(compaction)?)
             }
             None if is_guess => Ok(conversation),
             None => end(
@@ -183,8 +186,9 @@ impl RoleModel {
         }
     }
 
-    /// The conversation as the server takes it, and how many of its turns have reasoning that is no longer valid.
-    fn mended(&self, context: &RunContext<'_>, mut conversation: Conversation) -> LoopResult<(Conversation, usize)> {
+    /// The conversation with its repeated calls folded, and how many of its turns have reasoning that is no longer
+    /// valid.
+    fn adapted(&self, context: &RunContext<'_>, mut conversation: Conversation) -> LoopResult<(Conversation, usize)> {
         let episode = context.episode()?;
         let since = |then: usize| episode.meters[self.role].replies().saturating_sub(then);
         if let Some((then, folding)) = episode.folded_at[self.role] {
@@ -195,7 +199,7 @@ impl RoleModel {
         Ok((conversation, stale_turns))
     }
 
-    /// `None` once all that can be folded is.
+    /// How to fold the repeated calls next. `None` if no more can be folded.
     fn next_folding(&self, context: &RunContext<'_>) -> LoopResult<Option<Folding>> {
         let episode = context.episode()?;
         Ok(match episode.folded_at[self.role] {
@@ -214,7 +218,8 @@ impl RoleModel {
     ) -> LoopResult<Arc<Reply>> {
         let Answer { mut reply, usage, millis, sent, version } = answer;
         reply.make_call_ids_unique(context.episode()?.entries(self.role));
-        let (reply, call) = (Arc::new(reply), Call { usage, millis, request_bytes, sent, version });
+        let reply = Arc::new(reply);
+        let call = Call { usage, millis, request_bytes, sent, version };
         context.record(Event::Replied { role: self.role, reply: reply.clone(), call }).await?;
         Ok(reply)
     }

@@ -1,4 +1,4 @@
-//! One attempt at a run: its steps in order, each played in a sandbox and then graded.
+//! One attempt at a run: its steps in order, each run in a sandbox and then graded.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::context::{RunContext, RunSettings};
-use super::cycle::{Roles, play};
+use super::cycle::{Roles, run_loop};
 use super::tools::Toolbox;
 use super::{LoopExit, RunHooks, Suspension, services};
 use crate::journal::{self, Episode, Event, Journal, StepOutcome, TAKEN_OVER};
@@ -19,10 +19,10 @@ use crate::task::{Step, Task, TaskEnvironment};
 use crate::util::disk;
 use crate::workspace::{SavedState, TooLarge};
 
-/// Under the run's folder.
+/// These three are names in the run's folder.
 pub(super) const SANDBOX: &str = "sandbox";
 pub(super) const GRADING: &str = "grading";
-/// There while a sandbox is being brought up to its journal.
+/// A marker that exists while a sandbox is being rebuilt from the journal.
 pub(super) const REBUILDING: &str = ".rebuilding";
 
 const SHARED_PORTS: &str = "a task's tests use local ports, and its Workers share this machine's, so runs that go at \
@@ -38,12 +38,13 @@ pub struct Run<'a> {
     pub dir: &'a Path,
 }
 
-pub(super) type Live = Option<Arc<dyn Sandbox>>;
+/// The sandbox that is running now, if there is one.
+pub(super) type LiveSandbox = Option<Arc<dyn Sandbox>>;
 
 impl Run<'_> {
     pub const GRADING: &'static str = GRADING;
 
-    /// Goes on from wherever the journal ends, until the run is closed, stalls or is interrupted.
+    /// Continues from the end of the journal, until the run is closed, suspended or interrupted.
     pub async fn attempt(
         &self,
         journal: &mut Journal,
@@ -54,12 +55,12 @@ impl Run<'_> {
         let result = tokio::select! {
             biased;
             () = interrupted => Err(Suspension::new(Unscored::Interrupted, "stopped by a signal")),
-            result = self.go_on(context, &mut live) => result,
+            result = self.run_steps(context, &mut live) => result,
         };
-        self.roles_by_step.iter().for_each(|roles| roles.worker.dismiss());
+        self.roles_by_step.iter().for_each(|roles| roles.worker.end_session());
         let Err(mut suspension) = result else { return Ok(()) };
         suspension.cause = self.settings.secrets.redact(&suspension.cause).into_owned();
-        // The stall is what the user must hear of. Whatever fails here is mended by the next attempt.
+        // Errors here are ignored, so that they do not hide the suspension's cause. The next attempt cleans up again.
         if let Some(sandbox) = live {
             sandbox.suspend().await.ok();
         }
@@ -75,7 +76,7 @@ impl Run<'_> {
         Err(suspension)
     }
 
-    async fn go_on(&self, context: &mut RunContext<'_>, live: &mut Live) -> Result<(), Suspension> {
+    async fn run_steps(&self, context: &mut RunContext<'_>, live: &mut LiveSandbox) -> Result<(), Suspension> {
         let isolation = self.task_env.launcher.isolation(&self.task_env.spec);
         let addresses = self.settings.addresses.clone();
         context
@@ -86,7 +87,7 @@ impl Run<'_> {
                 break;
             }
             if context.state().episodes[index].end.is_none() {
-                self.play_step(context, live, roles).await?;
+                self.run_episode(context, live, roles).await?;
             }
             if context.state().episodes[index].verdict.is_none() {
                 self.grade_step(context, live).await?;
@@ -106,7 +107,7 @@ impl Run<'_> {
         if self.settings.method.worker == WorkerName::Oracle { Purpose::Solve } else { Purpose::Work }
     }
 
-    /// This step of each run of the panel that has the same task.
+    /// The episode at `index` of each of the panel's runs on the same task.
     pub(super) fn other_episodes(&self, index: usize) -> Vec<Episode> {
         let episode = |dir: PathBuf| journal::read_run(&dir).ok()?.episodes.into_iter().nth(index);
         // A run's folder is its task's, then its method's, then its repeat's.
@@ -115,12 +116,13 @@ impl Run<'_> {
         methods.flat_map(|method| Vec::from_iter(folders_in(&method))).filter_map(episode).collect()
     }
 
-    /// False if the step's set-up refuses work that had already failed, which ends the run.
-    async fn open_step(&self, context: &mut RunContext<'_>, live: &mut Live, index: usize) -> Result<bool> {
+    /// Sets up the step and starts its episode. False if the set-up fails after an earlier step has failed the run.
+    async fn open_step(&self, context: &mut RunContext<'_>, live: &mut LiveSandbox, index: usize) -> Result<bool> {
         let step = &self.task.steps[index];
         let last_state = context.state().episodes.last().and_then(|last| Some(last.end.as_ref()?.state.clone()));
         if let Err(error) = self.set_up(live, step, last_state.as_ref()).await? {
-            let (episodes, Some(state)) = (&context.state().episodes, last_state) else { return Err(error) };
+            let Some(state) = last_state else { return Err(error) };
+            let episodes = &context.state().episodes;
             if episodes.iter().any(fails_the_run) {
                 return Ok(false);
             }
@@ -156,7 +158,7 @@ impl Run<'_> {
     }
 
     /// The inner error may be the fault of the files that the last step left.
-    async fn set_up(&self, live: &mut Live, step: &Step, last_state: Option<&SavedState>) -> Result<Result<()>> {
+    async fn set_up(&self, live: &mut LiveSandbox, step: &Step, last_state: Option<&SavedState>) -> Result<Result<()>> {
         let dir = self.dir.join(SANDBOX);
         let sandbox = match (live.take(), last_state) {
             (Some(sandbox), _) => sandbox,
@@ -177,7 +179,8 @@ impl Run<'_> {
         state: SavedState,
         running: Option<&Services>,
     ) -> Result<Event> {
-        let (step, prompts) = (&self.task.steps[index], context.prompts());
+        let step = &self.task.steps[index];
+        let prompts = context.prompts();
         let prompt = prompts.worker_task(&step.instruction, workdir, context.limits().budget(0))?;
         let before = context.state().episodes.last().map(|last| last.services.as_left());
         let notice = before.zip(running).and_then(|(before, now)| services::notice_of_new_step(&before, now));
@@ -193,12 +196,17 @@ impl Run<'_> {
         })
     }
 
-    async fn play_step(&self, context: &mut RunContext<'_>, live: &mut Live, roles: &Roles) -> Result<(), Suspension> {
+    async fn run_episode(
+        &self,
+        context: &mut RunContext<'_>,
+        live: &mut LiveSandbox,
+        roles: &Roles,
+    ) -> Result<(), Suspension> {
         let sandbox = match live.take() {
             Some(sandbox) => sandbox,
             None => match self.recover(context.episode()?).await {
                 Ok(sandbox) => sandbox.into(),
-                Err(error) => return self.end_for_files(context, error).await,
+                Err(error) => return self.fail_for_workspace(context, error).await,
             },
         };
         let sandbox = &**live.insert(sandbox);
@@ -210,28 +218,29 @@ impl Run<'_> {
             services::note_now(context, sandbox).await?;
         }
         let tools = Toolbox::new(sandbox, &self.task_env.launcher, context.episode()?.start.workspace);
-        let (ending, detail) = match play(context, roles, &tools).await {
+        let (ending, detail) = match run_loop(context, roles, &tools).await {
             Err(LoopExit::Ended(ending, detail)) => (ending, detail),
             Err(LoopExit::Suspended(suspension)) => return Err(suspension),
         };
         services::note_now(context, sandbox).await?;
         // An agent's services would end with it.
         if context.episode()?.services.running.is_empty() {
-            roles.worker.dismiss();
+            roles.worker.end_session();
         }
         match self.task.save(sandbox).await {
             Ok(state) => context.record(Event::Ended { ending, detail, state }).await?,
-            Err(error) => self.end_for_files(context, error).await?,
+            Err(error) => self.fail_for_workspace(context, error).await?,
         }
         if !self.task.keeps_system_state {
-            roles.worker.dismiss();
+            roles.worker.end_session();
             discard(live).await?;
         }
         Ok(())
     }
 
-    /// Ends the episode as a failure if the Worker's own files caused the error. A drive keeps them, to be mended.
-    async fn end_for_files(&self, context: &mut RunContext<'_>, error: anyhow::Error) -> Result<(), Suspension> {
+    /// Ends the episode as a failure if the Worker's own files caused the error. A drive is suspended instead, so
+    /// that the files can be fixed.
+    async fn fail_for_workspace(&self, context: &mut RunContext<'_>, error: anyhow::Error) -> Result<(), Suspension> {
         let ending = match self.task.source {
             Source::Repository => return Err(error.into()),
             _ if error.is::<TooLarge>() => Ending::WorkspaceTooLarge,
@@ -250,12 +259,12 @@ impl Run<'_> {
     }
 }
 
-/// Whatever the later steps bring, and however the run is scored.
+/// Whether the episode fails the run under every scoring, whatever the later steps do.
 fn fails_the_run(episode: &Episode) -> bool {
     !episode.last_step_decides && StepOutcome::of(episode).fails_under_every_scoring()
 }
 
-async fn discard(live: &mut Live) -> Result<()> {
+async fn discard(live: &mut LiveSandbox) -> Result<()> {
     match live.take() {
         Some(sandbox) => sandbox.discard().await,
         None => Ok(()),

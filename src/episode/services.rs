@@ -9,7 +9,7 @@ use crate::protocol::services::Services;
 use crate::sandbox::Sandbox;
 use crate::util::text::{Text, one_line};
 
-/// Records them if they are not what the journal has.
+/// Records the services, if they differ from those in the journal.
 pub fn note(context: &mut RunContext<'_>, services: Services) -> Result<()> {
     match context.episode()?.services.running == services {
         true => Ok(()),
@@ -31,7 +31,7 @@ pub fn note_refusals(context: &mut RunContext<'_>, sandbox: &dyn Sandbox) -> Res
 }
 
 /// Tells the Worker what an interruption ended, once its last reply has its results.
-pub fn tell_of_losses(context: &mut RunContext<'_>) -> Result<()> {
+pub fn notify_of_lost_services(context: &mut RunContext<'_>) -> Result<()> {
     let episode = context.episode()?;
     match notice("The sandbox was restarted, with its files", &episode.services.lost) {
         Some(notice) if episode.unsettled.is_none() => context.note(&Event::ServicesLost { notice }),

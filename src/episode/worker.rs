@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::context::RunContext;
-use super::role_model::{RoleModel, View};
+use super::role_model::{ConversationView, RoleModel};
 use super::tools::Toolbox;
 use super::{LoopResult, end, services};
 use crate::journal::{Episode, Event};
@@ -25,7 +25,7 @@ pub trait Worker: Send + Sync {
     }
 
     /// Ends any process that it keeps between assignments.
-    fn dismiss(&self) {}
+    fn end_session(&self) {}
 
     /// Works on the latest assignment, until `HandedBack` is recorded or a call that was cut off is settled.
     async fn work(&self, context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult;
@@ -40,19 +40,20 @@ impl Worker for RoleModel {
                 None => {
                     allow_another_turn(context)?;
                     let history = context.episode()?.worker.clone();
-                    let under = |compaction: Compaction| {
+                    let render = |compaction: Compaction| {
                         Ok(Conversation { system: history.system.clone(), entries: compaction.apply(&history.entries) })
                     };
-                    (self.ask(context, View { units: history.turns().count(), under }).await?, false)
+                    (self.ask(context, ConversationView { units: history.turns().count(), render }).await?, false)
                 }
             };
-            let (chosen, started) = (ReplyKind::of(&reply), Stopwatch::start());
-            if chosen.is_hand_back() {
+            let reply_kind = ReplyKind::of(&reply);
+            let started = Stopwatch::start();
+            if reply_kind.is_hand_back() {
                 let results = vec!["Handed back.".into(); reply.calls.len()];
                 return Ok(context.record(Event::HandedBack { results }).await?);
             }
             let time_left = context.episode()?.agent_time_left();
-            let result = match &chosen {
+            let result = match &reply_kind {
                 ReplyKind::Call { name, .. } if is_resumed && name.parse::<WriteTool>().is_ok() => {
                     Some(INTERRUPTED.into())
                 }
@@ -60,20 +61,21 @@ impl Worker for RoleModel {
                 ReplyKind::Call { name, arguments } => tools.call(name, arguments, time_left).await?,
                 _ => None,
             };
-            let mut result = result.unwrap_or_else(|| chosen.refusal());
+            let mut result = result.unwrap_or_else(|| reply_kind.refusal());
             // Only a command reaches the network, and clients do not show why a proxy refused them.
             if let Some(running) = tools.take_services() {
                 services::note(context, running)?;
                 let refusals = services::note_refusals(context, tools.sandbox())?;
                 result.extend(refusals.iter().map(|refusal| format!("\n[{refusal}]")));
             }
-            let notice = match chosen {
+            let notice = match reply_kind {
                 ReplyKind::CutOff => Some(context.prompts().notice(Notice::CutOff)?),
                 ReplyKind::Blank => Some(context.prompts().notice(Notice::Blank)?),
                 ReplyKind::UnparsedCall => Some(UNPARSED_CALL.into()),
                 _ => None,
             };
-            let (results, millis) = (turn::results(result, reply.calls.len()), started.millis());
+            let results = turn::results(result, reply.calls.len());
+            let millis = started.millis();
             context.record(Event::Settled { role: Role::Worker, results, notice, millis }).await?;
             if is_resumed {
                 return Ok(());
@@ -83,7 +85,8 @@ impl Worker for RoleModel {
 }
 
 pub(super) fn allow_another_turn(context: &RunContext<'_>) -> LoopResult {
-    let (episode, limits) = (context.episode()?, context.limits());
+    let episode = context.episode()?;
+    let limits = context.limits();
     check_agent_time(episode)?;
     if blank_replies(episode) >= MAX_BLANK_REPLIES as usize {
         return end(Ending::WorkerSilent, format!("{MAX_BLANK_REPLIES} empty replies in a row"));
@@ -104,7 +107,7 @@ pub(super) fn check_agent_time(episode: &Episode) -> LoopResult {
     }
 }
 
-/// In a row, at the end of this segment. A reply that was cut off neither counts nor breaks the row.
+/// The number of consecutive blank replies at the end of this segment. Replies that were cut off are ignored.
 fn blank_replies(episode: &Episode) -> usize {
     let segment = episode.worker.entries.iter().rev().take_while(|entry| !matches!(entry, Entry::Prompt(_)));
     let whole = segment.filter_map(Entry::as_turn).filter(|turn| !turn.reply.cut_off);

@@ -38,7 +38,7 @@ pub enum Event {
         format: u32,
         run: RunKey,
     },
-    /// A process took up the run, for the first time or again.
+    /// A process started work on the run, for the first time or again.
     AttemptStarted {
         version: String,
         isolation: Isolation,
@@ -81,7 +81,7 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         results: Vec<Text>,
     },
-    /// In a drive, the hand-back does not stand, and the Worker is told why.
+    /// In a drive, the hand-back is refused, and the Worker is told why.
     SentBack {
         notice: Text,
     },
@@ -105,7 +105,7 @@ pub enum Event {
     },
     /// There is no Reporter: the Packet holds the Worker's turns since the last one.
     Unreported,
-    /// All before this line is the parent's, which paid for it.
+    /// The events before this one were copied from the parent, and are billed to it.
     Forked {
         parent: Parent,
         #[serde(rename = "luck")]
@@ -115,12 +115,12 @@ pub enum Event {
     Decided {
         contract: Contract,
     },
-    /// In a drive, the Controller's last answer does not stand, and it is told why.
+    /// In a drive, the Controller's last answer is rejected, and the Controller is told why.
     TurnedBack {
         reason: RejectReason,
         notice: Text,
     },
-    /// A drive goes on from where it stood or ended, with a new cycle. The instruction joins the task.
+    /// A drive continues with a new cycle, even if it had ended. The instruction is appended to the task.
     Reopened {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         instruction: Option<Text>,
@@ -186,7 +186,7 @@ pub enum RejectReason {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Call {
     pub usage: Usage,
-    /// Without waits and failed tries.
+    /// The call's duration, without waits and failed tries.
     pub millis: u64,
     pub request_bytes: usize,
     /// The request's fields as they were really sent, less its messages and tools.

@@ -1,4 +1,4 @@
-//! Where things lie in a panel's folder.
+//! The layout of a panel's folder.
 
 use std::path::{Path, PathBuf};
 
@@ -50,7 +50,7 @@ impl Folder {
         Plan::read(&self.plan_file())
     }
 
-    /// In the newest format. The caller holds the folder's lock.
+    /// Writes the plan in the newest format. The caller holds the folder's lock.
     pub fn write_plan(&self, plan: &Plan) -> Result<()> {
         let real_path = self.0.canonicalize().with_context(|| format!("cannot write in {}", self.0.display()))?;
         let mut plan = Plan { format: Plan::FORMAT, ..plan.clone() };

@@ -2,7 +2,6 @@
 //! over its events.
 
 mod event;
-mod fence;
 mod folder;
 mod lock;
 mod outcome;
@@ -12,14 +11,15 @@ mod reader;
 mod regrade;
 mod services;
 mod state;
+mod takeover;
 mod writer;
 
 pub use event::{Call, Event, JOURNAL_FORMAT, Record, RejectReason};
-pub use fence::TAKEN_OVER;
 pub use folder::Folder;
-pub use lock::{Busy, Lock};
+pub use lock::{Lock, LockHeld};
 pub use outcome::{Outcome, RoleSpend, RunStatus, StepOutcome};
-pub use reader::{Folded, read, read_run};
+pub use reader::{FoldedJournal, read, read_run};
 pub use regrade::{Regrade, Regraded, RegradedStep};
 pub use state::{Cycle, Episode, Phase, RunState};
+pub use takeover::TAKEN_OVER;
 pub use writer::Journal;

@@ -1,4 +1,4 @@
-//! A run in brief: its score, its costs and where it stands, without its conversations.
+//! A summary of a run: its score, its costs and its status, without its conversations.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::folder::Folder;
 use super::lock::Lock;
-use super::reader::Folded;
+use super::reader::FoldedJournal;
 use super::state::{Episode, Meter, RunState};
 use crate::plan::{Method, Plan, PlannedRun, RunKey};
 use crate::protocol::contract::{Action, Contract};
@@ -45,9 +45,9 @@ pub enum RunStatus {
 #[derive(Clone, Debug)]
 pub struct StepOutcome {
     pub step: String,
-    /// As it counts.
+    /// The ending that is scored, which the verdict may have turned into a failure.
     pub ending: Option<Ending>,
-    /// As it was before any grading.
+    /// The ending before any grading.
     episode_ending: Option<Ending>,
     pub policy_pass: Option<PolicyPass>,
     pub groups: Option<Groups>,
@@ -130,22 +130,22 @@ impl StepOutcome {
 }
 
 impl Outcome {
-    /// One for each planned run, in the plan's order. A damaged journal spoils only its own.
+    /// One for each planned run, in the plan's order. A damaged journal affects only its own run.
     pub fn read_all(folder: &Folder, plan: &Plan) -> Vec<Self> {
         plan.runs().par_iter().map(|run| Self::read(folder, run)).collect()
     }
 
     pub fn read(folder: &Folder, run: &PlannedRun) -> Self {
         let path = folder.journal(&run.key);
-        let mut folded = Folded::default();
-        let read = folded.read_on(&path, |_, _| {}).and_then(|()| {
+        let mut folded = FoldedJournal::default();
+        let read = folded.read_new_lines(&path, |_, _| {}).and_then(|()| {
             let is_own = folded.state.key.as_ref().is_none_or(|found| *found == run.key);
             anyhow::ensure!(is_own, "{} belongs to another run", path.display());
             Ok(())
         });
         let mut outcome = Self::of(&folded.state, run);
         if let Err(error) = read {
-            // The sound lines give no score, but what they spent was spent.
+            // The lines before the damage give no score, but their costs still count.
             outcome.status = RunStatus::Damaged(format!("{error:#}"));
             outcome.steps.clear();
         } else if outcome.status == RunStatus::Running && !Lock::is_held(&folder.run(&outcome.key)) {
@@ -178,7 +178,7 @@ impl Outcome {
         }
     }
 
-    /// The steps that the score rests on.
+    /// The steps that decide the score.
     pub fn deciding_steps(&self) -> &[StepOutcome] {
         let first = if self.last_step_decides { self.steps.len().saturating_sub(1) } else { 0 };
         &self.steps[first..]
@@ -197,9 +197,11 @@ impl Outcome {
         }
     }
 
-    /// As Harbor gives them for a trial: the last step's, or each key's mean over the steps. Empty until it is closed.
+    /// The rewards as Harbor gives them for a trial: the last step's, or each key's mean over the steps. Empty until it
+    /// is closed.
     pub fn rewards(&self) -> Rewards {
-        let (steps, mut means) = (self.deciding_steps(), Rewards::new());
+        let steps = self.deciding_steps();
+        let mut means = Rewards::new();
         for (key, reward) in steps.iter().filter(|_| self.is_closed()).flat_map(|step| &step.rewards) {
             *means.entry(key.clone()).or_default() += reward;
         }
@@ -207,7 +209,7 @@ impl Outcome {
         means
     }
 
-    /// The cause, if a provider left it unscored in a way that other runs would meet too.
+    /// The cause, if a provider left the run unscored in a way that other runs would meet too.
     pub fn outage(&self) -> Option<&str> {
         match &self.status {
             RunStatus::Suspended(Unscored::ProviderError, cause) if !self.was_rejected => Some(cause),

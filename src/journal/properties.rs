@@ -9,7 +9,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Event, Folded, Record, RunState};
+use super::{Event, FoldedJournal, Record, RunState};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
 use crate::protocol::money::Usage;
@@ -70,7 +70,7 @@ fn written(events: &[Event]) -> Vec<u8> {
     lines.collect::<String>().into_bytes()
 }
 
-fn read_on(folded: &mut Folded, bytes: &[u8]) -> Vec<Event> {
+fn read_new_lines(folded: &mut FoldedJournal, bytes: &[u8]) -> Vec<Event> {
     let mut events = Vec::new();
     let unread = &bytes[folded.end.bytes as usize..];
     folded.add_lines(unread, Path::new("journal"), |record, _| events.push(record.event.clone())).unwrap();
@@ -109,10 +109,10 @@ proptest! {
     fn a_journal_torn_at_any_byte_gives_its_whole_lines_and_later_the_rest(events in sound_events(), cut: Index) {
         let bytes = written(&events);
         let torn = &bytes[..cut.index(bytes.len())];
-        let mut folded = Folded::default();
+        let mut folded = FoldedJournal::default();
         let whole_lines = torn.iter().filter(|byte| **byte == b'\n').count();
-        prop_assert_eq!(read_on(&mut folded, torn), &events[..whole_lines]);
-        prop_assert_eq!(read_on(&mut folded, &bytes), &events[whole_lines..]);
+        prop_assert_eq!(read_new_lines(&mut folded, torn), &events[..whole_lines]);
+        prop_assert_eq!(read_new_lines(&mut folded, &bytes), &events[whole_lines..]);
 
         let mut live = RunState::default();
         events.iter().for_each(|event| live.apply(event).unwrap());
@@ -130,7 +130,7 @@ proptest! {
         } else {
             lines.remove(place);
         }
-        let read = Folded::default().add_lines(&lines.concat()[..], Path::new("journal"), |_, _| {});
+        let read = FoldedJournal::default().add_lines(&lines.concat()[..], Path::new("journal"), |_, _| {});
         prop_assert!(read.is_err());
     }
 

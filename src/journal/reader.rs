@@ -11,23 +11,24 @@ use super::state::RunState;
 use crate::util::json;
 use crate::util::jsonl::{self, Position};
 
+/// A journal's state as far as it has been read.
 #[derive(Default)]
-pub struct Folded {
+pub struct FoldedJournal {
     pub state: RunState,
     pub lines: u64,
-    /// Where the sound lines end.
+    /// The end of the last line that was read.
     pub end: Position,
 }
 
 /// Folds the journal, and shows each record to `visit`. A missing file is an empty journal.
-pub fn read(path: &Path, visit: impl FnMut(&Record, &RunState)) -> Result<Folded> {
-    let mut folded = Folded::default();
-    folded.read_on(path, visit).map(|()| folded)
+pub fn read(path: &Path, visit: impl FnMut(&Record, &RunState)) -> Result<FoldedJournal> {
+    let mut folded = FoldedJournal::default();
+    folded.read_new_lines(path, visit).map(|()| folded)
 }
 
-impl Folded {
+impl FoldedJournal {
     /// Adds the lines that the journal has gained.
-    pub fn read_on(&mut self, path: &Path, visit: impl FnMut(&Record, &RunState)) -> Result<()> {
+    pub fn read_new_lines(&mut self, path: &Path, visit: impl FnMut(&Record, &RunState)) -> Result<()> {
         let mut file = match File::open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
             opened => BufReader::new(opened.with_context(|| format!("cannot read {}", path.display()))?),

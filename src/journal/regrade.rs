@@ -1,4 +1,4 @@
-//! `regrade.json`: later verdicts on a run's snapshots. It lies beside the journal, whose own verdicts stand.
+//! `regrade.json`: later verdicts on a run's snapshots. It lies beside the journal, whose verdicts do not change.
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +11,7 @@ use crate::util::json;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Regrade {
     pub format: u32,
-    /// Of the task as it was graded, which may have changed since it was run.
+    /// The hash of the task as it was graded, which may have changed since it was run.
     pub task_hash: String,
     /// The steps that had ended, in the journal's order.
     pub steps: Vec<RegradedStep>,

@@ -33,11 +33,11 @@ pub struct RunState {
     pub isolation: Option<Isolation>,
     pub episodes: Vec<Episode>,
     pub windows: PerRole<Window>,
-    /// In tokens, what an account or a proxy has let through in this attempt.
+    /// The smaller window, in tokens, that an account or a proxy has imposed in this attempt.
     pub imposed_windows: PerRole<Option<u32>>,
     pub versions: PerRole<BTreeSet<String>>,
     pub addresses: PerRole<BTreeSet<String>>,
-    /// Why the last attempt ended, if it said.
+    /// Why the last attempt ended, if it recorded a cause.
     pub suspension: Option<(Unscored, String)>,
     pub was_rejected: bool,
     pub is_closed: bool,
@@ -82,8 +82,8 @@ pub struct Episode {
     pub reopened_after: usize,
     /// The state in which it had then ended, and the Worker turns before that.
     ended_before: Option<(SavedState, u32)>,
-    /// The user's instructions that the Controller has yet to hear.
-    unheard: Vec<Entry>,
+    /// The user's instructions that the Controller has not yet been sent.
+    unsent_instructions: Vec<Entry>,
 }
 
 #[derive(Clone, Debug)]
@@ -107,7 +107,7 @@ pub struct Cycle {
 /// What one role has used in an episode.
 #[derive(Clone, Debug, Default)]
 pub struct Meter {
-    /// Of each answered call. Prices go by the call, so these are not summed.
+    /// The usage of each answered call. A price can depend on the call's size, so these are not summed.
     pub calls: Vec<Usage>,
     pub failed_calls: Vec<Usage>,
     /// Calls that a fork's parent made and paid for.
@@ -124,7 +124,7 @@ pub struct End {
 }
 
 impl Meter {
-    /// With those that a fork inherited.
+    /// The number of answered calls, with those that a fork inherited.
     pub fn replies(&self) -> usize {
         self.inherited_calls + self.calls.len()
     }
@@ -162,7 +162,8 @@ impl RunState {
             Event::Overflowed { role, window, is_imposed: false } => self.windows[*role].tokens = Some(*window),
             Event::Overflowed { role, window, is_imposed: true } => self.imposed_windows[*role] = Some(*window),
             Event::Suspended { ending, cause, is_rejection } => {
-                (self.suspension, self.was_rejected) = (Some((*ending, cause.clone())), *is_rejection);
+                self.suspension = Some((*ending, cause.clone()));
+                self.was_rejected = *is_rejection;
             }
             Event::Closed => self.is_closed = true,
             Event::Reopened { instruction } => {
@@ -182,12 +183,13 @@ impl RunState {
         Ok(())
     }
 
-    /// The conversations, turns and clocks carry over, and the bill does not.
+    /// A fork keeps its parent's conversations, turns and time used, but not its costs.
     fn fork(&mut self, seed_source: &SeedSource, is_new_controller: bool) -> Result<()> {
         let is_at_point = |episode: &&mut Episode| matches!(episode.phase, Phase::Reporting | Phase::Deciding);
         let episode = self.episodes.last_mut().filter(is_at_point).context("a fork begins at a control point")?;
         if is_new_controller {
-            (episode.compactions.controller, self.windows.controller) = <_>::default();
+            episode.compactions.controller = Compaction::default();
+            self.windows.controller = Window::default();
         }
         for episode in &mut self.episodes {
             episode.meters = PerRole::from_fn(|role| {
@@ -195,7 +197,8 @@ impl RunState {
                 Meter { inherited_calls: inherited_calls + calls.len(), millis: *millis, ..Meter::default() }
             });
         }
-        (self.seed_source, self.versions) = (Some(seed_source.clone()), PerRole::default());
+        self.seed_source = Some(seed_source.clone());
+        self.versions = PerRole::default();
         Ok(())
     }
 }
@@ -221,7 +224,7 @@ impl Episode {
             verdict: None,
             reopened_after: 0,
             ended_before: None,
-            unheard: Vec::new(),
+            unsent_instructions: Vec::new(),
         }
     }
 
@@ -263,7 +266,8 @@ impl Episode {
                 let reply = self.unsettled_reply(Role::Reporter).context("no report was handed in")?;
                 let arguments = reply.calls.first().context("no report was handed in")?.parsed_arguments()?;
                 self.cycle()?.report = Some(Report::recorded(arguments, cited.clone())?);
-                (self.phase, self.unsettled) = (Phase::Deciding, None);
+                self.phase = Phase::Deciding;
+                self.unsettled = None;
             }
             (Event::Unreported, Phase::Reporting) => {
                 self.cycle()?.is_unreported = true;
@@ -271,7 +275,8 @@ impl Episode {
             }
             (Event::Decided { contract }, Phase::Reporting | Phase::Deciding) => {
                 self.cycle()?.contract = Some(contract.clone());
-                (self.phase, self.unsettled) = (Phase::Assigning, None);
+                self.phase = Phase::Assigning;
+                self.unsettled = None;
             }
             (Event::TurnedBack { reason, notice }, Phase::Reporting | Phase::Deciding) => {
                 let cycle = self.cycle()?;
@@ -304,7 +309,7 @@ impl Episode {
     }
 
     fn open_cycle(&mut self, state: SavedState) {
-        // The part of the cut that fell on the last Reporter's own turns goes with that Reporter.
+        // Each cycle has a new Reporter, so only the compaction of the quoted Worker turns carries over.
         let quoted_before = self.cycles.last().map_or(0, |cycle| cycle.turns as usize);
         self.compactions.reporter = self.compactions.reporter.within(quoted_before);
         self.cycles.push(Cycle {
@@ -315,7 +320,7 @@ impl Episode {
             reporter_millis: 0,
             report: None,
             is_unreported: false,
-            controller: std::mem::take(&mut self.unheard),
+            controller: std::mem::take(&mut self.unsent_instructions),
             rejections: Vec::new(),
             contract: None,
         });
@@ -332,7 +337,7 @@ impl Episode {
         }
         if let Some(instruction) = instruction {
             self.task = format!("{}\n\n{instruction}", self.task).into();
-            self.unheard.push(Entry::Notice(instruction.clone()));
+            self.unsent_instructions.push(Entry::Notice(instruction.clone()));
         }
         // Each cycle follows a segment of its own, so one that follows a decision gets a segment with no turns.
         if !self.cycles.is_empty() && self.segments() == self.cycles.len() {
@@ -345,15 +350,17 @@ impl Episode {
             0 => Phase::Working,
             _ => Phase::HandedBack,
         };
-        (self.reopened_after, self.unsettled, self.verdict) = (self.cycles.len(), None, None);
+        self.reopened_after = self.cycles.len();
+        self.unsettled = None;
+        self.verdict = None;
     }
 
-    /// The messages to the Worker, after the first, which is the task.
+    /// The number of messages to the Worker, after the first, which is the task.
     pub fn segments(&self) -> usize {
         self.worker.entries.iter().skip(1).filter(|entry| matches!(entry, Entry::Prompt(_))).count()
     }
 
-    /// In the present cycle.
+    /// How many answers were rejected for this reason in the current cycle.
     pub fn rejections(&self, reason: RejectReason) -> usize {
         self.cycles.last().map_or(0, |cycle| cycle.rejections.iter().filter(|each| **each == reason).count())
     }
@@ -400,7 +407,7 @@ impl Episode {
         self.agent_millis.map(|limit| Duration::from_millis(limit.saturating_sub(self.meters.worker.millis)))
     }
 
-    /// As it counts: a verdict may name a failure of work that was handed in.
+    /// The ending that is scored: the verdict may turn a submission into a failure.
     pub fn ending(&self) -> Option<Ending> {
         let failure = self.verdict.as_ref().and_then(|verdict| verdict.failure);
         self.end.as_ref().map(|end| end.ending.unless_failed(failure))

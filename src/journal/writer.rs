@@ -10,18 +10,18 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
 use super::event::{Event, JOURNAL_FORMAT, Record};
-use super::fence;
 use super::folder::JOURNAL_FILE;
 use super::lock::Lock;
-use super::reader::Folded;
+use super::reader::FoldedJournal;
 use super::state::RunState;
+use super::takeover;
 use crate::plan::RunKey;
 use crate::util::disk;
 
 /// The fields of events that say what happened, and hold no text from outside. They must be read back as they are.
 const NEVER_MASKED: [&str; 9] = ["event", "role", "step", "state", "ending", "reason", "isolation", "parent", "luck"];
 
-/// Masks the secrets in an event, but for the fields that are named.
+/// Masks the secrets in an event, except in the named fields.
 type Mask = dyn for<'a> Fn(&'a Event, &[&str]) -> Result<Cow<'a, Event>> + Send + Sync;
 
 pub struct Journal {
@@ -29,7 +29,7 @@ pub struct Journal {
     file: Arc<File>,
     state: RunState,
     lines: u64,
-    /// After a failed write the file may end in a torn line, which nothing may be glued to.
+    /// After a failed write the file may end in a torn line, so nothing more may be appended.
     is_broken: bool,
     needs_sync: bool,
     mask: Box<Mask>,
@@ -41,15 +41,17 @@ impl Journal {
     pub fn open(dir: &Path, key: &RunKey) -> Result<Self> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let lock = Lock::take(dir)?;
-        lock.if_seized(|| fence::replace_with_copies(dir))
+        lock.after_takeover(|| takeover::replace_with_copies(dir))
             .with_context(|| format!("cannot take over {}", dir.display()))?;
         let path = dir.join(JOURNAL_FILE);
         let context = || format!("cannot write {}", path.display());
         // Read through the same descriptor, since a network file system may still remember the file as missing.
         let file = File::options().create(true).read(true).append(true).open(&path).with_context(context)?;
-        let mut folded = Folded::default();
+        let mut folded = FoldedJournal::default();
         folded.add_lines(BufReader::new(&file), &path, |_, _| {})?;
-        let Folded { state, lines, end } = folded;
+        let FoldedJournal { state, lines, end } = folded;
+        let torn_bytes = file.metadata().with_context(context)?.len().saturating_sub(end.bytes);
+        tracing::debug!(path = %path.display(), events = lines, torn_bytes, "opened the journal");
         file.set_len(end.bytes).and_then(|()| disk::sync_parent(&path)).with_context(context)?;
         let file = Arc::new(file);
         let mask: Box<Mask> = Box::new(|event, _| Ok(Cow::Borrowed(event)));
@@ -65,12 +67,13 @@ impl Journal {
         &self.state
     }
 
-    /// Every later event is masked before it is folded or written, so nothing that is built from the state has a secret.
+    /// Every later event is masked before it is folded or written, so nothing that is built from the state has a
+    /// secret.
     pub fn mask_with(&mut self, mask: Box<Mask>) {
         self.mask = mask;
     }
 
-    /// Gives the event as it was stored. It now outlasts the process, and after [`Self::sync`] the machine.
+    /// Returns the event as it was stored. It survives a crash of the process, and after [`Self::sync`] a power cut.
     pub fn append<'a>(&mut self, event: &'a Event) -> Result<Cow<'a, Event>> {
         let context = || format!("cannot write {}", self.path.display());
         ensure!(!self.is_broken, context());
@@ -80,7 +83,7 @@ impl Journal {
         line.push(b'\n');
         self.is_broken = true;
         self.lock.confirm().with_context(context)?;
-        // First, so that no line is ever written that the fold would refuse.
+        // The event is applied first, so that no line is ever written that the fold would refuse.
         self.state.apply(&event).with_context(context)?;
         (&*self.file).write_all(&line).with_context(context)?;
         self.is_broken = false;

@@ -60,8 +60,9 @@ impl Catalog {
                 key.is_some() || is_optional,
                 "{name} needs a key: set {key_variable}, in the environment or in .env"
             );
-            sensitive(key.as_deref().unwrap_or_default())
-                .with_context(|| format!("the key for {name} has a character that no key has"))?;
+            sensitive(key.as_deref().unwrap_or_default()).with_context(|| {
+                format!("the key for {name} has a character that an HTTP header cannot hold; check {key_variable}")
+            })?;
             let proxy = proxy_for(&url);
             let remote = Remote {
                 name: name.clone(),
@@ -115,12 +116,12 @@ impl Catalog {
         self.remotes.iter().find(|(known, _)| known == model).map(|(_, remote)| remote)
     }
 
-    /// With the path of its API, and without a password or a query.
+    /// The model's address, with the path of its API, and without a password or a query.
     pub fn address(&self, model: &ModelSpec) -> Option<String> {
         self.remote(model).map(|remote| shown(&Wire(remote.api).url(&remote.base_url, remote.provider)))
     }
 
-    /// If `earlier` is the model's [address](Self::address) in another API, it goes on in that one.
+    /// If `earlier` is the model's [address](Self::address) under another API, switches the model to that API.
     pub fn keep_api(&mut self, model: &ModelSpec, earlier: &str) {
         let found = self.remotes.iter_mut().find(|(known, _)| known == model);
         let Some(remote) = found.and_then(|(_, remote)| Arc::get_mut(remote)) else { return };
@@ -137,7 +138,7 @@ impl Catalog {
     }
 }
 
-/// Of the real models, less those for which [`Catalog::open`] would say what is missing.
+/// The endpoints of the real models. One that cannot be resolved is skipped: [`Catalog::open`] reports it.
 fn known_endpoints(models: &[ModelSpec]) -> Vec<(&ModelName, Endpoint)> {
     let Ok(variables) = UserVariables::load() else { return Vec::new() };
     let real = models.iter().filter(|model| !model.name.is_simulated());
@@ -152,14 +153,14 @@ fn client() -> reqwest::ClientBuilder {
         .connect_timeout(std::time::Duration::from_secs(30))
 }
 
-/// A proxy on another machine could not reach it, and should not see its prompts.
+/// A loopback server is called directly: a proxy on another machine could not reach it, and should not see its prompts.
 fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_own = |address: std::net::IpAddr| address.is_loopback() || address.is_unspecified();
     host.parse().map_or(host == "localhost" || host.ends_with(".localhost"), is_own)
 }
 
-/// The address of the proxy that the environment names for this one, without its login.
+/// The address of the proxy that the environment names for `url`, without its login.
 fn proxy_for(url: &Url) -> Option<String> {
     let proxy = Matcher::from_env().intercept(&url.as_str().parse().ok().filter(|_| !is_loopback(url))?)?;
     Some(proxy.uri().to_string())

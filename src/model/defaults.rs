@@ -1,4 +1,4 @@
-//! What a model is asked with where the user has said nothing. A plan keeps it, so that no upgrade changes a panel.
+//! A model's default API and output cap. A plan stores them, so that no upgrade changes a panel.
 
 use anyhow::{Result, ensure};
 
@@ -9,7 +9,7 @@ use crate::protocol::message::Role;
 use crate::protocol::names::ModelName;
 use crate::protocol::sampling::{Api, ModelDefaults, ModelSpec, Route, Sampling};
 
-/// Reasoning counts against the cap, and would leave nothing of the protocol's for the answer.
+/// The output cap of a model that reasons. Reasoning counts as output, and could use up the protocol's smaller cap.
 const REASONING_CAP: u32 = 32_768;
 /// The paper's Worker and Reporter, which keeps the paper's cap.
 const PAPERS_WORKER: &str = "qwen3.7-plus";
@@ -18,7 +18,7 @@ fn endpoint(name: &ModelName, route: &Route) -> Option<Endpoint> {
     Endpoint::find(name, route, &UserVariables::load().ok()?).ok().filter(|_| !name.is_simulated())
 }
 
-/// Without a password or a query. `None` for a simulated model, and where no address is known.
+/// The base URL, without a password or a query. `None` for a simulated model, and where no address is known.
 pub fn base_url(model: &ModelSpec) -> Option<String> {
     endpoint(&model.name, &model.route).map(|endpoint| shown(&endpoint.url))
 }
@@ -37,17 +37,19 @@ pub fn defaults(model: &ModelSpec) -> Result<ModelDefaults> {
     let facts = prices::facts(&listed_name(name, route))?;
     ensure!(
         !facts.always_reasons || sampling.reasoning_effort.as_deref() != Some("none"),
-        "{name} always reasons, so reasoning_effort=none cannot hold; set a low effort, or none at all"
+        "{name} always reasons, so reasoning_effort=none cannot be honoured; set a low effort, or leave it unset"
     );
     let reasons = match &sampling.reasoning_effort {
         Some(_) => sampling.effort().is_some(),
         None => facts.reasons_unasked && !name.model.to_lowercase().contains(PAPERS_WORKER),
     };
-    let protocols = Sampling::default().output_cap(role);
-    let roomy =
-        facts.max_output_tokens.map_or(REASONING_CAP, |most| most.clamp(protocols.min(REASONING_CAP), REASONING_CAP));
+    let protocol_cap = Sampling::default().output_cap(role);
+    let reasoning_cap = facts
+        .max_output_tokens
+        .map_or(REASONING_CAP, |most| most.clamp(protocol_cap.min(REASONING_CAP), REASONING_CAP));
+    let default_cap = if reasons && role != Role::Controller { reasoning_cap } else { protocol_cap };
     Ok(ModelDefaults {
         api: sampling.api.or(endpoint(name, route).map(|endpoint| endpoint.api)).unwrap_or(Api::Chat),
-        max_tokens: sampling.max_tokens.unwrap_or(if reasons && role != Role::Controller { roomy } else { protocols }),
+        max_tokens: sampling.max_tokens.unwrap_or(default_cap),
     })
 }

@@ -11,14 +11,14 @@ use crate::util::url::parse;
 pub use crate::util::url::shown;
 
 pub struct Endpoint {
-    /// The one that the address belongs to, which a bare model name does not say.
+    /// The provider that the address belongs to, which a bare model name does not say.
     pub provider: Provider,
-    /// Where the user names none.
+    /// The API to use if the user names none.
     pub api: Api,
     pub url: Url,
     pub key: Option<Variable>,
     pub key_variable: String,
-    /// Of `.env`, if the address is from there.
+    /// The line of `.env` that sets the address, if it is from there.
     address_line: Option<usize>,
 }
 
@@ -63,13 +63,13 @@ impl std::fmt::Display for Endpoint {
 
 const NO_ADDRESS: &str = "is not an address like http://localhost:8000/v1";
 
-/// Of the address, and of the key.
+/// The names of the variables that hold the model's address and its key.
 pub fn variable_names(name: &ModelName, route: &Route) -> (String, String) {
     let or_own = |named: &Option<String>, what| named.clone().unwrap_or(provider::variable(&name.provider, what));
     (or_own(&route.base_url_env, "BASE_URL"), or_own(&route.api_key_env, "API_KEY"))
 }
 
-/// Refuses an address that is not fit to be written in a plan.
+/// Refuses an address that is invalid, or may hold a secret that a plan must not store.
 pub fn storable(address: &str) -> Result<&str> {
     let url = parse(address.trim()).with_context(|| format!("--base-url {NO_ADDRESS}"))?;
     ensure!(

@@ -8,14 +8,14 @@ pub const MAX_BLANK_REPLIES: u32 = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub max_turns: u32,
-    /// Model calls and tools of the Worker, without waits and retries.
+    /// The time of the Worker's model calls and tools, without waits and retries.
     pub max_worker_seconds: u32,
     pub max_cycles: u32,
     /// The Reporter's and the Controller's time together.
     pub max_control_seconds: u32,
-    /// For each report.
+    /// The Reporter's turns for one report.
     pub max_reporter_turns: u32,
-    /// For each report.
+    /// The Reporter's time for one report.
     pub max_reporter_seconds: u32,
 }
 

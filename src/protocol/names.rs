@@ -27,13 +27,13 @@ impl FromStr for ModelName {
         let name = name.trim();
         let (provider, model) = name.split_once('/').unwrap_or(("openai", name));
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-        let is_gap = |c: char| c.is_whitespace() || c.is_control();
+        let is_space = |c: char| c.is_whitespace() || c.is_control();
         let is_program = ["acp:", "cmd:"].iter().any(|prefix| name.starts_with(prefix));
         if is_program
             || provider.is_empty()
             || model.is_empty()
             || !provider.chars().all(is_word)
-            || model.contains(is_gap)
+            || model.contains(is_space)
         {
             return Err(format!("{name:?} is not a model name; write provider/model, such as openai/gpt-5.5"));
         }
@@ -111,7 +111,7 @@ impl fmt::Display for WorkerName {
     }
 }
 
-/// Who steers.
+/// The Controller of a method.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub enum ControllerName {
     None,
@@ -138,7 +138,7 @@ impl ControllerName {
         }
     }
 
-    /// Whether it is one of the paper's two reference policies, which read no Packet.
+    /// Whether it is one of the paper's two reference methods, which read no Packet.
     pub fn is_reference(&self) -> bool {
         matches!(self, Self::None | Self::Fixed)
     }
@@ -152,7 +152,9 @@ impl FromStr for ControllerName {
             "none" => Ok(Self::None),
             "fixed" => Ok(Self::Fixed),
             "human" => Ok(Self::Human),
-            "cmd:" => Err("write the command after `cmd:`, and quote the whole, as in 'cmd:python3 policy.py'".into()),
+            "cmd:" => {
+                Err("write the command after `cmd:`, and quote the whole, as in 'cmd:python3 controller.py'".into())
+            }
             lower if lower.starts_with("cmd:") => Ok(Self::Program(name.trim()["cmd:".len()..].trim().to_owned())),
             _ => name.parse().map(Self::Model),
         }

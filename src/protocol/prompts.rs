@@ -108,7 +108,7 @@ impl Prompts {
         self.render("agent_system.md", context! {})
     }
 
-    /// For a new session of an agent whose last one was lost.
+    /// Tells a new session of an agent what its lost session had said.
     pub fn agent_recap(&self, said: &str) -> Rendered {
         self.render("agent_recap.md", context! { said })
     }
@@ -148,7 +148,8 @@ impl Prompts {
         self.render("packet.md", variables)
     }
 
-    /// Renders each template, so that a faulty one shows before any model call. `packets` are those that a model will read.
+    /// Renders each template, so that a faulty one shows before any model call. `packets` are those that a model will
+    /// read.
     pub fn validate(&self, packets: Option<Packets>) -> Rendered<()> {
         let budget = Limits::default().budget(1);
         let turn = Turn::of(Reply::saying("text"));
@@ -190,7 +191,7 @@ pub enum Packets {
     Unreported,
 }
 
-/// Why the harness speaks up after a turn.
+/// Why the harness adds a message after a turn.
 #[derive(Clone, Copy, Debug, strum::Display, strum::VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Notice {

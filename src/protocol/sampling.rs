@@ -22,7 +22,7 @@ pub enum Api {
     Messages,
 }
 
-/// What one model in one role was first asked with, and is from then on.
+/// The API and output cap of one model in one role. They are fixed when its method is added to a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ModelDefaults {
     pub api: Api,
@@ -103,7 +103,7 @@ pub struct ModelSpec {
 }
 
 impl Route {
-    /// This route, and for what it does not say, `base`. A key that was given with another address is not taken over.
+    /// This route, with `base` for what it leaves unset. A key that goes with another address is not inherited.
     pub fn over(&self, base: &Self) -> Self {
         if self.has_address() && base.has_address() {
             return self.clone();

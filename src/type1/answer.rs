@@ -7,24 +7,26 @@ use serde_json::{Map, Value};
 
 use super::question::Letter;
 
-type Pattern = LazyLock<Option<Regex>>;
+#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests use each of them")]
+fn compile(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
 
-static LABELLED_LINE: Pattern = LazyLock::new(|| {
-    Regex::new(r#"(?im)^\s*\*{0,2}(?:answer|choice)\s*[:=]\s*['"]?([a-d])['"]?\s*\.?\*{0,2}\s*$"#).ok()
-});
+static LABELLED_LINE: LazyLock<Regex> =
+    LazyLock::new(|| compile(r#"(?im)^\s*\*{0,2}(?:answer|choice)\s*[:=]\s*['"]?([a-d])['"]?\s*\.?\*{0,2}\s*$"#));
 
-/// The second group holds a rival letter, as in `A or B`.
-static PLAINLY_NAMED: Pattern = LazyLock::new(|| {
+/// The second group holds a second letter, as in `A or B`.
+static LENIENT: LazyLock<Regex> = LazyLock::new(|| {
     let label = r"(?i:\b(?:answer|choice|letter|choose|pick|select)\b[\W_]*(?:is\b[\W_]*)?(?:(?:option|candidate)\b[\W_]*)?|\\boxed\{)";
     let alone = r"^[\W_&&[^\n]]*([A-D])[\W_&&[^\n]]*\z";
-    Regex::new(&format!(r"(?m){label}([A-D]\b|[a-d][\W_&&[^\n]]*$)(\W*(?:or|and|/|,)\W*[A-D]\b)?|{alone}")).ok()
+    compile(&format!(r"(?m){label}([A-D]\b|[a-d][\W_&&[^\n]]*$)(\W*(?:or|and|/|,)\W*[A-D]\b)?|{alone}"))
 });
 
 /// The first of the authors' three rules that yields a letter.
-pub fn by_the_rules(reply: &str) -> Option<Letter> {
+pub fn parse_strict(reply: &str) -> Option<Letter> {
     let reply = reply.trim();
     let pieces = reply.split("```").filter(|_| reply.contains("```"));
-    let labelled = || Letter::named(&LABELLED_LINE.as_ref()?.captures_iter(reply).last()?[1]);
+    let labelled = || Letter::named(&LABELLED_LINE.captures_iter(reply).last()?[1]);
     let bare = || Letter::named(reply.strip_suffix('.').unwrap_or(reply).trim_end());
     [reply].into_iter().chain(pieces).find_map(in_json).or_else(labelled).or_else(bare)
 }
@@ -36,8 +38,8 @@ fn in_json(piece: &str) -> Option<Letter> {
 }
 
 /// The letter that a reply leaves no doubt about, whatever its form.
-pub fn plainly_named(reply: &str) -> Option<Letter> {
-    let found = PLAINLY_NAMED.as_ref()?.captures_iter(reply.trim()).last().filter(|found| found.get(2).is_none())?;
+pub fn parse_lenient(reply: &str) -> Option<Letter> {
+    let found = LENIENT.captures_iter(reply.trim()).last().filter(|found| found.get(2).is_none())?;
     Letter::named(found.get(1).or(found.get(3))?.as_str().get(..1)?)
 }
 
@@ -71,7 +73,7 @@ mod tests {
             ("c.", C),
             ("A .", A),
         ] {
-            assert_eq!(by_the_rules(reply), Some(letter), "{reply}");
+            assert_eq!(parse_strict(reply), Some(letter), "{reply}");
         }
     }
 
@@ -96,7 +98,7 @@ mod tests {
             (r#"{"choice": " B"}"#, B),
             (r#"I say {"choice": "C"}"#, C),
         ] {
-            assert_eq!((by_the_rules(reply), plainly_named(reply)), (None, Some(letter)), "{reply}");
+            assert_eq!((parse_strict(reply), parse_lenient(reply)), (None, Some(letter)), "{reply}");
         }
     }
 
@@ -117,7 +119,7 @@ mod tests {
             r#"{"choice": "AB"}"#,
             r#"["A", "B"]"#,
         ] {
-            assert_eq!((by_the_rules(reply), plainly_named(reply)), (None, None), "{reply}");
+            assert_eq!((parse_strict(reply), parse_lenient(reply)), (None, None), "{reply}");
         }
     }
 }

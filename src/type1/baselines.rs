@@ -1,4 +1,4 @@
-//! What rules that understand nothing score. A question set that one of them does well on gives its answers away.
+//! The scores of trivial rules. If one of them does well, the questions give their answers away.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -6,12 +6,12 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::layout::Layout;
+use super::layout::QuestionLayout;
 use super::question::{Letter, Question};
 use crate::report::tables::{Builder, percent};
 
 /// Fields that every option of a question shares.
-const BOOKKEEPING: [&str; 2] = ["schema_version", "sample_id"];
+const SHARED_FIELDS: [&str; 2] = ["schema_version", "sample_id"];
 
 #[derive(Serialize)]
 pub struct Baselines {
@@ -31,7 +31,7 @@ struct Baseline {
 }
 
 /// What the rules see of one option.
-struct Traits {
+struct OptionFeatures {
     action: String,
     characters: usize,
     overlap: f64,
@@ -39,13 +39,13 @@ struct Traits {
 
 /// `questions` is not empty.
 pub fn of(questions: &[Question]) -> Result<Baselines> {
-    let traits = |question: &Question| Ok((question.ideal, traits_of(&Layout::of(question)?)));
-    let items: Vec<(Letter, Vec<Traits>)> = questions.iter().map(traits).collect::<Result<_>>()?;
-    let rule = |name, picks: Option<String>, merit: &dyn Fn(Letter, &Traits) -> f64| {
-        let credit = |(ideal, options): &(Letter, Vec<Traits>)| {
-            let merits = Letter::ALL.map(|letter| merit(letter, &options[letter.index()]));
-            let best = merits.into_iter().fold(f64::MIN, f64::max);
-            f64::from(merits[ideal.index()] == best) / merits.iter().filter(|merit| **merit == best).count() as f64
+    let features = |question: &Question| Ok((question.ideal, features_of(&QuestionLayout::of(question)?)));
+    let items: Vec<(Letter, Vec<OptionFeatures>)> = questions.iter().map(features).collect::<Result<_>>()?;
+    let rule = |name, picks: Option<String>, score: &dyn Fn(Letter, &OptionFeatures) -> f64| {
+        let credit = |(ideal, options): &(Letter, Vec<OptionFeatures>)| {
+            let scores = Letter::ALL.map(|letter| score(letter, &options[letter.index()]));
+            let best = scores.into_iter().fold(f64::MIN, f64::max);
+            f64::from(scores[ideal.index()] == best) / scores.iter().filter(|score| **score == best).count() as f64
         };
         let correct: f64 = items.iter().map(credit).sum();
         Baseline { name, picks, correct, accuracy: correct / items.len() as f64 }
@@ -64,26 +64,27 @@ pub fn of(questions: &[Question]) -> Result<Baselines> {
     Ok(Baselines { items: items.len(), baselines })
 }
 
-/// The first in order, of those that are equally common.
+/// The most common value. A tie goes to the smallest.
 fn commonest<T: Ord>(values: impl Iterator<Item = T>) -> Option<T> {
     let mut counts = BTreeMap::new();
     values.for_each(|value| *counts.entry(value).or_insert(0_usize) += 1);
     counts.into_iter().rev().max_by_key(|(_, count)| *count).map(|(value, _)| value)
 }
 
-fn traits_of(layout: &Layout<'_>) -> Vec<Traits> {
+fn features_of(layout: &QuestionLayout<'_>) -> Vec<OptionFeatures> {
     let packet = words(&[layout.packet]);
-    let traits = |option: &Value| {
-        let (texts, decision) = (strings(option), option.get("control_decision").unwrap_or(option));
+    let features = |option: &Value| {
+        let texts = strings(option);
+        let decision = option.get("control_decision").unwrap_or(option);
         let own = words(&texts);
         let shared = own.intersection(&packet).count();
-        Traits {
+        OptionFeatures {
             action: decision["action"].as_str().unwrap_or("none").to_owned(),
             characters: texts.iter().map(|text| text.chars().count()).sum(),
             overlap: shared as f64 / (own.len() + packet.len() - shared).max(1) as f64,
         }
     };
-    layout.options.iter().map(traits).collect()
+    layout.options.iter().map(features).collect()
 }
 
 fn strings(value: &Value) -> Vec<&str> {
@@ -91,7 +92,7 @@ fn strings(value: &Value) -> Vec<&str> {
         Value::String(text) => vec![text],
         Value::Array(items) => items.iter().flat_map(strings).collect(),
         Value::Object(fields) => {
-            let own = fields.iter().filter(|(name, _)| !BOOKKEEPING.contains(&name.as_str()));
+            let own = fields.iter().filter(|(name, _)| !SHARED_FIELDS.contains(&name.as_str()));
             own.flat_map(|(_, value)| strings(value)).collect()
         }
         _ => Vec::new(),

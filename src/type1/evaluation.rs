@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::question::{self, Question};
-use super::results::{self, AnswerConditions, ModelResults, Record};
+use super::results::{self, AnswerConditions, AnswerRecord, ModelResults};
 use super::{answer, layout};
 use crate::model::{Catalog, Fault};
 use crate::panel::output::OutputKind;
@@ -33,12 +33,12 @@ pub struct EvaluationOptions {
     pub max_cost: Option<f64>,
 }
 
-/// Questions that are sound, for models that can be called.
+/// Questions that were validated, and models whose addresses and keys were found.
 pub struct Evaluation {
     options: EvaluationOptions,
     data: PathBuf,
     questions: Vec<Question>,
-    /// Of the questions as they were stored.
+    /// The hash of the questions as they were stored, before any shuffle.
     hash: String,
     catalog: Catalog,
 }
@@ -60,7 +60,8 @@ impl Evaluation {
         let caller = &self.options.caller;
         let size = |question: &Question| conversation(&question.input).size();
         let usages: Vec<_> = self.questions.iter().map(|question| Usage::estimate(size(question), 0)).collect();
-        let (prices, tokens) = (caller.prices_of(&caller.models)?, usages.iter().map(|usage| usage.input).sum::<u64>());
+        let prices = caller.prices_of(&caller.models)?;
+        let tokens = usages.iter().map(|usage| usage.input).sum::<u64>();
         let describe = |model: &ModelName| {
             let cost = prices.get(model).and_then(|price| usages.iter().map(|usage| price.of(usage).list).sum());
             let cost = cost.map_or("no price is known".into(), |usd| format!("{} before any output", dollars(usd)));
@@ -72,7 +73,8 @@ impl Evaluation {
     /// Writes each model's records and summary, however far it came.
     pub async fn run(mut self, output: &Path, interruption: &CancellationToken) -> Result<Vec<ModelResults>> {
         let mut catalog = std::mem::take(&mut self.catalog);
-        let (models, receipts) = (&self.options.caller.models, receipts_file(output));
+        let models = &self.options.caller.models;
+        let receipts = receipts_file(output);
         let mut per_model = Vec::new();
         for model in models {
             let file = records_file(output, model, models.len());
@@ -90,11 +92,12 @@ impl Evaluation {
 
         let mut all_results = Vec::new();
         for (model, file, conditions) in per_model {
-            let (mut records, mut hashes) = (Vec::new(), HashSet::new());
+            let mut records = Vec::new();
+            let mut hashes = HashSet::new();
             for question in &self.questions {
                 let hash = caller.request_hash(&self.call(question, model))?;
                 let error = || errors.get(&hash).cloned().unwrap_or("not answered: the run was interrupted".into());
-                records.push(Record::of(question, caller.receipt(&hash).ok_or_else(error)));
+                records.push(AnswerRecord::of(question, caller.receipt(&hash).ok_or_else(error)));
                 hashes.insert(hash);
             }
             let cost = caller.cost_of(|receipt| hashes.contains(&receipt.request));
@@ -109,7 +112,8 @@ impl Evaluation {
 
     /// The cause of each failure, by the hash of its request.
     async fn ask_all(&self, caller: &Caller, interruption: &CancellationToken) -> Result<HashMap<String, String>> {
-        let (models, mut due) = (&self.options.caller.models, Vec::new());
+        let models = &self.options.caller.models;
+        let mut due = Vec::new();
         for (question, model) in self.questions.iter().flat_map(|each| models.iter().map(move |model| (each, model))) {
             let hash = caller.request_hash(&self.call(question, model))?;
             due.extend(caller.receipt(&hash).is_none().then_some((question, model, hash)));
@@ -121,7 +125,7 @@ impl Evaluation {
         }
         let ask = async |(question, model, hash): (&Question, &ModelName, String)| {
             let answer = caller.ask(&self.call(question, model)).await?;
-            let result = match answer.as_ref().map(|reply| answer::by_the_rules(&reply.text)) {
+            let result = match answer.as_ref().map(|reply| answer::parse_strict(&reply.text)) {
                 Err(Fault::Withheld) => return Ok(Some((hash, format!("not asked: {}", caller.why_withheld())))),
                 Err(fault) => format!("error: {fault}"),
                 Ok(None) => "invalid".into(),

@@ -14,13 +14,13 @@ const HEADING: &str = "# Candidate control decisions";
 const SYSTEM: &str = include_str!("../../prompts/type1/question_system.md");
 const CLOSING: &str = include_str!("../../prompts/type1/question_closing.md");
 
-pub struct Layout<'a> {
+pub struct QuestionLayout<'a> {
     pub packet: &'a str,
     pub options: Vec<Value>,
     spans: Vec<Range<usize>>,
 }
 
-impl<'a> Layout<'a> {
+impl<'a> QuestionLayout<'a> {
     pub fn of(question: &'a Question) -> Result<Self> {
         Self::split(question.text()).with_context(|| format!("{}: cannot find the four options", question.place))
     }
@@ -92,8 +92,10 @@ pub fn shuffle(questions: &mut [Question]) -> Result<()> {
     for question in questions {
         seen[question.ideal.index()] += 1;
         let places = seen[question.ideal.index()] % 4;
-        let (text, spans) = (question.text(), Layout::of(question)?.spans);
-        let (mut rotated, mut at) = (String::with_capacity(text.len()), 0);
+        let text = question.text();
+        let spans = QuestionLayout::of(question)?.spans;
+        let mut rotated = String::with_capacity(text.len());
+        let mut at = 0;
         for (position, span) in spans.iter().enumerate() {
             rotated.extend([&text[at..span.start], &text[spans[(position + 4 - places) % 4].clone()]]);
             at = span.end;

@@ -25,7 +25,7 @@ pub enum Letter {
 impl Letter {
     pub const ALL: [Self; 4] = [Self::A, Self::B, Self::C, Self::D];
 
-    /// In either case.
+    /// Parses a letter in upper or lower case.
     pub fn named(text: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|letter| text.eq_ignore_ascii_case(&letter.to_string()))
     }
@@ -40,7 +40,7 @@ pub struct Question {
     pub id: String,
     pub input: Vec<Message>,
     pub ideal: Letter,
-    /// Its file and line.
+    /// The question's file and line.
     #[serde(skip)]
     pub place: String,
 }
@@ -78,7 +78,8 @@ impl Question {
 
 /// Every question of the file, or of the folder's `*.jsonl` in name order.
 pub fn load(path: &Path) -> Result<Vec<Question>> {
-    let (mut questions, mut places) = (Vec::new(), HashMap::new());
+    let mut questions = Vec::new();
+    let mut places = HashMap::new();
     for file in shards(path)? {
         let text = disk::read_text_within(&file, MAX_FILE_BYTES)?;
         for record in json::records(&file, &text) {

@@ -21,7 +21,7 @@ use crate::util::{disk, json};
 const FORMAT: u32 = 1;
 
 #[derive(Serialize)]
-pub struct Record {
+pub struct AnswerRecord {
     id: String,
     response: Option<String>,
     prediction: Option<Letter>,
@@ -29,7 +29,7 @@ pub struct Record {
     correct: bool,
     error: Option<String>,
     response_audit: Option<Audit>,
-    /// What an invalid reply plainly says.
+    /// The letter that an invalid reply clearly names.
     #[serde(skip_serializing_if = "Option::is_none")]
     named_letter: Option<Letter>,
 }
@@ -71,7 +71,7 @@ fn transport(model: &ModelName) -> &'static str {
     }
 }
 
-impl Record {
+impl AnswerRecord {
     pub fn of(question: &Question, answered: Result<Receipt, String>) -> Self {
         let mut record = Self {
             id: question.id.clone(),
@@ -84,9 +84,9 @@ impl Record {
             named_letter: None,
         };
         let Ok(Receipt { reply: Some(reply), usage, model, version, .. }) = answered else { return record };
-        record.prediction = answer::by_the_rules(&reply.text);
+        record.prediction = answer::parse_strict(&reply.text);
         record.correct = record.prediction == Some(question.ideal);
-        record.named_letter = record.prediction.is_none().then(|| answer::plainly_named(&reply.text)).flatten();
+        record.named_letter = record.prediction.is_none().then(|| answer::parse_lenient(&reply.text)).flatten();
         let count = |tokens| (!usage.estimated).then_some(tokens);
         record.response_audit = Some(Audit {
             transport: transport(&model),
@@ -119,7 +119,7 @@ pub struct AnswerConditions {
     pub sampling: Sampling,
     pub seed: Option<u32>,
     pub shuffled: bool,
-    /// It may change, as when a gateway is down, but the same name at another server may be another model.
+    /// A changed address is allowed, as when a gateway is down, with a warning: the new server may have another model.
     pub address: Option<String>,
 }
 
@@ -210,7 +210,7 @@ struct Summary {
     billed_usd: Option<f64>,
 }
 
-/// Among the questions that were answered.
+/// The counts for one letter, among the questions that were answered.
 #[derive(Serialize)]
 struct Position {
     ideal: usize,
@@ -227,21 +227,24 @@ pub struct ModelResults {
 impl ModelResults {
     pub fn write(
         file: PathBuf,
-        records: &[Record],
+        records: &[AnswerRecord],
         conditions: AnswerConditions,
         questions_hash: String,
         cost: Option<Cost>,
     ) -> Result<Self> {
         let scored: Vec<_> = records.iter().filter(|record| record.error.is_none()).collect();
-        let count = |holds: &dyn Fn(&Record) -> bool| scored.iter().filter(|record| holds(record)).count();
-        let (correct, invalid) = (count(&|record| record.correct), count(&|record| record.prediction.is_none()));
-        let (complete, observed) = (scored.len() == records.len(), correct as f64 / scored.len().max(1) as f64);
+        let count = |holds: &dyn Fn(&AnswerRecord) -> bool| scored.iter().filter(|record| holds(record)).count();
+        let correct = count(&|record| record.correct);
+        let invalid = count(&|record| record.prediction.is_none());
+        let complete = scored.len() == records.len();
+        let observed = correct as f64 / scored.len().max(1) as f64;
         let position = |letter| Position {
             ideal: count(&|record| record.ideal == letter),
             chosen: count(&|record| record.prediction == Some(letter)),
             correct: count(&|record| record.ideal == letter && record.correct),
         };
-        let is_cut = |record: &Record| record.response_audit.iter().any(|audit| audit.finish_reason == Finish::Length);
+        let is_cut_off =
+            |record: &AnswerRecord| record.response_audit.iter().any(|audit| audit.finish_reason == Finish::Length);
         let summary = Summary {
             format: FORMAT,
             items: records.len(),
@@ -256,7 +259,7 @@ impl ModelResults {
             ci95: wilson(correct, scored.len()).filter(|_| complete).map(|ends| ends.map(|end| round(end / 100.0, 4))),
             invalid_naming_a_letter: count(&|record| record.named_letter.is_some()),
             invalid_naming_the_right_letter: count(&|record| record.named_letter == Some(record.ideal)),
-            cut_off: count(&is_cut),
+            cut_off: count(&is_cut_off),
             positions: Letter::ALL.map(|letter| (letter, position(letter))).into(),
             provider: transport(&conditions.model),
             simulated: conditions.model.is_simulated(),

@@ -83,14 +83,16 @@ impl DriveProgress {
         }
     }
 
-    /// What stays on the screen of an event.
+    /// Prints a permanent line for an event that the user should see.
     fn note(&self, event: &Event, episode: &Episode, assignment: &str, money: &str) {
         let line = match event {
             Event::Assigned { .. } => format!("{assignment} ({money})"),
             Event::Decided { contract } if contract.assignment().is_none() => {
                 format!("stop: {}", one_line(contract.rationale(), MAX_LINE_BYTES))
             }
-            Event::TurnedBack { reason: RejectReason::ChecksFailed, .. } => "the stop is turned back".into(),
+            Event::TurnedBack { reason: RejectReason::ChecksFailed, .. } => {
+                "the stop is turned back by the checks".into()
+            }
             Event::TurnedBack { reason: RejectReason::Invalid, .. } => {
                 "the Contract is not valid, and is asked for again".into()
             }

@@ -31,48 +31,44 @@ pub fn human_controller(label: String) -> Box<dyn Controller> {
 
 #[async_trait]
 impl Controller for Human {
-    async fn decide(&self, controller_input: ControllerInput, _: ControllerCalls<'_, '_>) -> LoopResult<Contract> {
+    async fn decide(&self, input: ControllerInput, _: ControllerCalls<'_, '_>) -> LoopResult<Contract> {
         let _turn = TERMINAL.lock().await;
-        let round = controller_input.rounds.last().context("there is no report")?;
-        terminal::show(&format!("\n== {}, cycle {} ==", self.label, controller_input.rounds.len()));
-        if controller_input.rounds.len() == 1 {
-            terminal::show(section("Task", &controller_input.task).trim_end());
+        let round = input.rounds.last().context("there is no report")?;
+        terminal::show(&format!("\n== {}, cycle {} ==", self.label, input.rounds.len()));
+        if input.rounds.len() == 1 {
+            terminal::show(section("Task", &input.task).trim_end());
         }
         terminal::show(&report(round));
         if let Some(Entry::Notice(notice)) = round.exchange.last() {
             terminal::show(section("From the harness", notice).trim_end());
         }
-        ask(&controller_input, None).await
+        ask(&input, None).await
     }
 }
 
-/// Shows a Controller's Contract, and gives the one that the person settles on.
-pub async fn approve(controller_input: &ControllerInput, proposal: &Contract) -> LoopResult<Contract> {
+/// Shows a Controller's Contract, and returns the one that the person chooses.
+pub async fn approve(input: &ControllerInput, proposal: &Contract) -> LoopResult<Contract> {
     let _turn = TERMINAL.lock().await;
-    terminal::show(&format!(
-        "\n== Cycle {}: the Controller proposes to {} ==",
-        controller_input.rounds.len(),
-        proposal.action()
-    ));
+    terminal::show(&format!("\n== Cycle {}: the Controller proposes to {} ==", input.rounds.len(), proposal.action()));
     terminal::show(&describe(proposal));
-    ask(controller_input, Some(proposal)).await
+    ask(input, Some(proposal)).await
 }
 
-async fn ask(controller_input: &ControllerInput, proposal: Option<&Contract>) -> LoopResult<Contract> {
-    let round = controller_input.rounds.last().context("there is no report")?;
+async fn ask(input: &ControllerInput, proposal: Option<&Contract>) -> LoopResult<Contract> {
+    let round = input.rounds.last().context("there is no report")?;
     let choices = if proposal.is_some() { format!("{CHOICES} Enter accepts.") } else { CHOICES.to_owned() };
     terminal::show(&choices);
     let blank = || json!(Contract::plain(Action::Advance, "", ""));
     let mut draft = format!("{:#}", proposal.map_or_else(blank, |contract| json!(contract)));
     loop {
-        let line = read_line().await?.ok_or_else(|| left("a decision is due, and the input has ended"))?;
+        let line = read_line().await?.ok_or_else(|| suspension("a decision is due, and the input has ended"))?;
         let words = line.trim();
         let decision = match (words.to_lowercase().as_str(), proposal) {
             ("" | "y" | "yes" | "a" | "accept", Some(proposal)) => return Ok(proposal.clone()),
             ("stop", _) => return Ok(Contract::stop("The user stopped the work.")),
-            ("q" | "quit", _) => return Err(left("the user left")),
+            ("q" | "quit", _) => return Err(suspension("the user left")),
             ("report", _) => Err(report(round)),
-            ("task", _) => Err(controller_input.task.to_string()),
+            ("task", _) => Err(input.task.to_string()),
             ("evidence", _) => Err(evidence(round)),
             ("e" | "edit", _) => match edit(draft.clone()).await {
                 Ok(edited) => {
@@ -82,7 +78,7 @@ async fn ask(controller_input: &ControllerInput, proposal: Option<&Contract>) ->
                 Err(error) => Err(format!("{error:#}")),
             },
             _ if words.starts_with('{') => Contract::read(words).map_err(|invalid| format!("Not valid: {invalid}.")),
-            // One word is a slip of the hand, and no assignment.
+            // A single unknown word is probably a mistyped command, and not an assignment.
             (word, _) if word.is_ascii() && !word.contains(' ') => Err(choices.clone()),
             (lower, _) => {
                 let action = if lower.starts_with("verify ") { Action::Verify } else { Action::Advance };
@@ -96,7 +92,7 @@ async fn ask(controller_input: &ControllerInput, proposal: Option<&Contract>) ->
     }
 }
 
-fn left(cause: &str) -> LoopExit {
+fn suspension(cause: &str) -> LoopExit {
     LoopExit::Suspended(Suspension::new(Unscored::Interrupted, cause).blocking())
 }
 

@@ -7,9 +7,6 @@ use regex::Regex;
 
 use crate::support::files_under;
 
-/// Temporary: the parts that are not yet checked for import cycles, writes to standard error and repeated type names.
-const NOT_YET_CHECKED: [&str; 6] = ["cli", "drive", "episode", "model", "runner", "type1"];
-
 /// The segments of a path such as `sandbox::docker::start`.
 type RustPath = Vec<String>;
 
@@ -24,10 +21,6 @@ struct SourceFile {
 impl SourceFile {
     fn part(&self) -> &str {
         &self.module[0]
-    }
-
-    fn is_checked(&self) -> bool {
-        !NOT_YET_CHECKED.contains(&self.part())
     }
 }
 
@@ -199,8 +192,7 @@ fn the_rules_and_the_arithmetic_do_no_input_or_output() {
 /// A call of a method that another file adds to a type names no path, so it is not seen.
 #[test]
 fn the_files_of_a_part_form_no_import_cycle() {
-    let files: Vec<_> = source_files().into_iter().filter(SourceFile::is_checked).collect();
-    let cycles = ImportGraph::of(&files).cycles();
+    let cycles = ImportGraph::of(&source_files()).cycles();
     assert!(cycles.is_empty(), "move what these files share into a file of its own: {cycles:#?}");
 }
 
@@ -226,7 +218,7 @@ fn only_the_user_interface_and_code_inside_a_sandbox_write_to_standard_error() {
     let allowed = ["ui/", "cli/", "sandbox/docker/helper/inside/", "sandbox/local/guest"];
     let write = Regex::new(r"\b(eprint!|eprintln!|dbg!|stderr\(\))").unwrap();
     let mut files = source_files();
-    files.retain(|file| file.is_checked() && !allowed.iter().any(|prefix| file.name.starts_with(prefix)));
+    files.retain(|file| !allowed.iter().any(|prefix| file.name.starts_with(prefix)));
     files.retain(|file| write.is_match(&file.code.replace("stderr().is_terminal()", "")));
     let names: Vec<_> = files.iter().map(|file| &file.name).collect();
     assert!(names.is_empty(), "use `tracing` in {names:#?}");
@@ -237,7 +229,7 @@ fn only_the_user_interface_and_code_inside_a_sandbox_write_to_standard_error() {
 fn no_two_public_types_have_the_same_name() {
     let definition = Regex::new(r"(?m)^\s*pub (?:struct|enum|trait|type) (\w+)").unwrap();
     let mut files_by_type: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for file in source_files().into_iter().filter(SourceFile::is_checked) {
+    for file in source_files() {
         for found in definition.captures_iter(&file.code).filter(|found| file.part() != "cli" || &found[1] != "Args") {
             files_by_type.entry(found[1].to_owned()).or_default().push(file.name.clone());
         }

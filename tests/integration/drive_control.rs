@@ -131,7 +131,7 @@ fn the_clock_cuts_off_a_command_or_a_call_and_keeps_the_work() {
         _ => obey(request),
     });
     let lab = simple(&server);
-    let child = lab.spawn(&arguments(&format!("--sandbox host {CAST} {CHECK}")));
+    let child = lab.spawn(&arguments(&format!("--sandbox host {ROLES} {CHECK}")));
     wait_until(|| server.of(Role::Worker).len() == 3);
     signal(&child, rustix::process::Signal::KILL);
     Ran::of(child);

@@ -51,7 +51,7 @@ fn a_dirty_tree_is_the_start_and_stays_as_it_was() {
 #[test]
 fn a_clean_tree_is_merged_and_a_second_drive_gets_its_own_branch() {
     let lab = simple(&commanding(&[FIX]));
-    let run = || lab.run(&format!("drive 'Fix it' -C repo --sandbox host {CAST} {CHECK}")).ok();
+    let run = || lab.run(&format!("drive 'Fix it' -C repo --sandbox host {ROLES} {CHECK}")).ok();
     let (first, _) = (run().says("state/looparena/repo/fix-it\n"), run().says("looparena/fix-it-2: 1 commit\n"));
     shell(&lab, advice(&first, "Take it"));
     assert_eq!(shell(&lab, "git log -1 --format='%an: %s'; git status --short"), format!("looparena: {FIX}"));
@@ -74,7 +74,7 @@ fn kill_and_resume(sandbox: &str) {
     let lab = simple(&server);
     soil(&lab);
     let before = fingerprint(&lab);
-    let child = lab.spawn(&arguments(&format!("--sandbox {sandbox} {CAST} {CHECK}")));
+    let child = lab.spawn(&arguments(&format!("--sandbox {sandbox} {ROLES} {CHECK}")));
     wait_until(|| lab.path("out/runs/type3/fix-it/mock+boss/0/sandbox/workspace/begun").exists());
     lab.run("resume out").exits(1).says("already running");
     signal(&child, Signal::KILL);
@@ -92,7 +92,7 @@ fn kill_and_resume(sandbox: &str) {
 #[test]
 fn an_interrupted_cycle_is_on_the_branch() {
     let lab = simple(&commanding(&["echo half > half.txt; sleep 600"]));
-    let child = lab.spawn(&arguments(&format!("--sandbox host {CAST}")));
+    let child = lab.spawn(&arguments(&format!("--sandbox host {ROLES}")));
     wait_until(|| {
         lab.path("out/runs/type3/fix-it/mock+boss/0/sandbox/workspace/half.txt").metadata().is_ok_and(|it| it.len() > 0)
     });
@@ -152,7 +152,7 @@ fn a_branch_that_the_user_has_checked_out_is_left_alone() {
 fn a_repository_with_no_commit_and_a_subfolder_both_work() {
     let lab = simple(&commanding(&["echo right > app/answer.txt"]));
     shell(&lab, "rm -rf .git; git init -q; mkdir app; echo wrong > app/answer.txt");
-    let ran = lab.run(&format!("drive 'Fix it' -C repo/app -o out --sandbox host {CAST} {CHECK}")).ok();
+    let ran = lab.run(&format!("drive 'Fix it' -C repo/app -o out --sandbox host {ROLES} {CHECK}")).ok();
     shell(&lab, &format!("cd app; {}", advice(&ran, "Take it")));
     assert_eq!(lab.read("repo/app/answer.txt"), "right\n");
 }
@@ -162,11 +162,11 @@ fn the_goal_comes_from_a_file_or_standard_input() {
     let server = commanding(&[]);
     let lab = simple(&server);
     lab.write("goal.md", "\u{feff}From a file\r\nsecond line\r\n");
-    lab.run(&format!("drive -f goal.md -C repo --sandbox host {CAST}"))
+    lab.run(&format!("drive -f goal.md -C repo --sandbox host {ROLES}"))
         .ok()
         .says("looparena/from-a-file-second-line: no changes");
     assert!(server.of(Role::Worker)[0].text().contains("From a file\\nsecond line"));
-    typing(&lab, &format!("drive - -C repo --sandbox host {CAST} --name mine"), "From a pipe")
+    typing(&lab, &format!("drive - -C repo --sandbox host {ROLES} --name mine"), "From a pipe")
         .ok()
         .says("looparena/mine");
     assert!(server.of(Role::Worker).pop().unwrap().text().contains("From a pipe"));
@@ -178,17 +178,17 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
     let lab = simple(&server);
     lab.write("full/file", "theirs");
     for (arguments, code, cause) in [
-        (format!("drive goal -C repo -o repo/out {CAST}"), 1, "lies inside the repository"),
-        (format!("drive goal -C repo -o full {CAST}"), 1, "not an empty folder"),
-        (format!("drive goal -C t {CAST}"), 1, "needs a git repository"),
-        (format!("drive ' ' -C repo {CAST}"), 2, "the goal is blank"),
-        (format!("drive goal -C repo {CAST} --check ''"), 2, "a check is blank"),
-        (format!("drive goal -C repo {CAST} --max-iterations=3"), 2, "unexpected argument"),
-        (format!("drive goal -C repo {CAST} --max-time soon"), 2, "such as 45s"),
-        (format!("drive goal -C repo {CAST} --max-cost 5"), 1, "has no price"),
-        (format!("drive goal -C repo {CAST} --name 'a..b'"), 1, "cannot be a branch's name"),
-        (format!("drive goal -C repo {CAST} --copy ../full"), 1, "inside the repository"),
-        (format!("drive - -C repo {CAST} --approve"), 2, "--goal-file"),
+        (format!("drive goal -C repo -o repo/out {ROLES}"), 1, "lies inside the repository"),
+        (format!("drive goal -C repo -o full {ROLES}"), 1, "not an empty folder"),
+        (format!("drive goal -C t {ROLES}"), 1, "needs a git repository"),
+        (format!("drive ' ' -C repo {ROLES}"), 2, "the goal is blank"),
+        (format!("drive goal -C repo {ROLES} --check ''"), 2, "a check is blank"),
+        (format!("drive goal -C repo {ROLES} --max-iterations=3"), 2, "unexpected argument"),
+        (format!("drive goal -C repo {ROLES} --max-time soon"), 2, "such as 45s"),
+        (format!("drive goal -C repo {ROLES} --max-cost 5"), 1, "has no price"),
+        (format!("drive goal -C repo {ROLES} --name 'a..b'"), 1, "cannot be a branch's name"),
+        (format!("drive goal -C repo {ROLES} --copy ../full"), 1, "inside the repository"),
+        (format!("drive - -C repo {ROLES} --approve"), 2, "--goal-file"),
         ("drive goal -C repo --worker mock/worker".into(), 2, "name the Controller"),
         ("drive goal -C repo --worker acp:true --controller fixed --agent-dir repo".into(), 1, "your own copy"),
         ("drive goal -C repo --worker oracle --controller none".into(), 2, "a drive has none"),

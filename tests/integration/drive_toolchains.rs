@@ -9,7 +9,7 @@ fn fix(files: &[(&str, &str)], prepare: &str, command: &str, flags: &str) -> (La
     let lab = repository(&server, files);
     shell(&lab, &format!("echo draft > draft.txt; {prepare}"));
     let before = fingerprint(&lab);
-    lab.run(&arguments(&format!("{CAST} --network none {flags}"))).ok().says("the stop is turned back");
+    lab.run(&arguments(&format!("{ROLES} --network none {flags}"))).ok().says("the stop is turned back");
     assert!(fingerprint(&lab) == before);
     (lab, server)
 }
@@ -101,7 +101,7 @@ fn the_users_tools_are_seen_and_their_credentials_are_not() {
     {
         lab.set(name, value);
     }
-    lab.run(&arguments(&format!("{CAST} --check mine --worker-env REAL"))).ok().says("bubblewrap");
+    lab.run(&arguments(&format!("{ROLES} --check mine --worker-env REAL"))).ok().says("bubblewrap");
     let seen = server.of(Role::Worker).pop().unwrap().results()[0].to_owned();
     assert!(
         ["my tool\nmy python\n", "mirror.example", "\n0\n", "Read-only"].iter().all(|part| seen.contains(part)),

@@ -45,7 +45,7 @@ fn each_contract_is_accepted_edited_or_replaced() {
     let mut lab = simple(&server);
     lab.write("editor.sh", "sed 's/proposed/edited/' \"$1\" > edited.json; cp edited.json \"$1\"");
     lab.set("VISUAL", "sh editor.sh");
-    let start = arguments(&format!("--sandbox host {CAST} --approve"));
+    let start = arguments(&format!("--sandbox host {ROLES} --approve"));
     typing(&lab, &start, "\nedit\n").exits(130).says("proposes to advance").says("touch refused");
     let calls = server.of(Role::Controller).len();
     typing(&lab, "resume out", "touch replaced\n").exits(130).says("proposes to stop");

@@ -268,7 +268,7 @@ fn a_setting_that_holds_a_secret_is_not_stored() {
     lab.run_once(&format!("--set extra.token={KEY}")).exits(1).says("would be stored");
     drive(&lab, &format!("--check 'echo {KEY}'")).exits(1).says("would be stored");
     assert!(server.count() == 0 && !lab.path("out").exists());
-    let ran = lab.run(&format!("drive 'Use {KEY}' -C repo -o out --sandbox host {CAST}")).ok();
+    let ran = lab.run(&format!("drive 'Use {KEY}' -C repo -o out --sandbox host {ROLES}")).ok();
     let stored = files_under(&lab.path("out")).into_iter().map(|file| std::fs::read(file).unwrap());
     assert!(stored.chain([ran.err.into_bytes()]).all(|bytes| !String::from_utf8_lossy(&bytes).contains(KEY)));
 }

@@ -111,7 +111,7 @@ fn an_authors_candidate_can_win() {
     lab.run(&format!("{BUILD} --seed 8")).exits(1).says("--seed 7");
     lab.run(&format!("{BUILD} --seed 7 --pass-policy all-cases")).exits(1).says("--pass-policy core-cases");
     lab.edit("q.replays/candidates/q0001.json", "PLAN 2 1", "PLAN 2 2");
-    lab.run(&format!("{BUILD} --seed 7")).exits(1).says("has changed since it was frozen");
+    lab.run(&format!("{BUILD} --seed 7")).exits(1).says("has changed since it was written");
     assert_eq!(server.count(), calls);
 }
 

@@ -51,7 +51,8 @@ pub struct Args {
 
 pub async fn execute(args: Args) -> Result<Status> {
     args.execution.check().map_err(|error| UsageError(error.to_string()))?;
-    let (source, interruption) = (Folder::at(&args.dir), interruption()?);
+    let source = Folder::at(&args.dir);
+    let interruption = interruption()?;
     let original = read_original(&source)?;
     let mut execution = original.execution.clone();
     args.execution.apply(&mut execution);
@@ -71,7 +72,8 @@ pub async fn execute(args: Args) -> Result<Status> {
     say(&printable(&build.introduction()));
     let advanced = build.advance(&interruption).await;
     let written = build.write();
-    let (pause, written) = (advanced?, written?);
+    let pause = advanced?;
+    let written = written?;
     let jobs = build.live_jobs().await?;
     if jobs > 0 && (detaches || interruption.is_cancelled()) {
         crate::cli::run::tell_of_jobs(jobs, "the same command, with no --detach");
@@ -86,7 +88,8 @@ pub async fn execute(args: Args) -> Result<Status> {
     if written.undecided == 0 {
         return Ok(Status::Done);
     }
-    let (count, cause) = (counted(written.undecided, "question"), pause.or(written.cause).unwrap_or_default());
+    let count = counted(written.undecided, "question");
+    let cause = pause.or(written.cause).unwrap_or_default();
     say(&printable(&format!("{count} undecided: {cause}\nThe same command goes on, and pays for nothing twice.")));
     Ok(Status::Failed)
 }

@@ -20,7 +20,7 @@ use crate::util::text::printable;
 
 #[derive(clap::Subcommand)]
 #[command(after_help = "Example:\n  looparena type1 baselines --data questions.jsonl")]
-pub enum Command {
+pub enum Type1Command {
     /// Ask models to pick the best of four Contracts, and score them
     Run(Box<RunArgs>),
     /// Score rules that understand nothing, such as always picking the longest option
@@ -71,7 +71,7 @@ pub struct RunArgs {
     model_flags: ModelFlags,
 }
 
-/// For the models that `mine` or a `type1` command itself calls.
+/// The flags for the models that `mine` or a `type1` command itself calls.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Models")]
 pub struct ModelFlags {
@@ -114,11 +114,11 @@ impl ModelFlags {
     }
 }
 
-pub async fn execute(command: Command) -> Result<Status> {
+pub async fn execute(command: Type1Command) -> Result<Status> {
     match command {
-        Command::Run(args) => run(*args).await,
-        Command::Build(args) => build::execute(*args).await,
-        Command::Baselines(BaselineArgs { data, json }) => {
+        Type1Command::Run(args) => run(*args).await,
+        Type1Command::Build(args) => build::execute(*args).await,
+        Type1Command::Baselines(BaselineArgs { data, json }) => {
             let found = baselines::of(&type1::load(&data)?)?;
             print(&if json { json::pretty(&found)? } else { found.table() })?;
             Ok(Status::Done)

@@ -1,4 +1,4 @@
-//! A Worker that is someone else's agent, spoken to over the Agent Client Protocol inside the sandbox.
+//! A Worker that is an external agent, driven over the Agent Client Protocol inside the sandbox.
 
 mod connection;
 mod transcript;
@@ -11,8 +11,9 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use tracing::debug;
 
-use self::connection::{Connection, Fault, Message};
+use self::connection::{AgentFault, AgentMessage, Connection};
 use self::transcript::{FinishedCall, Transcript};
 use super::context::RunContext;
 use super::tools::Toolbox;
@@ -29,7 +30,8 @@ use crate::util::stopwatch::Stopwatch;
 use crate::util::text::{Text, tail};
 
 const PROTOCOL_VERSION: u64 = 1;
-/// In one assignment. An agent that gets a little further each time would otherwise be restarted for ever.
+/// The most faults in one assignment. An agent that gets a little further each time would otherwise be restarted for
+/// ever.
 const MAX_FAULTS: u32 = 3;
 const CANCEL_TIME: Duration = Duration::from_secs(2);
 const MAX_RECAP_BYTES: usize = 32 << 10;
@@ -39,8 +41,9 @@ const MAX_RECAP_BYTES: usize = 32 << 10;
 pub struct AgentLaunch {
     pub script: String,
     pub env: Variables,
-    /// The longest silence, outside a tool call and inside one.
+    /// How long the agent may send nothing, outside a tool call.
     pub idle: Duration,
+    /// The same, during a tool call.
     pub idle_in_a_call: Duration,
 }
 
@@ -53,16 +56,17 @@ pub struct Agent {
 
 struct Session {
     connection: Connection,
-    /// `None` until the agent has opened one.
+    /// `None` until the agent has opened the session.
     id: Option<Value>,
 }
 
-enum Halt {
-    Fault(Fault),
+/// Why an assignment stopped before the agent's final answer.
+enum AssignmentError {
+    Fault(AgentFault),
     LoopExit(LoopExit),
 }
 
-impl<T: Into<LoopExit>> From<T> for Halt {
+impl<T: Into<LoopExit>> From<T> for AssignmentError {
     fn from(cause: T) -> Self {
         Self::LoopExit(cause.into())
     }
@@ -87,10 +91,11 @@ impl Worker for Agent {
         let kept = self.session().take();
         let mut session = match kept {
             Some(session) => session,
-            None => Session {
-                connection: Connection::to(tools.sandbox().spawn(&self.launch.script, &self.launch.env).await?),
-                id: None,
-            },
+            None => {
+                debug!(script = self.launch.script, "starting the agent");
+                let process = tools.sandbox().spawn(&self.launch.script, &self.launch.env).await?;
+                Session { connection: Connection::to(process), id: None }
+            }
         };
         match self.assign(&mut session, context, tools.sandbox()).await {
             Ok(()) => {
@@ -98,16 +103,21 @@ impl Worker for Agent {
                 *self.session() = Some(session);
                 hand_back(context).await
             }
-            Err(Halt::LoopExit(cause)) => {
+            Err(AssignmentError::LoopExit(cause)) => {
+                debug!("cancelling the agent's prompt, and ending its process");
                 session.cancel().await;
                 Err(cause)
             }
-            Err(Halt::Fault(fault)) => Err(LoopExit::Suspended(self.blame(session, fault, context).await?)),
+            Err(AssignmentError::Fault(fault)) => {
+                Err(LoopExit::Suspended(self.suspend_after(session, fault, context).await?))
+            }
         }
     }
 
-    fn dismiss(&self) {
-        self.session().take();
+    fn end_session(&self) {
+        if self.session().take().is_some() {
+            debug!("the agent's process is ended");
+        }
     }
 }
 
@@ -120,54 +130,56 @@ impl Agent {
         self.session.lock()
     }
 
-    /// Sends one prompt, and records what comes of it up to the agent's last words.
+    /// Sends one prompt, and records the agent's tool calls and its final answer.
     async fn assign(
         &self,
         session: &mut Session,
         context: &mut RunContext<'_>,
         sandbox: &dyn Sandbox,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), AssignmentError> {
         let text = prompt(context, session.id.is_none())?;
         if session.id.is_none() {
-            session.open(&sandbox.path(Place::Workspace), self.launch.idle).await.map_err(Halt::Fault)?;
+            session.open(&sandbox.path(Place::Workspace), self.launch.idle).await.map_err(AssignmentError::Fault)?;
         }
         let params = json!({"sessionId": session.id, "prompt": [{"type": "text", "text": text}]});
         session.connection.request("session/prompt", params);
 
-        let (mut transcript, mut clock, limit) =
-            (Transcript::default(), Stopwatch::start(), context.limits().max_worker_seconds);
+        let mut transcript = Transcript::default();
+        let mut clock = Stopwatch::start();
+        let limit = context.limits().max_worker_seconds;
         let used = Duration::from_millis(context.episode()?.meters.worker.millis);
         let agent_time_left = context.episode()?.agent_time_left();
         let time_left = agent_time_left.unwrap_or(Duration::from_secs(limit.into()).saturating_sub(used));
-        let (whole, began) = (Stopwatch::start(), Instant::now());
-        let out_of_time = || began + time_left + whole.frozen();
+        let assignment_clock = Stopwatch::start();
+        let began = Instant::now();
+        let out_of_time = || began + time_left + assignment_clock.frozen();
         let answer = loop {
             let idle = if transcript.is_in_a_call() { self.launch.idle_in_a_call } else { self.launch.idle };
             let wait = Stopwatch::start();
             match session.connection.next(out_of_time().min(Instant::now() + idle)).await {
-                Ok(Message::Update(update)) => {
-                    if let Some(deed) = transcript.add(update) {
-                        record_deed(context, deed, &mut clock).await?;
+                Ok(AgentMessage::Update(update)) => {
+                    if let Some(finished) = transcript.add(update) {
+                        record_call(context, finished, &mut clock).await?;
                         allow_another_turn(context)?;
                     }
                 }
-                Ok(Message::Other) => {}
-                Ok(Message::Answer(answer)) => break Ok(answer),
-                Err(Fault::Hung) if !wait.frozen().is_zero() => {}
+                Ok(AgentMessage::Other) => {}
+                Ok(AgentMessage::Answer(answer)) => break Ok(answer),
+                Err(AgentFault::Hung) if !wait.frozen().is_zero() => {}
                 Err(fault) => break Err(fault),
             }
         };
-        while let Some(deed) = transcript.leftover() {
-            record_deed(context, deed, &mut clock).await?;
+        while let Some(finished) = transcript.close_unfinished() {
+            record_call(context, finished, &mut clock).await?;
         }
         let answer = match answer {
-            Err(Fault::Hung) if Instant::now() >= out_of_time() && agent_time_left.is_some() => {
+            Err(AgentFault::Hung) if Instant::now() >= out_of_time() && agent_time_left.is_some() => {
                 end(Ending::AgentTimeout, "the Worker used the task's time")?
             }
-            Err(Fault::Hung) if Instant::now() >= out_of_time() => {
+            Err(AgentFault::Hung) if Instant::now() >= out_of_time() => {
                 end(Ending::OutOfTime, format!("the Worker used its {limit} s"))?
             }
-            answer => answer.map_err(Halt::Fault)?,
+            answer => answer.map_err(AssignmentError::Fault)?,
         };
         // Agents report a failure of their own provider in both of these ways.
         let failure = match answer["stopReason"].as_str() {
@@ -177,23 +189,31 @@ impl Agent {
             _ if transcript.is_empty() => "it answered with no words and no tool call".to_owned(),
             _ => return Ok(record(context, &transcript.said, None, &mut clock).await?),
         };
-        Err(Halt::Fault(Fault::Failed(failure.trim_end().to_owned())))
+        Err(AssignmentError::Fault(AgentFault::Failed(failure.trim_end().to_owned())))
     }
 
-    /// An agent's fault says nothing of the Controller, so the run is unscored, and tried again in a new session.
-    async fn blame(&self, mut session: Session, fault: Fault, context: &mut RunContext<'_>) -> LoopResult<Suspension> {
-        if matches!(fault, Fault::Hung) {
+    /// Ends the agent. Its fault says nothing about the method, so the run is suspended, and tried again in a new
+    /// session.
+    async fn suspend_after(
+        &self,
+        mut session: Session,
+        fault: AgentFault,
+        context: &mut RunContext<'_>,
+    ) -> LoopResult<Suspension> {
+        if matches!(fault, AgentFault::Hung) {
             session.cancel().await;
         }
-        let cannot_start = session.id.is_none() && !matches!(fault, Fault::Hung);
+        let cannot_start = session.id.is_none() && !matches!(fault, AgentFault::Hung);
         let mut cause = format!("the agent {fault}{}", if session.id.is_none() { ", as it started" } else { "" });
-        match session.connection.hang_up().await {
-            words if words.is_empty() => {}
-            words => cause += &format!("; its standard error ends: {words}"),
+        let stderr = session.connection.close().await;
+        if !stderr.is_empty() {
+            cause += &format!("; its standard error ends: {stderr}");
         }
-        context.record(Event::CallFailed { role: Role::Worker, cause: cause.clone(), usage: Some(unknown()) }).await?;
+        context
+            .record(Event::CallFailed { role: Role::Worker, cause: cause.clone(), usage: Some(unknown_usage()) })
+            .await?;
         self.faults.fetch_add(1, Ordering::Relaxed);
-        let is_blocking = cannot_start || matches!(fault, Fault::LoggedOut(_));
+        let is_blocking = cannot_start || matches!(fault, AgentFault::LoggedOut(_));
         Ok(Suspension {
             is_blocking,
             is_final: self.faults.load(Ordering::Relaxed) >= MAX_FAULTS,
@@ -203,21 +223,22 @@ impl Agent {
 }
 
 impl Session {
-    async fn open(&mut self, workdir: &str, retry_policy: Duration) -> Result<(), Fault> {
+    async fn open(&mut self, workdir: &str, timeout: Duration) -> Result<(), AgentFault> {
         let client = json!({"name": "looparena", "version": env!("CARGO_PKG_VERSION")});
         // With no file system or terminal of ours on offer, the agent uses its own, inside the sandbox.
         let offer = json!({"fs": {"readTextFile": false, "writeTextFile": false}, "terminal": false});
         let params = json!({"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": offer, "clientInfo": client});
         self.connection.request("initialize", params);
-        let version = &self.connection.answer(retry_policy).await?["protocolVersion"];
+        let version = &self.connection.answer(timeout).await?["protocolVersion"];
         if version.as_u64().is_some_and(|version| version > PROTOCOL_VERSION) {
-            return Err(Fault::Failed(format!(
+            return Err(AgentFault::Failed(format!(
                 "it needs version {version} of the protocol, and we speak {PROTOCOL_VERSION}"
             )));
         }
         self.connection.request("session/new", json!({"cwd": workdir, "mcpServers": []}));
-        let id = self.connection.answer(retry_policy).await?.get("sessionId").cloned();
-        self.id = Some(id.ok_or(Fault::Failed("it opened no session".into()))?);
+        let id = self.connection.answer(timeout).await?.get("sessionId").cloned();
+        self.id = Some(id.ok_or(AgentFault::Failed("it opened no session".into()))?);
+        debug!(protocol_version = %version, "the agent opened a session");
         Ok(())
     }
 
@@ -232,7 +253,7 @@ impl Session {
 /// The latest assignment. A new session is first told the task, and what any session before it said.
 fn prompt(context: &RunContext<'_>, is_new: bool) -> LoopResult<String> {
     let history = &context.episode()?.worker;
-    // A hand-back that was sent back is no new assignment.
+    // After a hand-back was refused, the session needs only the reason.
     if let Some(Entry::Notice(notice)) = history.entries.last().filter(|_| !is_new) {
         return Ok(notice.to_string());
     }
@@ -252,8 +273,8 @@ fn prompt(context: &RunContext<'_>, is_new: bool) -> LoopResult<String> {
     Ok(parts.join("\n\n"))
 }
 
-/// The protocol has no stable count of tokens. With no price either, the cost shows as unknown.
-fn unknown() -> Usage {
+/// ACP has no stable token counts. An agent has no price either, so its cost shows as unknown.
+fn unknown_usage() -> Usage {
     Usage { estimated: true, ..Usage::default() }
 }
 
@@ -265,16 +286,16 @@ async fn record(context: &mut RunContext<'_>, said: &str, call: Option<ToolCall>
         .record(Event::Replied {
             role: Role::Worker,
             reply,
-            call: Call { usage: unknown(), millis, ..Call::default() },
+            call: Call { usage: unknown_usage(), millis, ..Call::default() },
         })
         .await?)
 }
 
-async fn record_deed(context: &mut RunContext<'_>, deed: FinishedCall, clock: &mut Stopwatch) -> LoopResult {
+async fn record_call(context: &mut RunContext<'_>, finished: FinishedCall, clock: &mut Stopwatch) -> LoopResult {
     let id = format!("call_{}", context.episode()?.turns() + 1);
-    let call = ToolCall::new(id, deed.name, deed.arguments);
-    record(context, &deed.said, Some(call), clock).await?;
-    settle(context, &deed.result).await
+    let call = ToolCall::new(id, finished.name, finished.arguments);
+    record(context, &finished.said, Some(call), clock).await?;
+    settle(context, &finished.result).await
 }
 
 async fn settle(context: &mut RunContext<'_>, result: &str) -> LoopResult {

@@ -1,4 +1,4 @@
-//! Makes turns of an agent's updates: one for each tool call, with what the agent said before it.
+//! Groups an agent's updates into turns: one for each tool call, with what the agent said before it.
 
 use std::time::Duration;
 
@@ -8,28 +8,28 @@ use serde_json::{Map, Value};
 use crate::util::text::{clip, head, is_blank, one_line};
 
 const MAX_TEXT_BYTES: usize = 256 << 10;
-/// For a call's input, and for its output.
+/// The limit on a call's input, and on its output.
 const MAX_PART_BYTES: usize = 32 << 10;
 const MAX_OPEN_CALLS: usize = 256;
 
 /// Agents depart from the schema, so a value that we do not know is never an error.
 #[derive(Deserialize)]
 #[serde(tag = "sessionUpdate", rename_all = "snake_case")]
-pub enum Update {
+pub enum SessionUpdate {
     AgentMessageChunk {
         content: Value,
     },
-    ToolCall(Box<Call>),
+    ToolCall(Box<ToolCallUpdate>),
     #[serde(rename = "tool_call_update")]
-    ToolProgress(Box<Call>),
+    ToolProgress(Box<ToolCallUpdate>),
     #[serde(other)]
     Other,
 }
 
-/// What one update says of a call. The rest stays as it was.
+/// The fields of a tool call that one update sets. Absent fields keep their values.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Call {
+pub struct ToolCallUpdate {
     tool_call_id: Value,
     title: Option<String>,
     kind: Option<String>,
@@ -49,7 +49,7 @@ enum Status {
 }
 
 #[derive(Default)]
-struct Draft {
+struct OpenCall {
     id: Value,
     said: String,
     kind: String,
@@ -59,7 +59,7 @@ struct Draft {
     raw_output: String,
 }
 
-/// A tool call that is over.
+/// A tool call that has ended, with the agent's text before it.
 pub struct FinishedCall {
     pub said: String,
     pub name: String,
@@ -69,9 +69,9 @@ pub struct FinishedCall {
 
 #[derive(Default)]
 pub struct Transcript {
-    /// Since the last call began.
+    /// The agent's text since the last call began.
     pub said: String,
-    open: Vec<Draft>,
+    open: Vec<OpenCall>,
     closed: Vec<Value>,
 }
 
@@ -84,29 +84,31 @@ impl Transcript {
         is_blank(&self.said) && self.open.is_empty() && self.closed.is_empty()
     }
 
-    pub fn add(&mut self, update: Update) -> Option<FinishedCall> {
+    pub fn add(&mut self, update: SessionUpdate) -> Option<FinishedCall> {
         match update {
-            Update::AgentMessageChunk { content } => {
+            SessionUpdate::AgentMessageChunk { content } => {
                 let room = MAX_TEXT_BYTES.saturating_sub(self.said.len());
                 self.said.push_str(head(content["text"].as_str()?, room));
                 None
             }
-            Update::ToolProgress(call) if self.closed.contains(&call.tool_call_id) => None,
-            Update::ToolCall(call) | Update::ToolProgress(call) => self.amend(*call),
-            Update::Other => None,
+            SessionUpdate::ToolProgress(call) if self.closed.contains(&call.tool_call_id) => None,
+            SessionUpdate::ToolCall(call) | SessionUpdate::ToolProgress(call) => self.apply(*call),
+            SessionUpdate::Other => None,
         }
     }
 
-    fn amend(&mut self, call: Call) -> Option<FinishedCall> {
-        let index = self.open.iter().position(|draft| draft.id == call.tool_call_id).unwrap_or_else(|| {
+    fn apply(&mut self, call: ToolCallUpdate) -> Option<FinishedCall> {
+        let index = self.open.iter().position(|open_call| open_call.id == call.tool_call_id).unwrap_or_else(|| {
             // Some models give every call the same id.
             self.closed.retain(|id| *id != call.tool_call_id);
-            let (id, said) = (call.tool_call_id.clone(), std::mem::take(&mut self.said));
-            self.open.push(Draft { id, said, ..Draft::default() });
+            let id = call.tool_call_id.clone();
+            let said = std::mem::take(&mut self.said);
+            self.open.push(OpenCall { id, said, ..OpenCall::default() });
             self.open.len() - 1
         });
-        let (draft, status) = (&mut self.open[index], call.status.unwrap_or(Status::Open));
-        draft.amend(call);
+        let open_call = &mut self.open[index];
+        let status = call.status.unwrap_or(Status::Open);
+        open_call.apply(call);
         match status {
             Status::Open if self.open.len() > MAX_OPEN_CALLS => Some(self.close(0, Status::Open)),
             Status::Open => None,
@@ -114,13 +116,13 @@ impl Transcript {
         }
     }
 
-    /// A call whose end the agent never reported.
-    pub fn leftover(&mut self) -> Option<FinishedCall> {
+    /// Closes the oldest call whose end the agent never reported.
+    pub fn close_unfinished(&mut self) -> Option<FinishedCall> {
         self.is_in_a_call().then(|| self.close(0, Status::Open))
     }
 
     fn close(&mut self, index: usize, status: Status) -> FinishedCall {
-        let Draft { id, said, kind, title, input, content, raw_output } = self.open.remove(index);
+        let OpenCall { id, said, kind, title, input, content, raw_output } = self.open.remove(index);
         self.closed.push(id);
         let ending = match status {
             Status::Completed => "[completed]",
@@ -144,14 +146,14 @@ impl Transcript {
     }
 }
 
-impl Draft {
-    fn amend(&mut self, call: Call) {
+impl OpenCall {
+    fn apply(&mut self, call: ToolCallUpdate) {
         let set = |field: &mut String, said: Option<String>| said.into_iter().for_each(|said| *field = said);
         let clipped = |text: String| clip(&text, MAX_PART_BYTES).into_owned();
         set(&mut self.kind, call.kind.map(|kind| one_line(&kind, 64)));
         set(&mut self.title, call.title.map(|title| one_line(&title, 2000)));
-        set(&mut self.content, call.content.as_ref().map(shown).map(clipped));
-        set(&mut self.raw_output, call.raw_output.as_ref().map(plain).map(clipped));
+        set(&mut self.content, call.content.as_ref().map(content_text).map(clipped));
+        set(&mut self.raw_output, call.raw_output.as_ref().map(raw_text).map(clipped));
         if let Some(input) = call.raw_input {
             let text = input.to_string();
             self.input = Some(if text.len() > MAX_PART_BYTES { clipped(text).into() } else { input });
@@ -159,12 +161,13 @@ impl Draft {
     }
 }
 
-/// Text and diffs. Images and terminals have nothing that could be quoted.
-fn shown(content: &Value) -> String {
+/// The text and diffs in a call's content. Images and terminals have nothing that could be quoted.
+fn content_text(content: &Value) -> String {
     let item = |item: &Value| match (item["content"]["text"].as_str(), item["newText"].as_str()) {
         (Some(text), _) => Some(text.to_owned()),
         (_, Some(new)) => {
-            let (path, old) = (item["path"].as_str().unwrap_or_default(), item["oldText"].as_str().unwrap_or_default());
+            let path = item["path"].as_str().unwrap_or_default();
+            let old = item["oldText"].as_str().unwrap_or_default();
             let mut differ = similar::TextDiff::configure();
             let diff = differ.timeout(Duration::from_secs(1)).diff_lines(old, new);
             Some(diff.unified_diff().header(path, path).to_string())
@@ -175,12 +178,12 @@ fn shown(content: &Value) -> String {
 }
 
 /// A line for each field, so that a command's output keeps its own lines.
-fn plain(value: &Value) -> String {
+fn raw_text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
         Value::Object(fields) => {
-            let fields = fields.iter().map(|(name, value)| (name, plain(value))).filter(|(_, text)| !is_blank(text));
+            let fields = fields.iter().map(|(name, value)| (name, raw_text(value))).filter(|(_, text)| !is_blank(text));
             fields.map(|(name, text)| format!("{name}: {}\n", text.trim_end())).collect()
         }
         other => other.to_string(),

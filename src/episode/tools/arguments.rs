@@ -25,8 +25,8 @@ impl<'a> Arguments<'a> {
         }
     }
 
-    /// Text for the system, which cannot take a NUL.
-    pub fn word(&self, name: &str) -> Result<&'a str, FileError> {
+    /// A path or a command. The operating system cannot take a NUL in either.
+    pub fn os_text(&self, name: &str) -> Result<&'a str, FileError> {
         let text = self.text(name)?;
         if text.contains('\0') { Err(FileError::Request(format!("`{name}` holds a NUL character"))) } else { Ok(text) }
     }
@@ -37,9 +37,9 @@ impl<'a> Arguments<'a> {
         number.map_or(default, |number| (number as i64).clamp(*range.start(), *range.end()))
     }
 
-    /// `path`, relative to the workspace. Links are the sandbox's to confine.
+    /// `path`, relative to the workspace. The sandbox keeps symbolic links from leading outside.
     pub fn path(&self) -> Result<PathBuf, FileError> {
-        let given = Path::new(self.word("path")?);
+        let given = Path::new(self.os_text("path")?);
         let mut path = PathBuf::new();
         for part in given.strip_prefix(&self.workdir).unwrap_or(given).components() {
             match part {
@@ -52,15 +52,15 @@ impl<'a> Arguments<'a> {
         Ok(path)
     }
 
-    /// The same, where it may be left out to mean the whole workspace.
+    /// `path`, or the whole workspace if it is left out.
     pub fn scope(&self) -> Result<PathBuf, FileError> {
         if self.values.get("path").is_none_or(Value::is_null) { Ok(PathBuf::new()) } else { self.path() }
     }
 }
 
-/// Names the file in what the model is told.
-pub fn about(path: &Path) -> impl Fn(FileError) -> FileError {
-    move |denied| match denied {
+/// Adds the file's name to an error that the model will read.
+pub fn with_path(path: &Path) -> impl Fn(FileError) -> FileError {
+    move |error| match error {
         FileError::Request(cause) => FileError::Request(format!("{}: {cause}", Path::new(".").join(path).display())),
         broken => broken,
     }

@@ -74,8 +74,9 @@ impl<'a> Toolbox<'a> {
         time_left: Option<Duration>,
     ) -> Result<Option<String>> {
         let Ok(tool) = name.parse() else { return self.read_only.call(name, arguments).await };
-        let (sandbox, arguments) = (self.sandbox, Arguments::new(arguments, self.sandbox));
-        settle(match tool {
+        let sandbox = self.sandbox;
+        let arguments = Arguments::new(arguments, self.sandbox);
+        tool_result(match tool {
             WriteTool::Create => edit::create(sandbox, &arguments).await,
             WriteTool::StrReplace => edit::replace(sandbox, &arguments).await,
             WriteTool::Insert => edit::insert(sandbox, &arguments).await,
@@ -95,11 +96,11 @@ impl<'a> Toolbox<'a> {
     }
 }
 
-fn settle(done: Result<String, FileError>) -> Result<Option<String>> {
+fn tool_result(done: Result<String, FileError>) -> Result<Option<String>> {
     match done {
         Ok(result) => Ok(Some(result)),
         Err(FileError::Request(cause)) => Ok(Some(format!("error: {}", one_line(&cause, 2000)))),
-        // The Worker made it so, and can still mend it.
+        // The Worker made the workspace too large, and can still remove files.
         Err(FileError::Sandbox(error)) if error.is::<TooLarge>() => Ok(Some(format!("error: {error:#}; remove some"))),
         Err(FileError::Sandbox(error)) => Err(error),
     }
@@ -107,7 +108,8 @@ fn settle(done: Result<String, FileError>) -> Result<Option<String>> {
 
 /// Joins as many lines as fit in a result, and says how many did not.
 fn listing(lines: impl IntoIterator<Item = String>, when_empty: &str) -> String {
-    let (mut text, mut left_out) = (String::new(), 0);
+    let mut text = String::new();
+    let mut left_out = 0;
     for line in lines {
         if left_out == 0 && text.len() + line.len() < MAX_RESULT_BYTES {
             text.extend([&line, "\n"]);

@@ -1,4 +1,4 @@
-//! The five tools that only read. They are all that the Reporter is handed.
+//! The five tools that only read. The Reporter has no others.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use anyhow::Result;
 use rustix::fs::FileType;
 use serde_json::{Map, Value};
 
-use super::arguments::{Arguments, about};
-use super::{MAX_FILE_BYTES, MAX_RESULT_BYTES, clip_line, listing, settle};
+use super::arguments::{Arguments, with_path};
+use super::{MAX_FILE_BYTES, MAX_RESULT_BYTES, clip_line, listing, tool_result};
 use crate::protocol::tools::ReadTool;
 use crate::sandbox::{FileError, Listed, Place, Sandbox};
 use crate::util::disk::{self, blocking};
@@ -31,7 +31,7 @@ impl<'a> ReadOnly<'a> {
     pub async fn call(&self, name: &str, arguments: &Map<String, Value>) -> Result<Option<String>> {
         let Ok(tool) = name.parse() else { return Ok(None) };
         let arguments = Arguments::new(arguments, self.sandbox);
-        settle(match tool {
+        tool_result(match tool {
             ReadTool::ReadFile => self.read_file(&arguments).await,
             ReadTool::ListFiles => self.list_files(&arguments).await,
             ReadTool::Search => self.search(&arguments).await,
@@ -44,12 +44,14 @@ impl<'a> ReadOnly<'a> {
 
     async fn read_file(&self, arguments: &Arguments<'_>) -> Result<String, FileError> {
         let path = arguments.path()?;
-        let bytes = self.sandbox.read(Place::Workspace, &path, MAX_FILE_BYTES).await.map_err(about(&path))?;
+        let bytes = self.sandbox.read(Place::Workspace, &path, MAX_FILE_BYTES).await.map_err(with_path(&path))?;
         let text = disk::lossy_text(&bytes);
-        let (first, total) = (arguments.integer("start_line", 1..=i64::MAX, 1) as usize, text.lines().count());
+        let first = arguments.integer("start_line", 1..=i64::MAX, 1) as usize;
+        let total = text.lines().count();
         let wanted =
             (1..).zip(text.lines()).skip(first - 1).take(arguments.integer("max_lines", 1..=2000, 2000) as usize);
-        let (mut page, mut last) = (String::new(), 0);
+        let mut page = String::new();
+        let mut last = 0;
         for (number, line) in wanted {
             let line = format!("{number:>width$} | {}\n", clip_line(line), width = total.to_string().len());
             if page.len() + line.len() > MAX_PAGE_BYTES {
@@ -67,7 +69,7 @@ impl<'a> ReadOnly<'a> {
 
     async fn list_files(&self, arguments: &Arguments<'_>) -> Result<String, FileError> {
         let path = arguments.scope()?;
-        let mut entries = self.sandbox.list(&path).await.map_err(about(&path))?;
+        let mut entries = self.sandbox.list(&path).await.map_err(with_path(&path))?;
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         let describe = |Listed { name, mode, size, link_target }| match link_target {
             Some(target) => format!("{:>13}  {name} -> {target}", "link"),
@@ -83,12 +85,11 @@ impl<'a> ReadOnly<'a> {
         let pattern = regex::Regex::new(arguments.text("query")?);
         let pattern =
             pattern.map_err(|error| FileError::Request(format!("`query` is not a regular expression: {error}")))?;
-        let (scope, most) = (arguments.scope()?, arguments.integer("max_results", 1..=200, 40) as usize);
-        let (store, now, missing) = (
-            self.store.clone(),
-            self.sandbox.snapshot().await?,
-            about(&scope)(FileError::Request("no such file or directory".into())),
-        );
+        let scope = arguments.scope()?;
+        let most = arguments.integer("max_results", 1..=200, 40) as usize;
+        let store = self.store.clone();
+        let now = self.sandbox.snapshot().await?;
+        let missing = with_path(&scope)(FileError::Request("no such file or directory".into()));
         let hits =
             blocking(move || workspace::search(&store, now, &scope, &pattern, most + 1)).await?.ok_or(missing)?;
         let lines = hits
@@ -104,10 +105,13 @@ impl<'a> ReadOnly<'a> {
         arguments: &Arguments<'_>,
         describe: fn(&Change, &Store) -> Result<String>,
     ) -> Result<String, FileError> {
-        let (store, start, now, scope) =
-            (self.store.clone(), self.start, self.sandbox.snapshot().await?, arguments.scope()?);
+        let store = self.store.clone();
+        let start = self.start;
+        let now = self.sandbox.snapshot().await?;
+        let scope = arguments.scope()?;
         let described = blocking(move || {
-            let (changes, mut text) = (workspace::changes(&store, start, now, &scope)?, String::new());
+            let changes = workspace::changes(&store, start, now, &scope)?;
+            let mut text = String::new();
             let mut changes = changes.iter();
             while text.len() < MAX_RESULT_BYTES
                 && let Some(change) = changes.next()

@@ -20,7 +20,8 @@ pub async fn login_env(sandbox: &dyn Sandbox) -> Result<Variables> {
         pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
     };
     let (plain, login) = output.split_once(MARK).unwrap_or_default();
-    let (plain, mut login) = (parse(plain), parse(login));
+    let plain = parse(plain);
+    let mut login = parse(login);
     // A profile may reset PATH, which would lose the folders that the task or the user put there.
     if let (Some(before), Some(after)) = (plain.get("PATH"), login.get_mut("PATH")) {
         let added = after.split(':').filter(|folder| !before.split(':').any(|known| known == *folder));
@@ -35,13 +36,13 @@ pub async fn login_env(sandbox: &dyn Sandbox) -> Result<Variables> {
 }
 
 pub fn command(arguments: &Arguments<'_>) -> Result<Command, FileError> {
-    let command = Command::new(arguments.word("command")?, Duration::from_secs(timeout(arguments)));
+    let command = Command::new(arguments.os_text("command")?, Duration::from_secs(timeout(arguments)));
     Ok(Command { keeps_leftovers: true, ..command })
 }
 
 pub fn service_check(arguments: &Arguments<'_>) -> Result<Command, FileError> {
-    let (service, check) =
-        (Command::quote(arguments.word("service_command")?), Command::quote(arguments.word("check_command")?));
+    let service = Command::quote(arguments.os_text("service_command")?);
+    let check = Command::quote(arguments.os_text("check_command")?);
     let delay = arguments.integer("ready_delay_sec", 0..=30, 1) as u64;
     let script = format!(
         "__log=$(mktemp); set -m; (eval {service}) >\"$__log\" 2>&1 & __service=$!; set +m; disown

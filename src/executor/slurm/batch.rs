@@ -19,12 +19,11 @@ const FILE: &str = "batch.json";
 #[derive(Serialize, Deserialize)]
 pub struct Batch {
     format: u32,
-    /// Of its jobs. It is stored before they are submitted, so whenever a submitter dies, the next one finds them.
+    /// The name of its jobs. It is stored before they are submitted, so the next submitter finds them after any crash.
     pub name: String,
     /// The folder that its jobs work in.
     panel: PathBuf,
     /// `SLURM_CLUSTERS`, without which its jobs would not be found.
-    #[serde(default)]
     clusters: String,
     /// By array index.
     pub runs: Vec<RunKey>,
@@ -90,20 +89,23 @@ impl Batch {
         self.dir.join(format!("{index}.log"))
     }
 
-    /// What a panel's own log would hold of that run. Jobs on several machines cannot append to one file.
+    /// The run's part of the panel's log. Jobs on several machines cannot append to one file.
     pub fn debug_log(&self, index: usize) -> PathBuf {
         self.dir.join(format!("{index}.debug.log"))
     }
 }
 
-/// It holds three paths, and the hashes of what the user has allowed. Slurm would fall back to `/tmp`, whose `.env` anyone can write, so it changes
-/// folder itself; and `exec` lets Slurm's signals reach the run.
+/// The job script, which holds three paths and the hashes of what the user has allowed.
+///
+/// The script changes folder itself, because Slurm would fall back to `/tmp`, whose `.env` anyone can write. `exec`
+/// lets Slurm's signals reach the run.
 fn script(panel: &Path, number: u32, approvals: &[Approval]) -> Result<Vec<u8>> {
     let word = |path: &Path| shlex::bytes::try_quote(path.as_os_str().as_bytes()).map(|word| word.into_owned());
     let program = std::env::current_exe()?;
-    // Linux adds this once an upgrade has put another file in our place.
+    // Linux adds this suffix once an upgrade has replaced the running binary.
     let program = program.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*program, Path::new);
-    let (here, program) = (word(&std::env::current_dir()?)?, word(program)?);
+    let here = word(&std::env::current_dir()?)?;
+    let program = word(program)?;
     let rest = format!(" {number} \"$SLURM_ARRAY_TASK_ID\"\n");
     let approvals = approvals.iter().map(Approval::to_string).collect::<Vec<_>>().join(",");
     let start = format!("#!/bin/sh\nexport {}={approvals}\ncd ", Approval::VARIABLE);

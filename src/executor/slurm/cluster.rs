@@ -14,7 +14,7 @@ use tokio::process::Command;
 use super::batch::Batch;
 use crate::util::text::one_line;
 
-/// A busy controller may take a request some time after sbatch has given up on it.
+/// A busy slurmctld may accept a request some time after sbatch has given up on it.
 const LATE_ACCEPTANCE: Duration = Duration::from_secs(10);
 
 /// One task of a job array.
@@ -23,7 +23,7 @@ pub struct QueuedJob {
     pub array: u64,
     pub index: usize,
     pub state: JobState,
-    /// Why it waits.
+    /// Slurm's reason for a pending job's wait.
     pub reason: String,
 }
 
@@ -61,9 +61,9 @@ impl JobState {
 async fn call(program: &str, arguments: &[OsString]) -> Result<String> {
     let mut command = Command::new(program);
     // A user's standing filters would hide jobs, and SBATCH_WAIT would keep sbatch from returning.
-    let is_in_the_way =
+    let interferes =
         |name: &[u8]| name.starts_with(b"SQUEUE_") || name.starts_with(b"SCANCEL_") || name == b"SBATCH_WAIT";
-    for (name, _) in std::env::vars_os().filter(|(name, _)| is_in_the_way(name.as_bytes())) {
+    for (name, _) in std::env::vars_os().filter(|(name, _)| interferes(name.as_bytes())) {
         command.env_remove(name);
     }
     // Ctrl-C must not cut a submission short, or it would be unknown whether there are jobs to cancel.
@@ -75,25 +75,25 @@ async fn call(program: &str, arguments: &[OsString]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-/// Whether the controller was busy or away. It may have done what it was asked all the same.
+/// Whether slurmctld was busy or unreachable. The request may have taken effect all the same.
 fn is_transient(error: &anyhow::Error) -> bool {
-    ["timed out", "Unable to contact", "temporarily"].iter().any(|words| error.to_string().contains(words))
+    ["timed out", "Unable to contact", "temporarily"].iter().any(|text| error.to_string().contains(text))
 }
 
-/// Tries for about five minutes, which outlasts a controller's restart.
+/// Tries for about five minutes, which outlasts a restart of slurmctld.
 pub async fn with_retries<T, F: Future<Output = Result<T>>>(attempt: impl FnMut() -> F) -> Result<T> {
-    let tell = |error: &anyhow::Error, _| tracing::warn!("{error}; trying again");
+    let warn_of_retry = |error: &anyhow::Error, _| tracing::warn!("{error}; trying again");
     let delays = ExponentialBuilder::new().with_max_times(10);
-    attempt.retry(delays).sleep(tokio::time::sleep).when(is_transient).notify(tell).await
+    attempt.retry(delays).sleep(tokio::time::sleep).when(is_transient).notify(warn_of_retry).await
 }
 
-fn words(texts: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsString> {
+fn os_strings(texts: impl IntoIterator<Item = impl Into<OsString>>) -> Vec<OsString> {
     texts.into_iter().map(Into::into).collect()
 }
 
 /// The most tasks that the site allows in one array.
 pub async fn array_limit() -> Result<usize> {
-    let config = with_retries(|| async { call("scontrol", &words(["show", "config"])).await }).await?;
+    let config = with_retries(|| async { call("scontrol", &os_strings(["show", "config"])).await }).await?;
     let number_after = |name: &str| {
         let rest = config.split_once(name)?.1.trim_start_matches([' ', '=']);
         rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<usize>().ok()
@@ -104,22 +104,25 @@ pub async fn array_limit() -> Result<usize> {
 }
 
 pub async fn try_options(options: &[String]) -> Result<()> {
-    call("sbatch", &[words(["--test-only", "--wrap=true"]), words(options)].concat()).await.map(drop)
+    call("sbatch", &[os_strings(["--test-only", "--wrap=true"]), os_strings(options)].concat()).await.map(drop)
 }
 
-/// Gives the array's id. None of its jobs starts before the arrays in `after` have ended.
+/// Returns the array's id. None of its jobs starts before the arrays in `after` have ended.
 pub async fn submit(batch: &Batch, options: &[String], at_once: usize, after: &BTreeSet<u64>) -> Result<u64> {
     let log = |option: &str| {
         let pieces: Vec<_> = batch.dir.as_os_str().as_bytes().split(|byte| *byte == b'%').collect();
         OsString::from_vec([option.as_bytes(), &pieces.join(&b"%%"[..]), b"/%a.log"].concat())
     };
-    let mut ours = words(["--parsable", "--export=ALL", "--open-mode=append"]);
-    ours.extend(words([format!("--job-name={}", batch.name), format!("--array=0-{}%{at_once}", batch.runs.len() - 1)]));
+    let mut ours = os_strings(["--parsable", "--export=ALL", "--open-mode=append"]);
+    ours.extend(os_strings([
+        format!("--job-name={}", batch.name),
+        format!("--array=0-{}%{at_once}", batch.runs.len() - 1),
+    ]));
     let ids: String = after.iter().map(|id| format!(":{id}")).collect();
     ours.extend((!after.is_empty()).then(|| format!("--dependency=afterany{ids}").into()));
     ours.extend([log("--output="), log("--error="), batch.script().into()]);
     // Of two options that clash, sbatch takes the later.
-    let arguments = [words(["--requeue"]), words(options), ours].concat();
+    let arguments = [os_strings(["--requeue"]), os_strings(options), ours].concat();
     let may_be_queued = AtomicBool::new(false);
     let attempt = || async {
         if may_be_queued.swap(true, Ordering::Relaxed) {
@@ -147,7 +150,7 @@ pub async fn queue(names: impl IntoIterator<Item = &String>) -> Result<Vec<Queue
         return Ok(Vec::new());
     }
     let filter = format!("--name={}", names.join(","));
-    let arguments = words(["--noheader", "--all", "--array", "--states=all", "--format=%j %F %K %T %r", &filter]);
+    let arguments = os_strings(["--noheader", "--all", "--array", "--states=all", "--format=%j %F %K %T %r", &filter]);
     let parse = |line: &str| {
         let mut fields = line.splitn(5, ' ');
         Some(QueuedJob {
@@ -163,10 +166,10 @@ pub async fn queue(names: impl IntoIterator<Item = &String>) -> Result<Vec<Queue
 
 pub async fn cancel(arrays: &BTreeSet<u64>, only_pending: bool) -> Result<()> {
     let filter = only_pending.then(|| "--state=PENDING".to_owned());
-    call("scancel", &words(filter.into_iter().chain(arrays.iter().map(u64::to_string)))).await.map(drop)
+    call("scancel", &os_strings(filter.into_iter().chain(arrays.iter().map(u64::to_string)))).await.map(drop)
 }
 
 pub async fn throttle(array: u64, at_once: usize) -> Result<()> {
     let arguments = ["update".into(), format!("JobId={array}"), format!("ArrayTaskThrottle={at_once}")];
-    call("scontrol", &words(arguments)).await.map(drop)
+    call("scontrol", &os_strings(arguments)).await.map(drop)
 }

@@ -9,7 +9,7 @@ use tracing::info;
 
 use super::batch::Batch;
 use super::shared_state::SharedState;
-use crate::journal::{Busy, Folder, Outcome, RunStatus};
+use crate::journal::{Folder, LockHeld, Outcome, RunStatus};
 use crate::plan::{Plan, PlannedRun};
 use crate::runner::{DueRun, Guard, GuardState, Monitor, Readiness, Runner, Setup};
 use crate::ui::{self, JobProgress};
@@ -32,7 +32,7 @@ pub async fn run_job(
     ui::log::open(&batch.debug_log(index));
     info!("{} on {}, at {}", run.key.id(), disk::host_name(), jiff::Timestamp::now());
     let mut shared = SharedState::of(folder);
-    // It learns the run's earlier bill, whose file it then replaces.
+    // Reads the run's earlier bill, so that its file is replaced when the bill changes.
     shared.spent()?;
     let guard = Arc::new(Guard::with_state(Box::new(shared)));
     let outcome = Outcome::read(folder, &run);
@@ -54,15 +54,16 @@ pub async fn run_job(
     // An earlier job for this run may still be paying, so its bill is set only once this one has the run's lock.
     let mut monitor = Monitor::new(guard, Arc::new(JobProgress), &[]);
     monitor.commit_delay = SIGNAL_SPREAD;
-    run_once_free(&Runner { setup, monitor, interruption: interruption.clone() }, &run).await
+    run_when_unlocked(&Runner { setup, monitor, interruption: interruption.clone() }, &run).await
 }
 
-/// A requeued job's earlier self may be alive. It then finishes the run, or falls silent and loses the lock.
-async fn run_once_free(runner: &Runner, run: &PlannedRun) -> Result<bool> {
+/// Waits for the run's lock. A requeued job's earlier process may still hold it, until that process finishes the run or
+/// its lease expires.
+async fn run_when_unlocked(runner: &Runner, run: &PlannedRun) -> Result<bool> {
     for tries in 0.. {
         match runner.run(run).await {
-            Err(busy) if busy.is::<Busy>() && tries == 0 => info!("waiting, because {busy}"),
-            Err(busy) if busy.is::<Busy>() => {}
+            Err(held) if held.is::<LockHeld>() && tries == 0 => info!("waiting, because {held}"),
+            Err(held) if held.is::<LockHeld>() => {}
             done => return done.map(|outcome| outcome.is_closed()),
         }
         if runner.interruption.run_until_cancelled(tokio::time::sleep(LOCK_RETRY)).await.is_none() {

@@ -19,7 +19,7 @@ use crate::journal::Folder;
 use crate::plan::{Execution, ExecutorKind};
 use crate::util::text::counted;
 
-/// Has Slurm judge the options of a new panel, before its folder is made.
+/// Has Slurm validate the options of a new panel, before its folder is made.
 pub async fn check(folder: &Folder, execution: &Execution) -> Result<()> {
     if execution.executor != ExecutorKind::Slurm {
         return Ok(());
@@ -28,7 +28,7 @@ pub async fn check(folder: &Folder, execution: &Execution) -> Result<()> {
     if folder.has_plan() { Ok(()) } else { cluster::try_options(&execution.sbatch).await }
 }
 
-/// The folder's jobs that wait or run. On a machine with no Slurm, there are taken to be none.
+/// The number of the folder's pending and running jobs. It is 0 on a machine without Slurm.
 pub async fn live_jobs(folder: &Folder) -> Result<usize> {
     if which::which("squeue").is_err() {
         return Ok(0);
@@ -39,7 +39,7 @@ pub async fn live_jobs(folder: &Folder) -> Result<usize> {
     Ok(jobs.iter().filter(|job| !job.state.has_ended()).count())
 }
 
-/// The locks keep each run to one process, but a local one does not see what jobs spend.
+/// Refuses a local run beside live jobs. Locks would keep their runs apart, but they would not share the cost cap.
 pub async fn ensure_no_jobs(folder: &Folder) -> Result<()> {
     let count = live_jobs(folder).await?;
     ensure!(

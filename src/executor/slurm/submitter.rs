@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 use super::batch::Batch;
 use super::cluster::{self, JobState, QueuedJob};
@@ -22,27 +22,28 @@ use crate::runner::{AttemptPolicy, DueRun, Executor, GuardState, Monitor, RunSou
 use crate::util::text::counted;
 
 const TICK: Duration = Duration::from_millis(500);
-/// Each squeue burdens the whole cluster's controller, so it is asked less and less often, down to this.
-const LONGEST_QUEUE_PAUSE: Duration = Duration::from_secs(30);
+/// Each squeue loads the slurmctld that the whole cluster shares, so the interval between calls grows up to this.
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(30);
 /// How long jobs whose runs are all closed may take to leave the queue.
-const LAST_WAIT: Duration = Duration::from_secs(10);
-/// Jobs in a row that end without taking up their runs, before the panel pauses.
-const FALSE_STARTS: u32 = 3;
+const MAX_EXIT_WAIT: Duration = Duration::from_secs(10);
+/// The panel pauses when this many jobs in a row fail without starting their runs.
+const MAX_FAILED_STARTS: u32 = 3;
 const MAX_CANCELS: u32 = 10;
-/// Reasons for waiting that pass by themselves.
-const USUAL_REASONS: [&str; 6] = ["None", "Priority", "Resources", "JobArrayTaskLimit", "Dependency", "BeginTime"];
+/// Reasons for a pending job that need no action from the user.
+const NORMAL_PENDING_REASONS: [&str; 6] =
+    ["None", "Priority", "Resources", "JobArrayTaskLimit", "Dependency", "BeginTime"];
 
 pub struct SlurmExecutor {
-    /// What the submitter has checked, for its jobs.
+    /// What the user has allowed. The jobs get these, since their machines may lack the user's home folder.
     pub approvals: Vec<Approval>,
 }
 
 #[async_trait(?Send)]
 impl Executor for SlurmExecutor {
-    /// Ctrl-C cancels the jobs. Any other signal is taken for a login that ends, and leaves them running.
+    /// Ctrl-C cancels the jobs. Any other signal is treated as a logout, and leaves them running.
     async fn execute(&self, runner: &Arc<Runner>, source: &mut dyn RunSource) -> Result<Unfinished> {
         let mut ctrl_c = signal(SignalKind::interrupt())?;
-        // It does not give way to a signal at once, since Ctrl-C must know which jobs to cancel.
+        // A signal does not interrupt this, since Ctrl-C needs the list of jobs to cancel.
         let mut submitter = Submitter::new(runner, source, &self.approvals).await?;
         submitter.follow().await?;
         if runner.interruption.is_cancelled() && tokio::time::timeout(TICK, ctrl_c.recv()).await.is_ok() {
@@ -63,11 +64,11 @@ struct Submitter<'a> {
     array_limit: usize,
     /// The runs that are not yet finished, in the order in which they were taken.
     runs: BTreeMap<usize, TrackedRun<'a>>,
-    /// By id, the runs that were ever among them.
+    /// The ids of all runs that were ever in `runs`.
     taken: HashSet<String>,
-    /// The site takes no more jobs until ours have ended, or with none of ours until it is next asked.
+    /// The site refused more jobs. Submitting resumes at the first check of the queue that finds none of ours.
     is_queue_full: bool,
-    false_starts: u32,
+    failed_starts: u32,
     refused: Vec<String>,
 }
 
@@ -88,7 +89,7 @@ impl<'a> Submitter<'a> {
             runs: BTreeMap::new(),
             taken: HashSet::new(),
             is_queue_full: false,
-            false_starts: 0,
+            failed_starts: 0,
             refused: Vec::new(),
         };
         submitter.shared.reopen(execution.max_cost)?;
@@ -96,7 +97,7 @@ impl<'a> Submitter<'a> {
         let mut slots = live_slots(folder).await?;
         submitter.shared.spent()?;
         let guard = &runner.monitor.guard;
-        // With accounts that are no run's, such as a Type I build's authors.
+        // These include accounts that belong to no run, such as a Type I build's authors.
         let mut bills = guard.bills();
         for DueRun { run, outcome } in DueRun::read_all(folder, &runner.setup.plan) {
             let id = run.key.id();
@@ -166,15 +167,15 @@ impl<'a> Submitter<'a> {
             if self.runner.interruption.run_until_cancelled(tokio::time::sleep(TICK)).await.is_none() {
                 return Ok(());
             }
-            self.runs.values_mut().filter(|run| run.is_under_way()).for_each(|run| run.catch_up(self.monitor));
+            self.runs.values_mut().filter(|run| run.is_under_way()).for_each(|run| run.read_journal(self.monitor));
             let is_nearly_over = self.runs.values().all(|run| run.outcome.is_closed());
             if !is_nearly_over {
                 last_open = Instant::now();
-            } else if last_open.elapsed() > LAST_WAIT {
-                std::mem::take(&mut self.runs).values_mut().for_each(|run| _ = self.conclude(run, None));
+            } else if last_open.elapsed() > MAX_EXIT_WAIT {
+                std::mem::take(&mut self.runs).values_mut().for_each(|run| _ = self.handle_job_end(run, None));
             }
-            if is_nearly_over || asked.elapsed() >= (began.elapsed() / 20).min(LONGEST_QUEUE_PAUSE) {
-                // The jobs go on while their controller is away.
+            if is_nearly_over || asked.elapsed() >= (began.elapsed() / 20).min(MAX_POLL_INTERVAL) {
+                // The jobs keep running while slurmctld is unreachable.
                 if let Err(error) = self.check_queue().await {
                     warn!("{error:#}; trying again");
                 }
@@ -195,7 +196,7 @@ impl<'a> Submitter<'a> {
             let all_fit = self.runs.len() <= self.execution.concurrency;
             let after = if all_fit { BTreeSet::new() } else { live.clone() };
             let due: Vec<_> = self.runs.values_mut().filter(|run| run.slot.is_none()).take(size).collect();
-            // Runs that were cut off are gathered, or each would be an array that waits for the last.
+            // Resubmissions are collected into one array. Otherwise each would wait for the one before it.
             if due.is_empty() || (!after.is_empty() && due.iter().all(|run| run.has_had_a_job)) {
                 break;
             }
@@ -207,7 +208,7 @@ impl<'a> Submitter<'a> {
                     let at_once = self.execution.concurrency;
                     info!("Submitted {count} as job array {array}, at most {at_once} at once");
                     for (index, run) in due.into_iter().enumerate() {
-                        run.hand_to(ArraySlot { batch: batch.clone(), array, index, state: JobState::Pending });
+                        run.assign_slot(ArraySlot { batch: batch.clone(), array, index, state: JobState::Pending });
                     }
                 }
                 Err(full) if cluster::is_queue_full(&full) => {
@@ -233,10 +234,12 @@ impl<'a> Submitter<'a> {
         Ok(())
     }
 
-    /// Asks Slurm how the jobs stand, and acts on it.
+    /// Reads the jobs' states from Slurm, and handles the jobs that have ended.
     async fn check_queue(&mut self) -> Result<()> {
         let jobs = cluster::queue(self.slots().map(|slot| &slot.batch.name)).await?;
-        for job in jobs.iter().filter(|job| job.state == JobState::Pending && !USUAL_REASONS.contains(&&*job.reason)) {
+        for job in
+            jobs.iter().filter(|job| job.state == JobState::Pending && !NORMAL_PENDING_REASONS.contains(&&*job.reason))
+        {
             let QueuedJob { array, reason, .. } = job;
             let is_held = reason.to_lowercase().contains("held");
             let remedy = if is_held { format!("; `scontrol release {array}` lets them go on") } else { String::new() };
@@ -254,12 +257,12 @@ impl<'a> Submitter<'a> {
                 end => ended.extend([(place, end)]),
             }
         }
-        // All the bills first: they tell a job that met the cap from one that could not start.
+        // The bills are updated first, to tell a job that met the cap from one that could not start.
         let begun = self.runs.iter_mut().filter(|(place, run)| run.is_under_way() || ended.contains_key(place));
-        begun.for_each(|(_, run)| run.catch_up(self.monitor));
+        begun.for_each(|(_, run)| run.read_journal(self.monitor));
         for (place, end) in ended {
             if let Some(mut run) = self.runs.remove(&place)
-                && (run.is_journal_late(end) || self.conclude(&mut run, end))
+                && (run.is_journal_late(end) || self.handle_job_end(&mut run, end))
             {
                 self.runs.insert(place, run);
             }
@@ -267,30 +270,31 @@ impl<'a> Submitter<'a> {
         self.cancel_if_paused().await
     }
 
-    /// Deals with a run whose job has ended, in a way that Slurm may no longer know. True if it is due another job.
-    fn conclude(&mut self, run: &mut TrackedRun, end: Option<JobState>) -> bool {
+    /// Handles a run whose job has ended. `end` is `None` if Slurm has forgotten the job. True if it needs another job.
+    fn handle_job_end(&mut self, run: &mut TrackedRun, end: Option<JobState>) -> bool {
         let Some(job_end) = run.read_job_end(end) else { return false };
-        let is_halted = self.is_paused();
+        debug!(run = run.outcome.key.id(), has_started_run = job_end.has_started_run, "{}", job_end.description);
+        let is_paused = self.is_paused();
         let why = Suspension::new(Unscored::Interrupted, &job_end.description);
         // A job's wait in the queue stands in for the delay.
         let has_attempts_left =
             run.attempts.next(&AttemptPolicy::new(self.execution, None), &why, &run.outcome).is_some();
-        if job_end.was_cut_off && !is_halted && has_attempts_left {
+        if job_end.needs_another_job && !is_paused && has_attempts_left {
             info!("{}: {}; it goes on in another job", run.outcome.key.id(), job_end.description);
             return true;
         }
-        if job_end.was_taken_up {
-            self.false_starts = 0;
-        } else if is_halted && !run.outcome.is_closed() {
+        if job_end.has_started_run {
+            self.failed_starts = 0;
+        } else if is_paused && !run.outcome.is_closed() {
             return false;
         } else if end == Some(JobState::Failed) {
-            self.false_starts += 1;
+            self.failed_starts += 1;
         }
-        if self.false_starts >= FALSE_STARTS {
-            let cause = format!("{FALSE_STARTS} jobs in a row could not start; the last: {}", job_end.description);
+        if self.failed_starts >= MAX_FAILED_STARTS {
+            let cause = format!("{MAX_FAILED_STARTS} jobs in a row could not start; the last: {}", job_end.description);
             self.monitor.guard.pause(&Suspension::new(Unscored::SandboxError, cause));
         }
-        let has_own_cause = run.outcome.is_closed() || (job_end.was_taken_up && !run.is_interrupted());
+        let has_own_cause = run.outcome.is_closed() || (job_end.has_started_run && !run.is_interrupted());
         let status = match has_own_cause {
             true => run.outcome.status.clone(),
             false => RunStatus::Suspended(Unscored::SandboxError, job_end.description),
@@ -300,7 +304,7 @@ impl<'a> Submitter<'a> {
         false
     }
 
-    /// Jobs that could only start and stop again need not wait for their turn.
+    /// Cancels the pending jobs of a paused panel, which would exit as soon as they started.
     async fn cancel_if_paused(&mut self) -> Result<()> {
         let Err(suspension) = self.monitor.guard.admit() else { return Ok(()) };
         if suspension.ending != Unscored::CostCap {
@@ -325,7 +329,7 @@ impl<'a> Submitter<'a> {
         let mut arrays = self.arrays();
         for round in 1.. {
             if !arrays.is_empty() {
-                // Those that wait first, or the end of one array would start the next.
+                // Pending jobs are cancelled first, or the end of one array would start the next.
                 cluster::cancel(&arrays, true).await.ok();
                 cluster::cancel(&arrays, false)
                     .await
@@ -344,7 +348,7 @@ impl<'a> Submitter<'a> {
     }
 }
 
-/// By the run's id.
+/// The pending and running jobs, by the id of their run.
 async fn live_slots(folder: &Folder) -> Result<HashMap<String, ArraySlot>> {
     let batches: HashMap<_, _> =
         Batch::all(folder)?.into_iter().map(|batch| (batch.name.clone(), Arc::new(batch))).collect();

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use super::batch::Batch;
 use super::cluster::JobState;
-use crate::journal::{Folded, Folder, Outcome, RunStatus};
+use crate::journal::{FoldedJournal, Folder, Outcome, RunStatus};
 use crate::plan::PlannedRun;
 use crate::protocol::ending::Unscored;
 use crate::runner::{Attempts, Monitor};
 use crate::util::text::one_line;
 
-const LONGEST_CACHING: Duration = Duration::from_secs(70);
+/// How long a network file system may hide another machine's writes.
+const MAX_CACHE_DELAY: Duration = Duration::from_secs(70);
 
 /// A run's place in a job array.
 pub struct ArraySlot {
@@ -27,15 +28,15 @@ pub struct TrackedRun<'a> {
     folder: &'a Folder,
     run: PlannedRun,
     pub outcome: Outcome,
-    /// `None` while it is due a job.
+    /// `None` while the run waits to be submitted.
     pub slot: Option<ArraySlot>,
-    /// Each job is one.
+    /// Each job counts as one attempt.
     pub attempts: Attempts,
-    journal: Folded,
-    /// How it stood when its job was submitted or found.
+    journal: FoldedJournal,
+    /// The outcome when the run's job was submitted or found.
     before: Outcome,
     /// Its job was already ending when the user asked for the run to go on.
-    is_owed_a_job: bool,
+    was_ending_at_resume: bool,
     pub has_had_a_job: bool,
     /// When its job was first seen to have completed, with the journal not yet closed.
     awaited_since: Option<Instant>,
@@ -43,11 +44,12 @@ pub struct TrackedRun<'a> {
 
 /// How a job left its run.
 pub struct JobEnd {
-    /// For people.
+    /// For a message to the user.
     pub description: String,
-    pub was_taken_up: bool,
-    /// Another job could go on with it, and nobody asked for it to stop.
-    pub was_cut_off: bool,
+    /// Whether the job began an attempt at the run.
+    pub has_started_run: bool,
+    /// The run is unfinished, and neither its own work nor a person stopped it.
+    pub needs_another_job: bool,
 }
 
 impl<'a> TrackedRun<'a> {
@@ -58,17 +60,17 @@ impl<'a> TrackedRun<'a> {
             folder,
             run,
             attempts: Attempts::new(&outcome),
-            is_owed_a_job: slot.as_ref().is_some_and(|slot| slot.state == JobState::Completing),
+            was_ending_at_resume: slot.as_ref().is_some_and(|slot| slot.state == JobState::Completing),
             has_had_a_job: false,
             awaited_since: None,
             before: outcome.clone(),
             outcome,
             slot,
-            journal: Folded::default(),
+            journal: FoldedJournal::default(),
         }
     }
 
-    pub fn hand_to(&mut self, slot: ArraySlot) {
+    pub fn assign_slot(&mut self, slot: ArraySlot) {
         self.slot = Some(slot);
         self.before = self.outcome.clone();
     }
@@ -89,14 +91,14 @@ impl<'a> TrackedRun<'a> {
     /// A job completes only once its run is closed, but a network file system can hide that for a while.
     pub fn is_journal_late(&mut self, end: Option<JobState>) -> bool {
         let is_behind = end == Some(JobState::Completed) && !self.outcome.is_closed();
-        is_behind && self.awaited_since.get_or_insert_with(Instant::now).elapsed() < LONGEST_CACHING
+        is_behind && self.awaited_since.get_or_insert_with(Instant::now).elapsed() < MAX_CACHE_DELAY
     }
 
-    pub fn catch_up(&mut self, monitor: &Monitor) {
+    pub fn read_journal(&mut self, monitor: &Monitor) {
         let lines = self.journal.lines;
-        if self.journal.read_on(&self.folder.journal(&self.run.key), |_, _| {}).is_err() {
+        if self.journal.read_new_lines(&self.folder.journal(&self.run.key), |_, _| {}).is_err() {
             // A network file system can show a write in part. Real damage is named when the panel ends.
-            self.journal = Folded::default();
+            self.journal = FoldedJournal::default();
         } else if self.journal.lines > lines {
             self.outcome = monitor.follow(&self.run, &self.outcome, &self.journal.state);
         }
@@ -105,7 +107,7 @@ impl<'a> TrackedRun<'a> {
     /// Reads the log of its job, which has ended, and passes on its warnings. `None` if the run had no job.
     pub fn read_job_end(&mut self, end: Option<JobState>) -> Option<JobEnd> {
         let ArraySlot { batch, array, index, .. } = self.slot.take()?;
-        self.journal = Folded::default();
+        self.journal = FoldedJournal::default();
         self.has_had_a_job = true;
         let log = batch.log(index);
         let mut last_line = None;
@@ -117,17 +119,18 @@ impl<'a> TrackedRun<'a> {
         }
         let how = end.map_or("left the queue".into(), |state| format!("ended as {state}"));
         let description = match (last_line, end) {
-            (Some(words), _) => format!("job {array}_{index} {how}, and {} ends: {words}", log.display()),
+            (Some(line), _) => format!("job {array}_{index} {how}, and {} ends: {line}", log.display()),
             (None, Some(JobState::Failed)) => {
                 format!("job {array}_{index} {how} with no log; can its node reach {}?", batch.dir.display())
             }
             (None, _) => format!("job {array}_{index} {how}"),
         };
-        let was_taken_up = self.outcome.attempts > self.before.attempts || self.before.status == RunStatus::Running;
+        let has_started_run = self.outcome.attempts > self.before.attempts || self.before.status == RunStatus::Running;
         // Slurm forgets a job a few minutes after its end.
-        let was_killed = matches!(end, Some(JobState::Failed) | None) && was_taken_up && self.is_interrupted();
-        let is_due =
-            std::mem::take(&mut self.is_owed_a_job) || was_killed || end.is_some_and(JobState::is_ended_by_cluster);
-        Some(JobEnd { description, was_taken_up, was_cut_off: is_due && !self.outcome.is_closed() })
+        let was_killed = matches!(end, Some(JobState::Failed) | None) && has_started_run && self.is_interrupted();
+        let is_due = std::mem::take(&mut self.was_ending_at_resume)
+            || was_killed
+            || end.is_some_and(JobState::is_ended_by_cluster);
+        Some(JobEnd { description, has_started_run, needs_another_job: is_due && !self.outcome.is_closed() })
     }
 }

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::judge::{Dropped, Reason};
-use super::leaks::Auditor;
+use super::judge::{DropCause, DropReason};
+use super::leaks::LeakDetector;
 use super::pool::stable_random;
 use super::state::{Candidate, CandidateSet, Draw};
 use crate::journal::Folder;
@@ -27,27 +27,27 @@ pub struct CandidateWriter<'a> {
     pub source: &'a Folder,
     pub original: &'a Plan,
     pub caller: &'a Caller,
-    pub auditor: &'a Auditor,
+    pub leak_detector: &'a LeakDetector,
     pub seed: u64,
 }
 
 impl CandidateWriter<'_> {
     /// The inner error says that the author did not answer, and can be asked again.
     pub async fn write(&self, draw: &Draw) -> Result<Result<CandidateSet, Fault>> {
-        let at = &draw.point;
-        let gone = || format!("{} no longer holds {at}", self.source.path().display());
-        let planned = self.original.run(&at.run)?;
+        let origin = &draw.point;
+        let gone = || format!("{} no longer holds {origin}", self.source.path().display());
+        let planned = self.original.run(&origin.run)?;
         let (points, run) = fork::points(self.source, self.original, &planned)?;
-        let point = points.into_iter().find(|point| point.parent == *at).with_context(gone)?;
+        let point = points.into_iter().find(|point| point.parent == *origin).with_context(gone)?;
         let recorded = point.contract.clone().with_context(gone)?;
-        let step = run.episodes.iter().position(|episode| episode.step == at.step).with_context(gone)?;
-        let mut then = run.episodes[step].clone();
-        then.cycles.truncate(at.cycle as usize);
-        let round = then.controller_input(&planned.method.limits).rounds.pop().with_context(gone)?;
+        let step = run.episodes.iter().position(|episode| episode.step == origin.step).with_context(gone)?;
+        let mut episode = run.episodes[step].clone();
+        episode.cycles.truncate(origin.cycle as usize);
+        let round = episode.controller_input(&planned.method.limits).rounds.pop().with_context(gone)?;
 
         // The built-in prompts have the authors' headings, whichever the run had.
         let prompts = Prompts::new(&prompts::built_in())?;
-        let asked = prompts.packet(Some(&then.task), &round.packet, Retention::Whole)?;
+        let asked = prompts.packet(Some(&episode.task), &round.packet, Retention::Whole)?;
         let packet = asked.rsplit_once(REQUEST).map_or(&*asked, |(packet, _)| packet);
         let mut candidate_set = CandidateSet {
             fork: point.fork(true, None),
@@ -61,34 +61,35 @@ impl CandidateWriter<'_> {
         let shown = serde_json::to_string_pretty(&recorded)?;
         let request =
             format!("{packet}\n# The recorded decision\n\n<recorded_decision>\n{shown}\n</recorded_decision>");
-        let seed = Some((stable_random(self.seed, (0, format!("author\0{at}"))) >> 33) as u32);
+        let seed = Some((stable_random(self.seed, (0, format!("author\0{origin}"))) >> 33) as u32);
         let call =
             SingleCall { id: &draw.id, model: &draw.author, messages: &Message::pair(SYSTEM.trim(), &request), seed };
         let candidates = match self.caller.ask(&call).await? {
             Ok(reply) => {
-                candidates(recorded, &reply).map_err(|error| (Reason::InvalidCandidates, format!("{error:#}")))
+                candidates(recorded, &reply).map_err(|error| (DropReason::InvalidCandidates, format!("{error:#}")))
             }
-            Err(Fault::Overflow { cause, .. }) => Err((Reason::TooLong, cause)),
+            Err(Fault::Overflow { cause, .. }) => Err((DropReason::TooLong, cause)),
             Err(fault) => return Ok(Err(fault)),
         };
         match candidates {
-            Err((reason, detail)) => candidate_set.flaw = Some(Dropped { reason, detail }),
+            Err((reason, detail)) => candidate_set.flaw = Some(DropCause { reason, detail }),
             Ok(candidates) => {
                 let mut numbered: Vec<_> = candidates.into_iter().enumerate().collect();
-                numbered.sort_by_cached_key(|(number, _)| stable_random(self.seed, (*number, format!("order\0{at}"))));
+                numbered
+                    .sort_by_cached_key(|(number, _)| stable_random(self.seed, (*number, format!("order\0{origin}"))));
                 candidate_set.candidates = numbered.into_iter().map(|(_, candidate)| candidate).collect();
                 let options = candidate_set.candidates.iter().map(|candidate| &candidate.contract);
                 candidate_set.input = layout::compose(packet, options, &draw.id);
                 let question = candidate_set.input.last().map_or("", |message| &message.content);
-                let leak = self.auditor.find_leak(question, &run, step, at)?;
-                candidate_set.flaw = leak.map(|detail| Dropped { reason: Reason::Leak, detail });
+                let leak = self.leak_detector.find_leak(question, &run, step, origin)?;
+                candidate_set.flaw = leak.map(|detail| DropCause { reason: DropReason::Leak, detail });
             }
         }
         Ok(Ok(candidate_set))
     }
 }
 
-/// The recorded one first. Nothing is repaired, and the author is never asked twice.
+/// The four candidates, with the recorded one first. Nothing is repaired, and the author is never asked twice.
 fn candidates(recorded: Contract, reply: &Reply) -> Result<Vec<Candidate>> {
     const KEY: &str = "alternatives";
     ensure!(!reply.cut_off, "the output cap cut the author's reply; see --max-tokens");

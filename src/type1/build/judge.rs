@@ -21,7 +21,7 @@ pub struct Score {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
-pub enum Reason {
+pub enum DropReason {
     AllFailed,
     Tie,
     Disagreement,
@@ -31,16 +31,16 @@ pub enum Reason {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Dropped {
-    pub reason: Reason,
+pub struct DropCause {
+    pub reason: DropReason,
     pub detail: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Judgement {
     Kept(Letter),
-    Dropped(Dropped),
-    /// Until these have their scores. With none, it awaits its candidates.
+    Dropped(DropCause),
+    /// Undecided until these replays are scored. The list is empty while there are no candidates.
     Open(Vec<Slot>),
 }
 
@@ -52,11 +52,11 @@ impl Score {
 }
 
 /// `stop` is the candidate that ends the work, if one does. If it succeeds, no other can match it.
-pub fn rule(stop: Option<Letter>, score: impl Fn(Slot) -> Option<Score>) -> Judgement {
+pub fn decide(stop: Option<Letter>, score: impl Fn(Slot) -> Option<Score>) -> Judgement {
     let winner = || {
         let winner = first_schedule(stop, |letter| score((letter, 0)))?;
         let mut rivals: Vec<_> = Letter::ALL.into_iter().filter(|letter| *letter != winner).collect();
-        // The free replay goes first, and then the rival that is likeliest to end the matter.
+        // The free replay goes first, and then the rival that is likeliest to beat the winner.
         rivals.sort_by_key(|letter| (Some(*letter) != stop, score((*letter, 0)).map(Score::rank)));
         rivals.retain(|_| Some(winner) != stop);
         second_schedule(winner, &rivals, |letter| score((letter, 1))).map(|()| winner)
@@ -64,8 +64,8 @@ pub fn rule(stop: Option<Letter>, score: impl Fn(Slot) -> Option<Score>) -> Judg
     winner().map_or_else(|judgement| judgement, Judgement::Kept)
 }
 
-fn dropped<T>(reason: Reason, detail: String) -> Result<T, Judgement> {
-    Err(Judgement::Dropped(Dropped { reason, detail }))
+fn dropped<T>(reason: DropReason, detail: String) -> Result<T, Judgement> {
+    Err(Judgement::Dropped(DropCause { reason, detail }))
 }
 
 fn first_schedule(stop: Option<Letter>, score: impl Fn(Letter) -> Option<Score>) -> Result<Letter, Judgement> {
@@ -81,13 +81,15 @@ fn first_schedule(stop: Option<Letter>, score: impl Fn(Letter) -> Option<Score>)
     let rank = |letter: &Letter| score(*letter).filter(|score| score.success).map(Score::rank);
     let best = Letter::ALL.iter().filter_map(rank).min();
     match Vec::from_iter(Letter::ALL.into_iter().filter(|letter| best.is_some() && rank(letter) == best))[..] {
-        [] => dropped(Reason::AllFailed, "no candidate succeeded in the first schedule".into()),
+        [] => dropped(DropReason::AllFailed, "no candidate succeeded in the first schedule".into()),
         [winner] => Ok(winner),
-        [one, other, ..] => dropped(Reason::Tie, format!("{one} and {other} did equally well in the first schedule")),
+        [one, other, ..] => {
+            dropped(DropReason::Tie, format!("{one} and {other} did equally well in the first schedule"))
+        }
     }
 }
 
-/// One replay at a time, since any of them may settle it.
+/// Asks for one replay at a time, since any of them may drop the question.
 fn second_schedule(
     winner: Letter,
     rivals: &[Letter],
@@ -96,15 +98,15 @@ fn second_schedule(
     let score = |letter| score(letter).ok_or(Judgement::Open(vec![(letter, 1)]));
     let own = score(winner)?;
     if !own.success {
-        return dropped(Reason::Disagreement, format!("{winner} won the first schedule, and failed in the second"));
+        return dropped(DropReason::Disagreement, format!("{winner} won the first schedule, and failed in the second"));
     }
     for &rival in rivals {
         let rank = score(rival)?.rank();
         if rank < own.rank() {
             let detail = format!("{winner} won the first schedule, and {rival} did better in the second");
-            return dropped(Reason::Disagreement, detail);
+            return dropped(DropReason::Disagreement, detail);
         } else if rank == own.rank() {
-            return dropped(Reason::Tie, format!("{winner} and {rival} did equally well in the second schedule"));
+            return dropped(DropReason::Tie, format!("{winner} and {rival} did equally well in the second schedule"));
         }
     }
     Ok(())
@@ -115,7 +117,7 @@ mod tests {
     use super::*;
 
     /// The paper's rule, with all eight replays at hand.
-    fn plain_rule(scores: &[[Score; 4]; 2]) -> Option<Letter> {
+    fn papers_rule(scores: &[[Score; 4]; 2]) -> Option<Letter> {
         let [first, second] = scores.map(|scores| {
             let beats = |one: Score, other: Score| {
                 !other.success || (one.further_cycles, one.further_turns) < (other.further_cycles, other.further_turns)
@@ -128,29 +130,32 @@ mod tests {
 
     #[test]
     fn skipping_replays_never_changes_the_result() {
-        let (mut seed_source, mut kept, mut replays) = (fastrand::Rng::with_seed(1), 0, 0);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut kept = 0;
+        let mut replays = 0;
         for _ in 0..5000 {
-            let stop = Letter::ALL.get(seed_source.usize(..6)).copied();
+            let stop = Letter::ALL.get(random.usize(..6)).copied();
             let scores = [(); 2].map(|()| {
                 Letter::ALL.map(|letter| match Some(letter) == stop {
-                    true => Score { success: seed_source.u8(..4) == 0, further_cycles: 0, further_turns: 0 },
+                    true => Score { success: random.u8(..4) == 0, further_cycles: 0, further_turns: 0 },
                     false => Score {
-                        success: seed_source.bool(),
-                        further_cycles: seed_source.u32(..2),
-                        further_turns: seed_source.u32(1..3),
+                        success: random.bool(),
+                        further_cycles: random.u32(..2),
+                        further_turns: random.u32(1..3),
                     },
                 })
             });
             let mut run = Vec::new();
             let winner = loop {
-                match rule(stop, |slot| run.contains(&slot).then(|| scores[slot.1][slot.0.index()])) {
+                match decide(stop, |slot| run.contains(&slot).then(|| scores[slot.1][slot.0.index()])) {
                     Judgement::Open(slots) => run.extend(slots),
                     Judgement::Kept(letter) => break Some(letter),
                     Judgement::Dropped(_) => break None,
                 }
             };
-            assert_eq!(winner, plain_rule(&scores), "{scores:?}");
-            (kept, replays) = (kept + usize::from(winner.is_some()), replays + run.len());
+            assert_eq!(winner, papers_rule(&scores), "{scores:?}");
+            kept += usize::from(winner.is_some());
+            replays += run.len();
         }
         assert!(kept > 500 && replays < 5000 * 6, "{kept} kept with {replays} replays");
     }

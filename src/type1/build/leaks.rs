@@ -1,6 +1,6 @@
-//! Looks in a question for what was not to be known at its control point.
+//! Searches a question for text that could not have been known at its control point.
 //!
-//! A line of a secret counts if the question holds it and nothing innocent from before the point does.
+//! A secret line is a leak if the question holds it, and no legitimate source from before the control point does.
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashSet};
@@ -19,7 +19,7 @@ use crate::task::leaks::{self, DISTINCTIVE_LINE_BYTES, LEAK_BYTES, MAX_FILE_BYTE
 use crate::util::secrets::Secrets;
 use crate::workspace::{Store, texts};
 
-/// The name of one failed test says too much.
+/// Lower than the usual limit, since even the name of one failed test is a leak.
 const GRADER_LEAK_BYTES: usize = 20;
 
 /// Who had a text before the control point. Each saw all that those before it did.
@@ -32,26 +32,28 @@ enum Origin {
     Control,
 }
 
-struct Suspect {
+/// The lines of one secret that the question holds, and that no legitimate source has yet explained.
+struct PossibleLeak {
     what: String,
     lines: Vec<String>,
-    least_bytes: usize,
-    innocent_up_to: Origin,
+    min_bytes: usize,
+    /// The last origin that counts as a legitimate source.
+    legitimate_up_to: Origin,
 }
 
-pub struct Auditor {
+pub struct LeakDetector {
     store: Arc<Store>,
     /// The hidden tests and the reference solution of each task that was drawn from.
     secrets: BTreeMap<(Setting, String), Vec<Secret>>,
 }
 
-impl Auditor {
+impl LeakDetector {
     pub fn new(source: &Folder) -> Result<Self> {
         Ok(Self { store: Store::open(&source.snapshots())?, secrets: BTreeMap::new() })
     }
 
     /// Applies the reference solution of the point's task, to learn what it writes.
-    pub async fn study(&mut self, source: &Folder, plan: &Plan, point: &Parent) -> Result<()> {
+    pub async fn load_secrets(&mut self, source: &Folder, plan: &Plan, point: &Parent) -> Result<()> {
         let case = (point.run.setting, point.run.case_id.clone());
         if let Entry::Vacant(unknown) = self.secrets.entry(case) {
             let task = runner::load(source, &plan.conditions, &plan.run(&point.run)?)?;
@@ -74,47 +76,51 @@ impl Auditor {
         let starts: HashSet<_> = question.as_bytes().windows(DISTINCTIVE_LINE_BYTES).collect();
         let is_shown =
             |form: &str| starts.contains(&form.as_bytes()[..DISTINCTIVE_LINE_BYTES]) && question.contains(form);
-        let suspect = |what: &str, texts: Vec<String>, least_bytes, innocent_up_to| {
+        let leak = |what: &str, texts: Vec<String>, min_bytes, legitimate_up_to| {
             let lines: HashSet<_> = texts.iter().flat_map(|text| distinctive_lines(text)).collect();
             let lines = lines.into_iter().filter(|line| is_shown(line) || is_shown(&escaped(line)));
-            Suspect { what: what.to_owned(), lines: lines.map(str::to_owned).collect(), least_bytes, innocent_up_to }
+            PossibleLeak {
+                what: what.to_owned(),
+                lines: lines.map(str::to_owned).collect(),
+                min_bytes,
+                legitimate_up_to,
+            }
         };
         let secrets = self.secrets.get(&(point.run.setting, point.run.case_id.clone())).context("unknown task")?;
-        let of_task = |secret: &Secret| {
-            suspect(&secret.name(), secret.lines.iter().cloned().collect(), LEAK_BYTES, Origin::Worker)
-        };
+        let of_task =
+            |secret: &Secret| leak(&secret.name(), secret.lines.iter().cloned().collect(), LEAK_BYTES, Origin::Worker);
         let verdicts = run.episodes.iter().filter_map(|episode| episode.verdict.as_ref());
         let graded = verdicts.flat_map(|verdict| verdict.failed_tests.iter().chain([&verdict.output]).cloned());
         let later = all_of(later_turns, later_cycles).chain(run.episodes[step + 1..].iter().flat_map(whole_episode));
-        let mut suspects: Vec<_> = secrets.iter().map(of_task).collect();
-        suspects.push(suspect("the grader's output", graded.collect(), GRADER_LEAK_BYTES, Origin::Tools));
-        suspects.push(suspect("what happened after the control point", later.collect(), LEAK_BYTES, Origin::Control));
+        let mut found: Vec<_> = secrets.iter().map(of_task).collect();
+        found.push(leak("the grader's output", graded.collect(), GRADER_LEAK_BYTES, Origin::Tools));
+        found.push(leak("what happened after the control point", later.collect(), LEAK_BYTES, Origin::Control));
 
-        clear(&mut suspects, Origin::Worker, &episode.task);
-        turns.iter().flat_map(|turn| written(turn)).for_each(|text| clear(&mut suspects, Origin::Worker, &text));
-        turns.iter().flat_map(|turn| &*turn.results).for_each(|text| clear(&mut suspects, Origin::Tools, text));
-        cycles.iter().flat_map(control).for_each(|text| clear(&mut suspects, Origin::Control, &text));
+        drop_explained(&mut found, Origin::Worker, &episode.task);
+        turns.iter().flat_map(|turn| written(turn)).for_each(|text| drop_explained(&mut found, Origin::Worker, &text));
+        turns.iter().flat_map(|turn| &*turn.results).for_each(|text| drop_explained(&mut found, Origin::Tools, text));
+        cycles.iter().flat_map(control).for_each(|text| drop_explained(&mut found, Origin::Control, &text));
         for state in [&here.state, &episode.start] {
-            if !suspects.is_empty() {
-                let mut visit = |_: &std::path::Path, text: &str| clear(&mut suspects, Origin::Worker, text);
+            if !found.is_empty() {
+                let mut visit = |_: &std::path::Path, text: &str| drop_explained(&mut found, Origin::Worker, text);
                 texts(&self.store, state.workspace, MAX_FILE_BYTES, &mut visit)?;
             }
         }
-        Ok(suspects.first().map(|suspect| format!("the question holds lines of {}", suspect.what)))
+        Ok(found.first().map(|leak| format!("the question holds lines of {}", leak.what)))
     }
 }
 
 /// Drops the lines that `text` accounts for, and the suspects that have too few left.
-fn clear(suspects: &mut Vec<Suspect>, origin: Origin, text: &str) {
-    suspects.retain_mut(|suspect| {
-        if origin <= suspect.innocent_up_to {
-            suspect.lines.retain(|line| !text.contains(line));
+fn drop_explained(found: &mut Vec<PossibleLeak>, origin: Origin, text: &str) {
+    found.retain_mut(|leak| {
+        if origin <= leak.legitimate_up_to {
+            leak.lines.retain(|line| !text.contains(line));
         }
-        suspect.lines.iter().map(String::len).sum::<usize>() >= suspect.least_bytes
+        leak.lines.iter().map(String::len).sum::<usize>() >= leak.min_bytes
     });
 }
 
-/// As it stands inside an option, or in the arguments of a quoted call.
+/// The line as it appears inside an option, or in the arguments of a quoted call.
 fn escaped(line: &str) -> String {
     let quoted = json!(line).to_string();
     quoted[1..quoted.len() - 1].to_owned()

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::author::CandidateWriter;
 use self::judge::Judgement;
-use self::leaks::Auditor;
+use self::leaks::LeakDetector;
 use self::pool::Pool;
 use self::replays::Replays;
 use self::state::{BuildSettings, BuildState, CandidateSet, Draw};
@@ -39,8 +39,9 @@ use crate::runner::{self, Guard};
 use crate::ui::{self, Bar};
 use crate::util::text::counted;
 
-/// An author that keeps to no format would use up every control point, and be paid for each.
-const MAX_MISSES: u32 = 5;
+/// The build pauses after this many unusable replies in a row. The author would otherwise use up every control point,
+/// and be paid for each.
+const MAX_UNUSABLE_REPLIES: u32 = 5;
 
 const DEFAULT_QUESTIONS: usize = 10;
 
@@ -67,11 +68,11 @@ pub struct Build {
     caller: Caller,
     /// The authors and the replays share one cap.
     guard: Arc<Guard>,
-    auditor: Auditor,
+    leak_detector: LeakDetector,
     /// Why each of these draws got no answer from its author in this process.
     unanswered: BTreeMap<String, String>,
     /// Replies in a row, in this process, that gave no candidates.
-    misses: BTreeMap<ModelName, u32>,
+    unusable_replies: BTreeMap<ModelName, u32>,
     _lock: Lock,
 }
 
@@ -125,11 +126,11 @@ impl Build {
         }
         Ok(Self {
             caller: Caller::open(&options.authors, catalog, &dir.join("authors.receipts"), guard.clone())?,
-            auditor: Auditor::new(&options.source)?,
+            leak_detector: LeakDetector::new(&options.source)?,
             replays,
             guard,
             unanswered: BTreeMap::new(),
-            misses: BTreeMap::new(),
+            unusable_replies: BTreeMap::new(),
             _lock: lock,
             options,
             original,
@@ -143,9 +144,10 @@ impl Build {
         self.state.questions.unwrap_or(DEFAULT_QUESTIONS)
     }
 
-    /// What there is to draw from, and what was passed over.
+    /// Describes the control points that can be drawn, and those that were skipped.
     pub fn introduction(&self) -> String {
-        let (plan, mut text) = (&self.replays.plan, self.options.authors.endpoints());
+        let plan = &self.replays.plan;
+        let mut text = self.options.authors.endpoints();
         text.extend(panel::endpoints(plan).iter().map(|endpoint| format!("Replays call {endpoint}\n")));
         text.extend(Grants::of_commands_and_sandboxes(plan).lines().map(|grant| format!("Replays allow {grant}\n")));
         text.extend(self.pool.skipped.iter().map(|it| format!("skipped {}: {}\n", it.source, it.cause)));
@@ -156,7 +158,8 @@ impl Build {
         text + &format!(". The replays are in {}", self.replays.folder.path().display())
     }
 
-    /// Works in waves until the questions are made, the points run out or nothing more can be done. Gives why it paused.
+    /// Draws, writes and replays in rounds, until the questions are made, the control points run out or the build
+    /// pauses. Returns the cause of a pause.
     pub async fn advance(&mut self, interruption: &CancellationToken) -> Result<Option<String>> {
         let mut tried = BTreeSet::new();
         while !interruption.is_cancelled() && self.replays.jobs_left == 0 {
@@ -165,21 +168,23 @@ impl Build {
             let unwritten: Vec<_> =
                 self.judgements().enumerate().filter(|(_, it)| is_due(it.0)).map(|it| it.0).collect();
             if !unwritten.is_empty() {
-                if let Some((author, _)) = self.misses.iter().find(|(_, misses)| **misses >= MAX_MISSES) {
+                if let Some((author, _)) =
+                    self.unusable_replies.iter().find(|(_, count)| **count >= MAX_UNUSABLE_REPLIES)
+                {
                     return Ok(Some(format!(
-                        "the last {MAX_MISSES} replies of {author} could not be used; the manifest says why"
+                        "the last {MAX_UNUSABLE_REPLIES} replies of {author} could not be used; the manifest says why"
                     )));
                 }
                 interruption.run_until_cancelled(self.write_candidates(&unwritten)).await.transpose()?;
                 continue;
             }
             let mut is_new = false;
-            for (index, judgement) in self.judgements().map(|(_, judgement)| judgement).enumerate().collect::<Vec<_>>()
-            {
-                let (Judgement::Open(slots), draw) = (judgement, &self.state.draws[index]) else { continue };
-                for (slot, candidate_set) in
-                    slots.into_iter().filter_map(|slot| Some((slot, self.candidate_sets.get(&draw.id)?)))
-                {
+            let judgements: Vec<_> = self.judgements().map(|(_, judgement)| judgement).collect();
+            for (index, judgement) in judgements.into_iter().enumerate() {
+                let Judgement::Open(slots) = judgement else { continue };
+                let draw = &self.state.draws[index];
+                let Some(candidate_set) = self.candidate_sets.get(&draw.id) else { continue };
+                for slot in slots {
                     let parent = self.original.run(&draw.point.run)?;
                     self.replays.add(
                         &self.options.source,
@@ -195,7 +200,7 @@ impl Build {
             if !is_new {
                 return Ok(self.unanswered.values().next().cloned());
             }
-            let pause = self.replays.play(&self.guard, interruption).await?;
+            let pause = self.replays.execute(&self.guard, interruption).await?;
             if let Some(pause) = pause {
                 // So that a build which is short of questions does not look finished.
                 self.draw()?;
@@ -205,7 +210,7 @@ impl Build {
         Ok(None)
     }
 
-    /// The replays that Slurm still has.
+    /// The number of replays that are pending or running in Slurm.
     pub async fn live_jobs(&self) -> Result<usize> {
         slurm::live_jobs(&self.replays.folder).await
     }
@@ -217,13 +222,13 @@ impl Build {
         }
         let stop =
             Letter::ALL.into_iter().zip(&candidate_set.candidates).find(|(_, it)| it.contract.action() == Action::Stop);
-        judge::rule(stop.map(|(letter, _)| letter), |slot| {
+        judge::decide(stop.map(|(letter, _)| letter), |slot| {
             self.replays.score(draw, candidate_set, slot, self.options.scoring)
         })
     }
 
-    /// The first draws, as far as they are needed. An open one holds its place, so the questions do not depend on
-    /// timing, and no more is paid for than could be kept.
+    /// Judges the draws in order, as far as they are needed. An undecided one holds its place, so the questions do not
+    /// depend on timing, and no more is paid for than could be kept.
     fn judgements(&self) -> impl Iterator<Item = (&Draw, Judgement)> {
         self.state.draws.iter().scan(self.wanted(), |places, draw| {
             let judgement = (*places > 0).then(|| self.judgement(draw))?;
@@ -232,7 +237,7 @@ impl Build {
         })
     }
 
-    /// Fills the places that are free.
+    /// Draws a control point for each question that is still wanted.
     fn draw(&mut self) -> Result<()> {
         let held = self.judgements().filter(|(_, judgement)| !matches!(judgement, Judgement::Dropped(_))).count();
         let open = self.judgements().filter(|(_, judgement)| matches!(judgement, Judgement::Open(_))).count();
@@ -240,10 +245,12 @@ impl Build {
         let most_open = self.state.max_cost.map_or(usize::MAX, |_| self.replays.plan.execution.concurrency.max(1));
         let mut taken: BTreeSet<_> = self.state.draws.iter().map(|draw| draw.point.to_string()).collect();
         for _ in (held..self.wanted()).take(most_open.saturating_sub(open)) {
-            let (seed, number) = (self.state.settings.seed, self.state.draws.len() + 1);
+            let seed = self.state.settings.seed;
+            let number = self.state.draws.len() + 1;
             let Some(point) = self.pool.draw(seed, number, |point| taken.contains(&point.to_string())) else { break };
             let author = self.next_author()?;
             let id = format!("{}{number:04}", if self.is_simulated(point, &author) { "sim" } else { "q" });
+            tracing::debug!(id, %point, %author, "drew a control point");
             taken.insert(point.to_string());
             self.state.draws.push(Draw { id, point: point.clone(), author, hash: None });
         }
@@ -267,7 +274,9 @@ impl Build {
             if !self.options.authors.models.contains(&self.state.draws[index].author) {
                 self.state.draws[index].author = self.next_author()?;
             }
-            self.auditor.study(&self.options.source, &self.original, &self.state.draws[index].point).await?;
+            self.leak_detector
+                .load_secrets(&self.options.source, &self.original, &self.state.draws[index].point)
+                .await?;
         }
         let dir = self.replays.folder.path();
         self.state.write(dir)?;
@@ -275,7 +284,7 @@ impl Build {
             source: &self.options.source,
             original: &self.original,
             caller: &self.caller,
-            auditor: &self.auditor,
+            leak_detector: &self.leak_detector,
             seed: self.state.settings.seed,
         };
         let progress = Bar::new(0, due.len(), "calls");
@@ -292,9 +301,9 @@ impl Build {
             let draw = &mut self.state.draws[index];
             match written? {
                 Ok(candidate_set) => {
-                    let misses = self.misses.entry(draw.author.clone()).or_default();
-                    *misses = if candidate_set.candidates.is_empty() { *misses + 1 } else { 0 };
-                    draw.freeze(dir, &candidate_set)?;
+                    let unusable_replies = self.unusable_replies.entry(draw.author.clone()).or_default();
+                    *unusable_replies = if candidate_set.candidates.is_empty() { *unusable_replies + 1 } else { 0 };
+                    draw.store_candidates(dir, &candidate_set)?;
                     self.candidate_sets.insert(draw.id.clone(), candidate_set);
                 }
                 Err(Fault::Withheld) => drop(self.unanswered.insert(draw.id.clone(), self.caller.why_withheld())),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::judge::{Dropped, Judgement, Reason, SCHEDULES, Score};
+use super::judge::{DropCause, DropReason, Judgement, SCHEDULES, Score};
 use super::pool::Skipped;
 use super::state::{BuildState, Candidate, CandidateSet, Draw};
 use super::{Build, BuildOptions};
@@ -55,9 +55,9 @@ struct Manifest<'a> {
 struct Yield {
     drawn: usize,
     kept: usize,
-    /// Of those kept.
+    /// The kept questions that the recorded Contract won.
     won_by_recorded: usize,
-    dropped: BTreeMap<Reason, usize>,
+    dropped: BTreeMap<DropReason, usize>,
     undecided: usize,
     replays: usize,
 }
@@ -74,7 +74,7 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     ideal: Option<Letter>,
     #[serde(flatten)]
-    dropped: Option<Dropped>,
+    dropped: Option<DropCause>,
 }
 
 #[derive(Serialize)]
@@ -103,7 +103,7 @@ struct Replay {
 #[derive(Serialize)]
 struct Grader {
     source: Source,
-    /// It covers the hidden tests.
+    /// The hash covers the hidden tests.
     task_hash: String,
     pass_policy: PassPolicy,
     out_of_turns: OutOfTurns,
@@ -118,11 +118,11 @@ struct Pair<'a> {
     rejected: [Message; 1],
 }
 
-pub struct Written {
+pub struct BuildOutput {
     pub summary: String,
     pub files: Vec<PathBuf>,
     pub undecided: usize,
-    /// Why the first replay that has no score has none.
+    /// Why the first unscored replay is unscored.
     pub cause: Option<String>,
 }
 
@@ -162,14 +162,20 @@ pub fn ensure_free(options: &BuildOptions, dir: &Path) -> Result<()> {
 
 impl Build {
     /// Writes the questions that are decided, however far the build came.
-    pub fn write(&self) -> Result<Written> {
-        let (mut questions, mut pairs, mut counts) = (Vec::new(), Vec::new(), Yield::default());
-        let (mut kept, mut dropped, mut undecided) = (Vec::new(), Vec::new(), Vec::new());
+    pub fn write(&self) -> Result<BuildOutput> {
+        let mut questions = Vec::new();
+        let mut pairs = Vec::new();
+        let mut counts = Yield::default();
+        let mut kept = Vec::new();
+        let mut dropped = Vec::new();
+        let mut undecided = Vec::new();
         for (draw, judgement) in self.judgements() {
-            let (candidate_set, mut entry) = (self.candidate_sets.get(&draw.id), self.entry(draw)?);
+            let candidate_set = self.candidate_sets.get(&draw.id);
+            let mut entry = self.entry(draw)?;
             match (judgement, candidate_set) {
                 (Judgement::Kept(ideal), Some(candidate_set)) => {
-                    let (id, input) = (draw.id.clone(), candidate_set.input.clone());
+                    let id = draw.id.clone();
+                    let input = candidate_set.input.clone();
                     questions.push(Question { place: id.clone(), id, input, ideal });
                     pairs.extend(preferences(draw, candidate_set, ideal)?);
                     counts.won_by_recorded += usize::from(candidate_set.candidates[ideal.index()].recorded);
@@ -217,7 +223,7 @@ impl Build {
             disk::write_atomically(file, json::to_lines(&pairs)?.as_bytes())?;
         }
         let mut replays = manifest.undecided.iter().flat_map(|entry| &entry.replays);
-        Ok(Written {
+        Ok(BuildOutput {
             summary: manifest.summary(drawn >= self.pool.len()),
             files: files.into_iter().chain(self.options.preferences.clone()).collect(),
             undecided: manifest.undecided.len(),
@@ -226,7 +232,9 @@ impl Build {
     }
 
     fn entry<'a>(&'a self, draw: &'a Draw) -> Result<Entry<'a>> {
-        let (candidate_set, point, scoring) = (self.candidate_sets.get(&draw.id), &draw.point, self.options.scoring);
+        let candidate_set = self.candidate_sets.get(&draw.id);
+        let point = &draw.point;
+        let scoring = self.options.scoring;
         let replay = |slot| {
             let outcome = self.replays.outcome(draw, slot)?;
             Some(Replay {

@@ -12,12 +12,12 @@ use crate::panel::fork::{self, Point};
 use crate::plan::{Method, Parent, Plan};
 
 pub struct Pool {
-    /// By run. None is empty.
+    /// The control points of each run that has any.
     runs: Vec<Vec<Point>>,
-    /// Those of the runs that have a point, by their ids.
+    /// The methods of those runs, by id.
     pub methods: BTreeMap<String, Arc<Method>>,
     pub skipped: Vec<Skipped>,
-    /// Under no control or fixed control, which make no Packets.
+    /// The number of runs under no control or fixed control, which make no Packets.
     pub reference_runs: usize,
 }
 
@@ -63,7 +63,8 @@ impl Pool {
         self.runs.iter().map(Vec::len).sum()
     }
 
-    /// A run first and then one of its points, each evenly among those that are left, so that long runs do not dominate.
+    /// A run first and then one of its points, each evenly among those that are left, so that long runs do not
+    /// dominate.
     pub fn draw(&self, seed: u64, number: usize, is_taken: impl Fn(&Parent) -> bool) -> Option<&Parent> {
         let left = |run: &&Vec<Point>| run.iter().any(|point| !is_taken(&point.parent));
         let run =

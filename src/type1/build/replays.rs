@@ -23,9 +23,9 @@ pub struct Replays {
     pub plan: Plan,
     /// Slurm jobs that go on without this process.
     pub jobs_left: usize,
-    /// The id of the method that replays those of the original, by their ids.
+    /// For the id of each of the original's methods, the id of the method that replays it.
     methods: BTreeMap<String, String>,
-    /// By the name of its case.
+    /// Each replay's outcome, by the name of its case.
     outcomes: BTreeMap<String, Outcome>,
 }
 
@@ -101,8 +101,12 @@ impl Replays {
         fork::add_runs(&mut self.plan, source, parent, case, method.clone(), [0].into())
     }
 
-    /// Carries out every replay that has no score. Gives why the panel paused, if it did.
-    pub async fn play(&mut self, guard: &Arc<Guard>, interruption: &CancellationToken) -> Result<Option<Suspension>> {
+    /// Carries out every replay that has no score. Returns why the panel paused, if it did.
+    pub async fn execute(
+        &mut self,
+        guard: &Arc<Guard>,
+        interruption: &CancellationToken,
+    ) -> Result<Option<Suspension>> {
         let preparing = Panel::prepare(self.folder.clone(), self.plan.clone().into(), Readiness::Prepared);
         let Some(panel) = interruption.run_until_cancelled(preparing).await.transpose()? else { return Ok(None) };
         let finish = panel.execute(guard.clone(), interruption).await?;

@@ -1,4 +1,4 @@
-//! What a build keeps in the folder of its replays: its settings, its draws and their frozen candidates.
+//! What a build keeps in the folder of its replays: its settings, its draws and their candidates.
 
 use std::path::{Path, PathBuf};
 
@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::judge::Dropped;
+use super::judge::DropCause;
 use crate::plan::{Fork, Parent};
 use crate::protocol::contract::Contract;
 use crate::protocol::names::{ControllerName, ModelName};
@@ -33,17 +33,16 @@ pub struct BuildSettings {
     pub source_created: Timestamp,
     pub seed: u64,
     pub continue_with: ControllerName,
-    #[serde(default)]
     pub scoring: Scoring,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Draw {
-    /// Also its question's.
+    /// The question gets the same id.
     pub id: String,
     pub point: Parent,
     pub author: ModelName,
-    /// Of its [`CandidateSet`], once it has one.
+    /// The hash of its [`CandidateSet`], once it has one.
     pub hash: Option<String>,
 }
 
@@ -60,7 +59,7 @@ pub struct CandidateSet {
     /// The same Packet, as a Controller is asked to decide on it.
     pub prompt: Vec<Message>,
     /// Why it is dropped with no replay.
-    pub flaw: Option<Dropped>,
+    pub flaw: Option<DropCause>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -106,8 +105,8 @@ impl Draw {
         dir.join("candidates").join(format!("{}.json", self.id))
     }
 
-    /// It holds once the ledger is written.
-    pub fn freeze(&mut self, dir: &Path, candidate_set: &CandidateSet) -> Result<()> {
+    /// Writes the candidates. They count as stored once the [`BuildState`] with their hash is written.
+    pub fn store_candidates(&mut self, dir: &Path, candidate_set: &CandidateSet) -> Result<()> {
         json::write(&self.file(dir), candidate_set)?;
         self.hash = Some(json::hash(candidate_set)?);
         Ok(())
@@ -116,20 +115,11 @@ impl Draw {
     pub fn candidate_set(&self, dir: &Path) -> Result<Option<CandidateSet>> {
         let Some(hash) = &self.hash else { return Ok(None) };
         let stored: serde_json::Value = json::read(&self.file(dir))?;
-        ensure!(json::hash(&stored)? == *hash, "{} has changed since it was frozen", self.file(dir).display());
+        ensure!(
+            json::hash(&stored)? == *hash,
+            "{} has changed since it was written; restore it, or give another --output",
+            self.file(dir).display()
+        );
         Ok(Some(serde_json::from_value(stored)?))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_build_of_format_1_still_opens_and_matches_its_hashes() {
-        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/type1-build-1");
-        let settings = json::read::<BuildState>(&BuildState::file(&dir)).unwrap().settings;
-        let candidate_set = BuildState::open(&dir, settings).unwrap().draws[0].candidate_set(&dir).unwrap().unwrap();
-        assert_eq!(candidate_set.candidates.iter().filter(|candidate| !candidate.recorded).count(), 3);
     }
 }

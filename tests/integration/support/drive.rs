@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use crate::support::*;
 
-pub const CAST: &str = "--worker mock/worker --controller mock/boss";
+pub const ROLES: &str = "--worker mock/worker --controller mock/boss";
 pub const CHECK: &str = "--check 'grep -qx right answer.txt'";
 pub const BRANCH: &str = "looparena/fix-it";
 
@@ -42,7 +42,7 @@ pub fn arguments(flags: &str) -> String {
 
 /// On the host, into `out`.
 pub fn drive(lab: &Lab, flags: &str) -> Ran {
-    lab.run(&arguments(&format!("--sandbox host {CAST} {flags}")))
+    lab.run(&arguments(&format!("--sandbox host {ROLES} {flags}")))
 }
 
 pub fn typing(lab: &Lab, arguments: &str, input: &str) -> Ran {

@@ -1,12 +1,12 @@
 //! Edits that keep what a model cannot see: each line's ending, and a byte-order mark. A model writes `\n` for any
-//! ending. One that writes `\r\n` is taken at its word.
+//! ending. If it writes `\r\n`, its text is used unchanged.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use similar::{Algorithm, capture_diff_slices_deadline};
 
-const MARK: &str = "\u{feff}";
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 const CRLF: &str = "\r\n";
 const DIFF_TIME: Duration = Duration::from_secs(1);
 
@@ -18,9 +18,9 @@ pub fn rewrite(file: &str, new: &str) -> String {
     splice(file, body_start(file)..file.len(), new)
 }
 
-/// The error is how often `old` occurs.
+/// The error is how many times `old` occurs.
 pub fn replace(file: &str, old: &str, new: &str) -> Result<String, usize> {
-    let start = if old.starts_with(MARK) { 0 } else { body_start(file) };
+    let start = if old.starts_with(BYTE_ORDER_MARK) { 0 } else { body_start(file) };
     let body = &file[start..];
     let unix_old = old.replace(CRLF, "\n");
     let found = match find_once(&body.replace(CRLF, "\n"), &unix_old) {
@@ -49,11 +49,11 @@ pub fn insert(file: &str, lines_before: usize, new: &str) -> String {
 }
 
 fn body_start(file: &str) -> usize {
-    if file.starts_with(MARK) { MARK.len() } else { 0 }
+    if file.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 }
 }
 
 fn without_second_mark<'a>(file: &str, offset: usize, new: &'a str) -> &'a str {
-    if &file[..offset] == MARK { &new[body_start(new)..] } else { new }
+    if &file[..offset] == BYTE_ORDER_MARK { &new[body_start(new)..] } else { new }
 }
 
 fn find_once(text: &str, wanted: &str) -> Result<Range<usize>, usize> {
@@ -70,7 +70,8 @@ fn offset_with_crlf(text: &str, unix_offset: usize) -> usize {
 }
 
 fn splice(file: &str, range: Range<usize>, new: &str) -> String {
-    let (before, after) = (&file[..range.start], &file[range.end..]);
+    let before = &file[..range.start];
+    let after = &file[range.end..];
     let nearby = first_ending(after).or_else(|| last_ending(&file[..range.end])).unwrap_or("\n");
     let new = without_second_mark(file, range.start, new);
     [before, &with_endings_of(&file[range], new, nearby), after].concat()
@@ -89,8 +90,8 @@ fn with_endings_of(old: &str, new: &str, nearby: &str) -> String {
     for operation in capture_diff_slices_deadline(Algorithm::Myers, &old_lines, &new_lines, deadline) {
         let replaced = operation.old_range();
         for (position, line) in operation.new_range().enumerate() {
-            let model = (replaced.start + position).min(replaced.end.saturating_sub(1));
-            let ending = old_endings.get(model).copied().flatten().unwrap_or(nearby);
+            let old_line = (replaced.start + position).min(replaced.end.saturating_sub(1));
+            let ending = old_endings.get(old_line).copied().flatten().unwrap_or(nearby);
             text.extend([new_lines[line], new_endings[line].map_or("", |_| ending)]);
         }
     }
@@ -131,7 +132,7 @@ mod tests {
     fn every_byte_outside_an_edit_is_kept() {
         for seed in 0..2000 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let mark = if random.bool() { MARK } else { "" };
+            let mark = if random.bool() { BYTE_ORDER_MARK } else { "" };
             let styles = [&["\n"][..], &[CRLF], &["\n", CRLF]][random.usize(..3)];
             let line = |number: usize| {
                 format!("<{number}>{}{}", ["", " é", "\rx"][number % 3], random.choice(styles).unwrap())
@@ -156,7 +157,8 @@ mod tests {
             assert_eq!(rewrite(&file, &shown(&lines)), file, "seed {seed}");
             check(rewrite(&file, &(shown(&lines[..start]) + &added + &shown(&lines[end..]))), end);
             check(insert(&file, start, &added), start);
-            let (first, last) = (random.usize(..=start), random.usize(end + 1..=8));
+            let first = random.usize(..=start);
+            let last = random.usize(end + 1..=8);
             let new = shown(&lines[first..start]) + &added + &shown(&lines[end..last]);
             check(replace(&file, &shown(&lines[first..last]), &new).unwrap(), end);
         }

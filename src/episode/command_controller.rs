@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
+use tracing::debug;
 
 use super::controller::{self, Controller, ControllerCalls};
 use super::{LoopExit, LoopResult, Suspension};
@@ -23,16 +24,16 @@ use crate::protocol::report::Sections;
 use crate::util::stopwatch::Stopwatch;
 use crate::util::text::{is_blank, tail, tail_line};
 
-/// Of the input, which `schemas/controller-input.schema.json` describes.
+/// The version of the input, which `schemas/controller-input.schema.json` describes.
 const FORMAT: u32 = 1;
-/// For each of its two output streams.
+/// The limit on each of the program's two output streams.
 const MAX_OUTPUT_BYTES: usize = 4 << 20;
 const KEPT_ERROR_BYTES: usize = 16 << 10;
 
 pub struct CommandController {
-    /// For `sh -c`.
+    /// Run with `sh -c`.
     pub command: String,
-    /// Where the user stood when naming it, so that a resume finds it from anywhere.
+    /// The working folder in which the user named the command, so that a resume from another folder finds it.
     pub dir: Option<PathBuf>,
     pub timeout: Duration,
 }
@@ -43,14 +44,14 @@ struct Input<'a> {
     task: &'a str,
     seed: u32,
     packet: PacketView<'a>,
-    history: Vec<Earlier<'a>>,
-    /// In a drive: why an answer to this Packet was turned back, and what the user has added.
+    history: Vec<EarlierCycle<'a>>,
+    /// In a drive: why an answer to this Packet was rejected, and what the user has added.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     remarks: Vec<&'a str>,
 }
 
 #[derive(Serialize)]
-struct Earlier<'a> {
+struct EarlierCycle<'a> {
     packet: PacketView<'a>,
     contract: &'a Contract,
 }
@@ -96,7 +97,7 @@ impl<'a> PacketView<'a> {
 fn input(controller_input: &ControllerInput, seed: u32) -> Result<Vec<u8>> {
     let (latest, earlier) = controller_input.rounds.split_last().context("there is no Packet")?;
     let history = earlier.iter().filter_map(|round| {
-        Some(Earlier { packet: PacketView::of(&round.packet), contract: round.contract.as_ref()? })
+        Some(EarlierCycle { packet: PacketView::of(&round.packet), contract: round.contract.as_ref()? })
     });
     let packet = PacketView::of(&latest.packet);
     let remarks = latest.exchange.iter().flat_map(|entry| entry.user_parts()).map(|text| &**text).collect();
@@ -116,7 +117,7 @@ impl Controller for CommandController {
             Some(reply) => reply,
             None => {
                 let started = Stopwatch::start();
-                // A crash is a bug to mend and not a decision, so the run waits, with the Worker's turns kept.
+                // A crash is not a decision. The run is suspended until the program is fixed, and keeps its turns.
                 let unscored = |error: anyhow::Error| {
                     LoopExit::Suspended(Suspension::new(
                         Unscored::ProviderError,
@@ -138,12 +139,16 @@ impl CommandController {
         shell
     }
 
-    /// Finds a mistyped name before any Worker is paid. A command that starts with more than a name is left to the shell.
+    /// Catches a mistyped program before any model call. A command that starts with shell syntax is not checked.
     pub async fn check(&self) -> Result<()> {
         let name = self.command.split_whitespace().next().unwrap_or_default();
         if name.chars().all(|c| c.is_alphanumeric() || "._-/".contains(c)) {
             let found = self.shell(r#"command -v "$0""#).arg(name).stdin(Stdio::null()).output().await?;
-            ensure!(found.status.success(), "cmd:{}: there is no program {name} to run", self.command);
+            ensure!(
+                found.status.success(),
+                "cmd:{}: there is no program {name} to run; check its name and your PATH",
+                self.command
+            );
         }
         Ok(())
     }
@@ -152,13 +157,16 @@ impl CommandController {
         let mut shell = self.shell(&self.command);
         shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let mut child = shell.spawn().context("cannot start it")?;
-        let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
-        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        debug!(command = self.command, dir = ?self.dir, pid = child.id(), "the Controller's program started");
+        let group = ProcessGroup(child.id().and_then(|id| Pid::from_raw(id as i32)));
+        let stdin = child.stdin.take();
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         // A program is free not to read its input.
         let write = async { stdin?.write_all(&input).await.ok() };
         let wait = async {
             let status = child.wait().await;
-            // What it left running would hold the pipes open.
+            // Any process that the program left running would hold the pipes open.
             drop(group);
             status
         };
@@ -166,7 +174,10 @@ impl CommandController {
         let (_, text, errors, status) = tokio::time::timeout(self.timeout, exchange)
             .await
             .map_err(|_| anyhow!("no Contract in {} s; see --request-timeout", self.timeout.as_secs_f64()))?;
-        let (text, errors, status) = (text?, errors?, status?);
+        let text = text?;
+        let errors = errors?;
+        let status = status?;
+        debug!(%status, output_bytes = text.len(), error_bytes = errors.len(), "the Controller's program exited");
         let cut_off = text.len() > MAX_OUTPUT_BYTES;
         ensure!(status.success() || cut_off, "it failed ({status}): {}", tail_line(&errors, 600));
         let thought = Thought::Reasoning(tail(&errors, KEPT_ERROR_BYTES).to_owned());
@@ -182,10 +193,10 @@ async fn read(pipe: Option<impl AsyncRead + Unpin>) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Killed on drop.
-struct Group(Option<Pid>);
+/// A process group that is killed on drop.
+struct ProcessGroup(Option<Pid>);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         self.0.map(|group| kill_process_group(group, Signal::KILL));
     }

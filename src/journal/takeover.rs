@@ -8,14 +8,16 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use tracing::debug;
 
 use super::lock::LOCKS;
 use crate::util::disk;
 
-/// Left in a run's folder that was taken from a machine which died or fell silent, and whose unsynced writes may be lost.
+/// A marker in a run's folder: its lock was taken over from an unresponsive process, whose unsynced writes may be lost.
 pub const TAKEN_OVER: &str = ".taken-over";
 
 pub(super) fn replace_with_copies(dir: &Path) -> Result<()> {
+    debug!(dir = %dir.display(), "replacing the run's files with copies, after a takeover");
     disk::write_atomically(&dir.join(TAKEN_OVER), b"")?;
     let aside = tempfile::tempdir_in(dir.join(LOCKS))?;
     let copy = aside.path().join("copy");
@@ -26,7 +28,12 @@ pub(super) fn replace_with_copies(dir: &Path) -> Result<()> {
         if entry.file_type()?.is_dir() {
             // A sandbox that cannot be copied is rebuilt from its snapshot.
             fs::rename(&path, aside.path().join(entry.file_name()).with_added_extension("old"))?;
-            if copied.status.success() { fs::rename(&copy, &path)? } else { disk::remove(&copy)? }
+            if copied.status.success() {
+                fs::rename(&copy, &path)?;
+            } else {
+                debug!(path = %path.display(), "cannot copy it: {}", String::from_utf8_lossy(&copied.stderr).trim());
+                disk::remove(&copy)?;
+            }
         } else {
             ensure!(copied.status.success(), "{}", String::from_utf8_lossy(&copied.stderr).trim());
             File::open(&copy)?.sync_all()?;
