@@ -10,7 +10,8 @@ use toml::{Table, Value};
 
 use super::change::Changeset;
 use super::language::{
-    Language, ManifestAddition, Name, Resolver, Runner, Setup, TestSettings, entries, hash_of, items, lookup,
+    Language, ManifestAddition, Name, ProjectSetup, Resolver, TestFramework, TestSettings, entries, hash_of, items,
+    lookup,
 };
 use super::paths::pattern;
 use super::tree::Tree;
@@ -32,8 +33,8 @@ impl Language for Cargo {
         Some(Tool::Cargo)
     }
 
-    fn runner(&self) -> Runner {
-        Runner::Cargo
+    fn runner(&self) -> TestFramework {
+        TestFramework::Cargo
     }
 
     fn test_command(&self) -> &'static str {
@@ -41,7 +42,7 @@ impl Language for Cargo {
     }
 
     /// All features; the default ones; those with the versions of the commit's time.
-    fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<Setup>> {
+    fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
         let has_features = manifests(&change.end).any(|path| change.end.toml(path).contains_key("features"));
         let mut setups = Vec::new();
         if has_features {
@@ -142,8 +143,9 @@ fn manifests(tree: &Tree) -> impl Iterator<Item = &Path> {
 }
 
 /// Both sides are set up, since the Worker builds the start and may need what the change adds.
-fn setup(change: &Changeset, arguments: &[&str], as_of: &str) -> Result<Setup> {
-    let mut setup = Setup { arguments: arguments.iter().map(ToString::to_string).collect(), ..Setup::default() };
+fn setup(change: &Changeset, arguments: &[&str], as_of: &str) -> Result<ProjectSetup> {
+    let mut setup =
+        ProjectSetup { arguments: arguments.iter().map(ToString::to_string).collect(), ..ProjectSetup::default() };
     setup.recipe.add_text("language.sh", include_str!("scripts/cargo_install.sh"), false);
     setup.recipe.add_text("arguments", &format!("{}\n", arguments.join(" ")), false);
     let mut seen = Vec::new();

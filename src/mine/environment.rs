@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::funnel::{Dropped, Reason};
-use super::language::{Resolver, Setup, hash_of};
+use super::language::{ProjectSetup, Resolver, hash_of};
 use crate::protocol::setting::{Network, SandboxKind};
 use crate::sandbox::{Command, Engine, HostAccess, Image, Launcher, Place, Purpose, Sandbox, Spec};
 use crate::task::TempStore;
@@ -84,7 +84,7 @@ impl Environments {
         *self.spent.lock()
     }
 
-    pub async fn get(&self, setup: &Setup, tools: &[Tool]) -> Result<Arc<Environment>, Dropped> {
+    pub async fn get(&self, setup: &ProjectSetup, tools: &[Tool]) -> Result<Arc<Environment>, Dropped> {
         let mut recipe = setup.recipe.clone();
         for resolver in &setup.resolvers {
             let pins = self.resolved.get(resolver.key, self.timed(Box::pin(self.resolve(resolver, tools)))).await?;

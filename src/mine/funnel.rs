@@ -70,7 +70,7 @@ pub struct Funnel {
     /// Those that touch both code and tests.
     pub candidates: usize,
     pub proved: usize,
-    pub dropped: BTreeMap<Reason, Tally>,
+    pub dropped: BTreeMap<Reason, DropCount>,
     /// The tasks that this command wrote.
     pub written: Vec<String>,
     /// All that the folder holds.
@@ -83,7 +83,7 @@ pub struct Funnel {
 }
 
 #[derive(Serialize)]
-pub struct Tally {
+pub struct DropCount {
     pub count: usize,
     pub example: Example,
 }
@@ -145,7 +145,7 @@ impl Funnel {
         self.seen += 1;
         self.candidates += usize::from(reason.is_of_candidate());
         self.proved += usize::from(reason.is_after_proof());
-        self.dropped.entry(reason).or_insert(Tally { count: 0, example }).count += 1;
+        self.dropped.entry(reason).or_insert(DropCount { count: 0, example }).count += 1;
     }
 
     pub fn count_tasks(&mut self, tasks: usize) {
@@ -154,7 +154,7 @@ impl Funnel {
     }
 
     fn write_dropped(&self, f: &mut impl Write, is_shown: impl Fn(Reason) -> bool) -> fmt::Result {
-        for (reason, Tally { count, example }) in self.dropped.iter().filter(|(reason, _)| is_shown(**reason)) {
+        for (reason, DropCount { count, example }) in self.dropped.iter().filter(|(reason, _)| is_shown(**reason)) {
             let Example { family, commit, detail, log } = example;
             writeln!(f, "{:>7}    {reason}, such as {family} {commit:.10}", format!("-{count}"))?;
             if !detail.is_empty() {

@@ -8,7 +8,7 @@ use anyhow::Result;
 use regex::Regex;
 
 use super::change::Changeset;
-use super::language::{Language, ManifestAddition, Name, Runner, Setup, TestSettings, hash_of};
+use super::language::{Language, ManifestAddition, Name, ProjectSetup, TestFramework, TestSettings, hash_of};
 use super::paths::{has_extension, pattern};
 use super::tree::Tree;
 use crate::task::toolchain::Tool;
@@ -30,8 +30,8 @@ impl Language for Go {
         Some(Tool::Go)
     }
 
-    fn runner(&self) -> Runner {
-        Runner::Go
+    fn runner(&self) -> TestFramework {
+        TestFramework::Go
     }
 
     fn test_command(&self) -> &'static str {
@@ -39,9 +39,9 @@ impl Language for Go {
     }
 
     /// One, since `go.mod` pins every version.
-    fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<Setup>> {
+    fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
         let is_vendored = change.end.has("vendor/modules.txt");
-        let mut setup = Setup::default();
+        let mut setup = ProjectSetup::default();
         // So that a requirement which is appended at grading gets its checksum.
         setup.arguments.extend((!is_vendored && !change.end.has("go.work")).then(|| "-mod=mod".into()));
         setup.arguments.push("./...".into());

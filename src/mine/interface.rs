@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::change::{Changeset, added_text, lines_beyond};
 use super::funnel::{Dropped, Reason};
-use super::language::{Language, Runner};
+use super::language::{Language, TestFramework};
 use super::paths::{Kind, has_extension, kind_of, pattern};
 use super::proof::Proof;
 
@@ -54,7 +54,7 @@ struct Usage<'a> {
 impl Interface {
     pub fn of(change: &Changeset, language: &dyn Language, proof: &Proof) -> Result<Self, Dropped> {
         let usage = Usage::of(change);
-        let is_compiled = matches!(language.runner(), Runner::Cargo | Runner::Go);
+        let is_compiled = matches!(language.runner(), TestFramework::Cargo | TestFramework::Go);
         let mut interface = Self::default();
         let mut private = BTreeSet::new();
 

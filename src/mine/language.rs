@@ -12,7 +12,7 @@ use crate::workspace::Bundle;
 /// The function of `scripts/grade.py` that runs the tests.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Runner {
+pub enum TestFramework {
     Pytest,
     Cargo,
     Go,
@@ -21,7 +21,7 @@ pub enum Runner {
 
 /// One way to set a project up. It holds none of the project's code, since other commits share it.
 #[derive(Clone, Default)]
-pub struct Setup {
+pub struct ProjectSetup {
     /// The files for `scripts/install.sh`.
     pub recipe: Bundle,
     pub resolvers: Vec<Resolver>,
@@ -69,13 +69,13 @@ pub struct Name<'a> {
 pub trait Language: Sync {
     fn tool(&self) -> Option<Tool>;
 
-    fn runner(&self) -> Runner;
+    fn runner(&self) -> TestFramework;
 
     /// How a Worker runs the visible tests.
     fn test_command(&self) -> &'static str;
 
     /// The ways to try, in order. With `has_own_setup`, the user's command follows.
-    fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<Setup>>;
+    fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<ProjectSetup>>;
 
     fn test_settings(&self, _change: &Changeset) -> TestSettings {
         TestSettings::default()

@@ -9,7 +9,7 @@ use super::cargo::Cargo;
 use super::change::Changeset;
 use super::funnel::{Dropped, Reason};
 use super::go::Go;
-use super::language::{Language, Runner, Setup};
+use super::language::{Language, ProjectSetup, TestFramework};
 use super::paths::{Kind, has_extension, kind_of};
 use super::python::{self, Pytest};
 use crate::task::toolchain::Tool;
@@ -35,16 +35,16 @@ impl Language for Other {
         None
     }
 
-    fn runner(&self) -> Runner {
-        Runner::Command
+    fn runner(&self) -> TestFramework {
+        TestFramework::Command
     }
 
     fn test_command(&self) -> &'static str {
         ""
     }
 
-    fn setups(&self, _change: &Changeset, _has_own_setup: bool) -> Result<Vec<Setup>> {
-        Ok(vec![Setup::default()])
+    fn setups(&self, _change: &Changeset, _has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
+        Ok(vec![ProjectSetup::default()])
     }
 }
 
@@ -67,8 +67,8 @@ impl Project {
         Ok(Self { language, commands: commands.clone() })
     }
 
-    pub fn runner(&self) -> Runner {
-        if self.commands.test.is_some() { Runner::Command } else { self.language.runner() }
+    pub fn runner(&self) -> TestFramework {
+        if self.commands.test.is_some() { TestFramework::Command } else { self.language.runner() }
     }
 
     pub fn test_command(&self) -> &str {
@@ -89,7 +89,7 @@ impl Project {
     }
 
     /// The ways to try, in order.
-    pub fn setups(&self, change: &Changeset) -> Result<Vec<Setup>> {
+    pub fn setups(&self, change: &Changeset) -> Result<Vec<ProjectSetup>> {
         let mut setups = self.language.setups(change, self.commands.setup.is_some())?;
         for setup in &mut setups {
             setup.recipe.add_text("install.sh", include_str!("scripts/install.sh"), false);

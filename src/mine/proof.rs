@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::change::{Changeset, added_text};
 use super::environment::{Environment, Environments};
 use super::funnel::{Dropped, Reason};
-use super::language::Runner;
+use super::language::TestFramework;
 use super::paths::{Kind, kind_of};
 use super::project::Project;
 use super::suite::Suite;
@@ -81,7 +81,7 @@ struct Trial<'a> {
     family: &'a str,
     change: &'a Changeset,
     environment: &'a Environment,
-    runner: Runner,
+    runner: TestFramework,
     tests: Bundle,
     added_tests: String,
     added_code: String,
@@ -288,14 +288,14 @@ impl Trial<'_> {
     /// A doctest is not, nor a test that the solution itself brings or names, as by a list that it is run over.
     fn is_of_the_suite(&self, name: &str, before: &Run) -> bool {
         let file = name.split("::").next().unwrap_or_default();
-        if self.runner == Runner::Pytest && kind_of(file.as_ref()) != Kind::Test {
+        if self.runner == TestFramework::Pytest && kind_of(file.as_ref()) != Kind::Test {
             return false;
         }
         let is_in_solution = || self.added_code.contains(&format!("fn {}(", function_of(name)));
         let was_kept_from_running = before.unbuilt.iter().chain(&before.cut_short).any(|it| name.starts_with(it));
         let was_skipped = before.outcomes.get(file) == Some(&Outcome::Skipped);
         before.outcomes.contains_key(name)
-            || (self.is_in_added_tests(name) && (self.runner != Runner::Pytest || !name.contains('[')))
+            || (self.is_in_added_tests(name) && (self.runner != TestFramework::Pytest || !name.contains('[')))
             || ((was_kept_from_running || was_skipped) && !is_in_solution())
     }
 

@@ -11,7 +11,9 @@ use regex::Regex;
 use serde::Serialize;
 
 use super::change::Changeset;
-use super::language::{Language, Name, Resolver, Runner, Setup, TestSettings, entries, hash_of, items, lookup};
+use super::language::{
+    Language, Name, ProjectSetup, Resolver, TestFramework, TestSettings, entries, hash_of, items, lookup,
+};
 use super::paths::{Kind, has_extension, kind_of, pattern};
 use super::tree::Tree;
 use crate::task::toolchain::Tool;
@@ -71,8 +73,8 @@ impl Language for Pytest {
         Some(Tool::Python)
     }
 
-    fn runner(&self) -> Runner {
-        Runner::Pytest
+    fn runner(&self) -> TestFramework {
+        TestFramework::Pytest
     }
 
     fn test_command(&self) -> &'static str {
@@ -80,7 +82,7 @@ impl Language for Pytest {
     }
 
     /// Today's versions; those of the lock file; those of the commit's month.
-    fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<Setup>> {
+    fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
         let mut request = request(&change.end);
         if has_own_setup {
             request.is_package = false;
@@ -131,7 +133,7 @@ pub fn has_manifest(tree: &Tree) -> bool {
     ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"].iter().any(|name| tree.has(name))
 }
 
-fn setup(change: &Changeset, request: &Request, constraints: &str) -> Result<Setup> {
+fn setup(change: &Changeset, request: &Request, constraints: &str) -> Result<ProjectSetup> {
     let tree = &change.end;
     let mut files = Bundle::default();
     files.add_text("resolve.py", include_str!("scripts/python_resolve.py"), false);
@@ -154,7 +156,7 @@ fn setup(change: &Changeset, request: &Request, constraints: &str) -> Result<Set
     let mut recipe = Bundle::default();
     recipe.add_text("language.sh", &[FIND_UV, include_str!("scripts/python_install.sh")].concat(), false);
     recipe.add_text("link_project.py", include_str!("scripts/link_project.py"), false);
-    Ok(Setup { recipe, resolvers: vec![resolver], arguments: vec!["-c".into(), settings(tree).0.into()] })
+    Ok(ProjectSetup { recipe, resolvers: vec![resolver], arguments: vec!["-c".into(), settings(tree).0.into()] })
 }
 
 /// The name for a hidden copy of pytest's settings, and their text.

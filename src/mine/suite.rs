@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::change::Changeset;
 use super::inline_tests;
-use super::language::{ManifestAddition, Runner};
+use super::language::{ManifestAddition, TestFramework};
 use super::paths::{FOREIGN_FOLDERS, Kind, TEST_PATHS, has_extension, is_foreign, kind_of};
 use super::project::Project;
 use super::tree::{File, Mode};
@@ -27,7 +27,7 @@ pub struct Suite {
 /// What `scripts/grade.py` reads. Names and paths reach it only as data.
 #[derive(Serialize)]
 pub struct GradingPlan {
-    runner: Runner,
+    runner: TestFramework,
     arguments: Vec<String>,
     test_paths: &'static str,
     foreign_folders: &'static str,
@@ -89,7 +89,7 @@ impl Suite {
         files.overlay(visible.join("settings"), &settings.files);
         files.add_text("test.sh", include_str!("scripts/test.sh"), true);
         files.add_text(visible.join("grade.py"), include_str!("scripts/grade.py"), false);
-        if project.runner() == Runner::Pytest {
+        if project.runner() == TestFramework::Pytest {
             files.add_text(visible.join("record_outcomes.py"), include_str!("scripts/record_outcomes.py"), false);
         }
         let plan = GradingPlan {
