@@ -52,7 +52,11 @@ def multiply(demo: Path, panel: Path) -> None:
 
 def many_runs(binary: Path, scratch: Path) -> None:
     panel = scratch / "panel"
-    measure([binary, "demo", "-o", "demo"], scratch, {})
+    measure([binary, "demo", "-o", "race"], scratch, {})
+    # The demo is a race. A fixed panel on its four programs has a run for each task, method and repeat.
+    controllers = [f"--controller={name}" for name in ["none", "fixed", "sim/trusting", "sim/skeptical"]]
+    fixed = ["run", "race/tasks", "--worker=sim/worker", *controllers, "--sandbox=host", "-o", "demo"]
+    measure([binary, *fixed], scratch, {})
     multiply(scratch / "demo", panel)
     times: dict[str, list[float]] = {"json": [], "html": [], "peer": []}
     for _ in range(TRIES):

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use include_dir::{Dir, DirEntry, include_dir};
 
+use super::demo_tasks::{PROGRAMS_FOLDER, lay_out};
 use super::run::{new_folder, start};
 use super::status::{Status, say};
 use crate::config::{MethodOptions, PanelOptions, SandboxOptions};
@@ -15,12 +15,10 @@ use crate::protocol::setting::SandboxChoice;
 use crate::runner::{DueRun, Readiness};
 use crate::util::text::shell_word;
 
-static TASKS: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/demo");
-
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena demo -o runs/demo")]
 pub struct Args {
-    /// The panel's folder, which also gets the four tasks [default: runs/<time>]
+    /// The panel's folder, which also gets the demo's tasks [default: runs/<time>]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
 }
@@ -28,13 +26,15 @@ pub struct Args {
 pub async fn execute(args: Args) -> Result<Status> {
     let python = python_prefix()?;
     let folder = Folder::at(&args.output.unwrap_or_else(new_folder));
-    let tasks = folder.path().join("tasks");
+    let path = folder.path().display();
+    let tasks = folder.path().join(PROGRAMS_FOLDER);
     output::ensure_outside_panels(folder.path())?;
-    let unchanged = lay_out(&tasks).with_context(|| format!("cannot write {}", tasks.display()))?;
-    ensure!(!unchanged.is_empty(), "all of the demo's tasks in {} have been changed; give another -o", tasks.display());
+    let unchanged = lay_out(folder.path()).with_context(|| format!("cannot write in {path}"))?;
+    ensure!(!unchanged.is_empty(), "all of the demo's tasks in {path} have been changed; give another -o");
     let controllers = ["none", "fixed", "sim/trusting", "sim/skeptical"].into_iter().flat_map(str::parse).collect();
     let options = PanelOptions {
         tasks: unchanged.clone(),
+        race: true,
         method: MethodOptions { workers: "sim/worker".parse().into_iter().collect(), controllers, ..<_>::default() },
         // Simulated models run only the demo's own commands.
         sandbox: SandboxOptions { sandbox: Some(SandboxChoice::Host), mounts: vec![python], ..<_>::default() },
@@ -51,39 +51,6 @@ pub async fn execute(args: Args) -> Result<Status> {
         say(&format!("Try a real model:  looparena run {} --worker PROVIDER/MODEL -k 1", shell_word(&tasks)));
     }
     Ok(status)
-}
-
-/// Writes the tasks that are missing. Gives those that are as they were written, since only they may run on the host.
-fn lay_out(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    std::fs::create_dir_all(folder)?;
-    let (fresh, mut unchanged) = (tempfile::tempdir_in(folder)?, Vec::new());
-    TASKS.extract(&fresh)?;
-    for task in TASKS.dirs() {
-        let path = folder.join(task.path());
-        if path.symlink_metadata().is_err() {
-            std::fs::rename(fresh.path().join(task.path()), &path)?;
-        }
-        if is_unchanged(task, folder) {
-            unchanged.push(path.canonicalize()?);
-        } else {
-            tracing::warn!("{} differs from the demo's task, so it is kept as it is, and not run", path.display());
-        }
-    }
-    Ok(unchanged)
-}
-
-fn is_unchanged(dir: &Dir<'_>, root: &Path) -> bool {
-    let is_same = |entry: &DirEntry<'_>| match entry {
-        DirEntry::Dir(inner) => is_unchanged(inner, root),
-        DirEntry::File(file) => {
-            let path = root.join(file.path());
-            let fits =
-                path.metadata().is_ok_and(|found| found.is_file() && found.len() == file.contents().len() as u64);
-            fits && std::fs::read(path).is_ok_and(|bytes| bytes == file.contents())
-        }
-    };
-    let count = root.join(dir.path()).read_dir().map(Iterator::count);
-    count.is_ok_and(|count| count == dir.entries().len()) && dir.entries().iter().all(is_same)
 }
 
 /// A panel that was already in the folder is resumed whole, whatever its tasks are.

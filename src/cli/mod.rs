@@ -6,6 +6,7 @@ mod check;
 mod clean;
 mod completions;
 mod demo;
+mod demo_tasks;
 mod doctor;
 mod doctor_model;
 mod drive;
@@ -50,7 +51,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run four built-in tasks with simulated models; needs no key, network or sandbox
+    /// Race four simulated methods on built-in tasks; needs no key, network or sandbox
     Demo(demo::Args),
     /// Turn a repository's history into tasks
     Mine(Box<mine::Args>),

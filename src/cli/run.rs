@@ -11,26 +11,31 @@ use super::authors_flags::AuthorsFlags;
 use super::status::{Status, UsageError, interruption, print, say};
 use crate::config::{Given, PanelConfig, PanelOptions, PlanFile};
 use crate::executor::slurm;
-use crate::journal::{Folder, Lock};
-use crate::panel::{self, Draft, Panel, output};
+use crate::journal::{Folder, Lock, Race};
+use crate::panel::{self, Draft, Panel, PanelEnd, output};
 use crate::protocol::ending::Unscored;
 use crate::protocol::verdict::Scoring;
 use crate::report;
 use crate::runner::{self, DueRun, Guard, Readiness};
+use crate::stats::RaceVerdict;
 use crate::util::text::{counted, printable, shell_word};
 
 #[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("preview").multiple(true)))]
 #[command(after_help = "Example:\n  looparena run tasks/ --worker dashscope/qwen3.7-plus \\\n      \
     --controller none --controller openai/gpt-5.5 --max-cost 50 -o runs/first")]
 pub struct Args {
     /// Options and named methods from a file, in our TOML or the authors' JSON; flags win over it
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
-    /// Show the plan and a forecast of its cost, with no model call and no image pulled or built
-    #[arg(long)]
+    /// Show the plan, its likely cost and time, and the gap that it can find, with no model call and no image pulled or built
+    #[arg(long, group = "preview")]
     dry_run: bool,
+    /// Base a dry run's figures on this earlier panel's runs, and not on the paper's; can be repeated
+    #[arg(long = "pilot", value_name = "DIR", requires = "preview")]
+    pilots: Vec<PathBuf>,
     /// Prepare all that a run needs, show the plan, and fail if a key, a sandbox or a grader is not ready
-    #[arg(long)]
+    #[arg(long, group = "preview")]
     preflight_only: bool,
     #[command(flatten)]
     options: Given<PanelOptions>,
@@ -46,18 +51,20 @@ pub async fn execute(args: Args) -> Result<Status> {
     file.map_or(Ok(()), |file| panel::ensure_plan_file_trusted(&file, &flags))?;
     let folder = Folder::at(&config.options.output.clone().unwrap_or_else(new_folder));
     match (args.preflight_only, args.dry_run) {
-        (true, _) => preview(&config, &folder, Readiness::VerifiersTried).await,
-        (_, true) => preview(&config, &folder, Readiness::Checked).await,
+        (true, _) => preview(&config, &folder, &args.pilots, Readiness::VerifiersTried).await,
+        (_, true) => preview(&config, &folder, &args.pilots, Readiness::Checked).await,
         _ => start(&folder, panel::plan(&config, &folder, Readiness::VerifiersTried)).await,
     }
 }
 
-async fn preview(config: &PanelConfig, folder: &Folder, readiness: Readiness) -> Result<Status> {
+async fn preview(config: &PanelConfig, folder: &Folder, pilots: &[PathBuf], readiness: Readiness) -> Result<Status> {
     let must_be_ready = readiness != Readiness::Checked;
     let draft = panel::plan(config, folder, readiness).await?;
     let prepared = Panel::prepare(folder.clone(), draft.clone(), readiness).await;
     let plan = prepared.as_ref().map_or(&draft.plan, Panel::plan);
-    print(&printable(&panel::describe(plan, &DueRun::read_all(folder, plan), true)))?;
+    let runs = DueRun::read_all(folder, plan);
+    let estimate = panel::estimate(folder, plan, &runs, pilots)?;
+    print(&printable(&panel::describe(plan, &runs, Some(&estimate))))?;
     runner::ensure_cap_can_hold(plan)?;
     match prepared.map(|panel| panel.held_tasks()) {
         Err(error) if must_be_ready => return Err(error),
@@ -118,6 +125,7 @@ pub fn tell_of_jobs(count: usize, command: &str) {
 
 async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationToken) -> Result<Status> {
     let held = panel.held_tasks();
+    let is_race = panel.plan().race.is_some();
     let left_out = panel.plan().left_out.len();
     let guard = Arc::new(Guard::new(panel.plan().execution.max_cost));
     held.iter().for_each(|task| tracing::warn!("{task}"));
@@ -138,6 +146,9 @@ async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationTok
     }
     let causes: BTreeSet<_> = held.iter().chain(&finish.refused).collect();
     causes.into_iter().for_each(|cause| tracing::error!("{cause}"));
+    if is_race {
+        return end_race(folder, &finish, &resume);
+    }
     let unscored = finish.outcomes.iter().filter(|run| run.success(Scoring::default()).is_none()).count();
     let unfinished = finish.outcomes.iter().filter(|run| !run.is_closed()).count();
     if unfinished > 0 {
@@ -153,4 +164,33 @@ async fn run_panel(panel: Panel, folder: &Folder, interruption: &CancellationTok
         ));
     }
     Ok(if unscored == 0 { Status::Done } else { Status::Failed })
+}
+
+/// A race that its passes or its cap leave open has ended as it should. One that a fault holds up has not.
+fn end_race(folder: &Folder, finish: &PanelEnd, resume: &str) -> Result<Status> {
+    // The race has added its skipped runs to the plan.
+    let plan = folder.read_plan()?;
+    let mut races = Race::all(&plan, &finish.outcomes);
+    races.retain(|race| race.standings.verdict == RaceVerdict::Open);
+    let awaited = races.iter().find_map(|race| {
+        let round = race.rounds.get(race.standings.rounds)?;
+        let mut runs = race.standings.still_in().map(|method| &finish.outcomes[round[method]]);
+        runs.find(|run| Race::score(run).is_none())
+    });
+    match (awaited, &finish.pause) {
+        (None, _) if races.is_empty() => {}
+        (None, _) => say(&format!(
+            "The race is open after its last pass. To go on, give the same command with a -k above {}.",
+            plan.repeats().len()
+        )),
+        (Some(_), Some(pause)) if pause.ending == Unscored::CostCap => {
+            say(&format!("The race is open, and stopped: {}. Go on with: {resume} --max-cost USD", pause.cause));
+        }
+        (Some(run), pause) => {
+            pause.iter().for_each(|pause| say(&format!("Paused ({}): {}", pause.ending, pause.cause)));
+            say(&format!("The race is open, and waits for a score of {}. Go on with: {resume}", run.key.id()));
+            return Ok(Status::Failed);
+        }
+    }
+    Ok(Status::Done)
 }

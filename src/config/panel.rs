@@ -32,6 +32,12 @@ pub struct PanelOptions {
     /// End a run at its first step that fails under every pass policy
     #[arg(long)]
     pub fail_fast: bool,
+    /// Drop each method once it is shown to be worse, and stop when the question is settled or -k passes are played
+    #[arg(long)]
+    pub race: bool,
+    /// The lead, in percentage points, below which a race calls methods alike [default: 6]
+    #[arg(long, value_name = "POINTS")]
+    pub margin: Option<f64>,
 
     #[command(flatten)]
     pub method: MethodOptions,

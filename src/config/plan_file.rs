@@ -11,6 +11,7 @@ use super::layer::{Layer, command_of};
 use super::method::MethodOptions;
 use super::methods::{self, NamedOptions, WantedMethod};
 use super::panel::PanelOptions;
+use crate::plan::RaceTerms;
 use crate::util::disk;
 
 pub(super) const FORMAT: i64 = 1;
@@ -115,6 +116,7 @@ impl PanelConfig {
         ensure!(!options.tasks.is_empty(), "name at least one TASK");
         methods::choices(&options.method, &self.named)?;
         ensure!(options.repeats.is_none_or(|count| count.get() <= MAX_REPEATS), "-k can be at most {MAX_REPEATS}");
+        options.margin.map_or(Ok(()), RaceTerms::ensure_margin)?;
         options.execution.check()
     }
 

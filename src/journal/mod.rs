@@ -7,6 +7,7 @@ mod lock;
 mod outcome;
 #[cfg(test)]
 mod properties;
+mod race;
 mod reader;
 mod regrade;
 mod services;
@@ -18,6 +19,7 @@ pub use event::{Call, Event, JOURNAL_FORMAT, Record, RejectReason};
 pub use folder::Folder;
 pub use lock::{Lock, LockHeld};
 pub use outcome::{Outcome, RoleSpend, RunStatus, StepOutcome};
+pub use race::{PartInRace, Race};
 pub use reader::{FoldedJournal, read, read_run};
 pub use regrade::{Regrade, Regraded, RegradedStep};
 pub use state::{Cycle, Episode, Phase, RunState};

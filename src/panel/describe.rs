@@ -11,10 +11,15 @@ use crate::runner::DueRun;
 use crate::ui::Forecast;
 use crate::util::text::{counted, one_line};
 
-pub fn describe(plan: &Plan, runs: &[DueRun], lists_tasks: bool) -> String {
+/// With an `estimate`, it is a dry run's, and lists every task.
+pub fn describe(plan: &Plan, runs: &[DueRun], estimate: Option<&[(&str, String)]>) -> String {
+    let lists_tasks = estimate.is_some();
     let mut text = String::new();
     let mut line = |name: &str, value: String| writeln!(text, "{name:<9} {value}").unwrap_or_default();
     line("Panel", size(plan, runs));
+    if let Some(terms) = &plan.race {
+        line("Race", format!("until one method is left, or none leads by {} points; runs fail fast", terms.margin));
+    }
     let workers = distinct(plan.methods.iter().map(|method| method.worker.to_string()));
     let label = if plan.methods.iter().any(Method::is_simulated) { " (sim/ models are simulated)" } else { "" };
     line(if workers.len() > 1 { "Workers" } else { "Worker" }, format!("{}{label}", workers.join(", ")));
@@ -27,7 +32,12 @@ pub fn describe(plan: &Plan, runs: &[DueRun], lists_tasks: bool) -> String {
     }
     let cap = plan.execution.max_cost.map_or("no cap".into(), |cap| format!("cap {}", dollars(cap)));
     let spent = runs.iter().fold(0.0, |sum, due| sum + due.outcome.known_billed());
-    line("Money", format!("{}; {cap}", Forecast::new(plan, runs).describe(spent)));
+    let has_only_estimate = estimate.is_some() && !runs.iter().any(|due| due.outcome.is_closed());
+    let money = match has_only_estimate {
+        true => format!("{} spent", dollars(spent)),
+        false => Forecast::new(plan, runs).describe(spent),
+    };
+    line("Money", format!("{money}; {cap}"));
     if plan.methods.iter().any(|method| method.worker.agent().is_some()) {
         line("Agent", "its cost is unknown, so --max-cost caps the other roles only; its turns are tool calls".into());
     }
@@ -41,6 +51,8 @@ pub fn describe(plan: &Plan, runs: &[DueRun], lists_tasks: bool) -> String {
         line("Left out", format!("{} that cannot be loaded or run:", counted(plan.left_out.len(), "task")));
         left_out::lines(&plan.left_out, lists_tasks).into_iter().for_each(|cause| line("", cause));
     }
+    // Last, where a long list of tasks does not push it off the screen.
+    estimate.into_iter().flatten().for_each(|(name, value)| line(name, value.clone()));
     text
 }
 
@@ -53,7 +65,8 @@ fn distinct(texts: impl Iterator<Item = String>) -> Vec<String> {
 fn size(plan: &Plan, runs: &[DueRun]) -> String {
     let closed = runs.iter().filter(|due| due.outcome.is_closed()).count();
     format!(
-        "{}: {} x {} x {}{}",
+        "{}{}: {} x {} x {}{}",
+        if plan.race.is_some() { "at most " } else { "" },
         counted(runs.len(), "run"),
         counted(plan.run_sets.iter().map(|set| set.tasks.len()).sum(), "task"),
         plan.methods.iter().map(Method::label).collect::<Vec<_>>().join(", "),

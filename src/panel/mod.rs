@@ -2,6 +2,7 @@
 
 mod amend;
 mod describe;
+mod estimate;
 pub mod fork;
 mod grants;
 mod left_out;
@@ -9,6 +10,7 @@ mod methods;
 pub mod output;
 mod plan_trust;
 mod planning;
+mod race;
 mod regrade;
 mod routes;
 mod slicing;
@@ -23,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::amend::relocate_tasks;
 pub use self::describe::describe;
+pub use self::estimate::estimate;
 pub use self::grants::{Grants, endpoints, read_for_job, read_trusted};
 pub use self::methods::add_methods;
 pub use self::plan_trust::{ensure_plan_file_trusted, plan_file_grants};
@@ -34,7 +37,9 @@ use crate::executor::LocalExecutor;
 use crate::executor::slurm::{self, SlurmExecutor};
 use crate::journal::{Folder, Outcome};
 use crate::plan::{ExecutorKind, Plan};
-use crate::runner::{DueRun, Executor, Guard, Monitor, PlannedRuns, Readiness, Runner, Setup, TaskFault};
+use crate::runner::{
+    DueRun, Executor, Guard, Monitor, PlannedRuns, Readiness, RunSource, Runner, Setup, TaskFault, open_runs,
+};
 use crate::ui::{self, PanelProgress};
 
 /// A plan that is not yet stored.
@@ -74,9 +79,13 @@ impl Panel {
     /// is held: it stays, and its runs wait.
     pub async fn prepare(folder: Folder, draft: Draft, readiness: Readiness) -> Result<Self> {
         let Draft { plan, named_tasks } = draft;
+        race::ensure_attended(&plan)?;
         slurm::check(&folder, &plan.execution).await?;
         let mut runs = DueRun::read_all(&folder, &plan);
-        let (mut setup, faults) = Setup::for_runs(folder, plan, &runs, readiness, ui::human_controller).await?;
+        let open = open_runs(&plan, &runs);
+        // The closed runs say which verifiers have been seen to work.
+        let wanted = Vec::from_iter(runs.iter().filter(|due| due.outcome.is_closed()).chain(open.clone()).cloned());
+        let (mut setup, faults) = Setup::for_runs(folder, plan, &wanted, readiness, ui::human_controller).await?;
         let is_stored = setup.folder.has_plan() && !faults.is_empty();
         let stored = if is_stored { setup.folder.read_plan()?.tasks } else { Vec::new() };
         let stored: HashSet<_> = stored.iter().map(|task| task.id()).collect();
@@ -90,12 +99,17 @@ impl Panel {
             causes.insert(task.path.display().to_string(), format!("{cause:#}"));
             faulty.insert(task.id());
         }
-        let can_go_on = runs.iter().any(|due| !due.outcome.is_closed() && !faulty.contains(&due.run.task.id()));
+        let can_go_on = open.iter().any(|due| !faulty.contains(&due.run.task.id()));
         ensure!(held.is_empty() || can_go_on, left_out::nothing_is_left(&held));
         let left_out = &faulty - &stored;
         setup.plan.remove_tasks(&left_out);
         runs.retain(|due| !left_out.contains(&due.run.task.id()));
         ensure!(left_out.is_empty() || !setup.plan.tasks.is_empty(), left_out::nothing_is_left(&setup.plan.left_out));
+        for earlier in race::note_replaced(&setup.folder, &mut setup.plan, &runs)? {
+            tracing::warn!(
+                "other methods, tasks or another margin make a new race, which reuses the runs so far. Before it, {earlier}"
+            );
+        }
         Ok(Self { setup, runs, held })
     }
 
@@ -104,7 +118,7 @@ impl Panel {
     }
 
     pub fn summary(&self) -> String {
-        describe(self.plan(), &self.runs, false)
+        describe(self.plan(), &self.runs, None)
     }
 
     /// A line for the tasks that stay in the plan, and cannot be run now.
@@ -118,15 +132,21 @@ impl Panel {
     /// Stores the plan and carries it out. The caller holds the folder's lock.
     pub async fn execute(self, guard: Arc<Guard>, interruption: &CancellationToken) -> Result<PanelEnd> {
         let Self { mut setup, mut runs, .. } = self;
-        let executor = choose_executor(&setup, runs.iter().all(|due| due.outcome.is_closed())).await?;
+        let executor = choose_executor(&setup, open_runs(&setup.plan, &runs).is_empty()).await?;
         Grants::of(&setup.plan).remember(&setup.plan);
         setup.folder.write_plan(&setup.plan)?;
         ui::log::open(&setup.folder.log_file());
         setup.open_store()?;
         let monitor = Monitor::new(guard, Arc::new(PanelProgress::new(&setup.plan, &runs)), &runs);
-        runs.retain(|due| due.outcome.is_closed() || setup.is_ready(&due.run));
         let runner = Arc::new(Runner { setup, monitor, interruption: interruption.clone() });
-        let left = runner.execute(&mut PlannedRuns::new(runs), &*executor).await?;
+        let mut source: Box<dyn RunSource> = match runner.setup.plan.race.clone() {
+            Some(terms) => Box::new(race::RaceRuns::new(&runner, terms, runs)),
+            None => {
+                runs.retain(|due| due.outcome.is_closed() || runner.setup.is_ready(&due.run));
+                Box::new(PlannedRuns::new(runs))
+            }
+        };
+        let left = runner.execute(&mut *source, &*executor).await?;
         Ok(PanelEnd {
             outcomes: Outcome::read_all(&runner.setup.folder, &runner.setup.plan),
             pause: runner.monitor.guard.admit().err(),

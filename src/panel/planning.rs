@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Error, Result, bail, ensure};
 
 use super::grants::Grants;
-use super::{Draft, amend, left_out, methods, output, slicing};
+use super::{Draft, amend, left_out, methods, output, race, slicing};
 use crate::config::{PanelConfig, PanelOptions};
 use crate::journal::Folder;
 use crate::plan::{Plan, PlannedTask};
@@ -22,6 +22,7 @@ const MAX_RUNS: usize = 1_000_000;
 pub async fn plan(config: &PanelConfig, folder: &Folder, readiness: Readiness) -> Result<Draft> {
     let options = &config.options;
     let mut plan = without_tasks(config, folder)?;
+    race::apply_options(&mut plan, options)?;
     let named_tasks = options.tasks.iter().flat_map(|path| path.canonicalize()).collect();
     add_tasks(&mut plan, options, &named_tasks, folder, readiness).await?;
     let mut repeats = plan.repeats();
@@ -49,6 +50,10 @@ fn without_tasks(config: &PanelConfig, folder: &Folder) -> Result<Plan> {
     ensure!(stored.forks().next().is_none(), "{path} holds forks; use `looparena resume`, or another -o");
     let is_drive = stored.tasks.iter().any(|task| task.source == Source::Repository);
     ensure!(!is_drive, "{path} holds a drive; use `looparena resume`, or another -o");
+    if stored.race.is_some() || config.options.race {
+        // A race fails fast whatever this says, and no score depends on it.
+        named.conditions.fail_fast = stored.conditions.fail_fast;
+    }
     amend::ensure_same(&stored.conditions, &named.conditions, folder)?;
     let mut plan = stored.clone();
     config.options.execution.apply(&mut plan.execution);

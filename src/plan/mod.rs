@@ -4,6 +4,7 @@ mod execution;
 mod fork;
 mod key;
 mod method;
+mod race;
 mod runs;
 mod settings;
 mod task;
@@ -20,6 +21,7 @@ pub use self::execution::{Execution, ExecutorKind};
 pub use self::fork::{Fork, Parent, SeedSource};
 pub use self::key::{RunKey, path_part};
 pub use self::method::{Method, ModelTerms};
+pub use self::race::RaceTerms;
 pub use self::runs::{ForkedCase, PlannedRun, RunSet};
 pub use self::settings::MethodSettings;
 pub use self::task::PlannedTask;
@@ -43,6 +45,9 @@ pub struct Plan {
     pub left_out: BTreeMap<String, String>,
     #[serde(rename = "runs")]
     pub run_sets: Vec<RunSet>,
+    /// With it, only the runs that the race needs are carried out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<RaceTerms>,
     pub execution: Execution,
     /// The built-in templates when the panel began, so that an upgrade changes no method, nor one that is added later.
     pub prompts: Templates,
@@ -84,6 +89,7 @@ impl Plan {
             tasks: Vec::new(),
             left_out: BTreeMap::new(),
             run_sets: Vec::new(),
+            race: None,
             execution: Execution::default(),
             prompts,
         }
@@ -108,6 +114,11 @@ impl Plan {
             }
         }
         models
+    }
+
+    /// A race needs only each run's score, which the steps after a failed one cannot change.
+    pub fn fails_fast(&self) -> bool {
+        self.conditions.fail_fast || self.race.is_some()
     }
 
     pub fn templates_of(&self, method: &Method) -> Templates {

@@ -10,6 +10,7 @@ use super::Plan;
 use super::fork::Fork;
 use super::key::{RunKey, path_part};
 use super::method::Method;
+use super::race::RaceTerms;
 use super::task::PlannedTask;
 
 /// Each of these tasks under each of these methods, once for each repeat.
@@ -123,6 +124,7 @@ impl Plan {
 
 /// Refuses a plan, edited by hand, whose runs would be lost in silence or lie outside its folder.
 pub(super) fn ensure_complete(plan: &Plan) -> Result<()> {
+    plan.race.iter().try_for_each(|race| RaceTerms::ensure_margin(race.margin))?;
     for method in &plan.methods {
         let mut shared = method.clone();
         shared.set_id(true);

@@ -5,6 +5,7 @@ mod input;
 mod manifest;
 mod method;
 mod page;
+mod race;
 mod results;
 mod summary;
 pub mod tables;

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::manifest::ReleaseManifest;
 use super::method::MethodInfo;
+use super::race::RaceRecord;
 use crate::journal::{Outcome, Regrade, RunStatus, StepOutcome};
 use crate::plan::{Conditions, PlannedRun};
 use crate::protocol::ending::Ending;
@@ -46,6 +47,8 @@ pub struct Leaderboard {
     /// In the order of their ids.
     pub cases: Vec<BoardCase>,
     pub entries: Vec<MethodRuns>,
+    /// If its runs were chosen by a race, which rules out every figure that assumes a fixed number of them.
+    pub race: Option<Arc<RaceRecord>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -71,6 +74,8 @@ pub struct MethodRuns {
 pub enum BoardRun {
     Released(PolicyPass),
     JournalledRun(Arc<JournalledRun>),
+    /// Its race does not need it, or has not reached it. It has no score, and is not missing.
+    Uncounted(Arc<JournalledRun>),
 }
 
 #[derive(Clone)]
@@ -99,6 +104,8 @@ pub enum RunResult {
     ProtocolFailure,
     Running,
     Unscored,
+    #[strum(serialize = "not counted")]
+    Uncounted,
 }
 
 /// Type I results on the same questions.
@@ -126,6 +133,10 @@ pub struct AnswerSheet {
 }
 
 impl Group {
+    pub fn is_race(&self) -> bool {
+        self.boards.values().any(|board| board.race.is_some())
+    }
+
     pub fn methods(&self) -> impl Iterator<Item = &MethodInfo> {
         self.boards.values().flat_map(|board| &board.entries).map(|entry| &entry.method)
     }
@@ -140,8 +151,9 @@ impl Group {
 }
 
 impl MethodRuns {
+    /// Without those that a race does not count.
     pub fn runs(&self) -> impl Iterator<Item = &BoardRun> {
-        self.repeats.values().flatten()
+        self.repeats.values().flatten().filter(|run| !matches!(run, BoardRun::Uncounted(_)))
     }
 
     /// The repeats in which every case has a score, with whether each was solved.
@@ -156,12 +168,13 @@ impl BoardRun {
         match self {
             Self::Released(pass) => Some(pass.under(scoring.pass_policy)),
             Self::JournalledRun(run) => run.outcome.success(scoring),
+            Self::Uncounted(_) => None,
         }
     }
 
     pub fn journalled(&self) -> Option<&JournalledRun> {
         match self {
-            Self::Released(_) => None,
+            Self::Released(_) | Self::Uncounted(_) => None,
             Self::JournalledRun(run) => Some(run),
         }
     }
@@ -171,6 +184,7 @@ impl BoardRun {
             Self::Released(pass) if pass.under(scoring.pass_policy) => RunResult::Passed,
             Self::Released(_) => RunResult::Failed,
             Self::JournalledRun(run) => RunResult::of(&run.outcome, scoring),
+            Self::Uncounted(_) => RunResult::Uncounted,
         }
     }
 }

@@ -31,7 +31,7 @@ pub use self::prices::{ensure_cap_can_hold, is_unpriced, unpriced};
 pub use self::roles::RunnableTask;
 pub use self::secrets::{secrets, unmaskable};
 pub use self::setup::{Readiness, Setup, TaskFault, machine_fault, retry_policy};
-pub use self::source::{DueRun, PlannedRuns, RunSource};
+pub use self::source::{DueRun, PlannedRuns, RunSource, open_runs};
 pub use self::tasks::{TaskChanged, bare_sandboxes, load, load_as_it_stands, permissions, sandboxes};
 pub use self::update::{Observer, Update};
 use crate::episode::{Reviewer, Run, Suspension};

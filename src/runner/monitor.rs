@@ -14,6 +14,7 @@ use super::update::{Observer, Update};
 use crate::episode::{RunHooks, Suspension};
 use crate::journal::{Event, Outcome, RunState};
 use crate::plan::{Method, PlannedRun};
+use crate::protocol::ending::Unscored;
 use crate::protocol::message::Role;
 use crate::protocol::money::Cost;
 use crate::protocol::names::ModelName;
@@ -26,6 +27,8 @@ pub struct Monitor {
     /// The wait before an ending or a verdict is recorded, in which a signal can still void it.
     pub commit_delay: Duration,
     seen: Mutex<HashMap<(Fact, ModelName, Route), BTreeSet<String>>>,
+    /// The ids of the runs that are to start no further call.
+    withdrawn: Mutex<BTreeSet<String>>,
 }
 
 /// What should stay the same for a model throughout a panel.
@@ -48,7 +51,8 @@ pub fn warn_of_new_address(model: &ModelName, before: &str, now: &str) {
 impl Monitor {
     /// `runs` say what has been done so far.
     pub fn new(guard: Arc<Guard>, observer: Arc<dyn Observer>, runs: &[DueRun]) -> Self {
-        let monitor = Self { guard, observer, commit_delay: Duration::ZERO, seen: Mutex::default() };
+        let monitor =
+            Self { guard, observer, commit_delay: Duration::ZERO, seen: Mutex::default(), withdrawn: Mutex::default() };
         for DueRun { outcome: run, .. } in runs {
             monitor.guard.set_billed(&run.key.id(), run.known_billed());
             facts(run).for_each(|(fact, role, value)| drop(monitor.remember(fact, &run.method, role, value)));
@@ -62,6 +66,11 @@ impl Monitor {
 
     pub fn tell(&self, update: Update<'_>) {
         self.observer.update(update, &self.guard);
+    }
+
+    /// Stops a run of this process before its next model call. The call in flight is paid for, so it is left to end.
+    pub fn withdraw(&self, id: &str) {
+        self.withdrawn.lock().insert(id.to_owned());
     }
 
     /// Takes note of what another process has added to a run.
@@ -114,6 +123,10 @@ struct Hooks<'a> {
 
 impl RunHooks for Hooks<'_> {
     fn admit(&self) -> Result<(), Suspension> {
+        if self.monitor.withdrawn.lock().contains(&self.account) {
+            let why = Suspension::new(Unscored::Interrupted, "the race no longer needs it");
+            return Err(Suspension { is_final: true, ..why });
+        }
         self.monitor.guard.admit()
     }
 

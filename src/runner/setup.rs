@@ -13,7 +13,7 @@ use super::{agent, secrets};
 use crate::episode::{AgentLaunch, Roles, RunSettings};
 use crate::journal::Folder;
 use crate::model::{self, Catalog, RetryPolicy};
-use crate::plan::{Execution, Method, Plan, PlannedRun, PlannedTask};
+use crate::plan::{Conditions, Execution, Method, Plan, PlannedRun, PlannedTask};
 use crate::protocol::message::PerRole;
 use crate::protocol::names::{ModelName, WorkerName};
 use crate::protocol::prompts::Prompts;
@@ -90,7 +90,7 @@ impl Setup {
             }
             let of_method = RunSettings {
                 method: method.clone(),
-                conditions: plan.conditions.clone(),
+                conditions: Conditions { fail_fast: plan.fails_fast(), ..plan.conditions.clone() },
                 addresses: PerRole::from_fn(|role| model::base_url(&method.model_spec(role)?)),
                 prompts: Prompts::new(&plan.templates_of(method)).context("the plan's prompts are faulty")?,
                 secrets: secrets.clone(),

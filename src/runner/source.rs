@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
-use crate::journal::{Folder, Outcome, RunStatus};
+use crate::journal::{Folder, Outcome, PartInRace, Race, RunStatus};
 use crate::plan::{Plan, PlannedRun};
 use crate::protocol::ending::Unscored;
 
@@ -21,6 +21,16 @@ impl DueRun {
     }
 }
 
+/// The runs that may still be carried out. In a panel that is no race, these are all that are not closed.
+pub fn open_runs<'a>(plan: &Plan, runs: &'a [DueRun]) -> Vec<&'a DueRun> {
+    let parts = Race::parts(plan, runs.iter().map(|due| &due.outcome));
+    let is_open = |(place, due): &(usize, &DueRun)| match parts.get(place) {
+        Some(part) => *part == PartInRace::Ahead && Race::score(&due.outcome).is_none(),
+        None => !due.outcome.is_closed(),
+    };
+    runs.iter().enumerate().filter(is_open).map(|(_, due)| due).collect()
+}
+
 /// Decides which runs are carried out, and in which order.
 pub trait RunSource {
     /// `None` if no run can start now. It is asked again whenever a run has finished.
@@ -31,6 +41,16 @@ pub trait RunSource {
 
     /// Asked once nothing is under way and `next` gives nothing. True if it then has more to give.
     fn refill(&mut self) -> bool;
+
+    /// Whether its later runs depend on earlier ones. An executor then takes only as many as can start.
+    fn is_adaptive(&self) -> bool {
+        false
+    }
+
+    /// An executor may cancel a run once this is false.
+    fn is_needed(&self, _id: &str) -> bool {
+        true
+    }
 }
 
 /// Each open run in the plan's order, and then once more those that are worth another try.

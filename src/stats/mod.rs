@@ -2,16 +2,20 @@
 
 mod bootstrap;
 mod paired;
+mod power;
 #[cfg(test)]
 mod properties;
 mod proportion;
+mod race;
 mod rank;
 #[cfg(test)]
 mod simulation;
 
 pub use bootstrap::{DRAWS, Estimate, SEED, Sample, Stratum, TaskScores};
 pub use paired::{LEVEL, fewest_tasks, gap_settled_by, holm, sign_flip, tasks_needed};
+pub use power::Noise;
 pub use proportion::{percent, wilson};
+pub use race::{DECISIVE_EVIDENCE, HeadToHead, RaceVerdict, Standings, anytime_rate_interval, evidence_share};
 pub use rank::{reversals, spearman, spearman_interval};
 
 /// The two ends of a 95% interval.

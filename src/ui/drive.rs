@@ -169,6 +169,7 @@ impl Observer for DriveProgress {
                 self.show_activity(&waiting);
             }
             Update::Finished { .. } => self.clear(),
+            Update::Race { .. } => {}
         }
     }
 }

@@ -1,9 +1,10 @@
 //! What a panel is likely to cost in all.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::journal::Outcome;
-use crate::plan::Plan;
+use crate::plan::{Method, Plan};
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Setting;
 use crate::runner::{self, DueRun};
@@ -12,6 +13,8 @@ pub struct Forecast {
     /// By setting and method.
     groups: BTreeMap<(Setting, String), RunCounts>,
     is_partly_unknown: bool,
+    /// A race may end before its open runs do.
+    is_race: bool,
 }
 
 #[derive(Default)]
@@ -24,12 +27,10 @@ struct RunCounts {
 impl Forecast {
     pub fn new(plan: &Plan, runs: &[DueRun]) -> Self {
         let has_agent = plan.methods.iter().any(|method| method.worker.agent().is_some());
-        let mut forecast =
-            Self { groups: BTreeMap::new(), is_partly_unknown: has_agent || runner::unpriced(plan).is_some() };
-        for DueRun { outcome: run, .. } in runs {
-            forecast.group(run).open += 1;
-            forecast.note(run);
-        }
+        let is_partly_unknown = has_agent || runner::unpriced(plan).is_some();
+        let mut forecast = Self { groups: BTreeMap::new(), is_partly_unknown, is_race: plan.race.is_some() };
+        runs.iter().for_each(|due| forecast.note(&due.outcome));
+        runner::open_runs(plan, runs).into_iter().for_each(|due| forecast.group(&due.outcome).open += 1);
         forecast
     }
 
@@ -47,6 +48,17 @@ impl Forecast {
         }
     }
 
+    /// For each of these methods, how many runs a race could still need.
+    pub fn set_open(&mut self, setting: Setting, methods: &[Arc<Method>], counts: &[usize]) {
+        for (method, count) in methods.iter().zip(counts) {
+            self.groups.entry((setting, method.id.clone())).or_default().open = *count;
+        }
+    }
+
+    pub fn open_runs(&self) -> usize {
+        self.groups.values().map(|group| group.open).sum()
+    }
+
     /// Each open run is expected to cost the mean of the closed runs like it, or failing that, of all.
     fn total(&self) -> Option<f64> {
         let mean = |billed: f64, runs: usize| (runs > 0).then(|| billed / runs as f64);
@@ -62,7 +74,10 @@ impl Forecast {
             (true, _) if spent == 0.0 => "cost unknown".into(),
             (true, _) => format!("{} spent, and more on models with no price", dollars(spent)),
             (false, None) => format!("{} spent, no forecast until a run ends", dollars(spent)),
-            (false, Some(total)) => format!("{} spent, forecast {} in all", dollars(spent), dollars(total.max(spent))),
+            (false, Some(total)) => {
+                let bound = if self.is_race && self.open_runs() > 0 { "at most " } else { "" };
+                format!("{} spent, forecast {bound}{} in all", dollars(spent), dollars(total.max(spent)))
+            }
         }
     }
 }

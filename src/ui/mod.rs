@@ -5,6 +5,7 @@ mod forecast;
 mod human;
 pub mod log;
 mod progress;
+mod race;
 mod terminal;
 
 pub use self::drive::{DriveProgress, drive_money};

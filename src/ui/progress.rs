@@ -8,11 +8,13 @@ use parking_lot::Mutex;
 use tracing::{debug, info};
 
 use super::forecast::Forecast;
+use super::race::RaceDisplay;
 use super::terminal;
 use crate::journal::{Event, Outcome, RunState, RunStatus};
 use crate::plan::Plan;
 use crate::protocol::ending::Unscored;
 use crate::protocol::names::ControllerName;
+use crate::protocol::setting::Setting;
 use crate::protocol::verdict::Scoring;
 use crate::runner::{DueRun, Guard, Observer, Update};
 use crate::util::text::one_line;
@@ -73,15 +75,21 @@ struct Shown {
     activities: BTreeMap<String, String>,
     /// The runs that were counted with no score, and may be tried once more.
     unscored: HashSet<String>,
+    races: BTreeMap<Setting, RaceDisplay>,
 }
 
 impl PanelProgress {
     pub fn new(plan: &Plan, runs: &[DueRun]) -> Self {
         let asks_a_person = plan.methods.iter().any(|method| method.controller == ControllerName::Human);
         let done = runs.iter().filter(|due| due.outcome.is_closed()).count();
-        let bar = Bar::drawn_if(terminal::is_live() && !asks_a_person, done, runs.len(), "runs");
-        let shown =
-            Shown { forecast: Forecast::new(plan, runs), activities: BTreeMap::new(), unscored: HashSet::new() };
+        let things = if plan.race.is_some() { "runs at most" } else { "runs" };
+        let bar = Bar::drawn_if(terminal::is_live() && !asks_a_person, done, runs.len(), things);
+        let shown = Shown {
+            forecast: Forecast::new(plan, runs),
+            activities: BTreeMap::new(),
+            unscored: HashSet::new(),
+            races: BTreeMap::new(),
+        };
         Self { bar, state: Mutex::new(shown) }
     }
 
@@ -108,6 +116,8 @@ impl PanelProgress {
             }
         }
         shown.forecast.note(run);
+        // A run that its race no longer needed may end all the same.
+        self.bar.0.set_length(self.bar.0.length().unwrap_or(0).max(self.bar.0.position() + 1));
         self.bar.count(&line, shown.forecast.describe(spent));
     }
 
@@ -116,7 +126,9 @@ impl PanelProgress {
             shown.activities.iter().take(MAX_RUNS_SHOWN).map(|(run, activity)| format!("\n  {run}  {activity}"));
         let more =
             shown.activities.len().checked_sub(MAX_RUNS_SHOWN + 1).map(|more| format!("\n  and {} more", more + 1));
-        self.bar.0.set_message(shown.forecast.describe(spent) + &lines.chain(more).collect::<String>());
+        let races = shown.races.values().map(|race| race.drawing.clone());
+        let races = races.chain((!shown.races.is_empty()).then(|| "\n".to_owned()));
+        self.bar.0.set_message(shown.forecast.describe(spent) + &races.chain(lines).chain(more).collect::<String>());
     }
 }
 
@@ -132,7 +144,7 @@ fn activity(state: &RunState) -> Option<String> {
 impl Observer for PanelProgress {
     fn update(&self, update: Update<'_>, guard: &Guard) {
         let is_drawn = !self.bar.0.is_hidden();
-        if !is_drawn && !matches!(update, Update::Finished { .. }) {
+        if !is_drawn && !matches!(update, Update::Finished { .. } | Update::Race { .. }) {
             return;
         }
         let mut shown = self.state.lock();
@@ -142,6 +154,14 @@ impl Observer for PanelProgress {
             }
             Update::Waiting { run, .. } => shown.activities.extend([(run.key.id(), "waiting to try again".into())]),
             Update::Finished { outcome } => self.finish(&mut shown, outcome, guard.spent()),
+            Update::Race { setting, methods, standings, open_runs } => {
+                let display = RaceDisplay::new(setting, methods, standings);
+                let news = shown.races.get(&setting).map(|before| display.news(before, setting, methods));
+                news.into_iter().flatten().for_each(|line| info!("{line}"));
+                shown.races.insert(setting, display);
+                shown.forecast.set_open(setting, methods, open_runs);
+                self.bar.0.set_length(self.bar.0.position() + shown.forecast.open_runs() as u64);
+            }
         }
         if is_drawn {
             self.redraw(&shown, guard.spent());
@@ -160,7 +180,7 @@ impl Observer for JobProgress {
                 info!("{ending}: {cause}");
             }
             Update::Finished { .. } => info!("done"),
-            Update::Advanced { .. } | Update::Waiting { .. } => {}
+            Update::Advanced { .. } | Update::Waiting { .. } | Update::Race { .. } => {}
         }
     }
 }

@@ -59,6 +59,12 @@ pub fn shell_word(word: impl AsRef<OsStr>) -> String {
     shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
 }
 
+/// A bar of `width` characters, of which this share is filled. It is full only at 1.
+pub fn gauge(share: f64, width: usize) -> String {
+    let filled = ((share * width as f64) as usize).min(width);
+    "█".repeat(filled) + &"░".repeat(width - filled)
+}
+
 /// `1 run`, `2 runs`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

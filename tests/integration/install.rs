@@ -42,7 +42,8 @@ fn assert_demo_runs(binary: &Path) {
     let elsewhere = Lab::new();
     let ran = run(Command::new(binary).args(["demo", "-o", "out"]).current_dir(elsewhere.path("")));
     ran.says("sim/skeptical").says("looparena view out");
-    let runs = elsewhere.runs("out");
+    let mut runs = elsewhere.runs("out");
+    runs.retain(|run| run["race"] == "counted");
     assert!(runs.iter().all(|run| run["success"].is_boolean()) && runs.iter().any(|run| run["success"] == true));
 }
 

@@ -79,6 +79,8 @@ fn the_demo_keeps_changed_tasks_and_runs_only_its_own() {
     for task in ["crontime", "ledger", "logsum"] {
         lab.write(&format!("tasks/{task}/task.toml"), "# Mine.");
     }
+    let exercises = include_str!("../../demo/exercises.toml").lines().filter_map(|line| line.strip_suffix(" = ["));
+    exercises.for_each(|task| lab.write(&format!("exercises/{task}/task.toml"), "# Mine."));
     lab.run("demo -o .").ok().says("ledger differs from the demo's task").says("1 task x");
     assert!(lab.runs(".").iter().all(|run| run["case_id"] == "looparena/mdcheck"));
     assert!(!lab.path("ran").exists() && lab.read("tasks/ledger/task.toml") == "# Mine.");

@@ -393,3 +393,20 @@ fn type1_build_gives_the_same_questions_with_its_replays_as_jobs() {
     assert!(site.read("q.jsonl").lines().count() == 1 && site.read("q.jsonl") == site.read("local.jsonl"));
     assert_eq!(site.jobs("all", "%T"), vec!["COMPLETED"; site.journals("q.replays").len()]);
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_race_has_the_same_verdict_as_locally_and_leaves_no_job() {
+    use crate::race::{GOOD, RACE, add_tasks, race, workers};
+
+    let site = Site::with(&Server::start(workers));
+    add_tasks(&site, 0..20);
+    site.run(&format!("{RACE} -n 1 -o local")).ok();
+    let submitter = site.spawn(&format!("{RACE} --executor slurm -n 4 -o out"));
+    wait_until(|| site.path("out/runs").exists());
+    signal(&submitter, Signal::TERM);
+    Ran::of(submitter).exits(130);
+    site.run("resume out").ok().says(&format!("The winner is {GOOD}"));
+    assert_eq!(race(&site, "out"), race(&site, "local"));
+    assert!(site.jobs("PD,R", "%i").is_empty() && site.runs("out").len() <= 18 + 3 * 4);
+}

@@ -16,10 +16,13 @@ fn the_demo_needs_nothing_and_says_that_it_is_simulated() {
     let ran = lab.run("demo -o out").ok();
     assert!(["none", "fixed", "sim/trusting", "sim/skeptical", "simulated"].iter().all(|word| ran.out.contains(word)));
     let runs = lab.runs("out");
-    let wins = |method: &str| runs.iter().filter(|run| run["method"] == method && run["success"] == true).count();
-    assert!(runs.len() == 48 && runs.iter().all(|run| run["simulated"] == true));
-    assert!(0 < wins("none") && wins("none").max(wins("sim/trusting")) < wins("sim/skeptical"));
-    lab.run("check out/tasks --sandbox host").ok().says("4 tasks checked: 0 faulty, 0 with warnings");
+    assert!(runs.iter().all(|run| run["simulated"] == true));
+    assert!(runs.iter().any(|run| run["method"] == "none" && run["success"] == true));
+    assert_eq!(crate::race::race(&lab, "out")["winner"], "sim/skeptical");
+    // As the docs show.
+    let point = "out --run type3/looparena+ledger/fixed/0 --step balances --cycle 2";
+    lab.run(&format!("fork {point} --controller sim/skeptical -o what-if")).ok();
+    lab.run("check out/tasks out/exercises --sandbox host").ok().says("20 tasks checked: 0 faulty, 0 with warnings");
 }
 
 #[test]

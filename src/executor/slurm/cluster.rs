@@ -169,6 +169,11 @@ pub async fn cancel(arrays: &BTreeSet<u64>, only_pending: bool) -> Result<()> {
     call("scancel", &os_strings(filter.into_iter().chain(arrays.iter().map(u64::to_string)))).await.map(drop)
 }
 
+/// Each job is an array's id and an index in it.
+pub async fn cancel_jobs(jobs: &[(u64, usize)]) -> Result<()> {
+    call("scancel", &os_strings(jobs.iter().map(|(array, index)| format!("{array}_{index}")))).await.map(drop)
+}
+
 pub async fn throttle(array: u64, at_once: usize) -> Result<()> {
     let arguments = ["update".into(), format!("JobId={array}"), format!("ArrayTaskThrottle={at_once}")];
     call("scontrol", &os_strings(arguments)).await.map(drop)

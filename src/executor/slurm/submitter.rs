@@ -64,8 +64,8 @@ struct Submitter<'a> {
     array_limit: usize,
     /// The runs that are not yet finished, in the order in which they were taken.
     runs: BTreeMap<usize, TrackedRun<'a>>,
-    /// The ids of all runs that were ever in `runs`.
-    taken: HashSet<String>,
+    /// How many runs were ever in `runs`.
+    taken: usize,
     /// The site refused more jobs. Submitting resumes at the first check of the queue that finds none of ours.
     is_queue_full: bool,
     failed_starts: u32,
@@ -87,7 +87,7 @@ impl<'a> Submitter<'a> {
             shared: SharedState::of(folder),
             array_limit: cluster::array_limit().await?,
             runs: BTreeMap::new(),
-            taken: HashSet::new(),
+            taken: 0,
             is_queue_full: false,
             failed_starts: 0,
             refused: Vec::new(),
@@ -125,20 +125,44 @@ impl<'a> Submitter<'a> {
     }
 
     fn track(&mut self, run: TrackedRun<'a>) {
-        self.taken.insert(run.outcome.key.id());
-        self.runs.insert(self.taken.len(), run);
+        self.taken += 1;
+        self.runs.insert(self.taken, run);
     }
 
     fn take_due_runs(&mut self) {
-        while let Some(DueRun { run, .. }) = self.source.next() {
-            let is_taken = self.taken.contains(&run.key.id());
+        let room = if self.source.is_adaptive() { self.execution.concurrency } else { usize::MAX };
+        // These have the jobs of an earlier submitter.
+        let mut tracked = None::<HashSet<String>>;
+        while self.runs.len() < room
+            && let Some(DueRun { run, .. }) = self.source.next()
+        {
+            let tracked = tracked.get_or_insert_with(|| self.runs.values().map(|run| run.outcome.key.id()).collect());
+            let is_tracked = tracked.contains(&run.key.id());
             let run = TrackedRun::new(self.folder, run, None);
             match &run.outcome.status {
                 RunStatus::Closed => self.source.finished(&run.outcome),
-                _ if is_taken => {}
+                _ if is_tracked => {}
                 RunStatus::Damaged(cause) => self.refused.push(cause.clone()),
                 _ => self.track(run),
             }
+        }
+    }
+
+    /// A job stays tracked until it has ended, since it holds a slot and may still be billed.
+    async fn cancel_unneeded(&mut self) {
+        if !self.source.is_adaptive() {
+            return;
+        }
+        let is_needed = |run: &TrackedRun| self.source.is_needed(&run.outcome.key.id());
+        self.runs.retain(|_, run| run.slot.is_some() || is_needed(run));
+        let mut jobs = Vec::new();
+        for run in self.runs.values_mut().filter(|run| !run.is_cancelled && !is_needed(run)) {
+            run.is_cancelled = true;
+            jobs.extend(run.slot.as_ref().map(|slot| (slot.array, slot.index)));
+        }
+        if !jobs.is_empty() {
+            // It fails for a job that has just ended. One that it misses only runs to its end.
+            cluster::cancel_jobs(&jobs).await.ok();
         }
     }
 
@@ -160,6 +184,7 @@ impl<'a> Submitter<'a> {
         let mut last_open = began;
         loop {
             self.take_due_runs();
+            self.cancel_unneeded().await;
             self.submit().await?;
             if self.runs.is_empty() || self.execution.detaches {
                 return Ok(());
@@ -172,6 +197,7 @@ impl<'a> Submitter<'a> {
             if !is_nearly_over {
                 last_open = Instant::now();
             } else if last_open.elapsed() > MAX_EXIT_WAIT {
+                last_open = Instant::now();
                 std::mem::take(&mut self.runs).values_mut().for_each(|run| _ = self.handle_job_end(run, None));
             }
             if is_nearly_over || asked.elapsed() >= (began.elapsed() / 20).min(MAX_POLL_INTERVAL) {
@@ -274,6 +300,12 @@ impl<'a> Submitter<'a> {
     fn handle_job_end(&mut self, run: &mut TrackedRun, end: Option<JobState>) -> bool {
         let Some(job_end) = run.read_job_end(end) else { return false };
         debug!(run = run.outcome.key.id(), has_started_run = job_end.has_started_run, "{}", job_end.description);
+        if !run.outcome.is_closed() && !self.source.is_needed(&run.outcome.key.id()) {
+            let status = RunStatus::Suspended(Unscored::Interrupted, job_end.description);
+            self.monitor.finish(&Outcome { status, ..run.outcome.clone() });
+            self.source.finished(&run.outcome);
+            return false;
+        }
         let is_paused = self.is_paused();
         let why = Suspension::new(Unscored::Interrupted, &job_end.description);
         // A job's wait in the queue stands in for the delay.

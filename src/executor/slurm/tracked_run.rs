@@ -38,6 +38,8 @@ pub struct TrackedRun<'a> {
     /// Its job was already ending when the user asked for the run to go on.
     was_ending_at_resume: bool,
     pub has_had_a_job: bool,
+    /// Because its source no longer needs it.
+    pub is_cancelled: bool,
     /// When its job was first seen to have completed, with the journal not yet closed.
     awaited_since: Option<Instant>,
 }
@@ -62,6 +64,7 @@ impl<'a> TrackedRun<'a> {
             attempts: Attempts::new(&outcome),
             was_ending_at_resume: slot.as_ref().is_some_and(|slot| slot.state == JobState::Completing),
             has_had_a_job: false,
+            is_cancelled: false,
             awaited_since: None,
             before: outcome.clone(),
             outcome,

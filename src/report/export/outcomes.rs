@@ -30,6 +30,11 @@ fn policy_pass(run: &BoardRun, scoring: Scoring) -> Option<PolicyPass> {
 /// A release has no gaps, so a repeat in which any run is unscored is left out whole.
 pub fn release(folder: &Folder, scoring: Scoring) -> Result<Release> {
     let mut panel = PanelResults::read(folder)?;
+    ensure!(
+        panel.plan.race.is_none(),
+        "{} is a race, and a release's figures assume a fixed number of runs; use --format runs",
+        folder.path().display()
+    );
     let unscored =
         panel.runs.iter().filter(|&run| policy_pass(&BoardRun::JournalledRun(run.clone()), scoring).is_none());
     let gaps: BTreeSet<_> = unscored.map(|run| run.outcome.key.repeat_id).collect();

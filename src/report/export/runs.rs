@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::journal::{Folder, Outcome, RunStatus};
+use crate::journal::{Folder, Outcome, PartInRace, Race, RunStatus};
 use crate::plan::RunKey;
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::verdict::{Rewards, Scoring};
@@ -15,6 +15,8 @@ struct Line<'a> {
     #[serde(flatten)]
     key: &'a RunKey,
     success: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    race: Option<PartInRace>,
     #[serde(skip_serializing_if = "Rewards::is_empty")]
     rewards: Rewards,
     cost_usd: Option<f64>,
@@ -48,7 +50,7 @@ enum AnyEnding {
 }
 
 impl<'a> Line<'a> {
-    fn of(run: &'a Outcome, scoring: Scoring) -> Self {
+    fn of(run: &'a Outcome, race: Option<PartInRace>, scoring: Scoring) -> Self {
         let suspension = match run.status {
             RunStatus::Suspended(ending, _) => Some(AnyEnding::Unscored(ending)),
             _ => None,
@@ -67,6 +69,7 @@ impl<'a> Line<'a> {
             id: run.key.id(),
             key: &run.key,
             success: run.success(scoring),
+            race,
             rewards: run.rewards(),
             cost_usd: run.cost().and_then(|cost| cost.list),
             billed_usd: run.cost().map(|cost| cost.billed),
@@ -79,6 +82,11 @@ impl<'a> Line<'a> {
 }
 
 pub fn runs(folder: &Folder, scoring: Scoring) -> Result<String> {
-    let outcomes = Outcome::read_all(&folder, &folder.read_plan()?);
-    json::to_lines(outcomes.iter().map(|run| Line::of(run, scoring)))
+    let plan = folder.read_plan()?;
+    let outcomes = Outcome::read_all(folder, &plan);
+    let parts = Race::parts(&plan, &outcomes);
+    let line = |(place, run): (usize, _)| Line::of(run, parts.get(&place).copied(), scoring);
+    // A race may never need the runs that it has not started.
+    let is_listed = |(_, run): &(usize, &Outcome)| plan.race.is_none() || run.status != RunStatus::NotStarted;
+    json::to_lines(outcomes.iter().enumerate().filter(is_listed).map(line))
 }

@@ -71,6 +71,7 @@ impl Group {
             ("image", own.image != theirs.image),
             ("mounts", own.mounts != theirs.mounts),
             ("variables", own.worker_env != theirs.worker_env),
+            ("stopping rule", self.is_race() || other.is_race()),
             ("reward key", own.reward_key != theirs.reward_key),
             (
                 "tasks",
@@ -85,8 +86,8 @@ impl Group {
     /// A method that the group already has gains repeats, or else stays a row of its own.
     fn join(&mut self, other: Self) {
         let panel = other.inputs.join(", ");
-        for (setting, Leaderboard { cases, entries }) in other.boards {
-            let board = self.boards.entry(setting).or_insert(Leaderboard { cases, entries: Vec::new() });
+        for (setting, Leaderboard { cases, entries, .. }) in other.boards {
+            let board = self.boards.entry(setting).or_insert(Leaderboard { cases, entries: Vec::new(), race: None });
             for mut entry in entries {
                 if let Some(known) = board.entries.iter_mut().find(|known| known.method.name == entry.method.name) {
                     let is_alike = differing([&known.method, &entry.method]).is_empty();

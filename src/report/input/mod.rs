@@ -2,6 +2,7 @@
 
 mod merge;
 mod panel;
+mod races;
 mod regraded;
 mod release;
 mod type1;

@@ -6,18 +6,20 @@ use std::sync::Arc;
 use anyhow::Result;
 use rayon::prelude::*;
 
+use super::races::PanelRaces;
 use crate::journal::{Folder, Outcome, Regrade};
 use crate::plan::{Fork, Method, Plan, PlannedRun};
 use crate::protocol::names::WorkerName;
 use crate::protocol::setting::Setting;
 use crate::report::method::{MethodDetails, MethodInfo, MethodRole, Origin};
-use crate::report::results::{BoardCase, BoardRun, Group, GroupKind, JournalledRun, Leaderboard, MethodRuns};
+use crate::report::results::{BoardCase, Group, GroupKind, JournalledRun, Leaderboard, MethodRuns};
 
 pub struct PanelResults {
     pub folder: Folder,
     pub plan: Plan,
     /// One for each planned run.
     pub runs: Vec<Arc<JournalledRun>>,
+    races: PanelRaces,
 }
 
 /// The runs of each case, in the order of the cases' ids.
@@ -37,10 +39,18 @@ impl PanelResults {
         let read =
             |run: PlannedRun| Arc::new(JournalledRun::with_regrade(folder, run.clone(), Outcome::read(folder, &run)));
         let runs = plan.runs().into_par_iter().map(read).collect();
-        Ok(Self { folder: folder.clone(), plan, runs })
+        Ok(Self::new(folder, plan, runs))
+    }
+
+    pub fn new(folder: &Folder, plan: Plan, runs: Vec<Arc<JournalledRun>>) -> Self {
+        let races = PanelRaces::of(&plan, &Vec::from_iter(runs.iter().map(|run| &run.outcome)));
+        Self { folder: folder.clone(), plan, runs, races }
     }
 
     pub fn groups(&self) -> Vec<Group> {
+        if self.plan.race.is_some() {
+            return self.as_one_group().into_iter().collect();
+        }
         let mut groups = Vec::new();
         for (methods, cases) in self.blocks() {
             let is_repeated = |method: &Method| methods.iter().filter(|other| other.name == method.name).count() > 1;
@@ -102,12 +112,15 @@ impl PanelResults {
         let entries: Vec<_> = methods.iter().map(entry).collect();
         let mut boards = BTreeMap::<Setting, Leaderboard>::new();
         for ((setting, _), runs) in cases {
-            let board =
-                boards.entry(*setting).or_insert_with(|| Leaderboard { cases: Vec::new(), entries: entries.clone() });
+            let board = boards.entry(*setting).or_insert_with(|| Leaderboard {
+                cases: Vec::new(),
+                entries: entries.clone(),
+                race: self.races.by_setting.get(setting).cloned(),
+            });
             board.cases.extend(runs.first().map(|run| case(&run.planned)));
             for (run, &place) in runs.iter().filter_map(|run| Some((run, places.get(&run.planned.method.id)?))) {
                 let repeat = board.entries[place].repeats.entry(run.outcome.key.repeat_id).or_default();
-                repeat.push(BoardRun::JournalledRun(Arc::clone(run)));
+                repeat.push(self.races.board_run(run));
             }
         }
         boards.values_mut().for_each(Leaderboard::put_references_first);
@@ -117,7 +130,7 @@ impl PanelResults {
             worker: worker.filter(|worker| methods.iter().all(|it| it.worker == **worker)).map(ToString::to_string),
             inputs: vec![self.folder.path().display().to_string()],
             boards,
-            notes: self.fork_note().into_iter().collect(),
+            notes: self.fork_note().into_iter().chain(self.races.notes.clone()).collect(),
         }
     }
 

@@ -7,7 +7,8 @@ use crate::report::results::{Group, GroupKind, Leaderboard, MethodRuns};
 
 /// One for each group of panels and each release that share a case.
 pub fn groups(groups: &[Group]) -> Vec<Group> {
-    let pairs = groups.iter().flat_map(|own| groups.iter().map(move |release| (own, release)));
+    let pairs =
+        groups.iter().filter(|own| !own.is_race()).flat_map(|own| groups.iter().map(move |release| (own, release)));
     pairs.filter_map(|(own, release)| combine(own, release)).collect()
 }
 
@@ -59,5 +60,9 @@ fn within(board: &Leaderboard, other: &Leaderboard) -> Leaderboard {
         stated_cost: entry.stated_cost.filter(|_| places.len() == board.cases.len()),
         repeats: entry.repeats.iter().map(|(&id, runs)| (id, keep(runs, &places))).collect(),
     };
-    Leaderboard { cases: keep(&board.cases, &places), entries: board.entries.iter().map(narrowed).collect() }
+    Leaderboard {
+        cases: keep(&board.cases, &places),
+        entries: board.entries.iter().map(narrowed).collect(),
+        race: None,
+    }
 }

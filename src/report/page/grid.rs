@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use maud::{Markup, html};
 
 use super::notes;
+use crate::journal::RunStatus;
 use crate::protocol::verdict::Scoring;
 use crate::report::results::{BoardRun, Leaderboard, MethodRuns, RunResult};
 use crate::report::summary::BoardSummary;
@@ -15,9 +16,13 @@ pub fn grid(board: &Leaderboard, figures: &BoardSummary, scoring: Scoring, is_li
     let entries: Vec<&MethodRuns> =
         tables::shown_order(figures).iter().filter_map(|row| entry(&row.method.name)).collect();
     let square = |run: &BoardRun, label: String| {
+        if !has_square(run) {
+            return html! {};
+        }
         let result = run.result(scoring);
         let (class, label) = (format!("square {}", result.class()), format!("{label}: {result}"));
-        match run.journalled().filter(|_| is_linked).map(|run| run.outcome.key.id()) {
+        let journalled = if let BoardRun::Uncounted(run) = run { Some(&**run) } else { run.journalled() };
+        match journalled.filter(|_| is_linked).map(|run| run.outcome.key.id()) {
             Some(id) => {
                 html! { a class=(class) id=(id) href={ "/run/" (id) } title=(label) aria-label=(label) { (result.glyph()) } }
             }
@@ -38,9 +43,14 @@ pub fn grid(board: &Leaderboard, figures: &BoardSummary, scoring: Scoring, is_li
                 } }
             }
         }
-        (legend(entries.iter().flat_map(|entry| entry.runs()).map(|run| run.result(scoring))))
+        (legend(entries.iter().flat_map(|entry| entry.repeats.values().flatten()).filter(|run| has_square(run)).map(|run| run.result(scoring))))
         (notes(&tables::unanimous(figures)))
     }
+}
+
+/// A race may leave most of its planned runs unstarted.
+fn has_square(run: &BoardRun) -> bool {
+    !matches!(run, BoardRun::Uncounted(run) if run.outcome.status == RunStatus::NotStarted)
 }
 
 pub fn legend(run_results: impl IntoIterator<Item = RunResult>) -> Markup {

@@ -6,6 +6,7 @@ mod cycle;
 mod grid;
 mod overview;
 mod part;
+mod race;
 mod run;
 mod run_view;
 mod turn;
@@ -21,7 +22,8 @@ use super::results::RunResult;
 use super::tables::Table;
 
 pub const SCRIPT: &str = include_str!("viewer.js");
-const STYLE: [&str; 3] = [include_str!("base.css"), include_str!("overview.css"), include_str!("run.css")];
+const STYLE: [&str; 4] =
+    [include_str!("base.css"), include_str!("overview.css"), include_str!("race.css"), include_str!("run.css")];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Serving<'a> {
@@ -97,6 +99,7 @@ impl RunResult {
             Self::ProtocolFailure => "!",
             Self::Running => "›",
             Self::Unscored => "·",
+            Self::Uncounted => "–",
         }
     }
 

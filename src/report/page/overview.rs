@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::{Serving, chart, frame, grid, notes, table, tags};
+use super::{Serving, chart, frame, grid, notes, race, table, tags};
 use crate::journal::RunStatus;
 use crate::report::ResultsReport;
 use crate::report::method::MethodInfo;
@@ -45,6 +45,7 @@ fn group_section(id: &str, group: &Group, figures: &GroupSummary, summary: &Summ
                 @let id = format!("{id}-{setting}");
                 h2 id=(id) { a href={ "#" (id) } { (board.label) } " " small { (counted(board.cases, "case")) } }
                 (leaderboard(board))
+                @if let Some(summary) = &board.race { (race::evidence(board, summary)) }
                 @if let Some(differences) = tables::differences(board) { div.card { h3 { (differences.caption) } (table(&differences)) } }
                 div.pair { (chart::success_against_cost(board)) div.stack { (gains(board)) (run_results(board)) } }
                 div.card { h3 { "Every run" } (grid::grid(&group.boards[setting], board, scoring, serving != Serving::File)) }
@@ -120,7 +121,7 @@ fn leaderboard(board: &BoardSummary) -> Markup {
 
 /// Each method less the first, which is no control if the board has it.
 fn gains(board: &BoardSummary) -> Markup {
-    let Some(first) = board.comparisons.first() else { return html! {} };
+    let Some(first) = board.comparisons.first().filter(|_| board.race.is_none()) else { return html! {} };
     let gain = |row: &&Row| {
         let pair = board.comparisons.iter().find(|pair| pair.b == first.b && pair.a == row.method.name)?;
         Some((chart::colour(board, &row.method), pair, pair.ci95?))

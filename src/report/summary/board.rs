@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::comparison::{self, Comparison, ScoredMethod, rounded};
 use super::conclusion::conclude;
 use super::diagnosis::Diagnosis;
+use super::race::{self, RaceSummary};
 use super::sampling::SamplingDesign;
 use crate::plan::MethodSettings;
 use crate::protocol::money::Cost;
@@ -33,6 +34,8 @@ pub struct BoardSummary {
     pub solved_by_nobody: Vec<String>,
     pub solved_by_everybody: Vec<String>,
     pub conclusion: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<RaceSummary>,
 }
 
 /// Rates and costs cover the repeats that are whole.
@@ -122,7 +125,7 @@ impl BoardSummary {
                 .collect(),
             ..Row::counted(board, entry, whole, scoring)
         });
-        Self {
+        let summary = Self {
             label: setting.label(),
             metric: "Strict Success Rate",
             cost_label: "Mean cost / run",
@@ -134,7 +137,26 @@ impl BoardSummary {
             conclusion: conclude(&scored_methods, &comparisons, design.tasks(), "task"),
             comparisons,
             differences,
+            race: None,
+        };
+        summary.allowing_for_race(board, scoring)
+    }
+
+    /// Replaces each figure that assumes a fixed number of runs. A race finds the best method, and ranks no other.
+    fn allowing_for_race(mut self, board: &Leaderboard, scoring: Scoring) -> Self {
+        let Some(record) = &board.race else { return self };
+        let race = RaceSummary::of(record);
+        for (row, entry) in self.rows.iter_mut().zip(&board.entries) {
+            row.tally = Tally::of(&Vec::from_iter(entry.runs().filter_map(|run| run.success(scoring))));
+            row.score = row.tally.score();
+            row.cost = MeanCost::over(entry, entry.runs().filter(|run| run.success(scoring).is_some()));
+            row.ci95 = race::rate_interval(row.tally.successes, row.tally.runs);
+            row.rank = (race.winner.as_ref() == Some(&row.method.name)).then_some(1);
+            row.estimate = None;
         }
+        self.comparisons = race::comparisons(board, scoring);
+        self.conclusion = race::conclude(record, scoring, self.rows.iter().any(|row| row.method.simulated));
+        Self { race: Some(race), ..self }
     }
 }
 
@@ -197,6 +219,10 @@ impl Row {
 impl MeanCost {
     fn of(entry: &MethodRuns, whole: &WholeRepeats) -> Self {
         let covered = entry.repeats.iter().filter(|(id, _)| whole.contains_key(id)).flat_map(|(_, runs)| runs);
+        Self::over(entry, covered)
+    }
+
+    fn over<'a>(entry: &MethodRuns, covered: impl Iterator<Item = &'a BoardRun>) -> Self {
         let runs: Vec<_> = covered.filter_map(BoardRun::journalled).map(|run| &run.outcome).collect();
         let costs: Option<Vec<Cost>> = runs.iter().map(|run| run.cost()).collect();
         let mean_of = |part: fn(&Cost) -> Option<f64>| {

@@ -23,6 +23,9 @@ pub struct Comparison {
     pub tasks_needed: Option<u64>,
     /// Of each method. The test is exact only if both have as many.
     pub repeats: usize,
+    /// In a race, those that both methods played.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<usize>,
 }
 
 /// A method that has at least one whole repeat.
@@ -71,6 +74,7 @@ impl<'a> ScoredMethod<'a> {
             significant: false,
             tasks_needed: stats::tasks_needed(&differences),
             repeats: self.repeats.len().min(other.repeats.len()),
+            rounds: None,
         })
     }
 }

@@ -6,6 +6,7 @@ mod comparison;
 mod conclusion;
 mod diagnosis;
 mod questions;
+mod race;
 mod sampling;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,6 +18,7 @@ pub use self::board::{BoardSummary, Row, Tally};
 pub use self::comparison::Comparison;
 pub use self::diagnosis::{Diagnosis, RoleUse};
 pub use self::questions::{AnswerRow, QuestionSetSummary};
+pub use self::race::RaceSummary;
 use super::results::{BoardRun, Group, GroupKind, Results, unscored_cause};
 use crate::protocol::ending::OutOfTurns;
 use crate::protocol::message::Role;

@@ -2,10 +2,12 @@
 
 mod diagnosis;
 mod findings;
+mod race;
 mod scores;
 
 pub use self::diagnosis::{diagnosis, regraded};
 pub use self::findings::{agreements, findings, unanimous, unscored};
+pub use self::race::evidence;
 pub use self::scores::{
     breakdown, comparisons, differences, leaderboard, provenance, questions, shown_answers, shown_order,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Builder, INTERVAL, Table, percent, simulated_mark, span};
+use super::{Builder, INTERVAL, Table, percent, race, simulated_mark, span};
 use crate::protocol::ending::OutOfTurns;
 use crate::protocol::money::dollars;
 use crate::protocol::verdict::{PassPolicy, Scoring};
@@ -23,9 +23,13 @@ pub fn provenance(group: &GroupSummary, scoring: Scoring) -> String {
     format!("From {}. The pass policy is {}{out_of_turns}.", group.inputs.join(", "), scoring.pass_policy)
 }
 
-/// Reference policies, then the ranked methods from the best score down.
+/// Reference policies, then the ranked methods from the best score down. In a race, those that are still in come first.
 pub fn shown_order(board: &BoardSummary) -> Vec<&Row> {
     let mut rows: Vec<_> = board.rows.iter().collect();
+    if let Some(race) = &board.race {
+        rows.sort_by_key(|row| race.dropped_in(&row.method.name).is_some());
+        return rows;
+    }
     let place = |row: &Row| if row.method.is_ranked { -row.score.unwrap_or(-1.0) } else { f64::MIN };
     rows.sort_by(|a, b| place(a).total_cmp(&place(b)));
     rows
@@ -41,6 +45,9 @@ fn cost(row: &Row, usd: Option<f64>) -> Option<String> {
 }
 
 pub fn leaderboard(board: &BoardSummary) -> Option<Table> {
+    if let Some(summary) = &board.race {
+        return race::standings(board, summary, shown_order(board), |row| cost(row, row.cost.cost_usd));
+    }
     let is_short = |row: &Row| row.coverage.scored_runs < row.coverage.planned_runs;
     let has_gaps = board.rows.iter().any(is_short);
     let has_savings =
@@ -92,7 +99,7 @@ pub fn differences(board: &BoardSummary) -> Option<Table> {
 }
 
 pub fn breakdown(board: &BoardSummary) -> Option<Table> {
-    let rows = shown_order(board).into_iter().filter(|row| row.score.is_some());
+    let rows = shown_order(board).into_iter().filter(|row| row.score.is_some() && board.race.is_none());
     let mut table = Builder::new("By source, repeat and pass policy", rows).words("Method", |row| row.method.label());
     for source in board.rows.iter().flat_map(|row| row.source_split.keys()).collect::<BTreeSet<_>>() {
         table = table.figure(source.to_string(), |row| fraction(*row.source_split.get(source)?));
@@ -117,6 +124,9 @@ pub fn breakdown(board: &BoardSummary) -> Option<Table> {
 
 /// `unit` is what was sampled, in the plural.
 pub fn comparisons(pairs: &[Comparison], unit: &str, is_simulated: bool) -> Option<Table> {
+    if pairs.iter().any(|pair| pair.rounds.is_some()) {
+        return race::pairs(pairs, is_simulated);
+    }
     let p = |value: f64| if value < 0.000_05 { "<0.0001".into() } else { format!("{value:.4}") };
     let is_uneven = pairs.iter().any(|pair| pair.repeats != pairs[0].repeats);
     Builder::new(format!("Paired differences{}", simulated_mark(is_simulated)), pairs)

@@ -28,7 +28,7 @@ pub fn short_report(summary: &Summary) -> Vec<Block> {
     for group in summary.groups() {
         blocks.extend(summary.groups().nth(1).map(|_| Block::Title(group.title.clone())));
         for board in group.settings.values() {
-            blocks.extend(tables::leaderboard(board).map(Block::Table));
+            blocks.extend(tables::evidence(board).into_iter().chain(tables::leaderboard(board)).map(Block::Table));
             blocks.push(Block::Paragraph(board.conclusion.clone()));
         }
         blocks.extend(group.settings.values().next().and_then(tables::differences).map(Block::Table));
@@ -77,6 +77,7 @@ fn of_board(board: &BoardSummary, is_simulated: bool) -> Vec<Block> {
     blocks.extend(tables::leaderboard(board).map(under_heading).map(Block::Table));
     blocks.push(Block::Paragraph(board.conclusion.clone()));
     let details = [
+        tables::evidence(board),
         tables::differences(board),
         tables::comparisons(&board.comparisons, "Tasks", is_simulated),
         tables::breakdown(board),

@@ -89,7 +89,7 @@ impl Viewer {
         let Some(version) = self.version(&stamps, seen) else { return Ok(None) };
         let runs = planned.par_iter().zip(&stamps).map(|(run, stamp)| self.journalled(run, stamp));
         let runs = runs.collect::<Result<_>>()?;
-        let report = ResultsReport::of_panel(&PanelResults { folder: self.folder.clone(), plan, runs }, self.scoring);
+        let report = ResultsReport::of_panel(&PanelResults::new(&self.folder, plan, runs), self.scoring);
         Ok(Some(page::overview(&report, Serving::Live(&version))))
     }
 

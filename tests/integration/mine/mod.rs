@@ -4,6 +4,7 @@ mod author;
 mod history;
 mod languages;
 mod proofs;
+mod racing;
 
 use std::cell::Cell;
 use std::ops::Deref;

@@ -171,3 +171,25 @@ fn the_pages_follow_a_running_panel() {
     drop(viewer);
     browser.sees("$('#connection').innerText == 'The viewer has stopped.'");
 }
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
+fn the_evidence_of_a_race_grows_on_the_open_page() {
+    use crate::race::{RACE, add_tasks, workers};
+
+    let lab = Lab::with(&Server::start(workers));
+    add_tasks(&lab, 0..4);
+    lab.run(&format!("{RACE} -k 1 -o out")).ok();
+    let viewer = Served::viewer(&lab, "out");
+    let browser = Browser::start();
+    browser.open(&viewer.url("/"));
+    let lengths = "[...document.querySelectorAll('.race polyline')].map((line) => line.points.length)";
+    let past_the_line = "[...document.querySelectorAll('.race circle')].map((end) => end.cy.baseVal.value < $('.decisive').y1.baseVal.value)";
+    assert_eq!([browser.value(lengths), browser.value(past_the_line)], [json!([5, 5]), json!([false, false])]);
+    lab.run(&format!("{RACE} -k 9 -n 1 -o out")).ok();
+    browser.sees("$('.conclusion').innerText.startsWith('The winner is')");
+    assert_eq!([browser.value(lengths), browser.value(past_the_line)], [json!([10, 10]), json!([false, true])]);
+    assert_eq!(browser.value("document.querySelectorAll('.grid .square').length"), 18);
+    assert_eq!(browser.value("document.documentElement.scrollWidth <= innerWidth"), true);
+    browser.has_no_errors();
+}
