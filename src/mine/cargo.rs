@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use regex::Regex;
 use toml::{Table, Value};
 
@@ -29,20 +29,19 @@ const KEPT_PACKAGE_KEYS: [&str; 6] = ["name", "version", "edition", "resolver", 
 pub struct Cargo;
 
 impl Language for Cargo {
-    fn tool(&self) -> Option<Tool> {
-        Some(Tool::Cargo)
-    }
-
     fn runner(&self) -> TestFramework {
         TestFramework::Cargo
     }
 
-    fn test_command(&self) -> &'static str {
-        "cargo test"
+    fn test_command(&self, arguments: &[String]) -> String {
+        format!("cargo test {}", arguments.join(" "))
     }
 
     /// All features; the default ones; those with the versions of the commit's time.
     fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
+        let root = change.end.text(MANIFEST);
+        let is_member = root.replace(' ', "").contains("workspace=true") && !root.contains("[workspace");
+        ensure!(!is_member, "it is a member of a Cargo workspace; name the workspace's folder as the repository");
         let has_features = manifests(&change.end).any(|path| change.end.toml(path).contains_key("features"));
         let mut setups = Vec::new();
         if has_features {
@@ -144,8 +143,11 @@ fn manifests(tree: &Tree) -> impl Iterator<Item = &Path> {
 
 /// Both sides are set up, since the Worker builds the start and may need what the change adds.
 fn setup(change: &Changeset, arguments: &[&str], as_of: &str) -> Result<ProjectSetup> {
-    let mut setup =
-        ProjectSetup { arguments: arguments.iter().map(ToString::to_string).collect(), ..ProjectSetup::default() };
+    let mut setup = ProjectSetup {
+        tools: vec![Tool::Cargo],
+        arguments: arguments.iter().map(ToString::to_string).collect(),
+        ..ProjectSetup::default()
+    };
     setup.recipe.add_text("language.sh", include_str!("scripts/cargo_install.sh"), false);
     setup.recipe.add_text("arguments", &format!("{}\n", arguments.join(" ")), false);
     let mut seen = Vec::new();

@@ -84,7 +84,9 @@ impl Environments {
         *self.spent.lock()
     }
 
-    pub async fn get(&self, setup: &ProjectSetup, tools: &[Tool]) -> Result<Arc<Environment>, Dropped> {
+    pub async fn get(&self, setup: &ProjectSetup) -> Result<Arc<Environment>, Dropped> {
+        // An image has only its own.
+        let tools = if self.image.is_some() { &[] } else { &setup.tools[..] };
         let mut recipe = setup.recipe.clone();
         for resolver in &setup.resolvers {
             let pins = self.resolved.get(resolver.key, self.timed(Box::pin(self.resolve(resolver, tools)))).await?;

@@ -101,6 +101,7 @@ pub struct Example {
 pub struct Timing {
     pub elapsed: f64,
     pub tests: f64,
+    pub tests_cpu: f64,
     pub setup: f64,
 }
 

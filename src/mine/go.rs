@@ -10,7 +10,7 @@ use regex::Regex;
 use super::change::Changeset;
 use super::language::{Language, ManifestAddition, Name, ProjectSetup, TestFramework, TestSettings, hash_of};
 use super::paths::{has_extension, pattern};
-use super::tree::Tree;
+use super::tree::{File, Mode, Tree};
 use crate::task::toolchain::Tool;
 use crate::workspace::Bundle;
 
@@ -26,22 +26,18 @@ const MODULE_FILES: [&str; 4] = ["go.mod", "go.sum", "go.work", "go.work.sum"];
 pub struct Go;
 
 impl Language for Go {
-    fn tool(&self) -> Option<Tool> {
-        Some(Tool::Go)
-    }
-
     fn runner(&self) -> TestFramework {
         TestFramework::Go
     }
 
-    fn test_command(&self) -> &'static str {
-        "go test ./..."
+    fn test_command(&self, _arguments: &[String]) -> String {
+        "go test ./...".into()
     }
 
     /// One, since `go.mod` pins every version.
     fn setups(&self, change: &Changeset, _has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
         let is_vendored = change.end.has("vendor/modules.txt");
-        let mut setup = ProjectSetup::default();
+        let mut setup = ProjectSetup { tools: vec![Tool::Go], ..ProjectSetup::default() };
         // So that a requirement which is appended at grading gets its checksum.
         setup.arguments.extend((!is_vendored && !change.end.has("go.work")).then(|| "-mod=mod".into()));
         setup.arguments.push("./...".into());
@@ -100,6 +96,19 @@ impl Language for Go {
 
     fn is_private(&self, _name: &str) -> bool {
         false
+    }
+}
+
+/// Gives a tree from before Go had modules the one that the project has today, less its major version.
+pub fn add_missing_module(tree: &mut Tree, todays_manifest: &str) {
+    let module = todays_manifest.lines().find_map(|line| line.strip_prefix("module "));
+    let Some(module) = module.map(|module| module.trim().trim_matches('"')).filter(|_| !tree.has("go.mod")) else {
+        return;
+    };
+    let versioned = module.rsplit_once("/v").filter(|(_, major)| major.parse::<u32>().is_ok());
+    let text = format!("module {}\n", versioned.map_or(module, |(name, _)| name));
+    if tree.paths().any(|path| has_extension(path, "go")) {
+        tree.files.insert("go.mod".into(), File { mode: Mode::Plain, bytes: text.as_bytes().into() });
     }
 }
 

@@ -12,7 +12,7 @@ use super::suite::Suite;
 use crate::task::leaks::{self, Search};
 
 /// What follows the request, whoever wrote that.
-pub fn appendix(change: &Changeset, project: &Project, interface: &Interface) -> String {
+pub fn appendix(change: &Changeset, project: &Project, arguments: &[String], interface: &Interface) -> String {
     let mut text = String::new();
     let mut section = |title: &str, lines: Vec<String>| {
         if !lines.is_empty() {
@@ -36,7 +36,7 @@ pub fn appendix(change: &Changeset, project: &Project, interface: &Interface) ->
     text + &format!(
         "Hidden tests judge the work. They take the place of the project's own, and what worked before must still work. \
          There is no network. Run the project's tests with:\n\n{}\n",
-        fenced(&project.test_command().replace("${JUNIT_XML}", "$JUNIT_XML").replace("$JUNIT_XML", "/tmp/junit.xml"))
+        fenced(&project.test_command(arguments))
     )
 }
 

@@ -22,6 +22,7 @@ pub enum TestFramework {
 /// One way to set a project up. It holds none of the project's code, since other commits share it.
 #[derive(Clone, Default)]
 pub struct ProjectSetup {
+    pub tools: Vec<Tool>,
     /// The files for `scripts/install.sh`.
     pub recipe: Bundle,
     pub resolvers: Vec<Resolver>,
@@ -67,12 +68,10 @@ pub struct Name<'a> {
 }
 
 pub trait Language: Sync {
-    fn tool(&self) -> Option<Tool>;
-
     fn runner(&self) -> TestFramework;
 
     /// How a Worker runs the visible tests.
-    fn test_command(&self) -> &'static str;
+    fn test_command(&self, arguments: &[String]) -> String;
 
     /// The ways to try, in order. With `has_own_setup`, the user's command follows.
     fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<ProjectSetup>>;

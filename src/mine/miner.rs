@@ -14,7 +14,7 @@ use super::author::Author;
 use super::chain;
 use super::environment::Environments;
 use super::folder::{Disposition, OutputFolder};
-use super::funnel::{Dropped, Example, Funnel, Reason};
+use super::funnel::{Dropped, Example, Funnel, Reason, Timing};
 use super::history::History;
 use super::project::Commands;
 use super::proof::Prover;
@@ -170,9 +170,7 @@ impl Miner {
             }
         }
         self.funnel.count_tasks(self.folder.task_count());
-        self.funnel.seconds.elapsed = self.started.elapsed().as_secs_f64();
-        self.funnel.seconds.tests = self.maker.prover.test_seconds();
-        self.funnel.seconds.setup = self.maker.prover.environments.time_spent().as_secs_f64();
+        self.funnel.seconds = Timing { elapsed: self.started.elapsed().as_secs_f64(), ..self.maker.prover.timing() };
         self.funnel
     }
 

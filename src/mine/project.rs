@@ -31,16 +31,12 @@ pub struct Project {
 struct Other;
 
 impl Language for Other {
-    fn tool(&self) -> Option<Tool> {
-        None
-    }
-
     fn runner(&self) -> TestFramework {
         TestFramework::Command
     }
 
-    fn test_command(&self) -> &'static str {
-        ""
+    fn test_command(&self, _arguments: &[String]) -> String {
+        String::new()
     }
 
     fn setups(&self, _change: &Changeset, _has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
@@ -52,7 +48,9 @@ impl Project {
     /// A repository may have several languages, and then the changed tests decide.
     pub fn of(change: &Changeset, commands: &Commands) -> Result<Self, Dropped> {
         let tree = &change.end;
-        let is_python = python::has_manifest(tree) || commands.test.as_ref().is_none_or(|test| test.contains("pytest"));
+        let wants_pytest =
+            commands.test.as_ref().map_or(inner_project(change).is_none(), |test| test.contains("pytest"));
+        let is_python = python::has_manifest(tree) || wants_pytest;
         let known: [(&'static dyn Language, _, _); 3] =
             [(&Cargo, "rs", tree.has("Cargo.toml")), (&Go, "go", tree.has("go.mod")), (&Pytest, "py", is_python)];
         let found = [&change.tests, &change.code].into_iter().find_map(|edits| {
@@ -71,27 +69,32 @@ impl Project {
         if self.commands.test.is_some() { TestFramework::Command } else { self.language.runner() }
     }
 
-    pub fn test_command(&self) -> &str {
-        self.commands.test.as_deref().unwrap_or(self.language.test_command())
+    /// For a Worker, who has no `$JUNIT_XML`.
+    pub fn test_command(&self, arguments: &[String]) -> String {
+        match &self.commands.test {
+            Some(test) => test.replace("${JUNIT_XML}", "$JUNIT_XML").replace("$JUNIT_XML", "/tmp/junit.xml"),
+            None => self.language.test_command(arguments),
+        }
     }
 
-    /// The language's, and those that the commands name.
-    pub fn tools(&self) -> Vec<Tool> {
+    /// Those that the commands name.
+    fn tools(&self) -> BTreeSet<Tool> {
         let commands = self.commands.setup.iter().chain(&self.commands.test);
         let words = commands.flat_map(|command| command.split(|c: char| !c.is_alphanumeric() && !"-_./".contains(c)));
         // The grader's Python is always there, and as a tool it would lose its packages.
-        let named = words.filter_map(|word| word.parse().ok()).filter(|tool| *tool != Tool::Python);
-        let mut tools: BTreeSet<_> = named.chain(self.language.tool()).collect();
+        let named = words.filter_map(|word| word.parse::<Tool>().ok());
+        let mut tools: BTreeSet<_> = named.filter(|tool| !tool.is_python()).collect();
         if [Tool::Npm, Tool::Npx, Tool::Pnpm, Tool::Yarn].iter().any(|tool| tools.contains(tool)) {
             tools.insert(Tool::Node);
         }
-        tools.into_iter().collect()
+        tools
     }
 
     /// The ways to try, in order.
     pub fn setups(&self, change: &Changeset) -> Result<Vec<ProjectSetup>> {
         let mut setups = self.language.setups(change, self.commands.setup.is_some())?;
         for setup in &mut setups {
+            setup.tools = Vec::from_iter(&self.tools() | &setup.tools.iter().copied().collect());
             setup.recipe.add_text("install.sh", include_str!("scripts/install.sh"), false);
             if let Some(test) = &self.commands.test {
                 setup.arguments = vec![test.clone()];
@@ -115,11 +118,17 @@ impl Project {
     }
 }
 
+/// The folder of a monorepo that holds the changed code and a manifest.
+fn inner_project(change: &Changeset) -> Option<&Path> {
+    let has_manifest = |folder: &&Path| {
+        let names = ["Cargo.toml", "go.mod", "pyproject.toml", "setup.py"];
+        !folder.as_os_str().is_empty() && names.iter().any(|name| change.end.files.contains_key(&folder.join(name)))
+    };
+    change.code.iter().flat_map(|edit| edit.path.ancestors().skip(1)).find(has_manifest)
+}
+
 fn why_unknown(change: &Changeset) -> String {
-    let has_manifest =
-        |folder: &&Path| ["Cargo.toml", "go.mod"].iter().any(|name| change.end.files.contains_key(&folder.join(name)));
-    let mut folders = change.code.iter().flat_map(|edit| edit.path.ancestors().skip(1));
-    match folders.find(has_manifest).filter(|folder| !folder.as_os_str().is_empty()) {
+    match inner_project(change) {
         Some(folder) => format!("its project is in {}; name that folder as the repository", folder.display()),
         None => "it changes no Python, Cargo or Go project; pass --test, and --setup if that needs packages".into(),
     }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::change::{Changeset, added_text};
 use super::environment::{Environment, Environments};
-use super::funnel::{Dropped, Reason};
+use super::funnel::{Dropped, Reason, Timing};
 use super::language::TestFramework;
 use super::paths::{Kind, kind_of};
 use super::project::Project;
@@ -45,7 +45,7 @@ pub struct Prover {
     timeout: Duration,
     /// A test that has varied once is left out of every later task, since three runs often miss one.
     flaky: Mutex<BTreeSet<(String, String)>>,
-    test_seconds: Mutex<f64>,
+    timing: Mutex<Timing>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -63,6 +63,7 @@ struct Run {
     unbuilt: BTreeSet<String>,
     cut_short: Vec<String>,
     seconds: f64,
+    cpu_seconds: f64,
     #[serde(skip)]
     has_timed_out: bool,
     #[serde(skip)]
@@ -89,11 +90,11 @@ struct Trial<'a> {
 
 impl Prover {
     pub fn new(environments: Environments, timeout: Duration) -> Self {
-        Self { environments, timeout, flaky: Mutex::default(), test_seconds: Mutex::default() }
+        Self { environments, timeout, flaky: Mutex::default(), timing: Mutex::default() }
     }
 
-    pub fn test_seconds(&self) -> f64 {
-        *self.test_seconds.lock()
+    pub fn timing(&self) -> Timing {
+        Timing { setup: self.environments.time_spent().as_secs_f64(), ..*self.timing.lock() }
     }
 
     pub async fn prove(
@@ -189,7 +190,9 @@ impl Trial<'_> {
             let printed = Command::new("tail -c 20000 /tmp/grading/output", LEAST_START_TIME);
             run.log += &side.sandbox.exec(&printed).await?.text;
         }
-        *self.prover.test_seconds.lock() += run.seconds;
+        let mut timing = self.prover.timing.lock();
+        timing.tests += run.seconds;
+        timing.tests_cpu += run.cpu_seconds;
         Ok(run)
     }
 

@@ -49,8 +49,10 @@ const PACKAGING_KEYS: &str = "build-system project.name project.dependencies pro
     tool.setuptools tool.setuptools_scm tool.hatch.build tool.flit tool.pdm.build";
 
 /// Older releases of these do not run on today's Python, so they go back no further than this day.
-const TEST_TOOLS: &str = "pytest pluggy iniconfig packaging exceptiongroup tomli pygments setuptools wheel";
+const TEST_TOOLS: &str =
+    "pytest pytest-cov coverage pluggy iniconfig packaging exceptiongroup tomli pygments setuptools wheel";
 const TEST_TOOLS_SINCE: Date = Date::constant(2023, 12, 31);
+const OLD_PYTHON_BEFORE: i16 = 2022;
 
 pub struct Pytest;
 
@@ -69,26 +71,22 @@ struct Request {
 }
 
 impl Language for Pytest {
-    fn tool(&self) -> Option<Tool> {
-        Some(Tool::Python)
-    }
-
     fn runner(&self) -> TestFramework {
         TestFramework::Pytest
     }
 
-    fn test_command(&self) -> &'static str {
-        "python -m pytest"
+    fn test_command(&self, _arguments: &[String]) -> String {
+        "python -m pytest".into()
     }
 
-    /// Today's versions; those of the lock file; those of the commit's month.
+    /// Today's versions; those of the lock file; for an old commit, an old Python's; those of the commit's quarter.
     fn setups(&self, change: &Changeset, has_own_setup: bool) -> Result<Vec<ProjectSetup>> {
         let mut request = request(&change.end);
         if has_own_setup {
             request.is_package = false;
             request.requirements = ["pip".into(), "pytest".into()].into();
             request.declared.clear();
-            return Ok(vec![setup(change, &request, "")?]);
+            return Ok(vec![setup(change, &request, "", Tool::Python)?]);
         }
         // The start must import too, if the change drops a dependency.
         let dropped = declared(&change.start.toml("pyproject.toml"));
@@ -96,16 +94,23 @@ impl Language for Pytest {
         let dropped: Vec<_> = dropped.into_iter().filter(|old| !is_kept(old)).collect();
         request.requirements.extend(dropped);
 
-        let mut setups = vec![setup(change, &request, "")?];
+        let mut setups = vec![setup(change, &request, "", Tool::Python)?];
         let locked = locked_versions(&change.end);
         if !locked.is_empty() {
-            setups.push(setup(change, &request, &locked)?);
+            setups.push(setup(change, &request, &locked, Tool::Python)?);
         }
-        let month_end = change.commit.date.to_zoned_datetime(TimeZone::UTC).date().last_of_month();
-        request.options = vec![format!("--exclude-newer={month_end}T23:59:59Z")];
-        let for_tools = |tool| format!("--exclude-newer-package={tool}={}T23:59:59Z", month_end.max(TEST_TOOLS_SINCE));
-        request.options.extend(TEST_TOOLS.split(' ').map(for_tools));
-        setups.push(setup(change, &request, "")?);
+        let day = change.commit.date.to_zoned_datetime(TimeZone::UTC).date();
+        let python = if day.year() < OLD_PYTHON_BEFORE { Tool::OldPython } else { Tool::Python };
+        if python == Tool::OldPython {
+            setups.push(setup(change, &request, "", python)?);
+        }
+        // The exact day would give nearly every commit an environment of its own.
+        let quarter_end = Date::new(day.year(), (day.month() + 2) / 3 * 3, 1)?.last_of_month();
+        request.options = vec![format!("--exclude-newer={quarter_end}T23:59:59Z")];
+        let for_tools =
+            |tool| format!("--exclude-newer-package={tool}={}T23:59:59Z", quarter_end.max(TEST_TOOLS_SINCE));
+        request.options.extend(TEST_TOOLS.split_whitespace().map(for_tools));
+        setups.push(setup(change, &request, "", python)?);
         Ok(setups)
     }
 
@@ -133,7 +138,7 @@ pub fn has_manifest(tree: &Tree) -> bool {
     ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"].iter().any(|name| tree.has(name))
 }
 
-fn setup(change: &Changeset, request: &Request, constraints: &str) -> Result<ProjectSetup> {
+fn setup(change: &Changeset, request: &Request, constraints: &str, python: Tool) -> Result<ProjectSetup> {
     let tree = &change.end;
     let mut files = Bundle::default();
     files.add_text("resolve.py", include_str!("scripts/python_resolve.py"), false);
@@ -146,7 +151,7 @@ fn setup(change: &Changeset, request: &Request, constraints: &str) -> Result<Pro
     packaging.extend(["setup.py", "setup.cfg"].map(|name| VERSION.replace_all(tree.text(name), "")));
     packaging.extend(tree.paths().filter(|path| is_requirements_file(path)).map(|path| tree.text(path)));
     let resolver = Resolver {
-        key: hash_of(&files, &packaging)?,
+        key: hash_of(&files, &format!("{python}{packaging}"))?,
         workspace: tree.bundle(),
         files,
         script: format!("{FIND_UV}\"$PYTHON\" -I /tests/resolve.py /logs/verifier"),
@@ -156,7 +161,12 @@ fn setup(change: &Changeset, request: &Request, constraints: &str) -> Result<Pro
     let mut recipe = Bundle::default();
     recipe.add_text("language.sh", &[FIND_UV, include_str!("scripts/python_install.sh")].concat(), false);
     recipe.add_text("link_project.py", include_str!("scripts/link_project.py"), false);
-    Ok(ProjectSetup { recipe, resolvers: vec![resolver], arguments: vec!["-c".into(), settings(tree).0.into()] })
+    Ok(ProjectSetup {
+        tools: vec![python],
+        recipe,
+        resolvers: vec![resolver],
+        arguments: vec!["-c".into(), settings(tree).0.into()],
+    })
 }
 
 /// The name for a hidden copy of pytest's settings, and their text.

@@ -13,6 +13,7 @@ use super::tree::{File, Mode, Tree};
 use crate::util::disk;
 use crate::util::git::Git;
 
+const LACKS_FILES: &str = "the clone lacks some of its files; clone it with no --filter";
 const MAX_TREE_BYTES: u64 = 1 << 30;
 const MAX_TREE_FILES: usize = 200_000;
 const MAX_BRANCH_MESSAGES: &str = "--max-count=30";
@@ -64,6 +65,12 @@ impl Repository {
 
     pub fn root(&self) -> &Path {
         self.git.root()
+    }
+
+    /// A file of `HEAD`, or nothing.
+    pub fn current_text(&self, name: &str) -> String {
+        let bytes = read(&self.git, &["cat-file", "blob", &format!("HEAD:{}{name}", self.subfolder)], "");
+        disk::lossy_text(&bytes.unwrap_or_default()).into_owned()
     }
 
     pub fn is_shallow(&self) -> bool {
@@ -171,7 +178,7 @@ fn read(git: &Git, arguments: &[&str], input: &str) -> Result<Vec<u8>> {
 
 fn blobs<'a>(git: &Git, ids: impl IntoIterator<Item = &'a str>) -> Result<Blobs> {
     let request: String = BTreeSet::from_iter(ids).into_iter().map(|id| format!("{id}\n")).collect();
-    let answer = read(git, &["cat-file", "--batch", "--buffer"], &request)?;
+    let answer = read(git, &["cat-file", "--batch", "--buffer"], &request).context(LACKS_FILES)?;
     let mut rest = &answer[..];
     let mut blobs = Blobs::new();
     while let Some(end) = rest.iter().position(|byte| *byte == b'\n') {
@@ -188,8 +195,7 @@ fn blobs<'a>(git: &Git, ids: impl IntoIterator<Item = &'a str>) -> Result<Blobs>
 
 /// `checkout` is where the tree's submodules would be.
 fn tree(git: &Git, name: &str, checkout: &Path, known: &mut Blobs) -> Result<Tree> {
-    let lacks = "the clone lacks some of its files; clone it with no --filter";
-    let listing = read(git, &["ls-tree", "-r", "-z", "--long", "--full-tree", name], "").context(lacks)?;
+    let listing = read(git, &["ls-tree", "-r", "-z", "--long", "--full-tree", name], "").context(LACKS_FILES)?;
     let mut tree = Tree::default();
     let mut entries = Vec::new();
     let mut total_bytes = 0;
@@ -216,9 +222,9 @@ fn tree(git: &Git, name: &str, checkout: &Path, known: &mut Blobs) -> Result<Tre
         MAX_TREE_BYTES >> 30
     );
     let unknown = entries.iter().map(|(_, _, id)| *id).filter(|id| !known.contains_key(*id));
-    known.extend(blobs(git, unknown).context(lacks)?);
+    known.extend(blobs(git, unknown)?);
     for (path, mode, id) in entries {
-        let bytes = known.get(id).with_context(|| format!("{lacks} ({})", path.display()))?;
+        let bytes = known.get(id).with_context(|| format!("{LACKS_FILES} ({})", path.display()))?;
         tree.files.insert(path.to_owned(), File { mode, bytes: bytes.clone() });
     }
     Ok(tree)

@@ -12,7 +12,7 @@ use super::interface::{Interface, without_comments};
 use super::project::{Commands, Project};
 use super::proof::{Proof, Prover};
 use super::repository::{Commit, Repository};
-use super::{instruction, message};
+use super::{go, instruction, message};
 use crate::util::disk;
 use crate::util::text::{counted, one_line};
 
@@ -61,7 +61,14 @@ impl ProvedStep {
 pub async fn load(repository: &Arc<Repository>, commit: &Commit) -> Result<Changeset, Dropped> {
     let repository = repository.clone();
     let commit = commit.clone();
-    let read = move || Ok(Changeset::new(commit.clone(), repository.messages(&commit)?, repository.trees(&commit)?));
+    let read = move || {
+        let mut trees = repository.trees(&commit)?;
+        if !trees[0].has("go.mod") {
+            let todays_manifest = repository.current_text("go.mod");
+            trees.iter_mut().for_each(|tree| go::add_missing_module(tree, &todays_manifest));
+        }
+        Ok(Changeset::new(commit.clone(), repository.messages(&commit)?, trees))
+    };
     disk::blocking(read).await.map_err(|error| Reason::Unreadable.because(format!("{error:#}")))
 }
 
@@ -105,7 +112,7 @@ impl StepMaker {
         let mut furthest = Reason::NoProject.because("");
         let mut tried = Vec::new();
         for (index, setup) in setups.iter().enumerate() {
-            let dropped = match self.prover.environments.get(setup, &project.tools()).await {
+            let dropped = match self.prover.environments.get(setup).await {
                 Err(dropped) => dropped,
                 Ok(environment) => {
                     let key = (family.to_owned(), environment.key);
@@ -145,7 +152,7 @@ impl StepMaker {
     fn describe(&self, change: Changeset, testbed: Testbed, proof: Proof) -> Result<ProvedStep, Dropped> {
         let interface = Interface::of(&change, testbed.project.language, &proof)?;
         let request = message::clean(&change.messages);
-        let appendix = instruction::appendix(&change, &testbed.project, &interface);
+        let appendix = instruction::appendix(&change, &testbed.project, &testbed.arguments, &interface);
         let mut step = ProvedStep { change, testbed, proof, request, appendix };
         if self.has_author {
             // A leak that no author could mend is found before one is paid.

@@ -13,7 +13,6 @@ use super::paths::{FOREIGN_FOLDERS, Kind, TEST_PATHS, has_extension, is_foreign,
 use super::project::Project;
 use super::tree::{File, Mode};
 use crate::task::leaks::{VISIBLE_FOLDER, distinctive_lines};
-use crate::task::toolchain::Tool;
 use crate::workspace::Bundle;
 
 const HIDDEN_FOLDER: &str = "hidden";
@@ -61,7 +60,7 @@ impl Folder {
 
 impl Suite {
     pub fn new(change: &Changeset, project: &Project, arguments: &[String]) -> Self {
-        let has_inline_tests = project.language.tool() == Some(Tool::Cargo);
+        let has_inline_tests = project.language.runner() == TestFramework::Cargo;
         let side = |path: &Path| {
             let is_new = |old: &str, new: &str| {
                 let known: std::collections::HashSet<_> = distinctive_lines(old).collect();

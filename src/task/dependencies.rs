@@ -3,7 +3,7 @@
 //! The script runs in a sandbox. Its folder in the user's cache is named by a hash of the script's files and of the
 //! toolchains, so tasks with the same requirements share it, and no task can name another's.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,7 +89,8 @@ impl Dependencies {
 pub async fn lend(tools: &[Tool], launcher: &mut Launcher, spec: &mut Spec) -> Result<()> {
     let host_access = Arc::make_mut(&mut launcher.host_access);
     spec.env.insert("PATH".into(), SEARCH_PATH.into());
-    for tool in [Tool::Python].iter().chain(tools) {
+    let for_grader = tools.iter().all(|tool| !tool.is_python()).then_some(&Tool::Python);
+    for tool in for_grader.into_iter().chain(tools) {
         let installation = tool.find().await?;
         let program = &installation.program;
         host_access.hidden.extend(program.private_files());
@@ -110,9 +111,9 @@ pub async fn for_installing(tools: &[Tool], spec: &Spec) -> Result<Spec> {
     let network = if spec.network == Network::Host { Network::Host } else { Network::Public };
     let mut spec = Spec { network, purpose: Purpose::Grade, ..spec.clone() };
     spec.env.extend(index_variables());
-    if tools.contains(&Tool::Python) {
-        let interpreter = Tool::Python.find().await?.identity.lines().next().unwrap_or_default().to_owned();
-        let uv: PathBuf = find_uv().await?;
+    if let Some(python) = tools.iter().find(|tool| tool.is_python()) {
+        let interpreter = python.find().await?.executable.display().to_string();
+        let uv = find_uv().await?;
         spec.env.extend([("PYTHON".into(), interpreter), ("UV".into(), uv.display().to_string())]);
         spec.mounts.push(Mount { path: uv, is_writable: false });
     }

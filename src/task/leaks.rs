@@ -39,7 +39,7 @@ enum Origin {
     Test(PathBuf),
     Solution {
         path: PathBuf,
-        /// If its new lines are the lesser part of the solution's: all the lines of the file as it is left.
+        /// If it is a test, or its new lines are the lesser part of the solution's: all its lines once solved.
         minor_part_of: Option<HashSet<String>>,
     },
 }
@@ -66,7 +66,7 @@ impl Secret {
             _ if !is_most(lines_found, self.lines.len()) => false,
             // The solution edits this very file.
             (Origin::Solution { path, .. }, Some(place)) if path == place => false,
-            // A few lines, such as imports, may well stand in other code too. A copy of the solved file is a leak.
+            // Imports, or a test that follows another's pattern, stand in other code too. A copy of the file is a leak.
             (Origin::Solution { path, minor_part_of: Some(solved) }, Some(place))
                 if path.extension() == place.extension() && lines.len() >= 2 * lines_found =>
             {
@@ -156,16 +156,19 @@ pub fn secrets_of(tests: &Bundle, edits: &[Edit]) -> Result<Vec<Secret>> {
         |path: &Path| path.iter().any(|part| DATA_FOLDERS.iter().any(|name| part.to_string_lossy().ends_with(name)));
 
     let mut secrets = Vec::new();
+    let mut written_tests = HashSet::new();
     for path in tests.files().filter(is_code).filter(|path| !is_data(path) && !path.starts_with(VISIBLE_FOLDER)) {
         let text = tests.text(path, MAX_FILE_BYTES)?.unwrap_or_default();
         let lines: HashSet<_> = distinctive_lines(&text).collect();
         // Of a test that the solution writes too, as a commit does, the secret is what the solution adds.
-        let writes_it = |edit: &Edit| {
+        let writes_it = |edit: &&Edit| {
             path.ends_with(&edit.path)
                 && lines.is_subset(&distinctive_lines(&edit.new).collect())
                 && !lines.is_subset(&distinctive_lines(&edit.old).collect())
         };
-        if !edits.iter().any(writes_it) {
+        if let Some(edit) = edits.iter().find(writes_it) {
+            written_tests.extend((edit.new == text).then_some(&edit.path));
+        } else {
             let lines = lines.into_iter().map(str::to_owned).collect();
             secrets.push(Secret { origin: Origin::Test(path.to_owned()), lines });
         }
@@ -173,8 +176,8 @@ pub fn secrets_of(tests: &Bundle, edits: &[Edit]) -> Result<Vec<Secret>> {
     let added: Vec<_> = edits.iter().map(|edit| unknown(&edit.new)).collect();
     let total: usize = added.iter().map(size).sum();
     for (edit, lines) in edits.iter().zip(added) {
-        let minor_part_of =
-            (2 * size(&lines) < total).then(|| distinctive_lines(&edit.new).map(str::to_owned).collect());
+        let is_minor = 2 * size(&lines) < total || written_tests.contains(&edit.path);
+        let minor_part_of = is_minor.then(|| distinctive_lines(&edit.new).map(str::to_owned).collect());
         secrets.push(Secret { origin: Origin::Solution { path: edit.path.clone(), minor_part_of }, lines });
     }
     secrets.retain(|secret| size(&secret.lines) >= LEAK_BYTES);

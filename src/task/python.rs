@@ -26,11 +26,19 @@ pub struct Python {
 }
 
 async fn run(program: impl AsRef<OsStr>, arguments: &[&(dyn AsRef<OsStr> + Sync)]) -> Result<String> {
+    run_offering(VERSION, program, arguments).await
+}
+
+async fn run_offering(
+    version: &str,
+    program: impl AsRef<OsStr>,
+    arguments: &[&(dyn AsRef<OsStr> + Sync)],
+) -> Result<String> {
     let name = Path::new(program.as_ref()).display().to_string();
     let mut command = tokio::process::Command::new(program);
     // uv runs in `/`, so that no project's settings affect it. pyenv offers only the version that is asked for.
     command.args(arguments).current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
-    command.envs((name != "python3").then_some(("PYENV_VERSION", VERSION)));
+    command.envs((name != "python3").then_some(("PYENV_VERSION", version)));
     let output = tokio::time::timeout(INSTALL_TIMEOUT, command.output())
         .await
         .with_context(|| format!("{name} did not finish within {INSTALL_TIMEOUT:?}"))?;
@@ -72,20 +80,25 @@ pub async fn find_uv() -> Result<PathBuf> {
     Ok(folder.join("bin/uv"))
 }
 
+/// The one that `wanted` names, which uv installs if this machine lacks it.
+pub async fn find_interpreter(uv: &Path, wanted: &str) -> Result<PathBuf> {
+    let version = if wanted.starts_with(|c: char| c.is_ascii_digit()) { wanted } else { VERSION };
+    let find = async || run_offering(version, uv, &[&"python", &"find", &"--system", &"--no-project", &wanted]).await;
+    let found = match find().await {
+        Err(_) => async { run(uv, &[&"python", &"install", &"--no-bin", &wanted]).await.and(find().await) }.await,
+        found => found,
+    };
+    Ok(Path::new(&found?).canonicalize()?)
+}
+
 impl Python {
     pub async fn find() -> Result<Self> {
         let cache = cache_folder("python")?;
         let uv = find_uv().await?;
         let wanted = std::env::var("LOOPARENA_PYTHON").unwrap_or(VERSION.into());
-        let find = async || run(&uv, &[&"python", &"find", &"--system", &"--no-project", &wanted]).await;
-        let found = match find().await {
-            Err(_) => async { run(&uv, &[&"python", &"install", &"--no-bin", &wanted]).await.and(find().await) }.await,
-            found => found,
-        };
-        let found = found.with_context(|| {
+        let interpreter = find_interpreter(&uv, &wanted).await.with_context(|| {
             format!("SCBench needs Python {wanted}; install it, or name another in LOOPARENA_PYTHON")
         })?;
-        let interpreter = Path::new(&found).canonicalize()?;
         let mut python = Self { uv, interpreter, cache, bare: PathBuf::new() };
         python.bare = python.cached_environment(&[]).await?;
         Ok(python)

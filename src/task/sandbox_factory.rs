@@ -38,6 +38,9 @@ impl SandboxFactory {
     /// Makes every check that needs no pull, build, container or package install.
     pub async fn check(&self, task: &Task, store: &Arc<Store>) -> Result<()> {
         let engine = self.engine_for(task).await?;
+        for tool in task.dependencies.iter().flat_map(|dependencies| &dependencies.tools) {
+            tool.find().await.with_context(|| format!("cannot run {}", task.id))?;
+        }
         self.checked_environment(task, store, engine, None).map(drop)
     }
 

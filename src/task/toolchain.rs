@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use tokio::sync::Mutex;
 
+use super::python::{find_interpreter, find_uv};
 use crate::sandbox::Program;
 use crate::util::text::tail_line;
 
@@ -18,6 +19,10 @@ use crate::util::text::tail_line;
 #[strum(serialize_all = "lowercase")]
 pub enum Tool {
     Python,
+    /// The last that runs most code from before 2022.
+    #[serde(rename = "python3.9")]
+    #[strum(serialize = "python3.9")]
+    OldPython,
     Cargo,
     Go,
     Node,
@@ -39,8 +44,8 @@ pub enum Tool {
     Cmake,
 }
 
-#[derive(Default)]
 pub struct Installation {
+    pub executable: PathBuf,
     pub program: Program,
     /// Tells one installation from another.
     pub identity: String,
@@ -54,6 +59,10 @@ print(os.path.realpath(sys._base_executable), sys.version.split()[0], *site.gets
 static FOUND: Mutex<BTreeMap<Tool, Arc<Installation>>> = Mutex::const_new(BTreeMap::new());
 
 impl Tool {
+    pub fn is_python(self) -> bool {
+        matches!(self, Self::Python | Self::OldPython)
+    }
+
     pub async fn find(self) -> Result<Arc<Installation>> {
         let mut found = FOUND.lock().await;
         if let Some(installation) = found.get(&self) {
@@ -65,7 +74,11 @@ impl Tool {
 
     async fn search(self) -> Result<Installation> {
         match self {
-            Self::Python => python().await,
+            Self::Python => match std::env::var("LOOPARENA_PYTHON") {
+                Ok(wanted) => python(find_interpreter(&find_uv().await?, &wanted).await?).await,
+                Err(_) => python("python3").await,
+            },
+            Self::OldPython => python(find_interpreter(&find_uv().await?, "3.9").await?).await,
             // The toolchain itself, since rustup's proxies would want the user's settings and the network.
             Self::Cargo => {
                 Ok(rooted(&ask("rustc", &["--print", "sysroot"]).await?, "cargo", ask("rustc", &["-V"]).await?))
@@ -74,7 +87,7 @@ impl Tool {
             _ => {
                 let path = which::which(self.to_string())?;
                 let identity = path.canonicalize()?.display().to_string();
-                Ok(Installation { program: Program::at(&path), identity, packages: Vec::new() })
+                Ok(Installation { program: Program::at(&path), executable: path, identity, packages: Vec::new() })
             }
         }
     }
@@ -82,19 +95,18 @@ impl Tool {
 
 fn rooted(root: &str, name: &str, version: String) -> Installation {
     let root = Path::new(root);
-    let mut program = Program::at(&root.join("bin").join(name));
+    let executable = root.join("bin").join(name);
+    let mut program = Program::at(&executable);
     if root != Path::new("/usr") {
         program.mounts.retain(|mount| !mount.starts_with(root));
         program.mounts.push(root.to_owned());
         program.folder = Some(root.join("bin"));
     }
-    Installation { program, identity: format!("{version} in {}", root.display()), packages: Vec::new() }
+    Installation { executable, program, identity: format!("{version} in {}", root.display()), packages: Vec::new() }
 }
 
-/// The interpreter behind any shim or virtual environment. Its identity begins with a line that is its path.
-async fn python() -> Result<Installation> {
-    let wanted = std::env::var("LOOPARENA_PYTHON").unwrap_or("python3".into());
-    let name = if wanted.starts_with(|c: char| c.is_ascii_digit()) { format!("python{wanted}") } else { wanted };
+/// The interpreter behind any shim or virtual environment.
+async fn python(name: impl AsRef<OsStr>) -> Result<Installation> {
     let description = ask(name, &["-I", "-c", DESCRIBE_PYTHON]).await?;
     let mut lines = description.lines();
     let interpreter = Path::new(lines.next().unwrap_or_default());
@@ -102,7 +114,7 @@ async fn python() -> Result<Installation> {
     let conda = interpreter.ancestors().nth(2).into_iter().flat_map(|root| ["envs", "pkgs"].map(|it| root.join(it)));
     let packages = lines.map(PathBuf::from).chain(conda).chain(["/usr/lib/python3/dist-packages".into()]);
     let packages = packages.flat_map(|folder| folder.canonicalize()).collect();
-    Ok(Installation { program: Program::python(interpreter), identity, packages })
+    Ok(Installation { executable: interpreter.into(), program: Program::python(interpreter), identity, packages })
 }
 
 async fn ask(program: impl AsRef<OsStr>, arguments: &[&str]) -> Result<String> {

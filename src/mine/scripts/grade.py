@@ -239,12 +239,14 @@ def main() -> None:
     runners = {"pytest": run_pytest, "go": run_go, "cargo": run_cargo, "command": run_command}
     results = Results()
     started = time.monotonic()
+    cpu_before = sum(os.times()[2:4])
     runners[plan["runner"]](plan["arguments"], results)
     summary = {
         "outcomes": results.outcomes,
         "unbuilt": results.unbuilt,
         "cut_short": results.cut_short,
         "seconds": time.monotonic() - started,
+        "cpu_seconds": sum(os.times()[2:4]) - cpu_before,
     }
     required = plan["fail_to_pass"] + plan["pass_to_pass"]
     failed = [name for name in required if results.outcomes.get(name) != "passed"]

@@ -153,7 +153,10 @@ fn a_subfolder_a_shallow_clone_submodules_and_lfs_work_or_say_why() {
     let funnel = project.mine(&format!("repo/a {WITH_RUNNER}"));
     assert_eq!(funnel["written"], json!([task.replace("repo-", "repo-a-")]));
 
-    project.shell("git clone -q --depth 2 \"file://$PWD\" ../shallow");
+    project.commit("Add a module", &[("b/go.mod", "module b\n"), ("b/b.go", ""), ("b/b_test.go", "")]);
+    project.run("mine repo -o root").exits(1).says("its project is in b; name that folder");
+
+    project.shell("git reset -q --hard HEAD~ && git clone -q --depth 2 \"file://$PWD\" ../shallow");
     let ran = project.run(&format!("mine shallow/a -o other {WITH_RUNNER}")).exits(1);
     ran.says("git fetch --unshallow").says("the clone lacks LFS files");
 }

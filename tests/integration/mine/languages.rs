@@ -103,11 +103,7 @@ fn cargo_tests_inside_source_files_replace_the_workers() {
 #[ignore = "needs bubblewrap and Go"]
 fn go_counts_apart_the_tests_that_only_fail_to_compile() {
     let old = "package shop\n\nimport \"testing\"\n\nfunc TestOld(t *testing.T) {}\n";
-    let project = Project::new(&[
-        ("go.mod", "module example.org/shop\n\ngo 1.18\n"),
-        ("shop.go", "package shop\n\nvar broken int = \"\"\n"),
-        ("shop_test.go", old),
-    ]);
+    let project = Project::new(&[("shop.go", "package shop\n\nvar broken int = \"\"\n"), ("shop_test.go", old)]);
     let code = "package shop\n\ntype Cart struct {\n\tItems int\n}\n";
     let uses = |name: &str, call: &str| {
         let body = format!("\n\tif {call} != 0 {{\n\t\tt.Fail()\n\t}}\n}}");
@@ -118,6 +114,8 @@ fn go_counts_apart_the_tests_that_only_fail_to_compile() {
     let task =
         project.commit("Total a cart", &[("shop.go", &code), ("total_test.go", &uses("Total", "new(Cart).Total(0)"))]);
     let code = format!("{code}\nfunc roundUp() int {{\n\treturn 0\n}}\n");
+    // The earlier commits are from before modules.
+    project.write("repo/go.mod", "module example.org/shop\n\ngo 1.18\n");
     project.commit("Round totals up", &[("shop.go", &code), ("round_test.go", &uses("Round", "roundUp()"))]);
 
     let funnel = project.mine("repo");

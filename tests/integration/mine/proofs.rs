@@ -53,8 +53,9 @@ fn only_the_work_decides_a_grading() {
 fn check_passes_over_unchanged_tests_and_finds_a_planted_one() {
     let project = Project::of_scripts();
     let old: String = (0..9).map(|number| format!("[[ -f old.txt ]] # the old case {number}\n")).collect();
-    project.commit("Test more", &[("tests/kept.sh", &old), ("tests/grown.sh", &old)]);
     let new = "grep -q 'first line of the answer' answer.txt &&\ngrep -q 'second line of the answer' answer.txt\n";
+    let alike = format!("exit\n{}{new}", old.replace("old case", "other case"));
+    project.commit("Test more", &[("tests/kept.sh", &old), ("tests/grown.sh", &old), ("tests/alike.sh", &alike)]);
     let task = project.commit("Write two lines", &[("answer.txt", SECRET), ("tests/grown.sh", &(old.clone() + new))]);
     project.mine(&format!("repo {WITH_RUNNER}"));
     project.run("check tasks").ok();
