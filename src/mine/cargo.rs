@@ -24,7 +24,8 @@ const LOCK: &str = "Cargo.lock";
 /// The keys of a manifest, and of its package, that bear on how dependencies are chosen and built.
 const KEPT_KEYS: &str = "package workspace dependencies dev-dependencies dev_dependencies build-dependencies \
     build_dependencies target features patch replace profile cargo-features";
-const KEPT_PACKAGE_KEYS: [&str; 6] = ["name", "version", "edition", "resolver", "workspace", "rust-version"];
+/// With no `rust-version`, versions are chosen for this machine's compiler, as the project's own CI would choose them.
+const KEPT_PACKAGE_KEYS: [&str; 5] = ["name", "version", "edition", "resolver", "workspace"];
 
 pub struct Cargo;
 

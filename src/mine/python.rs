@@ -191,6 +191,8 @@ fn request(tree: &Tree) -> Request {
     if tree.has("requirements.txt") && declared.is_empty() {
         declared.push("-r requirements.txt".into());
     }
+    // Nothing is measured, and a pin of it is often too old to import.
+    requirements.retain(|requirement| package_name(requirement) != "coverage");
     let plugins = PLUGINS.iter().filter(|(sign, _)| settings(tree).1.contains(sign)).map(|(_, plugin)| *plugin);
     requirements.extend(plugins.chain(["pytest"]).map(str::to_owned));
     let name = ["project.name", "tool.poetry.name"].iter().find_map(|key| lookup(&project, key)?.as_str());

@@ -23,7 +23,7 @@ END
   cat <<'END'
 cache=${BUILD_CACHE:-/tmp/build-cache}
 [[ -d $cache ]] || cp -a "$seed" "$cache"
-CARGO_HOME=$cache/home CARGO_TARGET_DIR=$cache/target CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback exec "$cargo" "$@"
+CARGO_HOME=$cache/home CARGO_TARGET_DIR=$cache/target exec "$cargo" "$@"
 END
 } >"$DEPENDENCIES/bin/cargo"
 chmod +x "$DEPENDENCIES/bin/cargo"
