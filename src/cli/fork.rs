@@ -107,6 +107,7 @@ async fn plan(args: &Args, folder: &Folder) -> Result<Draft> {
     }
     args.execution.apply(&mut plan.execution);
     panel::add_prices(&mut plan, args.prices.as_deref())?;
+    panel::record_command(&mut plan);
     Ok(plan.into())
 }
 

@@ -6,8 +6,7 @@ use anyhow::Result;
 
 use super::status::{Status, deliver, say};
 use crate::panel::output::OutputKind;
-use crate::protocol::verdict::Scoring;
-use crate::report::{Format, Inputs, ResultsReport};
+use crate::report::{Analysis, Format, Inputs, ResultsReport};
 use crate::util::text::printable;
 
 #[derive(clap::Args)]
@@ -20,7 +19,7 @@ pub struct Args {
     #[arg(long, value_enum, ignore_case = true)]
     format: Option<Format>,
     #[command(flatten)]
-    scoring: Scoring,
+    analysis: Analysis,
 
     /// Where to write [default: standard output]
     #[arg(short, long, value_name = "FILE")]
@@ -30,7 +29,7 @@ pub struct Args {
 pub fn execute(args: Args) -> Result<Status> {
     let by_extension = || clap::ValueEnum::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
     let format = args.format.or_else(by_extension).unwrap_or_default();
-    let report = ResultsReport::of(&args.inputs, args.scoring)?;
+    let report = ResultsReport::of(&args.inputs, &args.analysis)?;
     deliver(OutputKind::Report, &report.render(format)?, args.output.as_deref())?;
     let damage = report.damage();
     damage.iter().for_each(|cause| say(&format!("error: {}", printable(cause))));

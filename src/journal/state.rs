@@ -30,6 +30,8 @@ use crate::workspace::SavedState;
 pub struct RunState {
     pub key: Option<RunKey>,
     pub attempts: u32,
+    /// Of the looparena that made each attempt.
+    pub harness_versions: BTreeSet<String>,
     pub isolation: Option<Isolation>,
     pub episodes: Vec<Episode>,
     pub windows: PerRole<Window>,
@@ -139,7 +141,8 @@ impl RunState {
         ensure!(!self.is_closed, "the run was already closed");
         match event {
             Event::RunOpened { run, .. } => self.key = Some(run.clone()),
-            Event::AttemptStarted { isolation, addresses, .. } => {
+            Event::AttemptStarted { version, isolation, addresses } => {
+                self.harness_versions.insert(version.clone());
                 Role::ALL.into_iter().for_each(|role| self.addresses[role].extend(addresses[role].clone()));
                 self.attempts += 1;
                 self.isolation = Some(isolation.clone());

@@ -1,6 +1,6 @@
 //! How the tasks and conditions of a panel that has begun may change.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -10,7 +10,7 @@ use crate::journal::Folder;
 use crate::plan::{Conditions, Plan, PlannedTask};
 use crate::runner::{self, TaskChanged};
 use crate::task::{self, Filter};
-use crate::util::text::counted;
+use crate::util::text::{counted, glob_set};
 
 pub fn ensure_same(before: &Conditions, now: &Conditions, folder: &Folder) -> Result<()> {
     let [before, now] = [before, now].map(|conditions| json!(conditions));
@@ -26,8 +26,10 @@ pub fn ensure_same(before: &Conditions, now: &Conditions, folder: &Folder) -> Re
     Ok(())
 }
 
-/// A task that the plan has may be at a new path, and must otherwise be the same.
+/// A task that the plan has may be at a new path, and must otherwise be the same. One that was excluded comes back.
 pub fn add_tasks(plan: &mut Plan, tasks: Vec<PlannedTask>) -> Result<()> {
+    let ids: HashSet<_> = tasks.iter().map(PlannedTask::id).collect();
+    plan.tasks.extend(plan.excluded.extract_if(.., |task| ids.contains(&task.id())));
     let mut places: HashMap<_, _> = plan.tasks.iter().enumerate().map(|(place, task)| (task.id(), place)).collect();
     for task in tasks {
         let place = *places.entry(task.id()).or_insert(plan.tasks.len());
@@ -39,6 +41,14 @@ pub fn add_tasks(plan: &mut Plan, tasks: Vec<PlannedTask>) -> Result<()> {
             }
         }
     }
+    Ok(())
+}
+
+/// Sets aside the plan's tasks that match. Their runs stay in the folder.
+pub fn exclude_tasks(plan: &mut Plan, patterns: &[String]) -> Result<()> {
+    let patterns = glob_set(patterns)?;
+    let is_matched = |task: &mut PlannedTask| task.names().any(|name| patterns.is_match(name));
+    plan.excluded.extend(plan.tasks.extract_if(.., is_matched));
     Ok(())
 }
 

@@ -47,6 +47,10 @@ pub fn describe(plan: &Plan, runs: &[DueRun], estimate: Option<&[(&str, String)]
             format!("{} ({}, {}): {}", task.case_id, task.source, task.setting.label(), task.steps.join(", ")),
         );
     }
+    if !plan.excluded.is_empty() {
+        let names: Vec<_> = plan.excluded.iter().map(|task| task.case_id.as_str()).collect();
+        line("Excluded", format!("{}; the runs so far are kept, and not scored", names.join(", ")));
+    }
     if !plan.left_out.is_empty() {
         line("Left out", format!("{} that cannot be loaded or run:", counted(plan.left_out.len(), "task")));
         left_out::lines(&plan.left_out, lists_tasks).into_iter().for_each(|cause| line("", cause));

@@ -1,6 +1,7 @@
 //! Many runs: planning them, adding to them, forking them and grading them again.
 
 mod amend;
+mod command;
 mod describe;
 mod estimate;
 pub mod fork;
@@ -24,6 +25,7 @@ use anyhow::{Result, ensure};
 use tokio_util::sync::CancellationToken;
 
 pub use self::amend::relocate_tasks;
+pub use self::command::record_command;
 pub use self::describe::describe;
 pub use self::estimate::estimate;
 pub use self::grants::{Grants, endpoints, read_for_job, read_trusted};
@@ -137,6 +139,10 @@ impl Panel {
         setup.folder.write_plan(&setup.plan)?;
         ui::log::open(&setup.folder.log_file());
         setup.open_store()?;
+        // What an excluded task has cost still counts against the cap.
+        for run in setup.plan.excluded_runs() {
+            guard.set_billed(&run.key.id(), Outcome::read(&setup.folder, &run).known_billed());
+        }
         let monitor = Monitor::new(guard, Arc::new(PanelProgress::new(&setup.plan, &runs)), &runs);
         let runner = Arc::new(Runner { setup, monitor, interruption: interruption.clone() });
         let mut source: Box<dyn RunSource> = match runner.setup.plan.race.clone() {

@@ -35,6 +35,7 @@ pub async fn plan(config: &PanelConfig, folder: &Folder, readiness: Readiness) -
         "the panel would have {} runs, and the limit is {MAX_RUNS}",
         plan.run_count()
     );
+    super::record_command(&mut plan);
     Ok(Draft { plan, named_tasks })
 }
 
@@ -97,6 +98,7 @@ async fn add_tasks(
     found.sort_by_key(|case| std::cmp::Reverse(case.setting));
     amend::add_tasks(plan, found)?;
     ensure!(!plan.tasks.is_empty(), "no task has a Type II slice");
+    amend::exclude_tasks(plan, &options.filter.exclude)?;
     plan.left_out.extend(causes);
     for task in &plan.tasks {
         plan.left_out.remove(&task.path.display().to_string());
@@ -141,5 +143,6 @@ pub fn planned(task: &Task, setting: Setting) -> Result<PlannedTask> {
         hash: task.hash().with_context(|| format!("cannot read {}", task.path.display()))?,
         steps: task.step_names(),
         slice_of: task.slice_of.clone(),
+        metadata: task.metadata(),
     })
 }

@@ -37,9 +37,15 @@ pub struct Plan {
     /// Of the looparena that made the plan. Each attempt records its own.
     pub version: String,
     pub created: Timestamp,
+    /// The commands that made the panel and added to it, with no secret. They are shown, and never run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
     pub conditions: Conditions,
     pub methods: Vec<Method>,
     pub tasks: Vec<PlannedTask>,
+    /// The tasks that `run --exclude` has set aside. Their journals stay in the folder, and are not scored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excluded: Vec<PlannedTask>,
     /// Why each of these tasks, by its folder, could not be loaded or run.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub left_out: BTreeMap<String, String>,
@@ -84,9 +90,11 @@ impl Plan {
             format: Self::FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
             created: Timestamp::now(),
+            commands: Vec::new(),
             conditions,
             methods: Vec::new(),
             tasks: Vec::new(),
+            excluded: Vec::new(),
             left_out: BTreeMap::new(),
             run_sets: Vec::new(),
             race: None,

@@ -115,6 +115,13 @@ impl Plan {
         self.run_sets = vec![RunSet { tasks, methods, repeats, fork: None }];
     }
 
+    /// The runs that the excluded tasks would have.
+    pub fn excluded_runs(&self) -> Vec<PlannedRun> {
+        let mut plan = Self { tasks: self.excluded.clone(), ..self.clone() };
+        plan.cross(self.repeats());
+        plan.runs()
+    }
+
     /// With their runs.
     pub fn remove_tasks(&mut self, ids: &HashSet<String>) {
         self.tasks.retain(|task| !ids.contains(&task.id()));

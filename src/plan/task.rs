@@ -1,5 +1,6 @@
 //! A task as a plan records it: what it was, and where to find it again.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -21,12 +22,21 @@ pub struct PlannedTask {
     /// For a Type II case, the Type III case that it was cut from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slice_of: Option<String>,
+    /// Its `[metadata]`, such as its `family`. A report never loads a task.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
 }
 
 impl PlannedTask {
     /// Unique in its panel.
     pub fn id(&self) -> String {
         format!("{}/{}", self.setting, self.case_id)
+    }
+
+    /// The names that `--include` and `--exclude` match: its own, its whole task's and its folder's.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let folder = self.path.file_name().and_then(|name| name.to_str());
+        [Some(self.case_id.as_str()), self.slice_of.as_deref(), folder].into_iter().flatten()
     }
 
     /// The folders that exist and may hold it. Its hash decides between them.

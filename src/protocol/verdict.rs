@@ -84,6 +84,15 @@ pub struct Groups {
 }
 
 impl Groups {
+    /// Of all four groups.
+    pub fn total(&self) -> TestCount {
+        let add = |sum: TestCount, count: TestCount| TestCount {
+            passed: sum.passed.saturating_add(count.passed),
+            total: sum.total.saturating_add(count.total),
+        };
+        [self.functionality, self.error, self.regression].into_iter().fold(self.core, add)
+    }
+
     /// A policy whose groups hold no test does not pass.
     pub fn policy_pass(&self) -> PolicyPass {
         let pass = |counts: &[TestCount]| {

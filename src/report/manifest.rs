@@ -29,6 +29,9 @@ pub struct ReleaseManifest {
     /// Ours: the authors' manifest names no Worker, and keeps its pairs in another file.
     pub worker: Option<String>,
     pub pairs: Vec<Pair>,
+    /// Ours too: each case's family, by its id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub families: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

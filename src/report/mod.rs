@@ -5,6 +5,7 @@ mod input;
 mod manifest;
 mod method;
 mod page;
+mod provenance;
 mod race;
 mod results;
 mod summary;
@@ -17,6 +18,7 @@ use anyhow::Result;
 
 pub use self::input::Inputs;
 use self::results::Results;
+pub use self::summary::Analysis;
 use self::summary::Summary;
 pub use self::timeline::Timeline;
 pub use self::view::{Access, Viewer};
@@ -47,16 +49,18 @@ pub struct ResultsReport {
 }
 
 impl ResultsReport {
-    pub fn of(inputs: &Inputs, scoring: Scoring) -> Result<Self> {
-        Ok(Self::of_results(input::read(inputs)?, scoring))
+    pub fn of(inputs: &Inputs, analysis: &Analysis) -> Result<Self> {
+        let results = input::read(inputs)?;
+        analysis.by.iter().try_for_each(|field| field.ensure_fits(&results))?;
+        Ok(Self::of_results(results, analysis))
     }
 
     fn of_panel(panel: &input::PanelResults, scoring: Scoring) -> Self {
-        Self::of_results(Results { groups: panel.groups(), question_sets: Vec::new() }, scoring)
+        Self::of_results(Results { groups: panel.groups(), question_sets: Vec::new() }, &Analysis::with(scoring))
     }
 
-    fn of_results(results: Results, scoring: Scoring) -> Self {
-        Self { summary: Summary::of(&results, scoring), results }
+    fn of_results(results: Results, analysis: &Analysis) -> Self {
+        Self { summary: Summary::of(&results, analysis), results }
     }
 
     pub fn render(&self, format: Format) -> Result<String> {

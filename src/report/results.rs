@@ -7,12 +7,14 @@ use serde::Serialize;
 
 use super::manifest::ReleaseManifest;
 use super::method::MethodInfo;
+use super::provenance::PanelProvenance;
 use super::race::RaceRecord;
 use crate::journal::{Outcome, Regrade, RunStatus, StepOutcome};
 use crate::plan::{Conditions, PlannedRun};
 use crate::protocol::ending::Ending;
 use crate::protocol::setting::{Setting, Source};
 use crate::protocol::verdict::{PolicyPass, Scoring};
+use crate::stats::mean;
 
 #[derive(Default)]
 pub struct Results {
@@ -31,6 +33,8 @@ pub struct Group {
     pub boards: BTreeMap<Setting, Leaderboard>,
     /// What the reader must know about how it was put together.
     pub notes: Vec<String>,
+    /// One for each panel that it was read from.
+    pub provenance: Vec<PanelProvenance>,
 }
 
 #[derive(Clone)]
@@ -51,7 +55,7 @@ pub struct Leaderboard {
     pub race: Option<Arc<RaceRecord>>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct BoardCase {
     pub id: String,
     pub source: Source,
@@ -59,6 +63,7 @@ pub struct BoardCase {
     pub parent: String,
     /// Of its files. A release has none.
     pub hash: Option<String>,
+    pub metadata: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]
@@ -66,6 +71,8 @@ pub struct MethodRuns {
     pub method: MethodInfo,
     /// The mean cost of a run, where a release states it.
     pub stated_cost: Option<f64>,
+    /// A race chose its runs.
+    pub is_raced: bool,
     /// For each repeat, a run for each case of the board.
     pub repeats: BTreeMap<u32, Vec<BoardRun>>,
 }
@@ -150,16 +157,69 @@ impl Group {
     }
 }
 
+impl Leaderboard {
+    /// The board, less the cases that are not wanted.
+    pub fn narrowed(&self, is_wanted: impl Fn(&BoardCase) -> bool) -> Self {
+        self.at_places(&Vec::from_iter((0..self.cases.len()).filter(|&place| is_wanted(&self.cases[place]))))
+    }
+
+    pub fn at_places(&self, places: &[usize]) -> Self {
+        fn keep<T: Clone>(items: &[T], places: &[usize]) -> Vec<T> {
+            places.iter().map(|&place| items[place].clone()).collect()
+        }
+        let narrowed = |entry: &MethodRuns| MethodRuns {
+            method: entry.method.clone(),
+            is_raced: entry.is_raced,
+            // A mean over all the cases says nothing of a few.
+            stated_cost: entry.stated_cost.filter(|_| places.len() == self.cases.len()),
+            repeats: entry.repeats.iter().map(|(&id, runs)| (id, keep(runs, places))).collect(),
+        };
+        Self {
+            cases: keep(&self.cases, places),
+            entries: self.entries.iter().map(narrowed).collect(),
+            race: self.race.clone(),
+        }
+    }
+}
+
+impl BoardCase {
+    pub const FAMILY: &str = "family";
+
+    /// The repository that it comes from.
+    pub fn family(&self) -> Option<&str> {
+        self.metadata.get(Self::FAMILY).map(String::as_str)
+    }
+}
+
+/// A plan of an older format has no metadata, so metadata tells no two cases apart.
+impl PartialEq for BoardCase {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id && self.source == other.source && self.parent == other.parent && self.hash == other.hash
+    }
+}
+
 impl MethodRuns {
     /// Without those that a race does not count.
     pub fn runs(&self) -> impl Iterator<Item = &BoardRun> {
         self.repeats.values().flatten().filter(|run| !matches!(run, BoardRun::Uncounted(_)))
     }
 
-    /// The repeats in which every case has a score, with whether each was solved.
-    pub fn whole_repeats(&self, scoring: Scoring) -> BTreeMap<u32, Vec<bool>> {
-        let scores = |runs: &[BoardRun]| runs.iter().map(|run| run.success(scoring)).collect::<Option<Vec<_>>>();
-        self.repeats.iter().filter_map(|(&id, runs)| Some((id, scores(runs)?))).collect()
+    /// For each case, what `measure` gives for each of its runs that it gives anything for.
+    pub fn by_case<T>(&self, measure: impl Fn(usize, &BoardRun) -> Option<T>) -> Vec<Vec<T>> {
+        let cases = self.repeats.values().next().map_or(0, Vec::len);
+        let of_case = |place| self.repeats.values().filter_map(|runs| measure(place, runs.get(place)?)).collect();
+        (0..cases).map(of_case).collect()
+    }
+
+    /// For each case, whether each of its scored runs passed.
+    pub fn scores(&self, scoring: Scoring) -> Vec<Vec<bool>> {
+        self.by_case(|_, run| run.success(scoring))
+    }
+
+    /// A case counts once, however many of its runs `measure` gives a value for. In a race each round counts once.
+    pub fn mean_of(&self, measure: impl Fn(usize, &BoardRun) -> Option<f64>) -> Option<f64> {
+        let cases = self.by_case(measure).into_iter();
+        if self.is_raced { mean(cases.flatten()) } else { mean(cases.filter_map(mean)) }
     }
 }
 

@@ -93,7 +93,7 @@ pub fn bare_sandboxes(conditions: &Conditions, secrets: &Secrets) -> Result<Sand
 
 /// They hide the panel, its tasks and the panels that it was forked from.
 pub fn sandboxes(folder: &Folder, plan: &Plan, secrets: &Secrets) -> Result<SandboxFactory> {
-    let tasks = plan.tasks.iter().filter(|task| task.source != Source::Repository);
+    let tasks = plan.tasks.iter().chain(&plan.excluded).filter(|task| task.source != Source::Repository);
     let mut hidden = BTreeSet::from([folder.path().to_owned()]);
     hidden.extend(tasks.flat_map(|task| task.places(folder.path())));
     hidden.extend(plan.forks().map(|fork| fork.start.parent.folder.clone()));

@@ -1,6 +1,7 @@
 //! The arithmetic of results. Rates and differences are in percentage points. Nothing here does I/O.
 
 mod bootstrap;
+mod difference;
 mod paired;
 mod power;
 #[cfg(test)]
@@ -8,15 +9,20 @@ mod properties;
 mod proportion;
 mod race;
 mod rank;
+mod rate;
+mod sample;
 #[cfg(test)]
 mod simulation;
 
-pub use bootstrap::{DRAWS, Estimate, SEED, Sample, Stratum, TaskScores};
-pub use paired::{LEVEL, fewest_tasks, gap_settled_by, holm, sign_flip, tasks_needed};
+pub use bootstrap::{DRAWS, Estimate};
+pub use difference::PairedDifference;
+pub use paired::{LEVEL, fewest_tasks, gap_settled_by, holm};
 pub use power::Noise;
 pub use proportion::{percent, wilson};
 pub use race::{DECISIVE_EVIDENCE, HeadToHead, RaceVerdict, Standings, anytime_rate_interval, evidence_share};
-pub use rank::{reversals, spearman, spearman_interval};
+pub use rank::{rank_range, reversals, spearman, spearman_interval};
+pub use rate::rate_interval;
+pub use sample::{Cluster, SEED, Sample, Stratum, TaskScores};
 
 /// The two ends of a 95% interval.
 pub type Interval = [f64; 2];

@@ -14,7 +14,8 @@ pub fn sign_flip(differences: &[i64]) -> f64 {
         }
         chances = next;
     }
-    let (total, observed) = (chances.len() - 1, differences.iter().sum::<i64>().unsigned_abs() as usize);
+    let total = chances.len() - 1;
+    let observed = differences.iter().sum::<i64>().unsigned_abs() as usize;
     let as_far = chances.iter().enumerate().filter(|(sum, _)| (2 * sum).abs_diff(total) >= observed);
     as_far.map(|(_, chance)| chance).sum::<f64>().min(1.0)
 }
@@ -23,23 +24,13 @@ pub fn sign_flip(differences: &[i64]) -> f64 {
 pub fn holm(p_values: &[f64]) -> Vec<f64> {
     let mut order: Vec<_> = (0..p_values.len()).collect();
     order.sort_by(|&a, &b| p_values[a].total_cmp(&p_values[b]));
-    let (mut adjusted, mut floor) = (vec![1.0; p_values.len()], 0.0_f64);
+    let mut adjusted = vec![1.0; p_values.len()];
+    let mut floor = 0.0_f64;
     for (place, index) in order.into_iter().enumerate() {
         floor = floor.max(p_values[index] * (p_values.len() - place) as f64);
         adjusted[index] = floor.min(1.0);
     }
     adjusted
-}
-
-/// The tasks that would show this mean difference with 80% power at the 5% level: 7.85 s²/d², rounded up.
-/// `None` if there is no difference, or one task only.
-pub fn tasks_needed(differences: &[i64]) -> Option<u64> {
-    // In whole numbers, so that rounding up never adds a task for an error in the last place.
-    let count = differences.len() as u128;
-    let squared_sum = u128::from(differences.iter().sum::<i64>().unsigned_abs()).pow(2);
-    let sum_of_squares: u128 = differences.iter().map(|value| u128::from(value.unsigned_abs()).pow(2)).sum();
-    let divisor = 100 * count.checked_sub(1)? * squared_sum;
-    (divisor > 0).then(|| (785 * count * (count * sum_of_squares - squared_sum)).div_ceil(divisor) as u64)
 }
 
 /// The gap, in points, that this many tasks show with 80% power at the 5% level, if two methods' rates on a task
@@ -76,13 +67,6 @@ mod tests {
     fn holm_steps_down_and_never_falls() {
         assert_eq!(holm(&[0.25, 0.0625, 0.75, 0.1875]), [0.5625, 0.25, 0.75, 0.5625]);
         assert_eq!(holm(&[0.75, 0.75]), [1.0, 1.0]);
-    }
-
-    #[test]
-    fn tasks_needed_follows_its_formula() {
-        // d = 0.5 and s² = 5/3.
-        assert_eq!(tasks_needed(&[2, 1, 0, -1]), Some(53));
-        assert_eq!([tasks_needed(&[1, -1]), tasks_needed(&[3]), tasks_needed(&[])], [None; 3]);
     }
 
     #[test]

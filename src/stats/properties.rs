@@ -4,23 +4,20 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::paired::sign_flip;
 use super::*;
 
 const DRAWS: usize = 60;
 const REPEATS: usize = 3;
 
-/// The successes of each task, in each repeat.
-fn outcomes() -> impl Strategy<Value = Vec<Vec<usize>>> {
-    vec(vec(0..=1_usize, REPEATS), 1..12)
-}
-
-fn estimate(method: &str, outcomes: &[Vec<usize>]) -> Estimate {
-    let tasks = outcomes.iter().map(|successes| TaskScores { cases: 1, successes: successes.clone() });
-    Sample::new(method, vec![Stratum::new("all", tasks.collect())]).estimate(DRAWS).unwrap()
+/// The scored runs of each task. The first task has some.
+fn outcomes() -> impl Strategy<Value = Vec<Vec<bool>>> {
+    let others = vec(vec(any::<bool>(), 0..=REPEATS), 0..30);
+    (vec(any::<bool>(), 1..=REPEATS), others).prop_map(|(first, others)| [vec![first], others].concat())
 }
 
 fn is_near(one: f64, other: f64) -> bool {
-    (one - other).abs() < 1e-9
+    (one - other).abs() < 1e-7
 }
 
 proptest! {
@@ -37,12 +34,6 @@ proptest! {
         prop_assert!(p > 0.0 && p <= 1.0);
         let mirrored: Vec<_> = differences.iter().rev().map(|difference| -scale * difference).chain([0, 0]).collect();
         prop_assert!(is_near(sign_flip(&mirrored), p));
-    }
-
-    #[test]
-    fn the_tasks_needed_ignore_side_and_scale(differences in vec(-4..=4_i64, 0..30), scale in 1..4_i64) {
-        let mirrored: Vec<_> = differences.iter().map(|difference| -scale * difference).collect();
-        prop_assert_eq!(tasks_needed(&mirrored), tasks_needed(&differences));
     }
 
     #[test]
@@ -79,24 +70,28 @@ proptest! {
 
     #[test]
     fn counting_failures_mirrors_a_rate_and_its_interval(outcomes in outcomes()) {
-        let failures: Vec<Vec<_>> = outcomes.iter().map(|task| task.iter().map(|won| 1 - won).collect()).collect();
-        let solved = estimate("a", &outcomes);
-        let failed = estimate("a", &failures);
-        let successes: usize = outcomes.iter().flatten().sum();
-        prop_assert!(is_near(solved.rate * (outcomes.len() * REPEATS) as f64, 100.0 * successes as f64));
-        let [low, high] = solved.interval().unwrap();
-        let [failed_low, failed_high] = failed.interval().unwrap();
-        prop_assert!(0.0 <= low && low <= high && high <= 100.0);
+        let failures: Vec<Vec<_>> = outcomes.iter().map(|task| task.iter().map(|won| !won).collect()).collect();
+        let solved = Sample::of_tasks("a", &outcomes);
+        let [low, high] = rate_interval(&solved, DRAWS).unwrap();
+        let [failed_low, failed_high] = rate_interval(&Sample::of_tasks("a", &failures), DRAWS).unwrap();
+        prop_assert!(0.0 <= low && low < high && high <= 100.0);
+        prop_assert!((low - 1e-6..high + 1e-6).contains(&solved.rate().unwrap()));
         prop_assert!(is_near(failed_low, 100.0 - high) && is_near(failed_high, 100.0 - low));
     }
 
     #[test]
-    fn a_difference_is_the_same_from_either_side(one in outcomes(), other in outcomes()) {
-        let tasks = one.len().min(other.len());
-        let a = estimate("a", &one[..tasks]);
-        let b = estimate("b", &other[..tasks]);
-        let [low, high] = a.difference_interval(&b).unwrap();
-        prop_assert_eq!(b.difference_interval(&a), Some([-high, -low]));
-        prop_assert_eq!(a.difference_interval(&estimate("a", &one[..tasks])), Some([0.0, 0.0]));
+    fn a_difference_agrees_with_its_test_from_either_side(one in outcomes(), other in outcomes(), edge in 0..30_usize) {
+        let mut one = one;
+        one.iter_mut().take(edge).for_each(|runs| runs.fill(true));
+        let a = Sample::of_tasks("a", &one);
+        let b = Sample::of_tasks("b", &other);
+        let found = PairedDifference::of(&a, &b, 3, 400).unwrap();
+        let p_adjusted = 3.0 * found.p_value;
+        for ([low, high], p) in [(found.interval(), found.p_value), (found.adjusted_interval(p_adjusted), p_adjusted)] {
+            prop_assert_eq!(low > 0.0 || high < 0.0, p <= LEVEL);
+            prop_assert!(low < high && (low - 1e-6..high + 1e-6).contains(&found.points()));
+        }
+        let mirrored = PairedDifference::of(&b, &a, 3, 400).unwrap();
+        prop_assert!(is_near(mirrored.p_value, found.p_value) && is_near(mirrored.interval()[0], -found.interval()[1]));
     }
 }

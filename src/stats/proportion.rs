@@ -2,7 +2,7 @@
 
 use super::Interval;
 
-const Z_95: f64 = 1.959_963_984_540_054;
+pub(super) const Z_95: f64 = 1.959_963_984_540_054;
 
 /// `None` of no trials.
 pub fn percent(successes: usize, trials: usize) -> Option<f64> {
@@ -11,10 +11,14 @@ pub fn percent(successes: usize, trials: usize) -> Option<f64> {
 
 /// Wilson's score interval, which keeps a width at 0% and 100%.
 pub fn wilson(successes: usize, trials: usize) -> Option<Interval> {
-    let (share, trials) = (percent(successes, trials)? / 100.0, trials as f64);
+    Some(wilson_of_share(percent(successes, trials)? / 100.0, trials as f64))
+}
+
+/// For an effective number of trials, which need not be whole.
+pub(super) fn wilson_of_share(share: f64, trials: f64) -> Interval {
     let pull = Z_95 * Z_95 / trials;
     let reach = Z_95 * ((share * (1.0 - share) + pull / 4.0) / trials).sqrt();
-    Some([-reach, reach].map(|side| (100.0 * (share + pull / 2.0 + side) / (1.0 + pull)).clamp(0.0, 100.0)))
+    [-reach, reach].map(|side| (100.0 * (share + pull / 2.0 + side) / (1.0 + pull)).clamp(0.0, 100.0))
 }
 
 #[cfg(test)]

@@ -9,12 +9,15 @@ pub fn spearman(scores: &[[f64; 2]]) -> Option<f64> {
     let centred_rank = |of: &[f64; 2], side: usize| -> f64 {
         scores.iter().map(|other| f64::from(of[side].total_cmp(&other[side]) as i8)).sum()
     };
-    let (mut shared, mut spread_x, mut spread_y) = (0.0, 0.0, 0.0);
+    let mut shared = 0.0;
+    let mut spreads = [0.0; 2];
     for score in scores {
-        let (x, y) = (centred_rank(score, 0), centred_rank(score, 1));
-        (shared, spread_x, spread_y) = (shared + x * y, spread_x + x * x, spread_y + y * y);
+        let [x, y] = [0, 1].map(|side| centred_rank(score, side));
+        shared += x * y;
+        spreads = [spreads[0] + x * x, spreads[1] + y * y];
     }
-    (spread_x * spread_y > 0.0).then(|| shared / (spread_x * spread_y).sqrt())
+    let spread: f64 = spreads.iter().product();
+    (spread > 0.0).then(|| shared / spread.sqrt())
 }
 
 /// Over the draws in which rho is defined.
@@ -28,6 +31,12 @@ pub fn spearman_interval(methods: &[[&Estimate; 2]]) -> Option<Interval> {
 pub fn reversals(scores: &[[f64; 2]]) -> Vec<[usize; 2]> {
     let pairs = (0..scores.len()).flat_map(|a| (0..scores.len()).map(move |b| [a, b]));
     pairs.filter(|&[a, b]| scores[a][0] > scores[b][0] && scores[a][1] < scores[b][1]).collect()
+}
+
+/// The best and the worst rank among `count` methods. `wins` has the winner and the loser of each significant pair.
+pub fn rank_range<T: PartialEq>(method: &T, count: usize, wins: &[[T; 2]]) -> [usize; 2] {
+    let times = |side: usize| wins.iter().filter(|pair| pair[side] == *method).count();
+    [1 + times(1), count - times(0)]
 }
 
 #[cfg(test)]

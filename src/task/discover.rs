@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use globset::{Glob, GlobSet};
 
 use super::{Permissions, Task, harbor, release, scbench, slice_file};
-use crate::util::text::is_blank;
+use crate::util::text::{glob_set, is_blank};
 
 const MAX_DEPTH: usize = 4;
 
@@ -65,11 +64,8 @@ pub fn discover(
     permissions: &Permissions,
     leave_out: &mut dyn FnMut(&Path, Error),
 ) -> Result<Vec<Task>> {
-    let globs = |patterns: &[String]| -> Result<_> {
-        Ok(GlobSet::new(patterns.iter().map(|pattern| Glob::new(pattern)).collect::<Result<Vec<_>, _>>()?)?)
-    };
-    let include = globs(&filter.include)?;
-    let exclude = globs(&filter.exclude)?;
+    let include = glob_set(&filter.include)?;
+    let exclude = glob_set(&filter.exclude)?;
     let mut tasks = Vec::new();
     let mut seen = BTreeMap::new();
     let mut is_any_left_out = false;

@@ -14,6 +14,7 @@ mod harbor;
 mod hashes;
 pub mod leaks;
 mod manifest;
+mod metadata;
 mod ports;
 mod python;
 mod reference;

@@ -53,6 +53,11 @@ pub fn tail_line(text: &str, max_bytes: usize) -> String {
     one_line(tail(text, max_bytes), max_bytes)
 }
 
+/// The patterns of `--include` or `--exclude`.
+pub fn glob_set(patterns: &[String]) -> Result<globset::GlobSet, globset::Error> {
+    globset::GlobSet::new(patterns.iter().map(|pattern| globset::Glob::new(pattern)).collect::<Result<Vec<_>, _>>()?)
+}
+
 /// A word of a command that the user may copy: quoted only where it must be.
 pub fn shell_word(word: impl AsRef<OsStr>) -> String {
     let text = word.as_ref().to_string_lossy();

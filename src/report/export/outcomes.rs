@@ -12,7 +12,7 @@ use crate::report::input::{OutcomeRecord, PanelResults};
 use crate::report::manifest::{Pair, Published, ReleaseManifest, ReleasedMethod};
 use crate::report::method::{MethodInfo, MethodRole};
 use crate::report::results::{BoardRun, Group};
-use crate::report::summary::BoardSummary;
+use crate::report::summary::{Analysis, BoardSummary};
 use crate::util::json;
 
 pub struct Release {
@@ -98,7 +98,8 @@ fn manifest(group: &Group, scoring: Scoring) -> ReleaseManifest {
         };
         manifest.methods = board.entries.iter().map(|entry| released(entry.method.clone())).collect();
         manifest.expected_cases.insert(setting, board.cases.iter().map(|case| case.id.clone()).collect());
-        let published = BoardSummary::of(group, setting, scoring).rows.into_iter().map(|row| {
+        manifest.families.extend(board.cases.iter().filter_map(|case| Some((case.id.clone(), case.family()?.into()))));
+        let published = BoardSummary::of(group, setting, &Analysis::with(scoring)).rows.into_iter().map(|row| {
             // A manifest cannot say that a cost leaves steps out.
             let mean_cost_usd_per_run = row.cost.cost_usd.filter(|_| !row.cost.cost_partial);
             (row.method.name, Published { ci95: row.ci95, mean_cost_usd_per_run })

@@ -87,7 +87,9 @@ impl Group {
     fn join(&mut self, other: Self) {
         let panel = other.inputs.join(", ");
         for (setting, Leaderboard { cases, entries, .. }) in other.boards {
-            let board = self.boards.entry(setting).or_insert(Leaderboard { cases, entries: Vec::new(), race: None });
+            let board =
+                self.boards.entry(setting).or_insert_with(|| Leaderboard { cases: cases.clone(), ..<_>::default() });
+            board.cases.iter_mut().zip(cases).for_each(|(known, case)| known.metadata.extend(case.metadata));
             for mut entry in entries {
                 if let Some(known) = board.entries.iter_mut().find(|known| known.method.name == entry.method.name) {
                     let is_alike = differing([&known.method, &entry.method]).is_empty();
@@ -103,6 +105,7 @@ impl Group {
         }
         self.worker = self.worker.take().filter(|worker| Some(worker) == other.worker.as_ref());
         self.inputs.push(panel);
+        self.provenance.extend(other.provenance);
         let new_notes: Vec<_> = other.notes.into_iter().filter(|note| !self.notes.contains(note)).collect();
         self.notes.extend(new_notes);
     }

@@ -5,6 +5,7 @@ mod panel;
 mod races;
 mod regraded;
 mod release;
+mod selection;
 mod type1;
 mod with_release;
 
@@ -17,7 +18,8 @@ use serde::de::IgnoredAny;
 
 pub use self::panel::PanelResults;
 pub use self::release::{MANIFEST_FILE, OUTCOMES_FILE, OutcomeRecord};
-use super::results::Results;
+use self::selection::Selection;
+use super::results::{Group, Results};
 use crate::journal::Folder;
 use crate::protocol::setting::Setting;
 use crate::util::json;
@@ -40,10 +42,14 @@ pub struct Inputs {
     /// Score panels by the verdicts of the latest `looparena grade DIR`, not by their first
     #[arg(long)]
     regraded: bool,
+    #[command(flatten)]
+    selection: Selection,
 }
 
-pub fn read(Inputs { paths, pairs, regraded }: &Inputs) -> Result<Results> {
-    let (mut panels, mut releases, mut answers) = (Vec::new(), Vec::new(), Vec::new());
+pub fn read(Inputs { paths, pairs, regraded, selection }: &Inputs) -> Result<Results> {
+    let mut panels = Vec::new();
+    let mut releases = Vec::new();
+    let mut answers = Vec::new();
     let mut seen = BTreeSet::new();
     for input in paths.iter().map(|path| identify(path)).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
         let (Input::PanelResults(path) | Input::Outcomes(path) | Input::Answers(path)) = &input;
@@ -57,6 +63,14 @@ pub fn read(Inputs { paths, pairs, regraded }: &Inputs) -> Result<Results> {
         }
     }
     let question_sets = type1::gather(answers, &releases);
+    let pairs = pairs.as_deref().map(|file| release::read_pairs(file).map(|pairs| (file, pairs))).transpose()?;
+    let apply_pairs = |groups: &mut [Group]| -> usize {
+        let slices = groups.iter_mut().filter_map(|group| group.boards.get_mut(&Setting::Type2));
+        slices.filter_map(|board| Some(release::apply_pairs(board, &pairs.as_ref()?.1))).sum()
+    };
+    // A slice is selected by its whole task's name too.
+    let paired_in_releases = apply_pairs(&mut releases);
+    selection.apply(&mut panels, &mut releases)?;
     if *regraded {
         panels.iter_mut().try_for_each(PanelResults::take_later_verdicts)?;
     }
@@ -64,12 +78,14 @@ pub fn read(Inputs { paths, pairs, regraded }: &Inputs) -> Result<Results> {
     for group in groups.iter_mut().filter(|_| *regraded) {
         group.notes.push("These scores are by the later verdicts of `looparena grade`.".into());
     }
-    groups.extend(releases);
-    if let Some(file) = pairs {
-        let pairs = release::read_pairs(file)?;
-        let slices = groups.iter_mut().filter_map(|group| group.boards.get_mut(&Setting::Type2));
-        let paired: usize = slices.map(|board| release::apply_pairs(board, &pairs)).sum();
+    let paired = paired_in_releases + apply_pairs(&mut groups);
+    if let Some((file, _)) = &pairs {
         ensure!(paired > 0, "{} names none of the Type II cases of these results", file.display());
+    }
+    groups.extend(releases);
+    for group in &mut groups {
+        let of_race = if group.is_race() { " The race's verdict is still about all of its tasks." } else { "" };
+        group.notes.extend(selection.note().map(|note| note + of_race));
     }
     Ok(Results { groups: [with_release::groups(&groups), groups].concat(), question_sets })
 }

@@ -12,6 +12,7 @@ use crate::plan::{Fork, Method, Plan, PlannedRun};
 use crate::protocol::names::WorkerName;
 use crate::protocol::setting::Setting;
 use crate::report::method::{MethodDetails, MethodInfo, MethodRole, Origin};
+use crate::report::provenance::PanelProvenance;
 use crate::report::results::{BoardCase, Group, GroupKind, JournalledRun, Leaderboard, MethodRuns};
 
 pub struct PanelResults {
@@ -107,6 +108,7 @@ impl PanelResults {
         let entry = |method: &&Method| MethodRuns {
             method: self.info(method, name(method)),
             stated_cost: None,
+            is_raced: self.plan.race.is_some(),
             repeats: <_>::default(),
         };
         let entries: Vec<_> = methods.iter().map(entry).collect();
@@ -124,14 +126,23 @@ impl PanelResults {
             }
         }
         boards.values_mut().for_each(Leaderboard::put_references_first);
+        let own_runs = || cases.values().flatten().filter(|run| places.contains_key(&run.planned.method.id));
+        let outcomes: Vec<_> = own_runs().map(|run| &run.outcome).collect();
+        let tasks: Vec<_> = own_runs().map(|run| &*run.planned.task).collect();
         let worker = methods.first().map(|first| &first.worker);
         Group {
             kind: GroupKind::Panels(Arc::new(self.plan.conditions.clone())),
             worker: worker.filter(|worker| methods.iter().all(|it| it.worker == **worker)).map(ToString::to_string),
             inputs: vec![self.folder.path().display().to_string()],
             boards,
-            notes: self.fork_note().into_iter().chain(self.races.notes.clone()).collect(),
+            notes: self.fork_note().into_iter().chain(self.excluded_note()).chain(self.races.notes.clone()).collect(),
+            provenance: vec![PanelProvenance::of(&self.folder, &self.plan, methods, &outcomes, &tasks)],
         }
+    }
+
+    fn excluded_note(&self) -> Option<String> {
+        let names: Vec<_> = self.plan.excluded.iter().map(|task| task.case_id.as_str()).collect();
+        (!names.is_empty()).then(|| format!("Set aside by `run --exclude`, for every method: {}.", names.join(", ")))
     }
 
     fn fork_note(&self) -> Option<String> {
@@ -166,7 +177,13 @@ fn case(run: &PlannedRun) -> BoardCase {
     let whole = fork.map(|fork| &fork.parent.run.case_id).or(task.slice_of.as_ref()).unwrap_or(&task.case_id);
     let start = fork.map(|fork| format!("{} {} {:?}", fork.parent, fork.state.workspace, fork.contract));
     let hash = Some(task.hash.clone() + &start.unwrap_or_default());
-    BoardCase { id: run.key.case_id.clone(), source: task.source, parent: whole.clone(), hash }
+    BoardCase {
+        id: run.key.case_id.clone(),
+        source: task.source,
+        parent: whole.clone(),
+        hash,
+        metadata: task.metadata.clone(),
+    }
 }
 
 impl Leaderboard {

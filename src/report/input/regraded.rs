@@ -38,7 +38,8 @@ impl JournalledRun {
     /// Returns the hash of the task that gave them.
     fn take_later_verdicts(&mut self, first_hash: &str) -> Result<String> {
         let regrade = self.regrade.as_ref().map_err(|cause| anyhow!("{cause}"))?.as_ref().context("it has not")?;
-        let (run, mut has_changed) = (&mut self.outcome, false);
+        let run = &mut self.outcome;
+        let mut has_changed = false;
         for (place, step) in run.steps.iter_mut().enumerate().filter(|(_, step)| step.ending.is_some()) {
             let verdict = match regrade.steps.get(place).map(|again| &again.end) {
                 Some(Regraded::Verdict(verdict)) => verdict,

@@ -110,15 +110,13 @@ impl<'a> Index<'a> {
             }
             let stated = manifest.published_statistics.get(&setting).and_then(|stated| stated.get(&method.method));
             let stated_cost = stated.and_then(|stated| stated.mean_cost_usd_per_run);
-            board.entries.push(MethodRuns { method: method.to_method(), stated_cost, repeats });
+            board.entries.push(MethodRuns { method: method.to_method(), stated_cost, is_raced: false, repeats });
         }
         board.cases.extend(ids.iter().filter_map(|id| {
-            Some(BoardCase {
-                id: id.clone(),
-                source: *self.sources.get(&(setting, id))?,
-                parent: id.clone(),
-                hash: None,
-            })
+            let source = *self.sources.get(&(setting, id))?;
+            let family = manifest.families.get(id).map(|family| (BoardCase::FAMILY.to_owned(), family.clone()));
+            let metadata = family.into_iter().collect();
+            Some(BoardCase { id: id.clone(), source, parent: id.clone(), hash: None, metadata })
         }));
         if setting == Setting::Type2 {
             apply_pairs(&mut board, &manifest.pairs);
@@ -144,7 +142,7 @@ pub fn read(outcomes: &Path) -> Result<Group> {
     let worker = manifest.worker.clone();
     let kind = GroupKind::Release(Arc::new(manifest));
     let inputs = vec![outcomes.display().to_string()];
-    Ok(Group { kind, worker, inputs, boards, notes: notes.into_iter().collect() })
+    Ok(Group { kind, worker, inputs, boards, notes: notes.into_iter().collect(), provenance: Vec::new() })
 }
 
 /// From a Type II `CASE_INDEX.json`.

@@ -61,7 +61,8 @@ pub fn read(path: &Path) -> Result<QuestionSet> {
         if summary_file.exists() { json::read_versioned(&summary_file, NEWEST_FORMAT)? } else { Summary::default() };
     let answers = read_answers(path)?;
     let marks: Vec<_> = answers.iter().map(|answer| answer.error.is_none() && answer.correct == Some(true)).collect();
-    let (questions, correct) = (marks.len(), marks.iter().filter(|&&is_right| is_right).count());
+    let questions = marks.len();
+    let correct = marks.iter().filter(|&&is_right| is_right).count();
     for (name, stated, found) in [("items", summary.items, questions), ("correct", summary.correct, correct)] {
         if let Some(stated) = stated.filter(|&stated| stated != found) {
             bail!(

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::report::method::Origin;
-use crate::report::results::{Group, GroupKind, Leaderboard, MethodRuns};
+use crate::report::results::{Group, GroupKind, Leaderboard};
 
 /// One for each group of panels and each release that share a case.
 pub fn groups(groups: &[Group]) -> Vec<Group> {
@@ -21,26 +21,32 @@ fn combine(own: &Group, release: &Group) -> Option<Group> {
          A difference from a released row may come from the harness, its prompts or the Worker.",
         own.worker.as_ref().map_or("their own Workers".into(), |worker| format!("the Worker {worker}"))
     );
-    let (kind, inputs) = (GroupKind::WithRelease(manifest.clone()), [&own.inputs[..], &release.inputs].concat());
+    let kind = GroupKind::WithRelease(manifest.clone());
+    let inputs = [&own.inputs[..], &release.inputs].concat();
     (!boards.is_empty()).then_some(Group {
         kind,
         worker: None,
         inputs,
         boards,
         notes: [vec![note], own.notes.clone()].concat(),
+        provenance: own.provenance.clone(),
     })
 }
 
 fn shared_board(own: &Leaderboard, released: &Leaderboard) -> Option<Leaderboard> {
-    let (mut own, mut board) = (within(own, released), within(released, own));
+    let mut board = within(released, own);
+    let mut own = within(own, released);
     for entry in &mut own.entries {
         entry.method.origin = Origin::AnotherHarness;
         if board.entries.iter().any(|known| known.method.name == entry.method.name) {
             entry.method.name += " (local)";
         }
     }
-    for (case, own_case) in board.cases.iter_mut().zip(own.cases).filter(|(case, _)| case.parent == case.id) {
-        case.parent = own_case.parent;
+    for (case, own_case) in board.cases.iter_mut().zip(own.cases) {
+        case.metadata.extend(own_case.metadata);
+        if case.parent == case.id {
+            case.parent = own_case.parent;
+        }
     }
     board.entries.append(&mut own.entries);
     board.put_references_first();
@@ -49,20 +55,6 @@ fn shared_board(own: &Leaderboard, released: &Leaderboard) -> Option<Leaderboard
 
 /// The board, less the cases that the other lacks.
 fn within(board: &Leaderboard, other: &Leaderboard) -> Leaderboard {
-    fn keep<T: Clone>(items: &[T], places: &[usize]) -> Vec<T> {
-        places.iter().map(|&place| items[place].clone()).collect()
-    }
     let ids: HashSet<_> = other.cases.iter().map(|case| &case.id).collect();
-    let places: Vec<_> = (0..board.cases.len()).filter(|&place| ids.contains(&board.cases[place].id)).collect();
-    let narrowed = |entry: &MethodRuns| MethodRuns {
-        method: entry.method.clone(),
-        // A mean over all the cases says nothing of a few.
-        stated_cost: entry.stated_cost.filter(|_| places.len() == board.cases.len()),
-        repeats: entry.repeats.iter().map(|(&id, runs)| (id, keep(runs, &places))).collect(),
-    };
-    Leaderboard {
-        cases: keep(&board.cases, &places),
-        entries: board.entries.iter().map(narrowed).collect(),
-        race: None,
-    }
+    board.narrowed(|case| ids.contains(&case.id))
 }

@@ -38,7 +38,7 @@ fn group_section(id: &str, group: &Group, figures: &GroupSummary, summary: &Summ
             p.lede {
                 (figures.records) " of " (figures.records + figures.unscored.len()) " runs scored"
                 @if running > 0 { ", " span.pulse { (running) " running" } }
-                ". " (tables::provenance(figures, scoring))
+                ". " (tables::scoring_sentence(figures, scoring))
             }
             @if !remarks.is_empty() { ul.remarks { @for remark in &remarks { li { (remark) } } } }
             @for (setting, board) in &figures.settings {
@@ -46,8 +46,9 @@ fn group_section(id: &str, group: &Group, figures: &GroupSummary, summary: &Summ
                 h2 id=(id) { a href={ "#" (id) } { (board.label) } " " small { (counted(board.cases, "case")) } }
                 (leaderboard(board))
                 @if let Some(summary) = &board.race { (race::evidence(board, summary)) }
-                @if let Some(differences) = tables::differences(board) { div.card { h3 { (differences.caption) } (table(&differences)) } }
+                @for shown in tables::splits(board).into_iter().chain(tables::differences(board)) { (card(&shown)) }
                 div.pair { (chart::success_against_cost(board)) div.stack { (gains(board)) (run_results(board)) } }
+                @if let Some(credit) = tables::credit_and_cost(board) { (card(&credit)) }
                 div.card { h3 { "Every run" } (grid::grid(&group.boards[setting], board, scoring, serving != Serving::File)) }
                 (details(&id, board, figures.simulated))
             }
@@ -55,7 +56,22 @@ fn group_section(id: &str, group: &Group, figures: &GroupSummary, summary: &Summ
                 h2 id={ (id) "-settings" } { "Type II against Type III" }
                 div.pair { (chart) @if !findings.is_empty() { ul.card.findings { @for finding in &findings { li { (finding) } } } } }
             }
+            (provenance(id, figures, summary))
         }
+    }
+}
+
+fn card(shown: &Table) -> Markup {
+    html! { div.card { h3 { (shown.caption) } (table(shown)) } }
+}
+
+fn provenance(id: &str, group: &GroupSummary, summary: &Summary) -> Markup {
+    let made_with: Vec<_> =
+        tables::models_and_prompts(group).into_iter().chain(tables::task_hashes(group, usize::MAX)).collect();
+    html! {
+        h2 id={ (id) "-provenance" } { (tables::PROVENANCE) }
+        ul.card.provenance { @for sentence in tables::provenance_sentences(group, summary) { li { (sentence) } } }
+        @if !made_with.is_empty() { div.card.folds { @for shown in &made_with { (folded(id, shown)) } } }
     }
 }
 
@@ -124,7 +140,7 @@ fn gains(board: &BoardSummary) -> Markup {
     let Some(first) = board.comparisons.first().filter(|_| board.race.is_none()) else { return html! {} };
     let gain = |row: &&Row| {
         let pair = board.comparisons.iter().find(|pair| pair.b == first.b && pair.a == row.method.name)?;
-        Some((chart::colour(board, &row.method), pair, pair.ci95?))
+        Some((chart::colour(board, &row.method), pair, pair.ci95_adjusted?))
     };
     let gains: Vec<_> = tables::shown_order(board).iter().filter_map(gain).collect();
     let reach = gains.iter().flat_map(|(.., ends)| ends).fold(1.0, |reach: f64, end| reach.max(end.abs()));
@@ -138,7 +154,7 @@ fn gains(board: &BoardSummary) -> Markup {
                 b { (format!("{:+.2}", pair.difference)) }
                 small { @if pair.significant { "significant" } @else { "could be chance" } }
             } }
-            p.note { "Bars are 95% intervals around a line at zero. Significance is by the exact test, after Holm's correction." }
+            p.note { "Bars are 95% intervals for all pairs at once. One that is clear of the line at zero is significant." }
         }
     }
 }
@@ -169,7 +185,7 @@ fn folded(id: &str, shown: &Table) -> Markup {
 }
 
 fn details(id: &str, board: &BoardSummary, is_simulated: bool) -> Markup {
-    let scores = [tables::comparisons(&board.comparisons, "Tasks", is_simulated), tables::breakdown(board)];
+    let scores = [tables::comparisons(board, is_simulated), tables::breakdown(board)];
     let shown: Vec<_> = scores.into_iter().flatten().chain(tables::diagnosis(board)).collect();
     html! { @if !shown.is_empty() { div.card.folds { @for table in &shown { (folded(id, table)) } } } }
 }
@@ -187,7 +203,7 @@ fn questions(summary: &Summary) -> Markup {
                     h2 { (table.caption) }
                     (scores(&table, &bars, &set.conclusion))
                 }
-                @if let Some(pairs) = tables::comparisons(&set.comparisons, "Questions", set.simulated) {
+                @if let Some(pairs) = tables::question_comparisons(set) {
                     div.card.folds { (folded(&format!("set{}", set.question_set), &pairs)) }
                 }
             }

@@ -1,85 +1,99 @@
-//! Every pair of methods on a board, compared task by task.
-
-use std::collections::BTreeMap;
-use std::sync::Arc;
+//! Every pair of methods on a board, compared on the cases that both have.
 
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::sampling::SamplingDesign;
 use crate::report::method::MethodInfo;
-use crate::stats::{self, Estimate, Interval, round};
+use crate::stats::{self, Interval, PairedDifference, Sample, mean, round};
 
 #[derive(Serialize)]
 pub struct Comparison {
     pub a: String,
     pub b: String,
+    /// The rates on the cases that both have a score for.
+    pub score_a: f64,
+    pub score_b: f64,
+    pub cases: usize,
+    /// The tasks, families or questions that the test had.
+    pub units: usize,
     /// `a` less `b`, in points.
     pub difference: f64,
+    /// If the unscored runs all went against `a`, and all for it. `None` if there are none.
+    pub difference_bounds: Option<Interval>,
+    /// It excludes zero just when `p_value` is at most 0.05.
     pub ci95: Option<Interval>,
     pub p_value: f64,
+    /// It holds for all pairs at once, and excludes zero just when the pair is significant.
+    pub ci95_adjusted: Option<Interval>,
     pub p_adjusted: f64,
     pub significant: bool,
+    /// To find a gap of the board's margin.
     pub tasks_needed: Option<u64>,
-    /// Of each method. The test is exact only if both have as many.
+    /// The fewest scored runs that either has of a shared case.
     pub repeats: usize,
     /// In a race, those that both methods played.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rounds: Option<usize>,
 }
 
-/// A method that has at least one whole repeat.
+/// A method that has a score for at least one case.
 pub struct ScoredMethod<'a> {
     pub method: &'a MethodInfo,
-    /// Seeds its own draws in the bootstrap.
-    seed: String,
-    repeats: &'a BTreeMap<u32, Vec<bool>>,
-    pub estimate: Arc<Estimate>,
+    pub sample: Sample,
+    pub rate: f64,
+    pub unscored_runs: usize,
+    /// The rate if every unscored run had failed, and if every one had passed.
+    pub bounds: Interval,
 }
 
 impl<'a> ScoredMethod<'a> {
+    /// `scores` has the scored runs of each case, out of `repeats`. `seed` is for its own draws in the bootstrap.
     pub fn new(
         method: &'a MethodInfo,
-        seed: String,
-        repeats: &'a BTreeMap<u32, Vec<bool>>,
+        seed: &str,
+        scores: &[Vec<bool>],
+        repeats: usize,
         design: &SamplingDesign,
     ) -> Option<Self> {
-        let all: Vec<_> = repeats.values().map(Vec::as_slice).collect();
-        let estimate = design.sample(&seed, &all).estimate(stats::DRAWS)?.into();
-        Some(Self { method, seed, repeats, estimate })
-    }
-
-    /// On no more repeats than the other has, and first on those that both have: they met the same seeds.
-    fn matched_to(&self, other: &Self, design: &SamplingDesign) -> Option<(Vec<usize>, Arc<Estimate>)> {
-        let mut repeats: Vec<_> = self.repeats.iter().collect();
-        repeats.sort_by_key(|(id, _)| !other.repeats.contains_key(id));
-        let kept: Vec<_> = repeats.iter().take(other.repeats.len()).map(|(_, solved)| solved.as_slice()).collect();
-        let sample = design.sample(&self.seed, &kept);
-        let is_whole = kept.len() == self.repeats.len();
-        let estimate = if is_whole { self.estimate.clone() } else { sample.estimate(stats::DRAWS)?.into() };
-        Some((sample.totals(), estimate))
-    }
-
-    fn less(&self, other: &Self, design: &SamplingDesign) -> Option<Comparison> {
-        let ((own_totals, own), (other_totals, others)) =
-            (self.matched_to(other, design)?, other.matched_to(self, design)?);
-        let differences: Vec<_> = own_totals.into_iter().zip(other_totals).map(|(a, b)| a as i64 - b as i64).collect();
-        Some(Comparison {
-            a: self.method.name.clone(),
-            b: other.method.name.clone(),
-            difference: round(own.rate - others.rate, 2),
-            ci95: rounded(own.difference_interval(&others), 2),
-            p_value: stats::sign_flip(&differences),
-            p_adjusted: 1.0,
-            significant: false,
-            tasks_needed: stats::tasks_needed(&differences),
-            repeats: self.repeats.len().min(other.repeats.len()),
-            rounds: None,
+        let sample = design.sample(seed, scores);
+        let share = |passed: bool| {
+            let count = |runs: &Vec<bool>| runs.iter().filter(|&&run| run == passed).count();
+            mean(scores.iter().map(|runs| 100.0 * count(runs) as f64 / repeats as f64))
+        };
+        Some(Self {
+            method,
+            rate: sample.rate()?,
+            sample,
+            unscored_runs: scores.iter().map(|runs| repeats - runs.len()).sum(),
+            bounds: [share(true)?, 100.0 - share(false)?],
         })
     }
 }
 
 impl Comparison {
+    fn of([a, b]: [&ScoredMethod<'_>; 2], found: &PairedDifference, p_adjusted: f64, margin: f64) -> Self {
+        let bounds = [a.bounds[0] - b.bounds[1], a.bounds[1] - b.bounds[0]];
+        Self {
+            a: a.method.name.clone(),
+            b: b.method.name.clone(),
+            score_a: round(found.rates[0], 2),
+            score_b: round(found.rates[1], 2),
+            cases: found.cases,
+            units: found.clusters,
+            difference: round(found.points(), 2),
+            difference_bounds: rounded((a.unscored_runs + b.unscored_runs > 0).then_some(bounds), 2),
+            ci95: rounded(Some(found.interval()), 2),
+            p_value: found.p_value,
+            ci95_adjusted: rounded(Some(found.adjusted_interval(p_adjusted)), 2),
+            p_adjusted,
+            significant: p_adjusted <= stats::LEVEL,
+            tasks_needed: found.tasks_needed(margin),
+            repeats: found.repeats,
+            rounds: None,
+        }
+    }
+
     /// The method that is ahead, then the other.
     pub fn in_order(&self) -> [&str; 2] {
         if self.difference < 0.0 { [&self.b, &self.a] } else { [&self.a, &self.b] }
@@ -91,22 +105,21 @@ pub fn rounded(interval: Option<Interval>, places: i32) -> Option<Interval> {
 }
 
 /// Each method less each one before it, so that reference policies are what is subtracted.
-pub fn all_pairs(scored_methods: &[&ScoredMethod<'_>], design: &SamplingDesign) -> Vec<Comparison> {
-    let pairs: Vec<_> =
-        (0..scored_methods.len()).flat_map(|b| (b + 1..scored_methods.len()).map(move |a| (a, b))).collect();
-    let mut comparisons: Vec<_> =
-        pairs.par_iter().filter_map(|&(a, b)| scored_methods[a].less(scored_methods[b], design)).collect();
-    let adjusted = stats::holm(&comparisons.iter().map(|pair| pair.p_value).collect::<Vec<_>>());
-    for (pair, p_adjusted) in comparisons.iter_mut().zip(adjusted) {
-        (pair.p_adjusted, pair.significant) = (p_adjusted, p_adjusted <= stats::LEVEL);
-    }
-    comparisons
+pub fn all_pairs(methods: &[&ScoredMethod<'_>], margin: f64) -> Vec<Comparison> {
+    let later_ones = |b: usize| methods[b + 1..].iter().map(move |&a| [a, methods[b]]);
+    let pairs: Vec<_> = (0..methods.len()).flat_map(later_ones).collect();
+    let compared: Vec<_> = (pairs.par_iter())
+        .filter_map(|&[a, b]| Some(([a, b], PairedDifference::of(&a.sample, &b.sample, pairs.len(), stats::DRAWS)?)))
+        .collect();
+    let adjusted = stats::holm(&compared.iter().map(|(_, found)| found.p_value).collect::<Vec<_>>());
+    compared.iter().zip(adjusted).map(|((pair, found), p)| Comparison::of(*pair, found, p, margin)).collect()
 }
 
-/// One more than the ranked methods that are significantly better. Reference policies have no rank.
-pub fn rank(method: &MethodInfo, scored_methods: &[&ScoredMethod<'_>], comparisons: &[Comparison]) -> Option<usize> {
-    let is_ranked = |name: &str| scored_methods.iter().any(|other| other.method.name == name && other.method.is_ranked);
-    let wins = comparisons.iter().filter(|pair| pair.significant).map(Comparison::in_order);
-    is_ranked(&method.name)
-        .then(|| 1 + wins.filter(|[winner, loser]| *loser == method.name && is_ranked(winner)).count())
+/// The best and the worst rank that the significant differences allow. Reference policies have none.
+pub fn rank_range(method: &MethodInfo, methods: &[&ScoredMethod<'_>], pairs: &[Comparison]) -> Option<[usize; 2]> {
+    let ranked: Vec<_> = methods.iter().filter(|it| it.method.is_ranked).map(|it| it.method.name.as_str()).collect();
+    let wins = pairs.iter().filter(|pair| pair.significant).map(Comparison::in_order);
+    let wins: Vec<_> = wins.filter(|names| names.iter().all(|name| ranked.contains(name))).collect();
+    let name = method.name.as_str();
+    ranked.contains(&name).then(|| stats::rank_range(&name, ranked.len(), &wins))
 }

@@ -119,7 +119,8 @@ impl RoleUse {
 
 impl Progress {
     fn of(runs: &[&JournalledRun], scoring: Scoring) -> Option<Self> {
-        let (mut progress, mut first_cycles) = (Self::default(), Vec::new());
+        let mut progress = Self::default();
+        let mut first_cycles = Vec::new();
         for run in runs {
             let Ok(Some(regrade)) = &run.regrade else { continue };
             for ((step, first), again) in run.outcome.steps.iter().zip(&run.first_verdicts).zip(&regrade.steps) {

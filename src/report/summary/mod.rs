@@ -1,24 +1,30 @@
 //! Every figure of a report. These types are `report --format json`: the authors' `summary.json`, with more fields.
 
 mod agreement;
+mod analysis;
 mod board;
 mod comparison;
 mod conclusion;
+mod credit;
 mod diagnosis;
 mod questions;
 mod race;
 mod sampling;
+mod split;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 pub use self::agreement::{Agreement, Findings};
+pub use self::analysis::Analysis;
 pub use self::board::{BoardSummary, Row, Tally};
 pub use self::comparison::Comparison;
 pub use self::diagnosis::{Diagnosis, RoleUse};
 pub use self::questions::{AnswerRow, QuestionSetSummary};
 pub use self::race::RaceSummary;
+pub use self::split::{Split, SplitGroup};
+use super::provenance::PanelProvenance;
 use super::results::{BoardRun, Group, GroupKind, Results, unscored_cause};
 use crate::protocol::ending::OutOfTurns;
 use crate::protocol::message::Role;
@@ -31,6 +37,8 @@ pub struct Summary {
     schema_version: &'static str,
     headline_policy: PassPolicy,
     out_of_turns: OutOfTurns,
+    /// Of the looparena that made the report.
+    pub looparena_version: &'static str,
     /// The first group, where the authors' format has its only one.
     #[serde(flatten)]
     first_group: GroupSummary,
@@ -56,6 +64,7 @@ pub struct GroupSummary {
     pub unscored: Vec<UnscoredRun>,
     pub settings: BTreeMap<Setting, BoardSummary>,
     pub findings: Findings,
+    pub provenance: Vec<PanelProvenance>,
 }
 
 #[derive(Serialize)]
@@ -77,11 +86,14 @@ struct Uncertainty {
 }
 
 impl Summary {
-    pub fn of(results: &Results, scoring: Scoring) -> Self {
-        let groups: Vec<_> = results.groups.iter().map(|group| GroupSummary::of(group, scoring)).collect();
-        let (question_sets, rows): (Vec<_>, Vec<_>) =
-            (1..).zip(&results.question_sets).map(|(number, set)| questions::summarise(number, set)).unzip();
-        let rank_agreements = agreement::across(results, &groups, &rows);
+    pub fn of(results: &Results, analysis: &Analysis) -> Self {
+        let scoring = analysis.scoring;
+        let groups: Vec<_> = results.groups.iter().map(|group| GroupSummary::of(group, analysis)).collect();
+        let (question_sets, rows): (Vec<_>, Vec<_>) = (1..)
+            .zip(&results.question_sets)
+            .map(|(number, set)| questions::summarise(number, set, analysis.margin))
+            .unzip();
+        let rank_agreements = agreement::across(results, &groups, &rows, scoring);
         let boards = || results.groups.iter().take(1).flat_map(|group| group.boards.values());
         let mut sources = BTreeMap::new();
         for case in boards().last().iter().flat_map(|board| &board.cases) {
@@ -94,6 +106,7 @@ impl Summary {
             schema_version: "looparena.public_results_summary.v1",
             headline_policy: scoring.pass_policy,
             out_of_turns: scoring.out_of_turns,
+            looparena_version: env!("CARGO_PKG_VERSION"),
             first_group: groups.next().unwrap_or_default(),
             other_groups: groups.collect(),
             type1: rows.into_iter().flatten().collect(),
@@ -102,7 +115,8 @@ impl Summary {
             uncertainty: Uncertainty {
                 algorithm: "Parent tasks are drawn within each source, alike for every method and setting; \
                             then repeats for each task and method, alike for both settings.",
-                interval: "95% percentile bootstrap interval",
+                interval: "95% percentile bootstrap interval, or Wilson's on the effective number of tasks where there \
+                           are few tasks, few successes or failures, or families",
                 draws: stats::DRAWS,
                 rng: "wyrand",
                 seed: stats::SEED,
@@ -123,7 +137,8 @@ impl Summary {
 }
 
 impl GroupSummary {
-    fn of(group: &Group, scoring: Scoring) -> Self {
+    fn of(group: &Group, analysis: &Analysis) -> Self {
+        let scoring = analysis.scoring;
         let entries = || group.boards.values().flat_map(|board| &board.entries);
         let (scored, unscored): (Vec<&BoardRun>, Vec<_>) =
             entries().flat_map(|entry| entry.runs()).partition(|run| run.success(scoring).is_some());
@@ -131,7 +146,7 @@ impl GroupSummary {
         let unscored: Vec<_> =
             unscored.map(|run| UnscoredRun { id: run.outcome.key.id(), cause: unscored_cause(&run.outcome) }).collect();
         let settings =
-            group.boards.keys().map(|&setting| (setting, BoardSummary::of(group, setting, scoring))).collect();
+            group.boards.keys().map(|&setting| (setting, BoardSummary::of(group, setting, analysis))).collect();
         let manifest = match &group.kind {
             GroupKind::Panels(_) => None,
             GroupKind::Release(manifest) | GroupKind::WithRelease(manifest) => Some(manifest),
@@ -147,7 +162,8 @@ impl GroupSummary {
             records: scored.len(),
             canonical_key_set_complete: unscored.is_empty(),
             unscored,
-            findings: Findings::of(group, &settings),
+            findings: Findings::of(group, &settings, scoring),
+            provenance: group.provenance.clone(),
             settings,
         }
     }

@@ -1,12 +1,16 @@
 //! The figures of a race. It stops on what it has seen, so each of them is one that holds at any stop.
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use super::comparison::{Comparison, rounded};
 use crate::protocol::verdict::Scoring;
 use crate::report::race::{RaceRecord, SkippedRun};
 use crate::report::results::{Leaderboard, MethodRuns};
-use crate::stats::{DECISIVE_EVIDENCE, HeadToHead, Interval, LEVEL, RaceVerdict, anytime_rate_interval, holm, round};
+use crate::stats::{
+    DECISIVE_EVIDENCE, HeadToHead, Interval, LEVEL, RaceVerdict, anytime_rate_interval, holm, percent, round,
+};
 use crate::util::text::counted;
 
 /// With fewer, a verdict may well be another on other tasks.
@@ -98,10 +102,19 @@ pub fn comparisons(board: &Leaderboard, scoring: Scoring) -> Vec<Comparison> {
     let entries = &board.entries;
     let pairs = (0..entries.len()).flat_map(|b| entries[b + 1..].iter().map(move |a| (a, &entries[b])));
     let compare = |(a, b): (&MethodRuns, &MethodRuns)| {
-        let pair = head_to_head(a, b, scoring);
+        let shared = shared_rounds(a, b, scoring);
+        let mut pair = HeadToHead::default();
+        shared.iter().for_each(|(_, [own, other])| pair.add(*own, *other));
+        let score = |side: usize| percent(shared.iter().filter(|(_, passed)| passed[side]).count(), shared.len());
         Some(Comparison {
             a: a.method.name.clone(),
             b: b.method.name.clone(),
+            score_a: round(score(0)?, 2),
+            score_b: round(score(1)?, 2),
+            cases: shared.iter().map(|(case, _)| case).collect::<HashSet<_>>().len(),
+            units: pair.rounds,
+            difference_bounds: None,
+            ci95_adjusted: None,
             difference: round(pair.lead()?, 2),
             ci95: rounded(Some(pair.interval()), 2),
             p_value: pair.p_value(),
@@ -121,13 +134,10 @@ pub fn comparisons(board: &Leaderboard, scoring: Scoring) -> Vec<Comparison> {
     comparisons
 }
 
-/// On the rounds in which both have a score.
-fn head_to_head(a: &MethodRuns, b: &MethodRuns, scoring: Scoring) -> HeadToHead {
-    let mut pair = HeadToHead::default();
-    for (own, other) in a.repeats.values().flatten().zip(b.repeats.values().flatten()) {
-        own.success(scoring).zip(other.success(scoring)).into_iter().for_each(|(own, other)| pair.add(own, other));
-    }
-    pair
+/// Each round in which both have a score: its case's place, and whether each passed.
+fn shared_rounds(a: &MethodRuns, b: &MethodRuns, scoring: Scoring) -> Vec<(usize, [bool; 2])> {
+    let rounds = a.repeats.values().zip(b.repeats.values()).flat_map(|(own, other)| own.iter().zip(other).enumerate());
+    rounds.filter_map(|(case, (own, other))| Some((case, [own.success(scoring)?, other.success(scoring)?]))).collect()
 }
 
 pub fn conclude(race: &RaceRecord, scoring: Scoring, is_simulated: bool) -> String {

@@ -33,7 +33,8 @@ pub fn unanimous(board: &BoardSummary) -> Vec<String> {
 
 /// Type II against Type III.
 pub fn findings(group: &GroupSummary) -> Vec<String> {
-    let (found, mark) = (&group.findings, simulated_mark(group.simulated));
+    let found = &group.findings;
+    let mark = simulated_mark(group.simulated);
     let over = counted(found.type2_type3_controllers, "Controller");
     let mut sentences = Vec::new();
     if found.type2_type3_controllers > 1 {

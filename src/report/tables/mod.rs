@@ -2,14 +2,17 @@
 
 mod diagnosis;
 mod findings;
+mod provenance;
 mod race;
 mod scores;
 
 pub use self::diagnosis::{diagnosis, regraded};
 pub use self::findings::{agreements, findings, unanimous, unscored};
+pub use self::provenance::{PROVENANCE, models_and_prompts, provenance_sentences, task_hashes};
 pub use self::race::evidence;
 pub use self::scores::{
-    breakdown, comparisons, differences, leaderboard, provenance, questions, shown_answers, shown_order,
+    breakdown, comparisons, credit_and_cost, differences, leaderboard, question_comparisons, questions,
+    scoring_sentence, shown_answers, shown_order, splits,
 };
 use super::method::{MethodInfo, Origin};
 use crate::stats::Interval;

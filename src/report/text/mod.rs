@@ -10,6 +10,8 @@ pub use self::terminal::terminal;
 use super::summary::{BoardSummary, GroupSummary, Summary};
 use super::tables::{self, Table};
 
+const MOST_TASK_HASHES: usize = 30;
+
 pub enum Block {
     Title(String),
     Heading(String),
@@ -49,7 +51,7 @@ pub fn full_report(summary: &Summary) -> Vec<Block> {
     for set in &summary.question_sets {
         blocks.extend(tables::questions(set, &summary.type1).map(Block::Table));
         blocks.push(Block::Paragraph(set.conclusion.clone()));
-        blocks.extend(tables::comparisons(&set.comparisons, "Questions", set.simulated).map(Block::Table));
+        blocks.extend(tables::question_comparisons(set).map(Block::Table));
     }
     if let Some(table) = tables::agreements(&summary.rank_agreements) {
         blocks.extend([Block::Title("Across results".into()), Block::Table(table)]);
@@ -60,13 +62,17 @@ pub fn full_report(summary: &Summary) -> Vec<Block> {
 fn of_group(group: &GroupSummary, summary: &Summary) -> Vec<Block> {
     let mut blocks = vec![
         Block::Title(format!("{}{}", group.title, tables::simulated_mark(group.simulated))),
-        Block::Paragraph(tables::provenance(group, summary.scoring())),
+        Block::Paragraph(tables::scoring_sentence(group, summary.scoring())),
     ];
     blocks.extend(list(group.notes.iter().cloned().chain(tables::unscored(group)).collect()));
     blocks.extend(group.settings.values().flat_map(|board| of_board(board, group.simulated)));
     if let Some(findings) = list(tables::findings(group)) {
         blocks.extend([Block::Heading("Type II against Type III".into()), findings]);
     }
+    blocks.push(Block::Heading(tables::PROVENANCE.into()));
+    blocks.extend(list(tables::provenance_sentences(group, summary)));
+    let made_with = tables::models_and_prompts(group).into_iter().chain(tables::task_hashes(group, MOST_TASK_HASHES));
+    blocks.extend(made_with.map(Block::Table));
     blocks
 }
 
@@ -79,10 +85,11 @@ fn of_board(board: &BoardSummary, is_simulated: bool) -> Vec<Block> {
     let details = [
         tables::evidence(board),
         tables::differences(board),
-        tables::comparisons(&board.comparisons, "Tasks", is_simulated),
+        tables::comparisons(board, is_simulated),
+        tables::credit_and_cost(board),
         tables::breakdown(board),
     ];
-    blocks.extend(details.into_iter().flatten().map(Block::Table));
+    blocks.extend(tables::splits(board).into_iter().chain(details.into_iter().flatten()).map(Block::Table));
     blocks.extend(list(tables::unanimous(board)));
     blocks.extend(tables::diagnosis(board).into_iter().map(Block::Table));
     blocks

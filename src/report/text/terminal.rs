@@ -38,6 +38,6 @@ fn grid(table: &Table) -> String {
         drawn.set_padding((2, 0));
         drawn.set_cell_alignment(if column.is_numeric { CellAlignment::Right } else { CellAlignment::Left });
     }
-    let notes: String = table.notes.iter().map(|note| format!("  {note}\n")).collect();
+    let notes: String = table.notes.iter().map(|note| format!("  {}\n", plain(note))).collect();
     format!("{}\n{}\n{notes}", plain(&table.caption), grid.trim_fmt())
 }

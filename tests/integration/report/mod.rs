@@ -2,6 +2,7 @@
 
 mod browser;
 mod export;
+mod figures;
 mod panels;
 mod published;
 mod questions;

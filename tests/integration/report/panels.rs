@@ -32,12 +32,12 @@ fn running_out_of_turns_can_be_scored_either_way() {
 }
 
 #[test]
-fn a_rate_covers_whole_repeats_or_is_withheld() {
+fn a_rate_covers_every_scored_run() {
     let lab = Lab::with(&Server::start(models));
     lab.task("u", 1);
     let ran = panel(&lab, "out", "u -k 2 --controller none --controller mock/down --max-attempts 1").exits(1);
     assert!(
-        ran.out.contains("withheld") && ran.out.contains("provider_error") && !ran.out.contains('\u{1b}'),
+        ran.out.contains("no score") && ran.out.contains("provider_error") && !ran.out.contains('\u{1b}'),
         "{}",
         ran.out
     );
@@ -45,7 +45,7 @@ fn a_rate_covers_whole_repeats_or_is_withheld() {
     std::fs::remove_dir_all(lab.path("out/runs/type3/u/none/1")).unwrap();
     let found = summary(&lab, "out");
     let of = |method| fields(row(&found, "type3", method), "score runs coverage/scored_runs coverage/planned_runs");
-    assert_eq!([of("none"), of("mock/down")], [json!([100.0, 2, 3, 4]), json!([null, 0, 0, 4])]);
+    assert_eq!([of("none"), of("mock/down")], [json!([100.0, 3, 3, 4]), json!([null, 0, 0, 4])]);
     assert_eq!(fields(&found, "canonical_key_set_complete settings/type3/comparisons"), json!([false, []]));
     lab.run("report out").ok().says("not started (").says("type3/u/none/1");
 }

@@ -59,11 +59,12 @@ fn scores_tests_and_ranks_follow_their_definitions() {
         Value::from_iter(METHODS.map(|(name, _)| row(&found, "type3", name)["rank"].clone())),
         json!([null, 2, 2, 1])
     );
+    assert_eq!(["Fair", "Best"].map(|name| row(&found, "type3", name)["rank_worst"].clone()), [json!(3), json!(1)]);
     let pairs = &found["settings"]["type3"]["comparisons"];
-    // Two tasks differ, by two runs each: d = 1/3 and s² = 20/33.
+    // Two tasks differ, by two runs each: s² = 5/33, and the margin is 0.06.
     assert_eq!(
         fields(&pairs[1], "a b difference p_value p_adjusted tasks_needed"),
-        json!(["Fair", "Base", 16.67, 0.5, 1.0, 43])
+        json!(["Fair", "Base", 16.67, 0.5, 1.0, 331])
     );
     assert_eq!(
         fields(&pairs[2], "a difference p_value p_adjusted"),
@@ -80,7 +81,7 @@ fn scores_tests_and_ranks_follow_their_definitions() {
 fn every_format_gives_the_same_score() {
     let lab = lab_with_release();
     lab.run("report r").ok().says("4/24").says("16.67%").says("Its interval needs --pairs");
-    lab.run("report r --format md").ok().says("| 2 | Fair | 4/24 | 16.67% |");
+    lab.run("report r --format md").ok().says("| 2-3 | Fair | 4/24 | 16.67% |");
     lab.run("report r --format csv").ok().says(",type3,Fair,controller,release,false,2,4,24,16.67,");
     assert_eq!(lab.run("report r -o pages/r.html").ok().out, "");
     let page = lab.read("pages/r.html");
