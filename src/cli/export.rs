@@ -1,5 +1,6 @@
 //! `looparena export`
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -8,14 +9,16 @@ use super::status::{Status, UsageError, deliver, say};
 use crate::journal::Folder;
 use crate::panel::output::OutputKind;
 use crate::protocol::verdict::Scoring;
-use crate::report::Timeline;
-use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE};
+use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE, StepTable};
+use crate::report::{StaticSite, Timeline, Viewer};
 use crate::runner;
 use crate::util::text::{counted, printable};
 use crate::workspace::Store;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  looparena export runs/first --format runs\n  \
+                        looparena export runs/first --format steps -o steps.csv\n  \
+                        looparena export runs/first --format site -o public\n  \
                         looparena export runs/first --format atif -o trajectories\n  \
                         looparena export runs/first --format patch --run type3/cfgpipe/none/0 | git apply")]
 pub struct Args {
@@ -26,6 +29,9 @@ pub struct Args {
     /// Only this run's trajectory or patch, as one file
     #[arg(long, value_name = "ID")]
     run: Option<String>,
+    /// Put the names and the output of hidden tests in the site too
+    #[arg(long)]
+    with_hidden_tests: bool,
     #[command(flatten)]
     scoring: Scoring,
     /// Where to write [default: standard output]
@@ -33,10 +39,14 @@ pub struct Args {
     output: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     /// One JSON line for each planned run
     Runs,
+    /// One flat row for each step, as CSV, or as JSON lines in a .jsonl file
+    Steps,
+    /// The report and every run, as pages for any web host: PATH/index.html
+    Site,
     /// The authors' release: a folder with outcomes.jsonl and manifest.json, or one .jsonl file
     Outcomes,
     /// Harbor's trajectory format: PATH/<run>/trajectory.json
@@ -46,12 +56,18 @@ enum Format {
 }
 
 pub fn execute(args: Args) -> Result<Status> {
-    let (folder, output) = (Folder::at(&args.dir), args.output.as_deref());
+    let folder = Folder::at(&args.dir);
+    let output = args.output.as_deref();
+    if args.with_hidden_tests && args.format != Format::Site {
+        return Err(UsageError("--with-hidden-tests goes with --format site".into()).into());
+    }
     match args.format {
-        Format::Runs | Format::Outcomes if args.run.is_some() => {
+        Format::Runs | Format::Steps | Format::Site | Format::Outcomes if args.run.is_some() => {
             Err(UsageError("--run goes with --format atif or patch".into()).into())
         }
         Format::Runs => deliver(OutputKind::Runs, &export::runs(&folder, args.scoring)?, output).map(|()| Status::Done),
+        Format::Steps => steps(&folder, args.scoring, output),
+        Format::Site => site(folder, &args),
         Format::Outcomes => release(&folder, args.scoring, output).map(|()| Status::Done),
         Format::Atif => each_run(&args, OutputKind::Trajectory, "trajectory.json", export::atif),
         Format::Patch => {
@@ -60,6 +76,63 @@ pub fn execute(args: Args) -> Result<Status> {
             each_run(&args, OutputKind::Patch, "workspace.patch", |run| export::patch(run, &store))
         }
     }
+}
+
+fn steps(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<Status> {
+    let table = StepTable::read(folder, scoring)?;
+    table.errors.iter().for_each(say_error);
+    ensure!(!table.is_empty(), "nothing to export: no step has started");
+    let is_json = output.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"));
+    deliver(OutputKind::Steps, &if is_json { table.json_lines()? } else { table.csv()? }, output)?;
+    Ok(if table.errors.is_empty() { Status::Done } else { Status::Failed })
+}
+
+fn say_error(error: &anyhow::Error) {
+    say(&printable(&format!("error: {error:#}")));
+}
+
+/// A run that cannot be shown does not hold up the others.
+fn site(folder: Folder, args: &Args) -> Result<Status> {
+    let dir = args.output.as_deref().ok_or_else(|| UsageError("a site is a folder: name it with -o".into()))?;
+    let plan = folder.read_plan()?;
+    let secrets = runner::secrets(&plan);
+    runner::unmaskable(&plan).inspect(|warning| tracing::warn!("{warning}"));
+    let site = StaticSite::of(Viewer::open(folder, args.scoring)?, args.with_hidden_tests)?;
+    let index = dir.join(StaticSite::INDEX_FILE);
+    let file_of = |run| dir.join(StaticSite::file_of(run));
+    let files: HashSet<_> = site.runs.iter().map(file_of).chain([index.clone()]).collect();
+    files.iter().try_for_each(|file| OutputKind::SitePage.ensure_is_free(file))?;
+    let write = |page: &str, file: &Path| deliver(OutputKind::SitePage, &secrets.redact(page), Some(file));
+    let mut status = Status::Done;
+    for run in &site.runs {
+        let page = site.page_of(run).with_context(|| run.key.id()).unwrap_or_else(|error| {
+            say_error(&error);
+            status = Status::Failed;
+            StaticSite::failure_page(run)
+        });
+        write(&page, &file_of(run))?;
+    }
+    write(&site.index, &index)?;
+    remove_other_pages(&dir.join(StaticSite::RUNS_FOLDER), &files)?;
+    let tests = if args.with_hidden_tests { "with" } else { "without" };
+    say(&format!(
+        "Wrote the report and {} to {}, {tests} the hidden tests",
+        counted(site.runs.len(), "run"),
+        dir.display()
+    ));
+    Ok(status)
+}
+
+/// A page that an earlier export left would still be published, perhaps with its hidden tests.
+fn remove_other_pages(folder: &Path, kept: &HashSet<PathBuf>) -> Result<()> {
+    let entries = ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten();
+    for entry in entries.filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) {
+        let file = entry.path();
+        if !kept.contains(file) && OutputKind::SitePage.is_kind_of(file) {
+            std::fs::remove_file(file).with_context(|| format!("cannot remove {}", file.display()))?;
+        }
+    }
+    Ok(())
 }
 
 fn release(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<()> {
@@ -71,7 +144,7 @@ fn release(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<(
         }
         return deliver(OutputKind::Outcomes, &release.outcomes.text, output);
     };
-    let (outcomes, manifest) = (dir.join(OUTCOMES_FILE), dir.join(MANIFEST_FILE));
+    let [outcomes, manifest] = [OUTCOMES_FILE, MANIFEST_FILE].map(|name| dir.join(name));
     OutputKind::Outcomes.ensure_is_free(&outcomes)?;
     OutputKind::ReleaseManifest.ensure_is_free(&manifest)?;
     deliver(OutputKind::Outcomes, &release.outcomes.text, Some(&outcomes))?;
@@ -124,7 +197,7 @@ fn each_run(
                 written += 1;
             }
             Err(error) => {
-                say(&printable(&format!("error: {error:#}")));
+                say_error(&error);
                 status = Status::Failed;
             }
         }

@@ -1,17 +1,22 @@
 //! `looparena report`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::status::{Status, deliver, say};
+use super::status::{Status, UsageError, deliver, say};
 use crate::panel::output::OutputKind;
 use crate::report::{Analysis, Format, Inputs, ResultsReport};
-use crate::util::text::printable;
+use crate::util::text::{counted, printable};
+
+/// A file with one of these extensions would not open, if it held a table for the terminal.
+const OTHER_FORMATS: [&str; 12] =
+    ["pdf", "png", "jpg", "jpeg", "eps", "xlsx", "docx", "tsv", "jsonl", "yaml", "xml", "parquet"];
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  looparena report runs/first\n  \
-                        looparena report runs/first results/0.1.0 --format html -o report.html")]
+                        looparena report runs/first results/0.1.0 --format html -o report.html\n  \
+                        looparena report runs/first --by family --exclude 'flaky-*' -o table.tex")]
 pub struct Args {
     #[command(flatten)]
     inputs: Inputs,
@@ -22,16 +27,41 @@ pub struct Args {
     analysis: Analysis,
 
     /// Where to write [default: standard output]
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 }
 
 pub fn execute(args: Args) -> Result<Status> {
-    let by_extension = || clap::ValueEnum::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
-    let format = args.format.or_else(by_extension).unwrap_or_default();
+    let output = args.output.as_deref();
+    let format = args.format.map_or_else(|| format_of(output), Ok)?;
     let report = ResultsReport::of(&args.inputs, &args.analysis)?;
-    deliver(OutputKind::Report, &report.render(format)?, args.output.as_deref())?;
+    match output.filter(|path| format == Format::Svg && extension(path) != "svg") {
+        Some(folder) => write_plots(&report, folder)?,
+        None => deliver(OutputKind::Report, &report.render(format)?, output)?,
+    }
     let damage = report.damage();
     damage.iter().for_each(|cause| say(&format!("error: {}", printable(cause))));
     Ok(if damage.is_empty() { Status::Done } else { Status::Failed })
+}
+
+fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+fn format_of(output: Option<&Path>) -> Result<Format, UsageError> {
+    let extension = output.map(extension).unwrap_or_default();
+    if OTHER_FORMATS.contains(&extension.as_str()) {
+        return Err(UsageError(format!(
+            "a report cannot be .{extension}; use .txt, .md, .json, .csv, .html, .tex or .svg"
+        )));
+    }
+    Ok(clap::ValueEnum::from_str(&extension, true).unwrap_or_default())
+}
+
+fn write_plots(report: &ResultsReport, folder: &Path) -> Result<()> {
+    let plots = report.plots()?;
+    plots.iter().try_for_each(|plot| OutputKind::Plot.ensure_is_free(&folder.join(&plot.name)))?;
+    plots.iter().try_for_each(|plot| deliver(OutputKind::Plot, &plot.text, Some(&folder.join(&plot.name))))?;
+    say(&format!("Wrote {} to {}", counted(plots.len(), "plot"), folder.display()));
+    Ok(())
 }

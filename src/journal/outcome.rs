@@ -71,7 +71,7 @@ pub struct RoleSpend {
 }
 
 impl RoleSpend {
-    fn of<'a>(meters: impl Iterator<Item = &'a Meter>, price: Option<&Price>) -> Self {
+    pub fn of<'a>(meters: impl Iterator<Item = &'a Meter>, price: Option<&Price>) -> Self {
         let mut spend = Self { cost: Some(Cost::default()), ..Self::default() };
         for meter in meters {
             spend.calls += meter.calls.len();

@@ -13,6 +13,9 @@ const HEAD_BYTES: u64 = 4096;
 #[derive(Clone, Copy)]
 pub enum OutputKind {
     Report,
+    Plot,
+    SitePage,
+    Steps,
     Runs,
     Outcomes,
     ReleaseManifest,
@@ -32,6 +35,9 @@ impl OutputKind {
     fn begins(self, head: &str) -> bool {
         let (start, further) = match self {
             Self::Report => (r#"{"schema_version":"looparena.public_results_summary"#, r#""out_of_turns":"#),
+            Self::Plot => (r#"<svgclass="looparena""#, ""),
+            Self::SitePage => ("<!DOCTYPEhtml>", r#"<metaname="generator"content="looparenasite">"#),
+            Self::Steps => (r#"{"run_id":"type"#, r#""step_number":"#),
             Self::Runs => (r#"{"id":"type"#, r#""repeat_id":"#),
             Self::Outcomes => (r#"{"case_id":"#, r#""policy_pass":"#),
             // A published release has its name and date between these two.
@@ -47,6 +53,11 @@ impl OutputKind {
             Self::Preferences => (r#"{"id":"#, r#""prompt":"#),
         };
         head.starts_with(start) && head.contains(further)
+    }
+
+    /// Whether the file is an earlier output of this kind.
+    pub fn is_kind_of(self, file: &Path) -> bool {
+        head(file).is_ok_and(|head| self.begins(&head))
     }
 
     /// For a file that the user named. All results that commands read are JSON, so other JSON is never replaced.

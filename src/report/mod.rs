@@ -14,14 +14,15 @@ mod text;
 mod timeline;
 mod view;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 
 pub use self::input::Inputs;
+pub use self::page::SvgFile;
 use self::results::Results;
 pub use self::summary::Analysis;
 use self::summary::Summary;
 pub use self::timeline::Timeline;
-pub use self::view::{Access, Viewer};
+pub use self::view::{Access, StaticSite, Viewer};
 use crate::journal::{Folder, RunStatus};
 use crate::protocol::verdict::Scoring;
 use crate::util::json;
@@ -41,7 +42,14 @@ pub enum Format {
     /// One page, which works offline
     #[value(alias = "htm")]
     Html,
+    /// Tables to input into a paper
+    #[value(alias = "tex")]
+    Latex,
+    /// The plots: a file for each in the folder --output, or all in one .svg file
+    Svg,
 }
+
+const NOTHING_TO_PLOT: &str = "there is nothing to plot, since no run has a score";
 
 pub struct ResultsReport {
     results: Results,
@@ -70,7 +78,15 @@ impl ResultsReport {
             Format::Md => Ok(text::markdown(&text::full_report(&self.summary))),
             Format::Csv => text::csv(&self.summary),
             Format::Html => Ok(page::overview(self, page::Serving::File)),
+            Format::Latex => Ok(text::latex(&self.summary)),
+            Format::Svg => page::svg_sheet(&self.summary).context(NOTHING_TO_PLOT),
         }
+    }
+
+    pub fn plots(&self) -> Result<Vec<SvgFile>> {
+        let files = page::svg_files(&self.summary);
+        ensure!(!files.is_empty(), NOTHING_TO_PLOT);
+        Ok(files)
     }
 
     /// What is wrong with each journal that could not be read.

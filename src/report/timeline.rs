@@ -13,6 +13,9 @@ use crate::protocol::prompts::Prompts;
 use crate::util::text::Text;
 use crate::workspace::SnapshotId;
 
+pub const WITHHELD: &str = "the cause is not published";
+const SUSPENDED: &str = "The run was suspended";
+
 pub struct Timeline<'a> {
     pub plan: &'a Plan,
     pub planned: PlannedRun,
@@ -79,7 +82,8 @@ impl<'a> Timeline<'a> {
         let mut rounds = episode.controller_input(&self.planned.method.limits).rounds.into_iter().enumerate();
         // The first message is the task.
         let assigned = episode.worker.entries.chunk_by(|_, next| !matches!(next, Entry::Prompt(_))).skip(1);
-        let (mut segments, mut turns_before) = (Vec::new(), 0);
+        let mut segments = Vec::new();
+        let mut turns_before = 0;
         for (place, (entries, log)) in assigned.zip(logs).enumerate() {
             let shown = |(cut, task)| rounds.next().map(|(place, round)| ShownPacket { place, round, cut, task });
             segments.push(Segment {
@@ -95,6 +99,16 @@ impl<'a> Timeline<'a> {
             turns_before += entries.iter().filter_map(Entry::as_turn).count() as u32;
         }
         segments
+    }
+
+    /// Takes the cause off each suspension, since a grader's error may quote the hidden tests.
+    pub fn withhold_causes(&mut self) {
+        self.state.suspension.iter_mut().for_each(|(_, cause)| *cause = WITHHELD.into());
+        for incident in self.logs.iter_mut().flatten().flat_map(|log| &mut log.incidents) {
+            if let Some(end) = incident.find(':').filter(|_| incident.starts_with(SUSPENDED)) {
+                incident.replace_range(end.., ".");
+            }
+        }
     }
 
     /// `None` if it is unknown.
@@ -160,9 +174,7 @@ fn note(logs: &mut Vec<Vec<Log>>, record: &Record, state: &RunState) {
                 .push(format!("The server refused the {role}'s repeated calls, so it is sent only the last of them."));
         }
         Event::CallFailed { role, cause, .. } => log.incidents.push(format!("A call of the {role} failed: {cause}")),
-        Event::Suspended { ending, cause, .. } => {
-            log.incidents.push(format!("The run was suspended ({ending}): {cause}"))
-        }
+        Event::Suspended { ending, cause, .. } => log.incidents.push(format!("{SUSPENDED} ({ending}): {cause}")),
         Event::Forked { parent, .. } => {
             log.incidents.push(format!("The run was forked here from {parent}, which paid for all before it."))
         }

@@ -85,7 +85,8 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
-    use crate::stats::{RaceVerdict, Standings, sign_flip};
+    use crate::stats::paired::sign_flip;
+    use crate::stats::{RaceVerdict, Standings};
 
     const NOISE: Noise = Noise { disagreement: 0.15, lasting_share: 0.0 };
 

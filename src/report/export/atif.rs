@@ -228,7 +228,8 @@ impl Trajectory {
 
 pub fn atif(run: &Timeline<'_>) -> Result<Exported> {
     ensure!(!run.state.episodes.is_empty(), "the run has not started");
-    let (mut trajectory, prompts) = (Trajectory::open(run, Role::Worker, run.planned.key.id()), run.prompts()?);
+    let mut trajectory = Trajectory::open(run, Role::Worker, run.planned.key.id());
+    let prompts = run.prompts()?;
     let mut verdicts = Vec::new();
     for (place, episode) in run.state.episodes.iter().enumerate() {
         let extra = Some(json!({ "step": episode.step }));
@@ -238,11 +239,12 @@ pub fn atif(run: &Timeline<'_>) -> Result<Exported> {
             trajectory.add_cycle(run, &episode.step, &segment, &prompts)?;
         }
         // No test's name or output: a trajectory may be trained on.
-        let (ending, pass) =
-            (episode.end.as_ref().map(|end| end.ending), episode.verdict.as_ref().map(|v| v.policy_pass));
+        let ending = episode.end.as_ref().map(|end| end.ending);
+        let pass = episode.verdict.as_ref().map(|verdict| verdict.policy_pass);
         verdicts.push(json!({ "step": episode.step, "ending": ending, "policy_pass": pass }));
     }
-    let (simulated, closed) = (run.planned.method.is_simulated(), run.state.is_closed);
+    let simulated = run.planned.method.is_simulated();
+    let closed = run.state.is_closed;
     trajectory.extra =
         Some(json!({ "run": run.planned.key, "simulated": simulated, "closed": closed, "steps": verdicts }));
     Ok(Exported { text: json::pretty(&trajectory)?, warnings: Vec::new() })

@@ -4,11 +4,13 @@ mod atif;
 mod outcomes;
 mod patch;
 mod runs;
+mod steps;
 
 pub use atif::atif;
 pub use outcomes::release;
 pub use patch::patch;
 pub use runs::runs;
+pub use steps::StepTable;
 
 pub use super::input::{MANIFEST_FILE, OUTCOMES_FILE};
 

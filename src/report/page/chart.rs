@@ -1,7 +1,8 @@
 //! Scatter charts, as SVG that takes its colours from the page.
 
-use maud::{Markup, html};
+use maud::html;
 
+use super::plot::Plot;
 use crate::protocol::setting::Setting;
 use crate::report::method::MethodInfo;
 use crate::report::summary::{BoardSummary, GroupSummary, Row};
@@ -32,6 +33,7 @@ struct Point<'a> {
     colour: String,
     at: [f64; 2],
     spread: [Option<Interval>; 2],
+    is_on_frontier: bool,
 }
 
 /// In round steps.
@@ -45,7 +47,8 @@ impl Axis {
     /// A value with no interval is a cost, whose axis starts at zero.
     fn of(title: &'static str, points: &[Point<'_>], side: usize) -> Self {
         let ends = || points.iter().flat_map(|point| point.spread[side].unwrap_or([0.0, point.at[side]]));
-        let (least, most) = (ends().fold(f64::MAX, f64::min), ends().fold(0.0, f64::max));
+        let least = ends().fold(f64::MAX, f64::min);
+        let most = ends().fold(0.0, f64::max);
         let (least, most) = if least < most { (least, most) } else { (0.0, most.max(1.0)) };
         let power = 10_f64.powf(((most - least) / 6.0).log10().floor());
         let step = [1.0, 2.0, 5.0].map(|digit| digit * power).into_iter().find(|step| (most - least) / step <= 6.0);
@@ -55,7 +58,7 @@ impl Axis {
 
     /// From 0 to 1.
     fn share(&self, value: f64) -> f64 {
-        let (first, last) = (f64::from(*self.steps.start()), f64::from(*self.steps.end()));
+        let [first, last] = [*self.steps.start(), *self.steps.end()].map(f64::from);
         (value / self.step - first) / (last - first)
     }
 
@@ -65,7 +68,7 @@ impl Axis {
 }
 
 /// Against Worker turns where no cost is known.
-pub fn success_against_cost(board: &BoardSummary) -> Markup {
+pub fn success_against_cost(board: &BoardSummary) -> Option<Plot> {
     let has_costs = board.rows.iter().any(|row| row.cost.cost_usd.is_some_and(|usd| usd > 0.0));
     let (name, axis, effort): (_, _, fn(&Row) -> Option<f64>) = match has_costs {
         true => ("cost", "Mean cost of a run, USD", |row| row.cost.cost_usd),
@@ -74,58 +77,78 @@ pub fn success_against_cost(board: &BoardSummary) -> Markup {
         }),
     };
     let points = board.rows.iter().filter_map(|row| {
-        let (method, at) = (&row.method, [effort(row)?, row.score?]);
-        Some(Point { method, colour: colour(board, method), at, spread: [None, row.ci95] })
+        Some(Point {
+            method: &row.method,
+            colour: colour(board, &row.method),
+            at: [effort(row)?, row.score?],
+            spread: [None, row.ci95],
+            is_on_frontier: has_costs && row.on_frontier == Some(true),
+        })
     });
     scatter(&format!("Success against {name}"), [axis, "Strict Success Rate, %"], &points.collect::<Vec<_>>())
-        .unwrap_or_default()
 }
 
-pub fn type2_against_type3(group: &GroupSummary) -> Option<Markup> {
-    let (slices, wholes) = (group.settings.get(&Setting::Type2)?, group.settings.get(&Setting::Type3)?);
+pub fn type2_against_type3(group: &GroupSummary) -> Option<Plot> {
+    let slices = group.settings.get(&Setting::Type2)?;
+    let wholes = group.settings.get(&Setting::Type3)?;
     let points = wholes.rows.iter().filter_map(|whole| {
-        let (method, slice) = (&whole.method, slices.rows.iter().find(|row| row.method == whole.method)?);
-        let (at, spread) = ([slice.score?, whole.score?], [slice.ci95, whole.ci95]);
-        Some(Point { method, colour: colour(wholes, method), at, spread })
+        let slice = slices.rows.iter().find(|row| row.method == whole.method)?;
+        Some(Point {
+            method: &whole.method,
+            colour: colour(wholes, &whole.method),
+            at: [slice.score?, whole.score?],
+            spread: [slice.ci95, whole.ci95],
+            is_on_frontier: false,
+        })
     });
     scatter("Strict Success Rate in both settings", ["Type II, %", "Type III, %"], &points.collect::<Vec<_>>())
 }
 
-fn scatter(title: &str, axes: [&'static str; 2], points: &[Point<'_>]) -> Option<Markup> {
+fn scatter(title: &str, axes: [&'static str; 2], points: &[Point<'_>]) -> Option<Plot> {
     points.first()?;
-    let (across, up) = (Axis::of(axes[0], points, 0), Axis::of(axes[1], points, 1));
+    let [across, up] = [0, 1].map(|side| Axis::of(axes[side], points, side));
     let x = |value: f64| round(LEFT + (RIGHT - LEFT) * across.share(value), 1);
     let y = |value: f64| round(BOTTOM - (BOTTOM - TOP) * up.share(value), 1);
     let names: Vec<_> = points.iter().map(|point| one_line(&point.method.name, 28)).collect();
     let spots: Vec<_> = points.iter().map(|point| [x(point.at[0]), y(point.at[1])]).collect();
     let title = format!("{title}{}", simulated_mark(points.iter().any(|point| point.method.simulated)));
-    Some(html! {
-        figure.card {
-            h3 { (title) }
-            svg.chart viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label=(title) {
-                @for tick in up.ticks() {
-                    line.rule x1=(LEFT) x2=(RIGHT) y1=(y(tick)) y2=(y(tick)) {}
-                    text.tick x=(LEFT - 8.0) y=(y(tick) + 4.0) text-anchor="end" { (tick) }
-                }
-                @for tick in across.ticks() { text.tick x=(x(tick)) y=(BOTTOM + 17.0) text-anchor="middle" { (tick) } }
-                text.tick x=((LEFT + RIGHT) / 2.0) y=(HEIGHT - 6.0) text-anchor="middle" { (across.title) }
-                text.tick transform={ "translate(13 " ((TOP + BOTTOM) / 2.0) ") rotate(-90)" } text-anchor="middle" { (up.title) }
-                @for (point, [cx, cy]) in points.iter().zip(&spots) { g class=(point.colour) {
-                    @if let Some([low, high]) = point.spread[0] { line.spread x1=(x(low)) x2=(x(high)) y1=(cy) y2=(cy) {} }
-                    @if let Some([low, high]) = point.spread[1] { line.spread x1=(cx) x2=(cx) y1=(y(low)) y2=(y(high)) {} }
-                } }
-                @for ((point, [cx, cy]), (name, label)) in points.iter().zip(&spots).zip(names.iter().zip(place_labels(&spots, &names))) {
-                    g class=(point.colour) {
-                        title { (point.method.label()) ": " (round(point.at[0], 4)) ", " (point.at[1]) "%" }
-                        line.leader x1=(cx) y1=(cy) x2=(label.x) y2=(label.y) {}
-                        circle cx=(cx) cy=(cy) r="5" {}
-                        text x=(label.x) y=(label.y + 4.0) text-anchor=(if label.x < *cx { "end" } else { "start" }) { (name) }
-                    }
-                }
-            }
-            figcaption.note { "Lines are 95% intervals." }
+    let frontier =
+        frontier_path(points.iter().zip(&spots).filter(|(point, _)| point.is_on_frontier).map(|(_, spot)| *spot));
+    let shapes = html! {
+        @for tick in up.ticks() {
+            line.rule x1=(LEFT) x2=(RIGHT) y1=(y(tick)) y2=(y(tick)) {}
+            text.tick x=(LEFT - 8.0) y=(y(tick) + 4.0) text-anchor="end" { (tick) }
         }
-    })
+        @for tick in across.ticks() { text.tick x=(x(tick)) y=(BOTTOM + 17.0) text-anchor="middle" { (tick) } }
+        text.tick x=((LEFT + RIGHT) / 2.0) y=(HEIGHT - 6.0) text-anchor="middle" { (across.title) }
+        text.tick transform={ "translate(13 " ((TOP + BOTTOM) / 2.0) ") rotate(-90)" } text-anchor="middle" { (up.title) }
+        @if !frontier.is_empty() { polyline.frontier points=(frontier) {} }
+        @for (point, [cx, cy]) in points.iter().zip(&spots) { g class=(point.colour) {
+            @if let Some([low, high]) = point.spread[0] { line.spread x1=(x(low)) x2=(x(high)) y1=(cy) y2=(cy) {} }
+            @if let Some([low, high]) = point.spread[1] { line.spread x1=(cx) x2=(cx) y1=(y(low)) y2=(y(high)) {} }
+        } }
+        @for ((point, [cx, cy]), (name, label)) in points.iter().zip(&spots).zip(names.iter().zip(place_labels(&spots, &names))) {
+            g class=(point.colour) {
+                title { (point.method.label()) ": " (round(point.at[0], 4)) ", " (point.at[1]) "%" }
+                line.leader x1=(cx) y1=(cy) x2=(label.x) y2=(label.y) {}
+                circle cx=(cx) cy=(cy) r="5" {}
+                text x=(label.x) y=(label.y + 4.0) text-anchor=(if label.x < *cx { "end" } else { "start" }) { (name) }
+            }
+        }
+    };
+    let note = match frontier.is_empty() {
+        true => "Lines are 95% intervals.",
+        false => "Lines are 95% intervals. The dashed frontier is the best rate seen at each cost or less.",
+    };
+    Some(Plot { title, width: WIDTH, height: HEIGHT, shapes, note })
+}
+
+/// Steps up at each spot, and runs on to the right edge.
+fn frontier_path(spots: impl Iterator<Item = [f64; 2]>) -> String {
+    let mut spots: Vec<_> = spots.collect();
+    spots.sort_by(|a, b| a[0].total_cmp(&b[0]));
+    let ends = spots.iter().skip(1).map(|[x, _]| *x).chain([RIGHT]);
+    spots.iter().zip(ends).map(|([x, y], end)| format!("{x},{y} {end},{y} ")).collect()
 }
 
 /// The middle of the label's end that is next to its point.

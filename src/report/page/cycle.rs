@@ -105,7 +105,7 @@ fn workspace(place: &StepView<'_>, id: &str, segment: &Segment<'_>) -> Markup {
                         @if changes.len() > MOST_FILES_NAMED { "and " (changes.len() - MOST_FILES_NAMED) " more" }
                     }
                 }
-                (place.deferred(Part::Diff, segment.number))
+                (part::of_cycle(place, Part::Diff, segment))
             }
         },
     }
@@ -132,7 +132,7 @@ fn steering(place: &StepView<'_>, id: &str, segment: &Segment<'_>, control: &Cyc
         @if segment.has_packet() {
             div.row { h4 { "Packet" } details id={ (id) "-packet" } {
                 summary { @if is_program { "As text; the program was given it as JSON" } @else { "Just as the Controller saw it" } }
-                (place.deferred(Part::Packet, segment.number))
+                (part::of_cycle(place, Part::Packet, segment))
             } }
         }
         @if control.contract.is_some() || !control.controller.is_empty() {
@@ -176,9 +176,8 @@ fn cited(place: &StepView<'_>, text: &str, turns: u32) -> Markup {
 fn contract(contract: &Contract) -> Markup {
     let assignment = contract.assignment();
     let fields = assignment.into_iter().flat_map(|assignment| {
-        let (told, listed) = (&assignment.worker_instruction, |items: &[String]| {
-            items.iter().map(|item| format!("• {item}\n")).collect()
-        });
+        let told = &assignment.worker_instruction;
+        let listed = |items: &[String]| items.iter().map(|item| format!("• {item}\n")).collect();
         [
             ("Goal", told.goal.clone()),
             ("Context", told.context.clone()),

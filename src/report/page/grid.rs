@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use maud::{Markup, html};
 
-use super::notes;
+use super::{Serving, notes};
 use crate::journal::RunStatus;
 use crate::protocol::verdict::Scoring;
 use crate::report::results::{BoardRun, Leaderboard, MethodRuns, RunResult};
 use crate::report::summary::BoardSummary;
 use crate::report::tables;
 
-pub fn grid(board: &Leaderboard, figures: &BoardSummary, scoring: Scoring, is_linked: bool) -> Markup {
+pub fn grid(board: &Leaderboard, figures: &BoardSummary, scoring: Scoring, serving: Serving<'_>) -> Markup {
     let entry = |name: &str| board.entries.iter().find(|entry| entry.method.name == name);
     let entries: Vec<&MethodRuns> =
         tables::shown_order(figures).iter().filter_map(|row| entry(&row.method.name)).collect();
@@ -20,9 +20,10 @@ pub fn grid(board: &Leaderboard, figures: &BoardSummary, scoring: Scoring, is_li
             return html! {};
         }
         let result = run.result(scoring);
-        let (class, label) = (format!("square {}", result.class()), format!("{label}: {result}"));
+        let class = format!("square {}", result.class());
+        let label = format!("{label}: {result}");
         let journalled = if let BoardRun::Uncounted(run) = run { Some(&**run) } else { run.journalled() };
-        match journalled.filter(|_| is_linked).map(|run| run.outcome.key.id()) {
+        match journalled.filter(|run| serving.has_page_of(&run.outcome)).map(|run| run.outcome.key.id()) {
             Some(id) => {
                 html! { a class=(class) id=(id) href={ "/run/" (id) } title=(label) aria-label=(label) { (result.glyph()) } }
             }

@@ -1,14 +1,17 @@
 //! The pages: the report, which is one file and needs no script, and the viewer's runs.
-//! Everything in them is escaped by `maud`, but for the style sheet.
+//! Everything in them is escaped by `maud`, but for our own style sheets and script.
 
 mod chart;
 mod cycle;
 mod grid;
+mod interval_plot;
 mod overview;
 mod part;
+mod plot;
 mod race;
 mod run;
 mod run_view;
+mod svg;
 mod turn;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -17,9 +20,11 @@ pub use self::overview::overview;
 pub use self::part::part;
 pub use self::run::runs;
 pub use self::run_view::{Part, RunView};
+pub use self::svg::{SvgFile, svg_files, svg_sheet};
 use super::method::MethodInfo;
 use super::results::RunResult;
 use super::tables::Table;
+use crate::journal::{Outcome, RunStatus};
 
 pub const SCRIPT: &str = include_str!("viewer.js");
 const STYLE: [&str; 4] =
@@ -32,6 +37,18 @@ pub enum Serving<'a> {
     Still,
     /// By the viewer, from this version of the folder.
     Live(&'a str),
+    /// From any web host, with nothing left to fetch.
+    Site,
+}
+
+impl Serving<'_> {
+    pub fn has_page_of(self, run: &Outcome) -> bool {
+        match self {
+            Self::File => false,
+            Self::Site => run.status != RunStatus::NotStarted,
+            Self::Still | Self::Live(_) => true,
+        }
+    }
 }
 
 fn frame(title: &str, serving: Serving<'_>, is_wide: bool, body: Markup) -> String {
@@ -41,11 +58,12 @@ fn frame(title: &str, serving: Serving<'_>, is_wide: bool, body: Markup) -> Stri
         html lang="en" {
             head {
                 meta charset="utf-8";
+                @if serving == Serving::Site { meta name="generator" content="looparena site"; }
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) " · looparena" }
                 link rel="icon" href="data:,";
                 style { @for sheet in STYLE { (PreEscaped(sheet)) } }
-                @if serving != Serving::File { script src="/viewer.js" defer {} }
+                @if matches!(serving, Serving::Still | Serving::Live(_)) { script src="/viewer.js" defer {} }
             }
             body.wide[is_wide] {
                 a.skip href="#main" { "Skip to the content" }
@@ -54,15 +72,16 @@ fn frame(title: &str, serving: Serving<'_>, is_wide: bool, body: Markup) -> Stri
                     span #connection role="status" {}
                 }
                 main #main data-version=[version] { (body) }
+                @if serving == Serving::Site { script { (PreEscaped(SCRIPT)) } }
             }
         }
     };
     page.into_string()
 }
 
-pub fn failure(cause: &str) -> String {
+pub fn failure(cause: &str, serving: Serving<'_>) -> String {
     let body = html! { h1 { "This cannot be shown" } p #part { (cause) } p { a href="/" { "Back to the results" } } };
-    frame("Error", Serving::Still, false, body)
+    frame("Error", serving, false, body)
 }
 
 fn table(table: &Table) -> Markup {

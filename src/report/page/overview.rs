@@ -47,14 +47,14 @@ fn group_section(id: &str, group: &Group, figures: &GroupSummary, summary: &Summ
                 (leaderboard(board))
                 @if let Some(summary) = &board.race { (race::evidence(board, summary)) }
                 @for shown in tables::splits(board).into_iter().chain(tables::differences(board)) { (card(&shown)) }
-                div.pair { (chart::success_against_cost(board)) div.stack { (gains(board)) (run_results(board)) } }
+                div.pair { @if let Some(plot) = chart::success_against_cost(board) { (plot.in_page()) } div.stack { (gains(board)) (run_results(board)) } }
                 @if let Some(credit) = tables::credit_and_cost(board) { (card(&credit)) }
-                div.card { h3 { "Every run" } (grid::grid(&group.boards[setting], board, scoring, serving != Serving::File)) }
+                div.card { h3 { "Every run" } (grid::grid(&group.boards[setting], board, scoring, serving)) }
                 (details(&id, board, figures.simulated))
             }
             @if let Some(chart) = chart::type2_against_type3(figures) {
                 h2 id={ (id) "-settings" } { "Type II against Type III" }
-                div.pair { (chart) @if !findings.is_empty() { ul.card.findings { @for finding in &findings { li { (finding) } } } } }
+                div.pair { (chart.in_page()) @if !findings.is_empty() { ul.card.findings { @for finding in &findings { li { (finding) } } } } }
             }
             (provenance(id, figures, summary))
         }

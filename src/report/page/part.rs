@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use maud::{Markup, html};
 
-use super::run_view::{Part, RunView};
+use super::run_view::{Part, RunView, StepView};
 use super::{Serving, frame, turn};
 use crate::report::timeline::Segment;
 use crate::util::text::{clip, counted};
@@ -16,19 +16,16 @@ const MAX_FILE_DIFF_BYTES: usize = 256 << 10;
 
 /// `step` and `number`, of the turn or else of the cycle, count from 1. `None` if there is no such part.
 pub fn part(run: &RunView<'_>, part: Part, step: usize, number: usize) -> Result<Option<String>> {
-    let (step, place) = (step.wrapping_sub(1), number.wrapping_sub(1));
-    let (Some(episode), segments) = (run.timeline.state.episodes.get(step), run.timeline.segments(step)) else {
-        return Ok(None);
-    };
-    let content = match (part, segments.get(place)) {
+    let step = step.wrapping_sub(1);
+    let place = number.wrapping_sub(1);
+    let Some(episode) = run.timeline.state.episodes.get(step) else { return Ok(None) };
+    let content = match (part, run.timeline.segments(step).get(place)) {
         (Part::Turn, _) => episode.worker.turns().nth(place).map(turn::whole),
-        (Part::Packet, Some(segment)) => {
-            segment.packet(&run.timeline.prompts()?)?.map(|text| html! { pre.packet { (text) } })
-        }
-        (Part::Diff, Some(segment)) => Some(diff(store(run)?, &changed(run, segment)?)?),
+        (_, Some(segment)) => cycle_content(run, part, segment)?,
         (_, None) => None,
     };
-    let (id, title) = (run.timeline.planned.key.id(), format!("{}, {part} {number}", episode.step));
+    let id = run.timeline.planned.key.id();
+    let title = format!("{}, {part} {number}", episode.step);
     let body = |content| {
         html! {
             p.crumbs { a href={ "/run/" (id) } { (id) } }
@@ -37,6 +34,25 @@ pub fn part(run: &RunView<'_>, part: Part, step: usize, number: usize) -> Result
         }
     };
     Ok(content.map(|content| frame(&title, Serving::Still, false, body(content))))
+}
+
+/// A cycle's Packet or diff: a link to it, or on a static page the thing itself.
+pub fn of_cycle(place: &StepView<'_>, part: Part, segment: &Segment<'_>) -> Markup {
+    if !place.run.is_static {
+        return place.deferred(part, segment.number);
+    }
+    match cycle_content(place.run, part, segment) {
+        Ok(content) => content.unwrap_or_default(),
+        Err(error) => html! { p.quiet { "No " (part) ": " (format!("{error:#}")) } },
+    }
+}
+
+fn cycle_content(run: &RunView<'_>, part: Part, segment: &Segment<'_>) -> Result<Option<Markup>> {
+    Ok(match part {
+        Part::Packet => segment.packet(&run.timeline.prompts()?)?.map(|text| html! { pre.packet { (text) } }),
+        Part::Diff => Some(diff(store(run)?, &changed(run, segment)?)?),
+        Part::Turn => None,
+    })
 }
 
 fn store<'a>(run: &RunView<'a>) -> Result<&'a Store> {
@@ -51,7 +67,8 @@ pub fn changed(run: &RunView<'_>, segment: &Segment<'_>) -> Result<Vec<Change>> 
 }
 
 fn diff(store: &Store, changes: &[Change]) -> Result<Markup> {
-    let (mut files, mut bytes) = (Vec::new(), 0);
+    let mut files = Vec::new();
+    let mut bytes = 0;
     for change in changes {
         if bytes > MAX_DIFF_BYTES {
             break;

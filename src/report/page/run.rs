@@ -14,12 +14,12 @@ use crate::protocol::verdict::{PassPolicy, Verdict};
 use crate::report::results::{RunResult, unscored_cause};
 use crate::util::text::counted;
 
-pub fn runs(runs: &[RunView<'_>], version: &str) -> String {
+pub fn runs(runs: &[RunView<'_>], serving: Serving<'_>) -> String {
     let Some(first) = runs.first() else { return String::new() };
     let key = &first.timeline.planned.key;
     let body = html! {
         p.crumbs { a href={ "/#" (key.id()) } { "Results" } " / " (key.setting.label()) }
-        div.heading { h1 { (key.case_id) } (chooser(runs)) }
+        div.heading { h1 { (key.case_id) } @if !first.is_static { (chooser(runs)) } }
         @if let [run] = runs {
             (facts(run))
             div.outlined {
@@ -35,12 +35,13 @@ pub fn runs(runs: &[RunView<'_>], version: &str) -> String {
             }
         }
     };
-    frame(&format!("{}, {}", key.case_id, first.name()), Serving::Live(version), runs.len() > 1, body)
+    frame(&format!("{}, {}", key.case_id, first.name()), serving, runs.len() > 1, body)
 }
 
 /// Offers the other runs of the same task.
 fn chooser(runs: &[RunView<'_>]) -> Markup {
-    let (own, beside) = (&runs[0].timeline, runs.get(1).map(|run| &run.timeline.planned.key));
+    let own = &runs[0].timeline;
+    let second = runs.get(1).map(|run| &run.timeline.planned.key);
     let case = |run: &PlannedRun| (run.key.setting, run.key.case_id.clone());
     let mut others = own.plan.runs();
     others.retain(|run| case(run) == case(&own.planned) && run.key != own.planned.key);
@@ -49,7 +50,7 @@ fn chooser(runs: &[RunView<'_>]) -> Markup {
             form.chooser action={ "/run/" (own.planned.key.id()) } {
                 label for="beside" { "Beside" }
                 select #beside name="beside" { @for PlannedRun { key, method, .. } in &others {
-                    option value=(key.id()) selected[Some(key) == beside] { (method.label()) ", repeat " (key.repeat_id) }
+                    option value=(key.id()) selected[Some(key) == second] { (method.label()) ", repeat " (key.repeat_id) }
                 } }
                 button { "Compare" }
             }
@@ -123,7 +124,8 @@ fn outline(run: &RunView<'_>) -> Markup {
 
 fn step(run: &RunView<'_>, side: &str, step: usize) -> Markup {
     let Some(episode) = run.timeline.state.episodes.get(step) else { return html! {} };
-    let (place, outcome) = (StepView { run, side, step }, StepOutcome::of(episode));
+    let place = StepView { run, side, step };
+    let outcome = StepOutcome::of(episode);
     let id = place.anchor("step");
     html! {
         section.step {

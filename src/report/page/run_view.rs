@@ -27,6 +27,8 @@ pub struct RunView<'a> {
     /// Some process is at work on it.
     pub is_running: bool,
     pub scoring: Scoring,
+    /// No server stands behind its page, which therefore holds every part.
+    pub is_static: bool,
     /// The error is why no diff can be shown.
     pub store: Result<&'a Store, &'a str>,
 }

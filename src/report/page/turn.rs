@@ -21,7 +21,7 @@ pub fn worker_turns(place: &StepView<'_>, segment: &Segment<'_>) -> Markup {
         html! {
             details.turn id=(place.anchor(format!("E{number}"))) {
                 summary { span.label { "E" (number) } (preview(turn)) }
-                @if size > MAX_INLINE_BYTES { (place.deferred(Part::Turn, number)) } @else { (whole(turn)) }
+                @if size > MAX_INLINE_BYTES && !place.run.is_static { (place.deferred(Part::Turn, number)) } @else { (whole(turn)) }
             }
         }
     };

@@ -8,7 +8,7 @@ mod scores;
 
 pub use self::diagnosis::{diagnosis, regraded};
 pub use self::findings::{agreements, findings, unanimous, unscored};
-pub use self::provenance::{PROVENANCE, models_and_prompts, provenance_sentences, task_hashes};
+pub use self::provenance::{PROVENANCE, models_and_prompts, provenance_lines, provenance_sentences, task_hashes};
 pub use self::race::evidence;
 pub use self::scores::{
     breakdown, comparisons, credit_and_cost, differences, leaderboard, question_comparisons, questions,

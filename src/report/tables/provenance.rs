@@ -75,3 +75,14 @@ pub fn task_hashes(group: &GroupSummary, most: usize) -> Option<Table> {
         .note(&format!("The JSON and the page have all {}.", tasks.len()), |_| tasks.len() > most)
         .finish()
 }
+
+/// All of it as lines of text, for a format that can hold it only as comments.
+pub fn provenance_lines(group: &GroupSummary, summary: &Summary) -> Vec<String> {
+    let mut lines = provenance_sentences(group, summary);
+    for table in models_and_prompts(group).into_iter().chain(task_hashes(group, usize::MAX)) {
+        let cells = |place| table.row(place).map(|(column, cell)| format!("{}: {cell}", column.header));
+        lines.push(format!("{}:", table.caption));
+        lines.extend((0..table.row_count()).map(|place| cells(place).collect::<Vec<_>>().join("; ")));
+    }
+    lines
+}

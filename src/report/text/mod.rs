@@ -1,10 +1,12 @@
 //! The report as text: what it says and in which order, for the terminal and for Markdown.
 
 mod csv;
+mod latex;
 mod markdown;
 mod terminal;
 
-pub use self::csv::csv;
+pub use self::csv::{csv, inert};
+pub use self::latex::latex;
 pub use self::markdown::markdown;
 pub use self::terminal::terminal;
 use super::summary::{BoardSummary, GroupSummary, Summary};

@@ -1,7 +1,9 @@
 //! The viewer's server. It serves no file: each page is made from the runs that the plan names.
 
 mod access;
+mod hidden_tests;
 mod site;
+mod static_site;
 
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ use tokio::net::TcpListener;
 pub use self::access::Access;
 use self::site::NotFound;
 pub use self::site::Viewer;
+pub use self::static_site::StaticSite;
 use super::page::{self, Part};
 use crate::util::disk;
 
@@ -80,5 +83,5 @@ async fn answer(make: impl FnOnce() -> Result<Option<String>> + Send + 'static) 
 
 fn failure(error: &anyhow::Error) -> Response {
     let status = if error.is::<NotFound>() { StatusCode::NOT_FOUND } else { StatusCode::INTERNAL_SERVER_ERROR };
-    (status, Html(page::failure(&format!("{error:#}")))).into_response()
+    (status, Html(page::failure(&format!("{error:#}"), page::Serving::Still))).into_response()
 }

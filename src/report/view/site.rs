@@ -27,7 +27,7 @@ pub struct Viewer {
     folder: Folder,
     /// With no links in it.
     root: PathBuf,
-    scoring: Scoring,
+    pub(super) scoring: Scoring,
     /// The error is why no diff can be shown.
     store: Result<Arc<Store>, String>,
     known: Mutex<HashMap<String, (Stamp, Arc<JournalledRun>)>>,
@@ -93,6 +93,12 @@ impl Viewer {
         Ok(Some(page::overview(&report, Serving::Live(&version))))
     }
 
+    pub(super) fn panel(&self) -> Result<PanelResults> {
+        let panel = PanelResults::read(&self.folder)?;
+        panel.runs.iter().try_for_each(|run| self.ensure_own(&run.planned.key))?;
+        Ok(panel)
+    }
+
     /// One run, or two side by side.
     pub fn runs(&self, ids: &[String], seen: &str) -> Result<Option<String>> {
         let plan = self.folder.read_plan()?;
@@ -100,7 +106,7 @@ impl Viewer {
         let stamps: Vec<_> = found.iter().map(|run| self.stamp(&run.key)).collect();
         let Some(version) = self.version(&stamps, seen) else { return Ok(None) };
         let runs = found.into_iter().map(|run| self.read(&plan, run)).collect::<Result<Vec<_>>>()?;
-        Ok(Some(page::runs(&runs, &version)))
+        Ok(Some(page::runs(&runs, Serving::Live(&version))))
     }
 
     pub fn part(&self, id: &str, part: Part, step: usize, number: usize) -> Result<String> {
@@ -109,14 +115,14 @@ impl Viewer {
         page.context(NotFound(format!("The run {id} has no such {part}.")))
     }
 
-    fn read<'a>(&'a self, plan: &'a Plan, planned: PlannedRun) -> Result<RunView<'a>> {
+    pub(super) fn read<'a>(&'a self, plan: &'a Plan, planned: PlannedRun) -> Result<RunView<'a>> {
         self.ensure_own(&planned.key)?;
         let is_running = Lock::is_held(&self.folder.run(&planned.key));
         let timeline = Timeline::read(&self.folder, plan, planned.clone())?;
         let outcome = Outcome::of(&timeline.state, &planned);
         let journalled = JournalledRun::with_regrade(&self.folder, planned, outcome);
         let store = self.store.as_deref().map_err(String::as_str);
-        Ok(RunView { timeline, journalled, is_running, scoring: self.scoring, store })
+        Ok(RunView { timeline, journalled, is_running, scoring: self.scoring, is_static: false, store })
     }
 }
 

@@ -144,6 +144,30 @@ fn a_run_is_read_from_the_grid_by_keyboard_and_beside_another() {
 
 #[test]
 #[ignore = "needs Chromium and chromedriver"]
+fn a_static_site_is_read_with_no_server() {
+    let server = Server::start(models);
+    let lab = Lab::with(&server);
+    panel(&lab, "out", "--controller none --controller mock/good").ok();
+    lab.run("export out --format site -o site").ok();
+    let browser = Browser::start();
+    browser.open(&format!("file://{}#type3/t/none/0", lab.path("site/index.html").display()));
+    browser.press(RIGHT);
+    browser.press(ENTER);
+    browser.sees("$('#s1-c2') && document.readyState == 'complete'");
+    for key in ["j", "j"] {
+        browser.press(key);
+    }
+    browser.sees("document.activeElement.id == 's1-c2'");
+    browser.press("o");
+    browser.sees("$('#s1-c2 .diff .added')?.innerText.startsWith('+answer-1')");
+    assert_eq!(browser.value("$('#s1-c2 .packet').textContent"), server.of(Role::Controller)[1].last());
+    browser.click(".crumbs a");
+    browser.sees("$('.leaderboard') && document.activeElement.id == 'type3/t/mock+good/0'");
+    browser.has_no_errors();
+}
+
+#[test]
+#[ignore = "needs Chromium and chromedriver"]
 fn the_pages_follow_a_running_panel() {
     let allowed = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
     let gates = allowed.clone();

@@ -159,7 +159,7 @@ fn every_report_says_how_to_repeat_it_and_holds_no_secret() {
     assert_eq!(fields(made, names), json!([env!("CARGO_PKG_VERSION"), ["worker_system.md"], "mock/good", 1000.0]));
     let plan: Value = serde_json::from_str(&lab.read("plain/plan.json")).unwrap();
     assert_eq!(made["tasks"]["type3/t"], plan["tasks"][0]["hash"]);
-    for format in ["table", "md", "csv", "html"] {
+    for format in ["table", "md", "csv", "html", "latex", "svg"] {
         let shown =
             lab.run(&format!("report plain --format {format}")).ok().says("looparena run t --controller mock/good");
         let hash = |pointer| &made.pointer(pointer).unwrap().as_str().unwrap()[..12];
@@ -170,4 +170,24 @@ fn every_report_says_how_to_repeat_it_and_holds_no_secret() {
     assert_eq!(summary(&lab, "plain again")["other_groups"], json!([]));
     let shown = lab.run("report out --format json").out;
     assert!(shown.contains("[redacted]@") && !shown.contains("me:pw") && !shown.contains("blue"), "{shown}");
+}
+
+#[test]
+fn a_race_gets_no_figure_that_assumes_a_fixed_number_of_runs() {
+    let lab = lab_with_suite(&vec!["family = 'one'".into(); 3]);
+    panel(&lab, "out", &format!("{TWO_METHODS} --race -k 5 -n 1")).ok();
+    let found = summary(&lab, "out --by family");
+    let board = &found["settings"]["type3"];
+    let names = "race/winner comparisons/0/score_b comparisons/0/ci95_adjusted splits/0/groups/0/rows/0/ci95";
+    assert_eq!(fields(board, names), json!(["none", 100.0, null, null]));
+    let of = |method| fields(row(&found, "type3", method), "rank rank_worst score_bounds on_frontier");
+    assert_eq!([of("none"), of("mock/hasty")], [json!([1, 1, null, null]), json!([null, null, null, null])]);
+    for format in ["table", "md", "html", "latex", "svg"] {
+        let shown = lab.run(&format!("report out --by family --format {format}")).ok().says("dropped in round").out;
+        assert!(["Holm", "Bounds", "needed", "U+"].iter().all(|word| !shown.contains(word)), "{format}: {shown}");
+    }
+    lab.run("report out --exclude s0").ok().says("still about all of its tasks");
+    lab.run("export out --format steps").ok().says(",counted,");
+    lab.run("export out --format site -o site").ok();
+    assert!(lab.read("site/index.html").contains("Evidence against each method"));
 }

@@ -4,6 +4,7 @@ mod browser;
 mod export;
 mod figures;
 mod panels;
+mod publish;
 mod published;
 mod questions;
 mod regrade;
