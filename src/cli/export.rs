@@ -9,7 +9,7 @@ use super::status::{Status, UsageError, deliver, say};
 use crate::journal::Folder;
 use crate::panel::output::OutputKind;
 use crate::protocol::verdict::Scoring;
-use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE, StepTable};
+use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE, StepRows};
 use crate::report::{StaticSite, Timeline, Viewer};
 use crate::runner;
 use crate::util::text::{counted, printable};
@@ -79,7 +79,7 @@ pub fn execute(args: Args) -> Result<Status> {
 }
 
 fn steps(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<Status> {
-    let table = StepTable::read(folder, scoring)?;
+    let table = StepRows::read(folder, scoring)?;
     table.errors.iter().for_each(say_error);
     ensure!(!table.is_empty(), "nothing to export: no step has started");
     let is_json = output.and_then(Path::extension).is_some_and(|extension| extension.eq_ignore_ascii_case("jsonl"));

@@ -80,7 +80,7 @@ pub struct MethodRuns {
 #[derive(Clone)]
 pub enum BoardRun {
     Released(PolicyPass),
-    JournalledRun(Arc<JournalledRun>),
+    Journalled(Arc<JournalledRun>),
     /// Its race does not need it, or has not reached it. It has no score, and is not missing.
     Uncounted(Arc<JournalledRun>),
 }
@@ -227,7 +227,7 @@ impl BoardRun {
     pub fn success(&self, scoring: Scoring) -> Option<bool> {
         match self {
             Self::Released(pass) => Some(pass.under(scoring.pass_policy)),
-            Self::JournalledRun(run) => run.outcome.success(scoring),
+            Self::Journalled(run) => run.outcome.success(scoring),
             Self::Uncounted(_) => None,
         }
     }
@@ -235,7 +235,7 @@ impl BoardRun {
     pub fn journalled(&self) -> Option<&JournalledRun> {
         match self {
             Self::Released(_) | Self::Uncounted(_) => None,
-            Self::JournalledRun(run) => Some(run),
+            Self::Journalled(run) => Some(run),
         }
     }
 
@@ -243,7 +243,7 @@ impl BoardRun {
         match self {
             Self::Released(pass) if pass.under(scoring.pass_policy) => RunResult::Passed,
             Self::Released(_) => RunResult::Failed,
-            Self::JournalledRun(run) => RunResult::of(&run.outcome, scoring),
+            Self::Journalled(run) => RunResult::of(&run.outcome, scoring),
             Self::Uncounted(_) => RunResult::Uncounted,
         }
     }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::paired::{LEVEL, fewest_tasks, sign_flip};
-use super::proportion::wilson_of_share;
+use super::proportion::{Z_95, wilson_of_share};
 use super::sample::{SEED, Sample, case_score, successes};
 use super::{Interval, mean};
 
@@ -108,8 +108,10 @@ impl PairedDifference {
     /// The tasks, in clusters like these, that would find a gap of `margin` points with 80% power.
     pub fn tasks_needed(&self, margin: f64) -> Option<u64> {
         let times = POWER_FACTOR * self.variance? / margin.powi(2);
-        let least = fewest_tasks(1) as f64 / self.clusters as f64;
-        Some((times.max(least) * self.tasks as f64).ceil() as u64)
+        let to_be_significant = (fewest_tasks(1) * self.tasks) as f64 / self.clusters as f64;
+        // With fewer, the interval would hold such a gap even if the two agreed on every task.
+        let to_rule_it_out = Z_95.powi(2) * (100.0 / margin - 1.0);
+        Some((times * self.tasks as f64).max(to_be_significant).max(to_rule_it_out).ceil() as u64)
     }
 }
 
@@ -244,6 +246,8 @@ mod tests {
         // The differences are 1, 0.5, 0 and -0.5, whose variance is 5/12.
         let found = compare("11 11 00 00", "00 10 00 10");
         assert_eq!([6.0, 12.0].map(|margin| found.tasks_needed(margin)), [Some(909), Some(228)]);
+        let nearly_alike = compare(&("10 ".to_owned() + &"11 ".repeat(99)), &"11 ".repeat(100));
+        assert_eq!(nearly_alike.tasks_needed(6.0), Some(61));
         assert_eq!(compare("1 1", "1 1").tasks_needed(6.0), None);
     }
 }

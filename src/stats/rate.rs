@@ -1,12 +1,13 @@
 //! The 95% interval of a rate: the authors' bootstrap where that keeps its coverage, and Wilson's elsewhere.
 
-use super::Interval;
 use super::bootstrap::Estimate;
 use super::proportion::{Z_95, wilson_of_share};
 use super::sample::{Cluster, Sample, Stratum};
+use super::{Interval, round};
 
 const FEWEST_TASKS_TO_RESAMPLE: usize = 20;
 const FEWEST_OF_EACH_OUTCOME: usize = 5;
+const RARE: f64 = 0.25;
 /// The one-sided 95% lower bound on a Poisson mean, after 0 to 4 events.
 const POISSON_BOUNDS: [f64; 5] = [0.0, 0.0513, 0.3554, 0.8177, 1.3663];
 
@@ -18,8 +19,11 @@ pub fn rate_interval(sample: &Sample, draws: usize) -> Option<Interval> {
     }
     let tasks = effective_tasks(sample, share);
     let [low, high] = wilson_of_share(share, tasks);
-    // Wilson's bound is too near the rate after one to three events (Brown, Cai and DasGupta, 2001).
-    let bound = |share: f64| poisson_bound(share * tasks).map_or(100.0, |events| 100.0 * events / tasks);
+    // Wilson's bound is too near the rate after a few rare events (Brown, Cai and DasGupta, 2001).
+    let bound = |share: f64| {
+        let events = poisson_bound(round(share * tasks, 6)).filter(|_| round(share, 6) <= RARE);
+        events.map_or(100.0, |events| 100.0 * events / tasks)
+    };
     Some([low.min(bound(share)), high.max(100.0 - bound(1.0 - share))])
 }
 
@@ -71,7 +75,6 @@ fn poisson_bound(events: f64) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::round;
     use super::*;
 
     #[test]

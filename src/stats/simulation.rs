@@ -126,25 +126,34 @@ fn families_as_the_unit_raise_no_false_alarms_about_repositories_in_general() {
 }
 
 #[test]
-fn ranges_of_ranks_hold_the_true_ranks() {
+fn ranges_of_ranks_and_corrected_intervals_hold_for_all_methods_at_once() {
     const GAINS: [f64; 4] = [0.3, 0.15, 0.14, 0.0];
     let pairs = [[0, 1], [0, 2], [0, 3], [1, 2], [1, 3], [2, 3]];
-    let [all_hold, some_narrow] = how_often(300, |rng| {
+    let [all_hold, some_narrow, all_cover] = how_often(300, |rng| {
         let chances: Vec<_> = (0..27).map(|_| 0.7 * rng.f64()).collect();
         let methods = GAINS.map(|gain| sample(rng, &chances.iter().map(|chance| chance + gain).collect::<Vec<_>>(), 3));
-        let found = pairs.map(|[a, b]| PairedDifference::of(&methods[a], &methods[b], 6, 1).unwrap());
+        let found = pairs.map(|[a, b]| PairedDifference::of(&methods[a], &methods[b], 6, 1_000).unwrap());
         let adjusted = holm(&found.each_ref().map(|pair| pair.p_value));
         let significant = (0..pairs.len()).filter(|&pair| adjusted[pair] <= LEVEL);
         let wins: Vec<_> = significant
             .map(|pair| if found[pair].points() > 0.0 { pairs[pair] } else { [pairs[pair][1], pairs[pair][0]] })
             .collect();
+        let covers = |pair: usize| {
+            let [a, b] = pairs[pair];
+            holds(found[pair].adjusted_interval(adjusted[pair]), 100.0 * (GAINS[a] - GAINS[b]))
+        };
         let ranges = [0, 1, 2, 3].map(|method| rank_range(&method, 4, &wins));
-        [(1..).zip(ranges).all(|(rank, [best, worst])| (best..=worst).contains(&rank)), ranges[3][0] > 1]
+        [
+            (1..).zip(ranges).all(|(rank, [best, worst])| (best..=worst).contains(&rank)),
+            ranges[3][0] > 1,
+            (0..pairs.len()).all(covers),
+        ]
     });
     println!(
         "all four true ranks are in their ranges {all_hold}%, and the last is known not to be first {some_narrow}%"
     );
-    assert!(all_hold >= 95.0 && some_narrow > 80.0);
+    println!("all six corrected intervals cover the truth at once {all_cover}%");
+    assert!(all_hold >= 95.0 && all_cover >= 95.0 && some_narrow > 80.0);
 }
 
 #[test]

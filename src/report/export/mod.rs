@@ -10,7 +10,7 @@ pub use atif::atif;
 pub use outcomes::release;
 pub use patch::patch;
 pub use runs::runs;
-pub use steps::StepTable;
+pub use steps::StepRows;
 
 pub use super::input::{MANIFEST_FILE, OUTCOMES_FILE};
 

@@ -35,8 +35,7 @@ pub fn release(folder: &Folder, scoring: Scoring) -> Result<Release> {
         "{} is a race, and a release's figures assume a fixed number of runs; use --format runs",
         folder.path().display()
     );
-    let unscored =
-        panel.runs.iter().filter(|&run| policy_pass(&BoardRun::JournalledRun(run.clone()), scoring).is_none());
+    let unscored = panel.runs.iter().filter(|&run| policy_pass(&BoardRun::Journalled(run.clone()), scoring).is_none());
     let gaps: BTreeSet<_> = unscored.map(|run| run.outcome.key.repeat_id).collect();
     panel.runs.retain(|run| !gaps.contains(&run.outcome.key.repeat_id));
     ensure!(

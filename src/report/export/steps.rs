@@ -27,7 +27,7 @@ with_prefix!(reporter "reporter_");
 with_prefix!(controller "controller_");
 
 /// Every row has the same columns, in the same order.
-pub struct StepTable {
+pub struct StepRows {
     rows: Vec<Map<String, Value>>,
     /// Why each of these runs has no rows.
     pub errors: Vec<anyhow::Error>,
@@ -154,7 +154,7 @@ impl StepRow {
     }
 }
 
-impl StepTable {
+impl StepRows {
     pub fn read(folder: &Folder, scoring: Scoring) -> Result<Self> {
         let plan = folder.read_plan()?;
         let mut read: Vec<_> = plan.runs().par_iter().map(|run| StepRow::of_run(folder, &plan, run, scoring)).collect();

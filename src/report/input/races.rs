@@ -62,7 +62,7 @@ impl PanelRaces {
     pub fn board_run(&self, run: &Arc<JournalledRun>) -> BoardRun {
         match !self.uncounted.is_empty() && self.uncounted.contains(&run.outcome.key.id()) {
             true => BoardRun::Uncounted(run.clone()),
-            false => BoardRun::JournalledRun(run.clone()),
+            false => BoardRun::Journalled(run.clone()),
         }
     }
 }

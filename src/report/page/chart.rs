@@ -112,8 +112,9 @@ fn scatter(title: &str, axes: [&'static str; 2], points: &[Point<'_>]) -> Option
     let names: Vec<_> = points.iter().map(|point| one_line(&point.method.name, 28)).collect();
     let spots: Vec<_> = points.iter().map(|point| [x(point.at[0]), y(point.at[1])]).collect();
     let title = format!("{title}{}", simulated_mark(points.iter().any(|point| point.method.simulated)));
-    let frontier =
-        frontier_path(points.iter().zip(&spots).filter(|(point, _)| point.is_on_frontier).map(|(_, spot)| *spot));
+    let steps =
+        frontier_steps(points.iter().zip(&spots).filter(|(point, _)| point.is_on_frontier).map(|(_, spot)| *spot));
+    let frontier: String = steps.iter().map(|(from, to, y)| format!("{from},{y} {to},{y} ")).collect();
     let shapes = html! {
         @for tick in up.ticks() {
             line.rule x1=(LEFT) x2=(RIGHT) y1=(y(tick)) y2=(y(tick)) {}
@@ -127,12 +128,15 @@ fn scatter(title: &str, axes: [&'static str; 2], points: &[Point<'_>]) -> Option
             @if let Some([low, high]) = point.spread[0] { line.spread x1=(x(low)) x2=(x(high)) y1=(cy) y2=(cy) {} }
             @if let Some([low, high]) = point.spread[1] { line.spread x1=(cx) x2=(cx) y1=(y(low)) y2=(y(high)) {} }
         } }
-        @for ((point, [cx, cy]), (name, label)) in points.iter().zip(&spots).zip(names.iter().zip(place_labels(&spots, &names))) {
+        @for ((point, [cx, cy]), (name, label)) in points.iter().zip(&spots).zip(names.iter().zip(place_labels(&spots, &names, &steps))) {
             g class=(point.colour) {
                 title { (point.method.label()) ": " (round(point.at[0], 4)) ", " (point.at[1]) "%" }
                 line.leader x1=(cx) y1=(cy) x2=(label.x) y2=(label.y) {}
                 circle cx=(cx) cy=(cy) r="5" {}
-                text x=(label.x) y=(label.y + 4.0) text-anchor=(if label.x < *cx { "end" } else { "start" }) { (name) }
+                // The first keeps lines from running through the second.
+                @for is_halo in [true, false] {
+                    text.halo[is_halo] x=(label.x) y=(label.y + 4.0) text-anchor=(if label.x < *cx { "end" } else { "start" }) { (name) }
+                }
             }
         }
     };
@@ -143,12 +147,15 @@ fn scatter(title: &str, axes: [&'static str; 2], points: &[Point<'_>]) -> Option
     Some(Plot { title, width: WIDTH, height: HEIGHT, shapes, note })
 }
 
-/// Steps up at each spot, and runs on to the right edge.
-fn frontier_path(spots: impl Iterator<Item = [f64; 2]>) -> String {
+/// The two ends of something level, and its height.
+type Stretch = (f64, f64, f64);
+
+/// From each spot to the next, and from the last to the right edge.
+fn frontier_steps(spots: impl Iterator<Item = [f64; 2]>) -> Vec<Stretch> {
     let mut spots: Vec<_> = spots.collect();
     spots.sort_by(|a, b| a[0].total_cmp(&b[0]));
     let ends = spots.iter().skip(1).map(|[x, _]| *x).chain([RIGHT]);
-    spots.iter().zip(ends).map(|([x, y], end)| format!("{x},{y} {end},{y} ")).collect()
+    spots.iter().zip(ends).map(|([x, y], end)| (*x, end, *y)).collect()
 }
 
 /// The middle of the label's end that is next to its point.
@@ -157,16 +164,15 @@ struct Label {
     y: f64,
 }
 
-/// Each goes in the nearest place where it covers no point and no earlier label.
-fn place_labels(spots: &[[f64; 2]], names: &[String]) -> Vec<Label> {
-    let mut taken: Vec<_> = spots.iter().map(|&[x, y]| (x - 6.0, x + 6.0, y)).collect();
+/// Each goes in the nearest place where it covers no point, none of the lines and no earlier label.
+fn place_labels(spots: &[[f64; 2]], names: &[String], lines: &[Stretch]) -> Vec<Label> {
+    let mut taken: Vec<_> = spots.iter().map(|&[x, y]| (x - 6.0, x + 6.0, y)).chain(lines.iter().copied()).collect();
     let place = |(&[x, y], name): (&[f64; 2], &String)| {
         let width = CHAR_WIDTH * name.chars().count() as f64;
         let sides = [(x + 9.0, x + 9.0 + width), (x - 9.0 - width, x - 9.0)];
         let shifts = (0..20).flat_map(|count| [-1.0, 1.0].map(|sign| sign * f64::from(count) * LINE_HEIGHT / 2.0));
-        let is_free = |&(from, to, y): &(f64, f64, f64)| {
-            let overlaps =
-                |other: &(f64, f64, f64)| from < other.1 && other.0 < to && (y - other.2).abs() < LINE_HEIGHT;
+        let is_free = |&(from, to, y): &Stretch| {
+            let overlaps = |other: &Stretch| from < other.1 && other.0 < to && (y - other.2).abs() < LINE_HEIGHT;
             from >= LEFT && to <= WIDTH && (TOP - 8.0..=BOTTOM).contains(&y) && !taken.iter().any(overlaps)
         };
         let mut places = shifts.flat_map(|shift| sides.map(|(from, to)| (from, to, y + shift)));

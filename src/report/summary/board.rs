@@ -58,7 +58,7 @@ pub struct Row {
     pub rank: Option<usize>,
     pub rank_worst: Option<usize>,
     #[serde(flatten)]
-    pub tally: Tally,
+    pub tally: SuccessCount,
     pub score: Option<f64>,
     pub ci95: Option<Interval>,
     /// The rate if every unscored run had failed, and if every one had passed. `None` if there are none.
@@ -70,7 +70,7 @@ pub struct Row {
     pub on_frontier: Option<bool>,
     pub coverage: Coverage,
     pub successes_by_repeat: BTreeMap<u32, usize>,
-    pub source_split: BTreeMap<Source, Tally>,
+    pub source_split: BTreeMap<Source, SuccessCount>,
     /// Under `core-cases`, `all-non-error` and `all-cases`.
     pub score_by_policy: BTreeMap<String, Option<f64>>,
     /// How many cases were solved in no repeat, in one, and so on.
@@ -79,7 +79,7 @@ pub struct Row {
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
-pub struct Tally {
+pub struct SuccessCount {
     pub successes: usize,
     pub runs: usize,
 }
@@ -104,7 +104,7 @@ pub struct Coverage {
     pub whole_repeats: usize,
 }
 
-impl Tally {
+impl SuccessCount {
     fn of<'a>(solved: impl IntoIterator<Item = &'a bool>) -> Self {
         let add = |sum: Self, &solved| Self { successes: sum.successes + usize::from(solved), runs: sum.runs + 1 };
         solved.into_iter().fold(Self::default(), add)
@@ -166,7 +166,7 @@ impl BoardSummary {
     fn allowing_for_race(mut self, board: &Leaderboard, scoring: Scoring) -> Self {
         let Some(record) = &board.race else { return self };
         let race = RaceSummary::of(record);
-        for (row, entry) in self.rows.iter_mut().zip(&board.entries) {
+        for row in &mut self.rows {
             row.ci95 = race::rate_interval(row.tally.successes, row.tally.runs);
             row.rank = (race.winner.as_ref() == Some(&row.method.name)).then_some(1);
             row.rank_worst = row.rank;
@@ -221,19 +221,19 @@ impl Row {
     /// All but what takes the sampling design or the other rows.
     fn counted(board: &Leaderboard, entry: &MethodRuns, scoring: Scoring) -> Self {
         let scores = entry.scores(scoring);
-        let tally = Tally::of(scores.iter().flatten());
+        let tally = SuccessCount::of(scores.iter().flatten());
         let mut by_source = BTreeMap::<_, Vec<&bool>>::new();
         let mut cases_by_successes = vec![0; if tally.runs > 0 { entry.repeats.len() + 1 } else { 0 }];
         for (case, runs) in board.cases.iter().zip(&scores) {
             by_source.entry(case.source).or_default().extend(runs);
             if !runs.is_empty() {
-                cases_by_successes[Tally::of(runs).successes] += 1;
+                cases_by_successes[SuccessCount::of(runs).successes] += 1;
             }
         }
         let score = |scoring| share_solved(entry, scoring).map(|share| round(100.0 * share, 2));
         let under = |pass_policy: PassPolicy| (pass_policy.to_string(), score(Scoring { pass_policy, ..scoring }));
         let of_repeat =
-            |runs: &[BoardRun]| Tally::of(&Vec::from_iter(runs.iter().filter_map(|run| run.success(scoring))));
+            |runs: &[BoardRun]| SuccessCount::of(&Vec::from_iter(runs.iter().filter_map(|run| run.success(scoring))));
         let repeats = || entry.repeats.iter().map(|(&id, runs)| (id, of_repeat(runs)));
         let scored_runs = entry.runs().filter(|run| run.success(scoring).is_some());
         Self {
@@ -257,7 +257,7 @@ impl Row {
                 whole_repeats: repeats().filter(|(_, tally)| tally.runs == board.cases.len()).count(),
             },
             successes_by_repeat: repeats().filter(|(_, it)| it.runs > 0).map(|(id, it)| (id, it.successes)).collect(),
-            source_split: by_source.into_iter().map(|(source, solved)| (source, Tally::of(solved))).collect(),
+            source_split: by_source.into_iter().map(|(source, solved)| (source, SuccessCount::of(solved))).collect(),
             score_by_policy: PassPolicy::ALL.into_iter().map(under).collect(),
             cases_by_successes,
             diagnosis: Diagnosis::of(&scored_runs.filter_map(BoardRun::journalled).collect::<Vec<_>>(), scoring),

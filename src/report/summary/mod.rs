@@ -18,7 +18,7 @@ use serde::Serialize;
 
 pub use self::agreement::{Agreement, Findings};
 pub use self::analysis::Analysis;
-pub use self::board::{BoardSummary, Row, Tally};
+pub use self::board::{BoardSummary, Row, SuccessCount};
 pub use self::comparison::Comparison;
 pub use self::diagnosis::{Diagnosis, RoleUse};
 pub use self::questions::{AnswerRow, QuestionSetSummary};

@@ -7,7 +7,7 @@ use crate::protocol::ending::OutOfTurns;
 use crate::protocol::money::dollars;
 use crate::protocol::verdict::{PassPolicy, Scoring};
 use crate::report::summary::{
-    AnswerRow, BoardSummary, Comparison, GroupSummary, QuestionSetSummary, Row, Split, SplitGroup, Tally,
+    AnswerRow, BoardSummary, Comparison, GroupSummary, QuestionSetSummary, Row, Split, SplitGroup, SuccessCount,
 };
 use crate::util::text::counted;
 
@@ -37,7 +37,7 @@ pub fn shown_order(board: &BoardSummary) -> Vec<&Row> {
     rows
 }
 
-fn fraction(Tally { successes, runs }: Tally) -> Option<String> {
+fn fraction(SuccessCount { successes, runs }: SuccessCount) -> Option<String> {
     (runs > 0).then(|| format!("{successes}/{runs}"))
 }
 
@@ -67,7 +67,7 @@ pub fn leaderboard(board: &BoardSummary) -> Option<Table> {
         .figure("Rank", |row| ranks(row.rank, row.rank_worst))
         .words("Method", |row| row.method.label())
         .figure("Solved", |row| fraction(row.tally))
-        .figure("Strict Success Rate", |row| Some(row.score.map_or("no score".into(), percent)))
+        .figure("Strict Success Rate", |row| Some(row.score.map_or("withheld".into(), percent)))
         .figure(INTERVAL, |row| row.ci95.map(span))
         .figure("Cost / run", |row| cost(row, row.cost.cost_usd).or((row.tally.runs > 0).then(|| "unknown".into())))
         .figure("Billed / run", |row| cost(row, row.cost.billed_usd.filter(|_| has_savings)))
@@ -236,7 +236,7 @@ pub fn questions(set: &QuestionSetSummary, rows: &[AnswerRow]) -> Option<Table> 
     Builder::new(format!("Type I, {}{shuffled}", counted(set.questions, "question")), shown_answers(set, rows))
         .figure("Rank", |row| ranks(row.rank, row.rank_worst))
         .words("Method", |row| row.method.label())
-        .figure("Correct", |row| fraction(Tally { successes: row.correct, runs: row.questions }))
+        .figure("Correct", |row| fraction(SuccessCount { successes: row.correct, runs: row.questions }))
         .figure("Contract Accuracy", |row| Some(row.score.map_or("withheld".into(), percent)))
         .figure(INTERVAL, |row| row.ci95.map(span))
         .figure("Invalid Rate", |row| row.invalid_rate.map(percent))

@@ -4,7 +4,7 @@ use crate::report::summary::{GroupSummary, Summary};
 use crate::report::tables::{self, Table};
 use crate::util::text::one_line;
 
-const PREAMBLE: &str = r"% Tables by looparena, for \input. They look best with the packages booktabs and graphicx, and need neither.
+const PREAMBLE: &str = r"% Tables by looparena, for \input. Load graphicx to shrink the wide ones, and booktabs for its rules.
 \providecommand{\toprule}{\hline}
 \providecommand{\midrule}{\hline}
 \providecommand{\bottomrule}{\hline}
@@ -51,7 +51,7 @@ fn float(table: &Table, more_caption: &str) -> String {
         r"\begin{{table}}[htbp]
 \centering\small
 \caption[{short_caption}]{{{caption}}}
-\smallskip
+\medskip
 \resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{%
 \begin{{tabular}}{{{alignments}}}
 \toprule

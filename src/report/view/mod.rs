@@ -2,8 +2,8 @@
 
 mod access;
 mod hidden_tests;
-mod site;
 mod static_site;
+mod viewer;
 
 use std::sync::Arc;
 
@@ -18,9 +18,9 @@ use serde::Deserialize;
 use tokio::net::TcpListener;
 
 pub use self::access::Access;
-use self::site::NotFound;
-pub use self::site::Viewer;
 pub use self::static_site::StaticSite;
+use self::viewer::NotFound;
+pub use self::viewer::Viewer;
 use super::page::{self, Part};
 use crate::util::disk;
 

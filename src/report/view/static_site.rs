@@ -6,7 +6,7 @@ use anyhow::Result;
 use regex::{Captures, Regex};
 
 use super::hidden_tests;
-use super::site::Viewer;
+use super::viewer::Viewer;
 use crate::plan::{Plan, PlannedRun};
 use crate::report::ResultsReport;
 use crate::report::page::{self, Serving};

@@ -148,10 +148,15 @@ fn rho_leaves_out_a_controller_that_did_not_run_in_a_setting() {
 
 #[test]
 fn every_report_says_how_to_repeat_it_and_holds_no_secret() {
-    let server = Server::start(models);
-    let lab = Lab::with(&server);
-    let address = server.url().replace("://", "://me:pw@");
-    panel(&lab, "out", &format!("--controller mock/good --set header.X-Team=blue --base-url {address}"));
+    const TOKEN: &str = "ghp_16C7e42F292c6912";
+    let mut lab = Lab::with(&Server::start(models));
+    lab.set("GH_TOKEN", TOKEN);
+    panel(
+        &lab,
+        "out",
+        &format!("--worker mock/worker --set header.X-Team=blue --worker-env GH_TOKEN --exclude {TOKEN}"),
+    )
+    .ok();
     lab.write("own/worker_system.md", "Work.");
     panel(&lab, "plain", "--controller mock/good --prompts own").ok();
     let made = &summary(&lab, "plain")["provenance"][0];
@@ -169,7 +174,8 @@ fn every_report_says_how_to_repeat_it_and_holds_no_secret() {
     lab.run(&command.replace("looparena ", "").replace("-o plain", "-o again")).ok();
     assert_eq!(summary(&lab, "plain again")["other_groups"], json!([]));
     let shown = lab.run("report out --format json").out;
-    assert!(shown.contains("[redacted]@") && !shown.contains("me:pw") && !shown.contains("blue"), "{shown}");
+    assert!(shown.contains("--exclude '[redacted]'") && !shown.contains("blue"), "{shown}");
+    assert!(!lab.read("out/plan.json").contains(TOKEN));
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_rate_covers_every_scored_run() {
     lab.task("u", 1);
     let ran = panel(&lab, "out", "u -k 2 --controller none --controller mock/down --max-attempts 1").exits(1);
     assert!(
-        ran.out.contains("no score") && ran.out.contains("provider_error") && !ran.out.contains('\u{1b}'),
+        ran.out.contains("withheld") && ran.out.contains("provider_error") && !ran.out.contains('\u{1b}'),
         "{}",
         ran.out
     );

@@ -87,14 +87,19 @@ fn a_site_has_every_run_and_neither_hidden_tests_nor_secrets() {
     let rewards = r#"echo '{"reward": 0, "test_private_name": 0}' > ${LOOPARENA_LOGS:-/logs}/verifier/reward.json"#;
     lab.write("t/tests/test.sh", format!("#!/bin/sh\necho private_output\n{rewards}\n"));
     lab.task("u", 1);
-    panel(&lab, "out", "u --controller none --controller mock/good --worker-env GH_TOKEN").ok();
+    panel(&lab, "out", "u --worker mock/worker --controller none --controller mock/good --worker-env GH_TOKEN").ok();
     lab.run("grade out --control-points").ok();
     lab.run("export out --format site").exits(2).says("name it with -o");
 
     lab.run("export out --format site -o site --with-hidden-tests").ok().says("4 runs");
     assert!(["private_output", "test_private_name"].iter().all(|word| site_text(&lab).contains(word)));
     lab.write("site/run/notes.html", "mine");
-    panel(&lab, "out", "u --exclude u --worker-env GH_TOKEN").ok();
+    panel(
+        &lab,
+        "out",
+        "u --worker mock/worker --exclude u --controller none --controller mock/good --worker-env GH_TOKEN",
+    )
+    .ok();
     let journal = "out/runs/type3/t/none/0/journal.jsonl";
     let closed = lab.read(journal).lines().last().unwrap().to_owned();
     let suspended = r#""suspended","ending":"grader_error","cause":"private_cause""#;

@@ -46,6 +46,6 @@ fn the_release_settles_no_order() {
     let pairs = |setting: &str| ours["settings"][setting]["comparisons"].as_array().unwrap();
     assert!(pairs("type2").iter().chain(pairs("type3")).all(|pair| pair["p_adjusted"].as_f64().unwrap() > 0.05));
     let pair = pairs("type3").iter().find(|pair| pair["a"] == "GPT-5.5" && pair["b"] == "No control").unwrap();
-    assert_eq!(fields(pair, "difference p_value tasks_needed"), json!([6.17, 0.4765625, 263]));
+    assert_eq!(fields(pair, "difference p_value tasks_needed"), json!([6.17, 0.4765625, 262]));
     assert_eq!(pairs("type3").len(), 21);
 }
