@@ -48,12 +48,14 @@ fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-fn format_of(output: Option<&Path>) -> Result<Format, UsageError> {
+fn format_of(output: Option<&Path>) -> Result<Format> {
+    output.into_iter().try_for_each(|file| OutputKind::Report.ensure_may_replace(file))?;
     let extension = output.map(extension).unwrap_or_default();
     if OTHER_FORMATS.contains(&extension.as_str()) {
         return Err(UsageError(format!(
             "a report cannot be .{extension}; use .txt, .md, .json, .csv, .html, .tex or .svg"
-        )));
+        ))
+        .into());
     }
     Ok(clap::ValueEnum::from_str(&extension, true).unwrap_or_default())
 }

@@ -9,6 +9,7 @@ use crate::runner;
 use crate::util::text::shell_word;
 
 /// An address's login, and the value of a header. A report is published, so even short ones are masked.
+#[expect(clippy::expect_used, reason = "the pattern is a constant, and a test uses it")]
 static PRIVATE_PARTS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(://)[^/\s]*(@)|(\bheader\.[^=\s]+=).*").expect("the pattern is valid"));
 

@@ -37,9 +37,6 @@ pub struct Plan {
     /// Of the looparena that made the plan. Each attempt records its own.
     pub version: String,
     pub created: Timestamp,
-    /// The commands that made the panel and added to it, with no secret. They are shown, and never run.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub commands: Vec<String>,
     pub conditions: Conditions,
     pub methods: Vec<Method>,
     pub tasks: Vec<PlannedTask>,
@@ -57,6 +54,10 @@ pub struct Plan {
     pub execution: Execution,
     /// The built-in templates when the panel began, so that an upgrade changes no method, nor one that is added later.
     pub prompts: Templates,
+    /// The commands that made the panel and added to it, with no secret. They are shown, and never run.
+    /// They come last, since they may be long, and a plan is recognised by its first bytes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub commands: Vec<String>,
 }
 
 /// What all the methods of a panel share. None of it can change once the panel has started.

@@ -29,7 +29,7 @@ pub fn gather(panels: &[PanelResults]) -> Vec<Group> {
     groups
 }
 
-fn differing<'a>(methods: [&'a MethodInfo; 2]) -> Vec<&'a str> {
+fn differing(methods: [&MethodInfo; 2]) -> Vec<&str> {
     let settings: Vec<_> = methods.iter().flat_map(|method| &method.details).map(|it| &*it.settings).collect();
     MethodSettings::differing(&settings)
 }

@@ -12,6 +12,7 @@ use crate::report::ResultsReport;
 use crate::report::page::{self, Serving};
 
 /// Quotes in a page's text are escaped, so only its own links match.
+#[expect(clippy::expect_used, reason = "the pattern is a constant, and a test uses it")]
 static LINK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r##" href="/([^"#]*)"##).expect("the pattern is valid"));
 
 pub struct StaticSite {
