@@ -1,6 +1,8 @@
 //! Tests on the differences between two methods, task by task, in runs solved.
 
 pub const LEVEL: f64 = 0.05;
+/// With fewer, not even a win in every family would be significant among four methods.
+pub const FEWEST_FAMILIES: usize = 8;
 
 /// The exact two-sided p: the chance of a sum this far from zero if each sign were a coin's toss.
 pub fn sign_flip(differences: &[i64]) -> f64 {

@@ -39,6 +39,12 @@ fn with_no_pilot_it_uses_the_papers_figures_and_says_what_cannot_be_found() {
         .ok()
         .says("unknown, with no price for mock/worker")
         .says("one method");
+    for number in 0..27 {
+        let file = format!("tasks/t{number}/task.toml");
+        lab.write(&file, format!("{}\n[metadata]\nfamily = 'f{}'\n", lab.read(&file), number % 8));
+    }
+    let five = "--controller mock/a --controller mock/b --controller mock/c";
+    lab.run(&format!("{dry_run} {five}")).ok().says("no gap: with 8 families of tasks").says("at least 9 families");
     assert!(server.count() == 0 && !lab.path("out").exists());
 }
 

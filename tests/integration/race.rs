@@ -128,6 +128,8 @@ fn a_run_that_is_no_longer_needed_starts_no_further_call() {
     let cancelled: Vec<_> = runs.iter().filter(|run| run["race"] == "not_needed").collect();
     assert!(cancelled.len() == 2 && cancelled.iter().all(|run| run["steps"][0]["ending"] == "interrupted"));
     assert_eq!(report(&lab, "out")["unscored"], json!([]));
+    let page = Served::viewer(&lab, "out").get(&format!("/run/{}", cancelled[0]["id"].as_str().unwrap())).body;
+    assert!(page.contains("badge not-counted") && !page.contains("badge unscored"), "{page}");
 }
 
 #[test]
@@ -225,6 +227,17 @@ fn a_race_reuses_a_fixed_panels_runs_and_a_new_method_or_task_makes_a_new_race()
     assert!(!lab.run("resume out").ok().err.contains("new race"));
     add_tasks(&lab, 10..14);
     lab.run(&format!("{RACE} -o out")).ok().says("make a new race").says("open after 10 rounds");
+}
+
+#[test]
+fn excluding_a_task_makes_a_new_race_and_a_reports_own_choices_change_no_verdict() {
+    let lab = lab_with(&Server::start(workers), 5);
+    lab.run(&format!("{RACE} -k 2 -n 1 -o out")).ok().says("The winner is");
+    let part = report(&lab, "out --exclude t1 --pass-policy all-cases")["settings"]["type3"].take();
+    assert_eq!(part["race"], race(&lab, "out"));
+    assert!(part["comparisons"][0]["rounds"].as_u64().unwrap() < 9);
+    lab.run(&format!("{RACE} --exclude t1 -o out")).ok().says("make a new race").says("won after 9 rounds");
+    assert_eq!(verdict(&race(&lab, "out")), json!(["open", null, 8]));
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::plan::{Plan, PlannedRun, PlannedTask};
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Setting;
 use crate::runner::{DueRun, open_runs};
-use crate::stats::{Noise, fewest_tasks};
+use crate::stats::{FEWEST_FAMILIES, Noise, fewest_tasks};
 use crate::util::text::counted;
 
 /// In points. The low end of a race's cost is for a winner that leads by this much.
@@ -34,7 +34,9 @@ pub fn estimate(
     let open = open_runs(plan, runs);
     if !open.is_empty() {
         let total = Total::of(plan, &open, &pilot);
-        lines.extend([("Cost", total.cost(plan)), ("Time", total.time(plan)), ("Based on", basis(&pilot))]);
+        let spent: f64 = runs.iter().map(|due| due.outcome.known_billed()).sum();
+        let money_left = plan.execution.max_cost.map(|cap| cap - spent);
+        lines.extend([("Cost", total.cost(money_left)), ("Time", total.time(plan)), ("Based on", basis(&pilot))]);
     }
     let mut settings = BTreeMap::<Setting, Vec<&PlannedTask>>::new();
     plan.tasks.iter().for_each(|task| settings.entry(task.setting).or_default().push(task));
@@ -90,7 +92,7 @@ impl Total {
         total
     }
 
-    fn cost(&self, plan: &Plan) -> String {
+    fn cost(&self, money_left: Option<f64>) -> String {
         let [low, high] = self.usd;
         let runs = match self.runs {
             [fewest, most] if fewest < most => {
@@ -100,9 +102,9 @@ impl Total {
         };
         let range = format!("{} to {} for {runs}", dollars(low), dollars(high));
         let unpriced = Vec::from_iter(self.unpriced.iter().map(String::as_str)).join(", ");
-        let cap = match plan.execution.max_cost {
-            Some(cap) if cap < low => "; the cap is likely to stop it first",
-            Some(cap) if cap < high => "; the cap may stop it first",
+        let cap = match money_left {
+            Some(left) if left < low => "; the cap is likely to stop it first",
+            Some(left) if left < high => "; the cap may stop it first",
             _ => "",
         };
         match (unpriced.is_empty(), high > 0.0) {
@@ -142,6 +144,14 @@ fn whole_tasks(cases: &[&PlannedTask]) -> usize {
     cases.iter().map(|case| case.slice_of.as_ref().unwrap_or(&case.case_id)).collect::<BTreeSet<_>>().len()
 }
 
+/// What a fixed panel's report takes to be independent: its families if it has enough, and otherwise its whole tasks.
+fn independent_units(cases: &[&PlannedTask]) -> usize {
+    let families: BTreeSet<_> = cases.iter().filter_map(|case| case.metadata.get("family")).collect();
+    let mut others = cases.to_vec();
+    others.retain(|case| !case.metadata.contains_key("family"));
+    if families.len() >= FEWEST_FAMILIES { families.len() + whole_tasks(&others) } else { whole_tasks(cases) }
+}
+
 fn panel_finds(plan: &Plan, cases: &[&PlannedTask], noise: Noise) -> String {
     // A method that is repeated for several Workers stands on several leaderboards.
     let methods = plan.methods.iter().map(|method| &method.name).collect::<BTreeSet<_>>().len();
@@ -149,17 +159,20 @@ fn panel_finds(plan: &Plan, cases: &[&PlannedTask], noise: Noise) -> String {
         return "no gap, since it has one method on a leaderboard".into();
     }
     let pairs = methods * (methods - 1) / 2;
-    let tasks = whole_tasks(cases);
-    let runs_each = (cases.len() * plan.repeats().len()) as f64 / tasks as f64;
-    match noise.smallest_gap_of_panel(tasks, runs_each, pairs) {
+    let units = independent_units(cases);
+    let runs_each = (cases.len() * plan.repeats().len()) as f64 / units as f64;
+    match noise.smallest_gap_of_panel(units, runs_each, pairs) {
         Some(points) => {
             format!("a gap of about {points} points or more, four times in five; it may miss a smaller one")
         }
-        None => format!(
-            "no gap: with {}, no difference can be significant, however large. That takes at least {} tasks",
-            counted(tasks, "task"),
-            fewest_tasks(pairs)
-        ),
+        None => {
+            let has_families = units < whole_tasks(cases);
+            let have = if has_families { format!("{units} families of tasks") } else { counted(units, "task") };
+            let fewest = format!("{} {}", fewest_tasks(pairs), if has_families { "families" } else { "tasks" });
+            format!(
+                "no gap: with {have}, no difference can be significant, however large. That takes at least {fewest}"
+            )
+        }
     }
 }
 

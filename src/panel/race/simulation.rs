@@ -140,7 +140,7 @@ static RACES: LazyLock<Option<u64>> = LazyLock::new(|| std::env::var("LOOPARENA_
 #[test]
 fn races_find_the_best_method_for_less_and_seldom_a_false_one() {
     for (rates, fixed_runs) in SCENARIOS {
-        let races = RACES.unwrap_or(if rates.len() == 2 { 150 } else { 30 });
+        let races = RACES.unwrap_or(if rates.len() == 2 { 250 } else { 30 });
         let figures = simulate(rates, TASKS, PASSES, 4, races);
         println!("{rates:?}: {figures:.1?}");
         assert!(figures.false_winner <= 5.0);

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use crate::journal::{Regraded, RegradedStep};
+use crate::journal::{Regraded, RegradedStep, RunStatus};
+use crate::protocol::ending::Unscored;
 use crate::protocol::verdict::Scoring;
 use crate::report::results::{JournalledRun, RunResult};
 use crate::report::timeline::Timeline;
@@ -39,7 +40,13 @@ impl RunView<'_> {
     }
 
     pub fn result(&self) -> RunResult {
-        match RunResult::of(&self.journalled.outcome, self.scoring) {
+        let outcome = &self.journalled.outcome;
+        let has_no_fault = matches!(
+            outcome.status,
+            RunStatus::NotStarted | RunStatus::Suspended(Unscored::Interrupted | Unscored::CostCap, _)
+        );
+        match RunResult::of(outcome, self.scoring) {
+            RunResult::Unscored if has_no_fault && self.timeline.plan.race.is_some() => RunResult::Uncounted,
             RunResult::Running if !self.is_running => RunResult::Unscored,
             result => result,
         }

@@ -1,8 +1,8 @@
 //! What a board allows one to say, in plain sentences.
 
 use super::comparison::{Comparison, ScoredMethod};
-use super::sampling::{FEWEST_FAMILIES, SamplingDesign, SamplingUnit};
-use crate::stats::fewest_tasks;
+use super::sampling::{SamplingDesign, SamplingUnit};
+use crate::stats::{FEWEST_FAMILIES, fewest_tasks};
 use crate::util::text::counted;
 
 const MOST_WINS_NAMED: usize = 3;

@@ -6,11 +6,8 @@ use serde::Serialize;
 
 use crate::protocol::setting::Setting;
 use crate::report::results::{BoardCase, Group};
-use crate::stats::{Cluster, Sample, Stratum, TaskScores};
+use crate::stats::{Cluster, FEWEST_FAMILIES, Sample, Stratum, TaskScores};
 use crate::util::text::counted;
-
-/// With fewer, not even a win in every family would be significant among four methods.
-pub const FEWEST_FAMILIES: usize = 8;
 
 /// What counts as independent.
 #[derive(Clone, Copy, PartialEq, Serialize)]

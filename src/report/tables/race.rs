@@ -51,7 +51,7 @@ pub fn evidence(board: &BoardSummary) -> Option<Table> {
         let bar = |evidence: &f64| BARS[(evidence_share(*evidence) * (BARS.len() - 1) as f64) as usize];
         race.evidence_against(&row.method.name).chunks(rounds_per_bar).filter_map(<[f64]>::last).map(bar).collect()
     };
-    Builder::new("Evidence against each method", &board.rows)
+    Builder::new(format!("Evidence against each method, in {}", board.label), &board.rows)
         .words("Method", |row| row.method.label())
         .words(&format!("Rounds 1 to {}", race.rounds), bars)
         .figure("Evidence", |row| race.evidence_against(&row.method.name).last().map(|last| format!("{last:.1}")))
