@@ -57,7 +57,7 @@ pub fn relocate_tasks(plan: &mut Plan, paths: &[PathBuf]) -> Result<()> {
     let permissions = runner::permissions(&plan.conditions);
     let mut by_hash = HashMap::new();
     for task in task::discover(paths, &Filter::default(), &permissions, &mut |_, _| {})? {
-        let slices = task.setting.is_none().then(|| task.slices_in_seeded_order(0)).unwrap_or_default();
+        let slices = if task.setting.is_none() { task.slices_in_seeded_order(0) } else { Vec::new() };
         for case in slices.iter().chain([&task]) {
             by_hash.entry(case.hash()?).or_insert_with(Vec::new).push((case.id.clone(), task.path.clone()));
         }

@@ -183,7 +183,7 @@ fn neither_concurrency_nor_kills_nor_passing_faults_change_the_standings() {
                 night.play(at_once, budget, |_| false);
             }
             let mut failed = std::collections::BTreeSet::new();
-            let fails_once = |slot: RaceSlot| (slot.round + slot.method) % 7 == 0 && failed.insert(slot);
+            let fails_once = |slot: RaceSlot| (slot.round + slot.method).is_multiple_of(7) && failed.insert(slot);
             assert_eq!(night.play(at_once + 1, usize::MAX, fails_once), expected);
         }
     }
