@@ -68,7 +68,7 @@ impl Language for Cargo {
                     let with_version = || Table::from_iter([("version".to_owned(), spec.clone())]).into();
                     let spec = if spec.is_table() { spec.clone() } else { with_version() };
                     let unless = format!(
-                        r#"(?m)^\[dev-dependencies\](\r?\n([^\[\r\n].*)?)*?\n\s*"?{0}"?\s*[=.]|^\[dev-dependencies\.{0}\]"#,
+                        r#"(?m)^[ \t]*\[ *dev-dependencies( *\].*(\n(?![ \t]*\[).*)*?\n[ \t]*"?{0}"?\s*[=.]|\."?{0}"? *\])"#,
                         regex::escape(name)
                     );
                     add(unless, "dev-dependencies", Table::from_iter([(name.clone(), spec)]).into());

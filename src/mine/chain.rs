@@ -39,7 +39,7 @@ pub async fn build(
         if !could_add(&applied, &changes[index + 1..], length - steps.len() - 1)? {
             continue;
         }
-        match maker.make_in(&repository.family, applied, &last.testbed).await {
+        match maker.make_in(&repository.family, applied.following(&head), &last.testbed).await {
             Ok(step) if steps.iter().all(|earlier| keeps_tests_of(&step, earlier)) => steps.push(step),
             Ok(_) => tracing::debug!("{} does not keep the earlier tests of a chain", change.commit.id),
             Err(dropped) => tracing::debug!("{} in a chain {}", change.commit.id, dropped.reason),

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::inline_tests;
 use super::paths::{Kind, has_extension, kind_of};
 use super::repository::Commit;
+use super::test_files::TestFiles;
 use super::tree::{File, Tree};
 use crate::task::leaks::Edit;
 use crate::util::disk::Scratch;
@@ -23,18 +24,21 @@ pub struct Changeset {
     /// A Rust file with tests inside is in both lists, with a part in each.
     pub code: Vec<Edit>,
     pub tests: Vec<Edit>,
+    pub test_files: TestFiles,
+    since_first_step: Option<Box<Self>>,
 }
 
 impl Changeset {
     pub fn new(commit: Commit, messages: Vec<String>, [start, end]: [Tree; 2]) -> Self {
         let paths = start.differences(&end);
+        let test_files = TestFiles::of(&start, &end, &paths);
         let mut code = Vec::new();
         let mut tests = Vec::new();
         for path in &paths {
             let edit = |old: &str, new: &str| Edit { path: path.clone(), old: old.into(), new: new.into() };
             let old = start.text(path);
             let new = end.text(path);
-            match kind_of(path) {
+            match test_files.kind_of(path) {
                 Kind::Test => tests.push(edit(old, new)),
                 Kind::Code if has_extension(path, "rs") => {
                     let (old_code, old_tests) = inline_tests::split(old);
@@ -46,7 +50,22 @@ impl Changeset {
                 Kind::Manifest | Kind::Other => {}
             }
         }
-        Self { commit, messages, start, end, paths, code, tests }
+        Self { commit, messages, start, end, paths, code, tests, test_files, since_first_step: None }
+    }
+
+    /// As a later step of the chain that `first` begins.
+    pub fn following(self, first: &Self) -> Self {
+        let whole = Self::new(self.commit.clone(), Vec::new(), [first.start.clone(), self.end.clone()]);
+        Self { since_first_step: Some(Box::new(Self { tests: self.tests.clone(), ..whole })), ..self }
+    }
+
+    pub fn is_later_step(&self) -> bool {
+        self.since_first_step.is_some()
+    }
+
+    /// With this step's `tests`, but all else since the start of its chain, which is all that its Worker was given.
+    pub fn since_first_step(&self) -> &Self {
+        self.since_first_step.as_deref().unwrap_or(self)
     }
 
     /// Of whole files.

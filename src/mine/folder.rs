@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::funnel::{Dropped, Reason};
-use super::proof::REPEATS;
+use super::proof::{FlakyTests, REPEATS};
 use super::task_files::Metadata;
 use crate::task::{self, Manifest, Permissions};
 use crate::util::{disk, json};
@@ -17,6 +17,7 @@ use crate::workspace::Bundle;
 /// Hidden, so that nothing in it is taken for a task.
 const STATE: &str = ".mine";
 const MANIFEST: &str = "manifest.json";
+const FLAKY: &str = "flaky.json";
 const FORMAT: u32 = 1;
 
 pub struct OutputFolder {
@@ -44,6 +45,12 @@ pub enum Disposition {
     Dropped { reason: Reason, detail: String },
 }
 
+#[derive(Serialize, Deserialize)]
+struct FlakyRecord {
+    format: u32,
+    tests: FlakyTests,
+}
+
 #[derive(Deserialize)]
 struct MinedTask {
     metadata: Metadata,
@@ -69,6 +76,19 @@ impl OutputFolder {
     /// The calls that an author has answered.
     pub fn receipts(&self) -> PathBuf {
         self.path.join(STATE).join("author.receipts")
+    }
+
+    /// Those that earlier commands have seen vary.
+    pub fn flaky_tests(&self) -> Result<FlakyTests> {
+        let path = self.path.join(STATE).join(FLAKY);
+        Ok(if path.exists() { json::read_versioned::<FlakyRecord>(&path, FORMAT)?.tests } else { FlakyTests::new() })
+    }
+
+    pub fn record_flaky(&self, tests: FlakyTests) -> Result<()> {
+        if tests.is_empty() {
+            return Ok(());
+        }
+        json::write(&self.path.join(STATE).join(FLAKY), &FlakyRecord { format: FORMAT, tests })
     }
 
     pub fn task_count(&self) -> usize {

@@ -17,7 +17,7 @@ const BATCH: usize = 256;
 pub struct History {
     pub repository: Arc<Repository>,
     unread: VecDeque<Commit>,
-    read: VecDeque<(Commit, Vec<Touched>)>,
+    read: VecDeque<(Commit, Result<Vec<Touched>, Dropped>)>,
 }
 
 impl History {
@@ -36,19 +36,22 @@ impl History {
     }
 
     /// The date of the next commit.
-    pub fn peek(&mut self) -> Result<Option<Timestamp>> {
+    pub fn peek(&mut self) -> Option<Timestamp> {
         while self.read.is_empty() && !self.unread.is_empty() {
             let batch: Vec<_> = self.unread.drain(..BATCH.min(self.unread.len())).collect();
-            let mut touched = self.repository.touched_by(&batch)?;
+            let mut touched = self.repository.touched_by(&batch);
             for commit in batch {
-                let paths = touched.remove(&commit.id).unwrap_or_default();
+                let paths = match &mut touched {
+                    Ok(touched) => Ok(touched.remove(&commit.id).unwrap_or_default()),
+                    Err(error) => Err(Reason::Unreadable.because(format!("{error:#}"))),
+                };
                 // What happens elsewhere in a monorepo is no part of this history.
-                if !paths.is_empty() || self.repository.subfolder.is_empty() {
+                if !paths.as_ref().is_ok_and(Vec::is_empty) || self.repository.subfolder.is_empty() {
                     self.read.push_back((commit, paths));
                 }
             }
         }
-        Ok(self.read.front().map(|(commit, _)| commit.date))
+        self.read.front().map(|(commit, _)| commit.date)
     }
 
     /// The commit that [`Self::peek`] saw, with why it is no candidate if it is none.
@@ -59,7 +62,7 @@ impl History {
                 Some(Reason::NoParent.because("the clone is shallow; `git fetch --unshallow` gets the rest"))
             }
             true => Some(Reason::NoParent.because("")),
-            false => self.sift(&touched),
+            false => touched.map_or_else(Some, |touched| self.sift(&touched)),
         };
         Some((commit, dropped))
     }

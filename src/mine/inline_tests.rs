@@ -6,7 +6,7 @@ use regex::Regex;
 
 use super::paths::pattern;
 
-/// Only items that are not indented count, since the grader turns off the Worker's by the same rule.
+/// Only items that are not indented count, since the grader can append only those to the Worker's file.
 static TEST_ATTRIBUTE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^#\[(cfg\((all\()?test\b|(\w+::)*test\b)"));
 
 /// The code, and the tests.
@@ -22,6 +22,11 @@ pub fn split(text: &str) -> (String, String) {
         if is_test { &mut tests } else { &mut code }.push_str(item);
     }
     (code, tests)
+}
+
+/// Whether code that is without its tests still has items that depend on `cfg(test)`, as inside a module or an `impl`.
+pub fn has_nested_items(code: &str) -> bool {
+    code.contains("#[cfg(not(test") || code.lines().any(|line| TEST_ATTRIBUTE.is_match(line.trim_start()))
 }
 
 /// Pieces that together are the text. Each ends with an item, or with an attribute or a comment of the whole file.

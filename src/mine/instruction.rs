@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::change::Changeset;
+use super::change::{Changeset, added_text};
 use super::interface::{Definition, Interface};
 use super::project::Project;
 use super::suite::Suite;
@@ -44,8 +44,15 @@ pub fn compose(request: &str, appendix: &str) -> String {
     format!("Make this change to the project in the current folder.\n\n{}\n\n---\n\n{appendix}", request.trim())
 }
 
-/// The first that `looparena check` would find.
+/// A text that holds all of a small patch, or else the first leak that `looparena check` would find.
 pub fn find_leak(instruction: &str, change: &Changeset, suite: &Suite) -> Result<Option<String>> {
+    let bare = |line: &str| line.trim().trim_matches(['+', '`']).trim().to_owned();
+    let said: BTreeSet<_> = instruction.lines().map(bare).collect();
+    let code = added_text(&change.code);
+    let added: Vec<_> = code.lines().filter(|line| line.contains(char::is_alphanumeric)).map(bare).collect();
+    if !added.is_empty() && added.iter().all(|line| said.contains(line)) {
+        return Ok(Some("the task's text holds every line that the solution adds".into()));
+    }
     let secrets = leaks::secrets_of(&suite.bundle()?, &change.edits())?;
     let search = Search::new(&secrets);
     let places = change.start.texts().map(|(path, text)| (Some(path), text));

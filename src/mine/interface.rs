@@ -9,8 +9,9 @@ use regex::Regex;
 use super::change::{Changeset, added_text, lines_beyond};
 use super::funnel::{Dropped, Reason};
 use super::language::{Language, TestFramework};
-use super::paths::{Kind, has_extension, kind_of, pattern};
+use super::paths::{Kind, has_extension, pattern};
 use super::proof::Proof;
+use super::words::{around_word, has_word, words};
 
 const MAX_SIGNATURE_LINES: usize = 30;
 const MAX_TEXTS: usize = 30;
@@ -53,6 +54,9 @@ struct Usage<'a> {
 
 impl Interface {
     pub fn of(change: &Changeset, language: &dyn Language, proof: &Proof) -> Result<Self, Dropped> {
+        // In a chain, the Worker has written the earlier steps in its own way.
+        let is_later_step = change.is_later_step();
+        let change = change.since_first_step();
         let usage = Usage::of(change);
         let is_compiled = matches!(language.runner(), TestFramework::Cargo | TestFramework::Go);
         let mut interface = Self::default();
@@ -72,7 +76,7 @@ impl Interface {
             let new = new.filter(|new| !old.contains(&(new.owner.clone(), new.signature.clone())));
             for definition in new.filter(|new| has_word(&usage.bare_tests, &new.name)) {
                 let name = &definition.name;
-                let could_be_missed = !is_compiled || !proof.compiles_before || is_new_file;
+                let could_be_missed = !is_compiled || !proof.compiles_before || is_new_file || is_later_step;
                 if definition.is_public {
                     interface.definitions.push(definition);
                 } else if could_be_missed && usage.is_foreign(name) && (usage.is_new(name) || is_blamed(proof, name)) {
@@ -107,7 +111,7 @@ impl<'a> Usage<'a> {
         let sources = change.tests.iter().filter(|edit| is_source(&edit.path));
         let lines: Vec<_> = sources.flat_map(|edit| lines_beyond(&edit.new, &edit.old)).collect();
         let bare_tests = LITERAL.replace_all(&without_comments(&lines.join("\n")), "\"\"").into_owned();
-        let start = change.start.texts().filter(|(path, _)| kind_of(path) == Kind::Code);
+        let start = change.start.texts().filter(|(path, _)| change.test_files.kind_of(path) == Kind::Code);
         Self { tests, bare_tests, start: start.map(|(_, text)| text).collect() }
     }
 
@@ -141,24 +145,6 @@ impl<'a> Usage<'a> {
 fn is_blamed(proof: &Proof, name: &str) -> bool {
     let is_error = |line: &&str| line.starts_with("error") || line.starts_with("E  ") || line.contains("_test.go:");
     !proof.compiles_before && proof.log_before.lines().filter(is_error).any(|line| has_word(line, name))
-}
-
-fn is_word_character(character: char) -> bool {
-    character.is_alphanumeric() || character == '_'
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c| !is_word_character(c)).filter(|word| word.starts_with(|c: char| !c.is_numeric()))
-}
-
-/// The text before and after each place where the word stands.
-fn around_word<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = (&'a str, &'a str)> {
-    let sides = text.match_indices(word).map(|(start, _)| (&text[..start], &text[start + word.len()..]));
-    sides.filter(|(before, after)| !before.ends_with(is_word_character) && !after.starts_with(is_word_character))
-}
-
-fn has_word(text: &str, word: &str) -> bool {
-    text.contains(word) && around_word(text, word).next().is_some()
 }
 
 fn is_comment(line: &str) -> bool {

@@ -1,5 +1,6 @@
 //! What mining needs to know of a language: how to set a project up, run its tests and read its definitions.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -51,6 +52,8 @@ pub struct TestSettings {
     /// Files for the workspace.
     pub files: Bundle,
     pub manifest_additions: Vec<ManifestAddition>,
+    /// With these, the grader removes any other module of the Worker's that would stand in for a library's.
+    pub module_names: Option<BTreeSet<String>>,
 }
 
 /// A manifest is the Worker's to write, so what only the tests need of it is appended at grading.

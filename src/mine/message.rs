@@ -21,7 +21,7 @@ const NOISE_LINE: &str = r"(?ix) ^(?:
 const REFERENCE: &str = r"(?ix)
     (?: \b(?:fix(?:e[sd])?(?:\ for)?|close[sd]?|resolve[sd]?|refs?|see(?:\ also)?|related\ to|part\ of|for|in|from|per) :?\ * )?
     (?: \b(?:issues?|bugs?|pr|pull\ request)\ * )?
-    (?: (?:\b[\w.-]+/[\w.-]+)?\#\d+\b | \bgh-\d+\b | \bissue\ ?\d+\b | <?https?://[^\s)>]*[^\s).,>]>? )";
+    (?: (?:\b[\w.-]+/[\w.-]+|\B)\#\d+\b | \bgh-\d+\b | \bissue\ ?\d+\b | <?https?://[^\s)>]*[^\s).,>]>? )";
 
 /// The title of a branch's commit that tidies up after the others.
 const HOUSEKEEPING: &str = r"(?ix) ^\W*(?:fixup|squash|wip|chore|style|ci|docs?|tests?)\b\W
@@ -80,9 +80,10 @@ fn clean_one(message: &str) -> String {
     for line in message.lines().filter(|line| !noise.is_match(line)) {
         // An address in quotes, or in an indented example, is a part of what is asked.
         let is_example = |start: usize| line[..start].ends_with(['"', '\'', '`']) || line.starts_with("    ");
+        let is_colour = |start: usize| ["color ", "colour "].iter().any(|word| line[..start].ends_with(word));
         let mut rest = String::new();
         let mut position = 0;
-        for found in reference.find_iter(line).filter(|found| !is_example(found.start())) {
+        for found in reference.find_iter(line).filter(|found| !is_example(found.start()) && !is_colour(found.start())) {
             rest.extend([&line[position..found.start()], "\0"]);
             position = found.end();
         }
@@ -99,7 +100,8 @@ fn clean_one(message: &str) -> String {
 fn close_gaps(line: &str) -> String {
     static GAP: LazyLock<Regex> =
         LazyLock::new(|| pattern(r" ?[(\[]\x00(?:[ ,]|and|\x00)*[)\]]|^\x00(?:[ ,.:;-]|\x00)*|[ ,]*\x00"));
-    let closed = GAP.replace_all(line, "").replace("..", ".");
+    static SENTENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\. *[(\[]?\x00[ ,\x00]*[)\]]?\."));
+    let closed = GAP.replace_all(&SENTENCE.replace_all(line, "."), "").into_owned();
     if closed.contains(char::is_alphanumeric) { closed } else { String::new() }
 }
 
@@ -118,6 +120,12 @@ mod tests {
             Signed-off-by: A <a@example.org>\nCo-authored-by: B\n";
         let expected = "Let `expire()` return its items\n\nIt parses `https://a.example/b` as the RFC says.";
         assert_eq!(cleaned(&[message]), expected);
+    }
+
+    #[test]
+    fn what_only_looks_like_a_reference_stays() {
+        let message = "Allow ranges such as 1..5, see #12; keep colour #123456 and C#7. Fixes #3.";
+        assert_eq!(cleaned(&[message]), "Allow ranges such as 1..5; keep colour #123456 and C#7.");
     }
 
     #[test]

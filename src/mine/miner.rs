@@ -118,8 +118,8 @@ impl Miner {
         let layout = Layout { image: options.image.clone(), author: model.map(ToString::to_string), hide };
         let Commands { setup, test } = &options.commands;
         let settings = serde_json::to_vec(&(setup, test, &options.image, &layout.author, options.timeout))?;
-        let prover = Prover::new(environments, options.timeout);
         let folder = OutputFolder::open(&options.output, blake3::hash(&settings).to_hex()[..16].into())?;
+        let prover = Prover::new(environments, options.timeout, folder.flaky_tests()?);
         let open_author = |(author, catalog)| Author::new(author, catalog, &folder.receipts(), options.max_cost);
         let commits = sources.iter().map(|source| source.history.remaining()).sum();
         Ok(Self {
@@ -143,7 +143,7 @@ impl Miner {
     /// It may be dropped at any point, and loses only the proofs that are under way.
     pub async fn run(&mut self) -> Result<()> {
         while self.options.limit.is_none_or(|limit| self.reached.len() < limit) {
-            block_in_place(|| self.fill_queue())?;
+            block_in_place(|| self.fill_queue());
             let Some(Queued { source, commit, state }) = self.queue.pop_front() else { break };
             match state {
                 State::Sifted(Dropped { reason, detail, .. }) => self.count_dropped(source, &commit, reason, detail),
@@ -174,17 +174,17 @@ impl Miner {
         self.funnel
     }
 
-    fn fill_queue(&mut self) -> Result<()> {
+    fn fill_queue(&mut self) {
         // The queue is topped up for each proof that leaves it, and not for each of the many commits between.
         if self.queue.front().is_some_and(|next| !matches!(next.state, State::Proving(_))) {
-            return Ok(());
+            return;
         }
         let concurrency = self.options.concurrency;
         let missing = self.options.limit.map_or(usize::MAX, |limit| limit - self.reached.len());
         let wanted = missing.saturating_mul(self.options.steps).clamp(concurrency, LOOKAHEAD * concurrency);
         let mut proving = self.queue.iter().filter(|queued| matches!(queued.state, State::Proving(_))).count();
         while proving < wanted && self.queue.len() < MAX_QUEUED {
-            let dates = self.sources.iter_mut().map(|source| source.history.peek()).collect::<Result<Vec<_>>>()?;
+            let dates: Vec<_> = self.sources.iter_mut().map(|source| source.history.peek()).collect();
             let newest = (0..dates.len()).rev().max_by_key(|source| dates[*source]).unwrap_or(0);
             let history = &mut self.sources[newest].history;
             let Some((commit, sifted)) = history.take() else { break };
@@ -200,7 +200,6 @@ impl Miner {
             });
             self.queue.push_back(Queued { source: newest, commit, state });
         }
-        Ok(())
     }
 
     fn start_proof(&self, repository: Arc<Repository>, commit: Commit) -> State {
@@ -227,6 +226,8 @@ impl Miner {
     }
 
     async fn settle(&mut self, source: usize, commit: Commit, proved: Result<ProvedStep, Dropped>) -> Result<()> {
+        let flaky = self.maker.prover.flaky.lock().clone();
+        self.folder.record_flaky(flaky)?;
         let setup_failure = proved.as_ref().err().filter(|dropped| dropped.reason.is_of_setup()).cloned();
         match proved {
             Ok(step) => self.offer(source, commit, Some(step)).await?,

@@ -27,7 +27,9 @@ mod repository;
 mod step;
 mod suite;
 mod task_files;
+mod test_files;
 mod tree;
+mod words;
 
 pub use self::funnel::Funnel;
 pub use self::miner::{Miner, Options};

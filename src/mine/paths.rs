@@ -1,4 +1,4 @@
-//! Tells tests from code by their paths. The grader is given the same two patterns, so both suit Python's `re` too.
+//! Tells tests from code by their paths. The grader is given the public patterns, so they suit Python's `re` too.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -9,8 +9,12 @@ pub const TEST_PATHS: &str = concat!(
     r"(^|/)(tests?|testdata|test[-_]data|_tests?|__tests__|__snapshots__|unit_?tests)/|^(spec|testing|t)/",
     r"|(^|/)(conftest\.py|tests?\.(py|rs|[cm]?js|ts)|test_[^/]*\.(py|rb|c|cc|cpp|sh|lua)|run[-_]?tests?(\.[a-z]+)?)$",
     r"|(_test\.go|_tests?\.(py|rs|rb|c|cc|cpp|sh|exs|dart|[jt]s)|_spec\.rb|\.(test|spec)\.[cm]?[jt]sx?|\.bats)$",
+    r"|(^|/)(test_?(utils?|helpers?|support))(/|\.py$)",
     r"|(^|/)(jest\.config|vitest\.config|\.mocharc|phpunit)\.[a-z.]+$",
 );
+
+/// Files that are tests even in a folder of the product's.
+pub const TEST_NAMES: &str = r"(^|/)(conftest\.py|test_[^/]*\.py)$|_test\.(py|go)$";
 
 /// Folders of other people's code, of build output and of tools. It is tried on a folder's path with a final slash.
 pub const FOREIGN_FOLDERS: &str = r"(^|/)(node_modules|site-packages|\.[^/]+)/$|^(target|vendor|venv)/$";

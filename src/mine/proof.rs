@@ -11,7 +11,7 @@ use super::change::{Changeset, added_text};
 use super::environment::{Environment, Environments};
 use super::funnel::{Dropped, Reason, Timing};
 use super::language::TestFramework;
-use super::paths::{Kind, kind_of};
+use super::paths::Kind;
 use super::project::Project;
 use super::suite::Suite;
 use crate::sandbox::{Command, Exit, Place, Sandbox};
@@ -29,6 +29,9 @@ const START_TIME_FACTOR: u32 = 5;
 const LEAST_START_TIME: Duration = Duration::from_secs(30);
 const MAX_RESULTS_BYTES: u64 = 256 << 20;
 
+/// Each is a family and a test's name.
+pub type FlakyTests = BTreeSet<(String, String)>;
+
 pub struct Proof {
     /// With the tests that must pass.
     pub suite: Suite,
@@ -44,7 +47,7 @@ pub struct Prover {
     pub environments: Environments,
     timeout: Duration,
     /// A test that has varied once is left out of every later task, since three runs often miss one.
-    flaky: Mutex<BTreeSet<(String, String)>>,
+    pub flaky: Mutex<FlakyTests>,
     timing: Mutex<Timing>,
 }
 
@@ -89,8 +92,8 @@ struct Trial<'a> {
 }
 
 impl Prover {
-    pub fn new(environments: Environments, timeout: Duration) -> Self {
-        Self { environments, timeout, flaky: Mutex::default(), timing: Mutex::default() }
+    pub fn new(environments: Environments, timeout: Duration, flaky: FlakyTests) -> Self {
+        Self { environments, timeout, flaky: Mutex::new(flaky), timing: Mutex::default() }
     }
 
     pub fn timing(&self) -> Timing {
@@ -197,8 +200,13 @@ impl Trial<'_> {
     }
 
     fn hang(&self, after: &Side) -> Option<Dropped> {
-        let detail = format!("they took more than {}; if they are only slow, raise --timeout", Period(after.timeout));
-        after.runs.iter().find(|run| run.has_timed_out).map(|run| run.dropped(Reason::Hangs, detail))
+        let run = after.runs.iter().find(|run| run.has_timed_out)?;
+        let detail = format!(
+            "they took more than {}, and got to {:?}; raise --timeout, or leave a test out with --test",
+            Period(after.timeout),
+            tail_line(&run.log, 100)
+        );
+        Some(run.dropped(Reason::Hangs, detail))
     }
 
     async fn prove(&self, after: &mut Side, suite: Suite) -> Result<Result<Proof, Dropped>> {
@@ -291,7 +299,7 @@ impl Trial<'_> {
     /// A doctest is not, nor a test that the solution itself brings or names, as by a list that it is run over.
     fn is_of_the_suite(&self, name: &str, before: &Run) -> bool {
         let file = name.split("::").next().unwrap_or_default();
-        if self.runner == TestFramework::Pytest && kind_of(file.as_ref()) != Kind::Test {
+        if self.runner == TestFramework::Pytest && self.change.test_files.kind_of(file.as_ref()) != Kind::Test {
             return false;
         }
         let is_in_solution = || self.added_code.contains(&format!("fn {}(", function_of(name)));

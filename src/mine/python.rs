@@ -1,6 +1,6 @@
 //! Python projects, whose tests pytest runs whether they are written for it or for unittest.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -10,12 +10,13 @@ use jiff::tz::TimeZone;
 use regex::Regex;
 use serde::Serialize;
 
-use super::change::Changeset;
+use super::change::{Changeset, added_text, lines_beyond};
 use super::language::{
     Language, Name, ProjectSetup, Resolver, TestFramework, TestSettings, entries, hash_of, items, lookup,
 };
 use super::paths::{Kind, has_extension, kind_of, pattern};
 use super::tree::Tree;
+use super::words::{has_word, words};
 use crate::task::toolchain::Tool;
 use crate::workspace::Bundle;
 
@@ -54,6 +55,11 @@ const TEST_TOOLS: &str =
 const TEST_TOOLS_SINCE: Date = Date::constant(2023, 12, 31);
 const OLD_PYTHON_BEFORE: i16 = 2022;
 
+/// The folders in which projects keep their importable code.
+const ROOTS: [&str; 4] = [".", "src", "lib", "python"];
+/// How far down a folder that is on Python's path may hold its modules.
+const MAX_MODULE_DEPTH: usize = 4;
+
 pub struct Pytest;
 
 /// What `scripts/python_resolve.py` reads.
@@ -86,7 +92,10 @@ impl Language for Pytest {
             request.is_package = false;
             request.requirements = ["pip".into(), "pytest".into()].into();
             request.declared.clear();
-            return Ok(vec![setup(change, &request, "", Tool::Python)?]);
+            let mut setup = setup(change, &request, "", Tool::Python)?;
+            setup.recipe.add_text("remove_project.py", include_str!("scripts/remove_project.py"), false);
+            setup.recipe.add_bytes("modules.json", serde_json::to_vec(&modules_by_root(change))?, false);
+            return Ok(vec![setup]);
         }
         // The start must import too, if the change drops a dependency.
         let dropped = declared(&change.start.toml("pyproject.toml"));
@@ -118,7 +127,34 @@ impl Language for Pytest {
         let (name, text) = settings(&change.end);
         let mut files = Bundle::default();
         files.add_text(name, text, false);
-        TestSettings { files, ..TestSettings::default() }
+        let sources = change.start.paths().chain(change.end.paths()).filter(|path| has_extension(path, "py"));
+        let parts = sources.flat_map(|path| path.iter().take(MAX_MODULE_DEPTH)).filter_map(|part| part.to_str());
+        let module_names = Some(parts.map(|part| part.trim_end_matches(".py").to_owned()).collect());
+        TestSettings { files, module_names, ..TestSettings::default() }
+    }
+
+    /// New dependencies, and entry points, since the environment has those of the changed project.
+    fn manifest_needs(&self, change: &Changeset) -> Vec<String> {
+        static ENTRY_POINT: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r#"[\w.-]+"? *= *["']?[A-Za-z_][\w.]*:[A-Za-z_][\w.]*"#));
+        let [old, new] = [&change.start, &change.end].map(|tree| declared(&tree.toml("pyproject.toml")));
+        let added = new.iter().filter(|new| !old.iter().any(|old| package_name(old) == package_name(new)));
+        let mut needs: Vec<_> =
+            added.map(|requirement| format!("pyproject.toml, dependencies: {requirement}")).collect();
+        let code = added_text(&change.code);
+        let imports = code.lines().filter_map(|line| line.strip_prefix("import ").or(line.strip_prefix("from ")));
+        let imported: Vec<_> = imports.filter_map(|rest| words(rest).next()).collect();
+        for name in ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"] {
+            let is_needed = |line: &&str| match name {
+                "requirements.txt" => line.starts_with(char::is_alphanumeric),
+                _ if ENTRY_POINT.is_match(line) => !line.contains("build-backend"),
+                "pyproject.toml" => false,
+                _ => imported.iter().any(|module| has_word(&line.to_lowercase(), module)) && !line.contains("import "),
+            };
+            let lines = lines_beyond(change.end.text(name), change.start.text(name));
+            needs.extend(lines.filter(is_needed).map(|line| format!("{name}: {}", line.trim())));
+        }
+        needs
     }
 
     fn definition<'a>(&self, line: &'a str, owner: Option<&'a str>) -> Option<Name<'a>> {
@@ -136,6 +172,24 @@ impl Language for Pytest {
 
 pub fn has_manifest(tree: &Tree) -> bool {
     ["pyproject.toml", "setup.py", "setup.cfg", "requirements.txt"].iter().any(|name| tree.has(name))
+}
+
+/// The project's outermost packages and its top-level modules, as paths below each root.
+fn modules_by_root(change: &Changeset) -> BTreeMap<&'static str, BTreeSet<String>> {
+    let sources = change.start.paths().chain(change.end.paths());
+    let sources: BTreeSet<_> = sources.filter(|it| has_extension(it, "py") && kind_of(it) == Kind::Code).collect();
+    let below = |root: &str| {
+        let root = Path::new(root.trim_matches('.'));
+        let is_package = |folder: &&Path| sources.contains(&*root.join(folder).join("__init__.py"));
+        let module_of = |path: &Path| {
+            let path = path.strip_prefix(root).ok()?;
+            let package = path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()).filter(is_package).last();
+            let module = package.or((path.iter().count() == 1).then_some(path))?.to_str()?.trim_end_matches(".py");
+            module.chars().all(|c| c.is_alphanumeric() || "_/".contains(c)).then(|| module.to_owned())
+        };
+        sources.iter().filter_map(|path| module_of(path)).collect()
+    };
+    ROOTS.into_iter().map(|root| (root, below(root))).collect()
 }
 
 fn setup(change: &Changeset, request: &Request, constraints: &str, python: Tool) -> Result<ProjectSetup> {

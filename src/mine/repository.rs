@@ -18,8 +18,6 @@ const MAX_TREE_BYTES: u64 = 1 << 30;
 const MAX_TREE_FILES: usize = 200_000;
 const MAX_BRANCH_MESSAGES: &str = "--max-count=30";
 const LFS_POINTER: &str = "version https://git-lfs.github.com/spec/";
-/// A partial clone would otherwise fetch what it lacks, and store it.
-const OFFLINE: [&str; 2] = ["-c", "protocol.allow=never"];
 
 #[derive(Clone)]
 pub struct Repository {
@@ -50,13 +48,13 @@ impl Repository {
     pub fn open(path: &Path) -> Result<Self> {
         let shown = path.display();
         ensure!(path.is_dir(), "{shown} is not a folder; name a git repository on this machine, or clone it first");
-        let ask = |question| Git::at(path).text(&["rev-parse", "--path-format=absolute", question]);
+        let ask = |question| Git::offline(path).text(&["rev-parse", "--path-format=absolute", question]);
         let git_dir = PathBuf::from(ask("--git-common-dir").with_context(|| format!("cannot mine {shown}"))?);
         let root = ask("--show-toplevel").map_or(git_dir.clone(), PathBuf::from);
         let subfolder = ask("--show-prefix")?;
-        let git = Git::at(&root);
+        let git = Git::offline(&root);
         ensure!(git.commit_named("HEAD").is_some(), "{shown} has no commit");
-        let is_tracked = git.text(&["cat-file", "-t", &format!("HEAD:{subfolder}")]).is_ok();
+        let is_tracked = subfolder.is_empty() || git.text(&["cat-file", "-t", &format!("HEAD:{subfolder}")]).is_ok();
         ensure!(is_tracked, "{shown} is no repository, nor a folder that {} tracks", root.display());
         let name = root.iter().map(OsStr::to_string_lossy).rfind(|name| name != ".git").unwrap_or_default();
         let family = plain_name(&format!("{}/{subfolder}", name.trim_end_matches(".git")));
@@ -94,7 +92,7 @@ impl Repository {
         let pairs = commits.iter().filter_map(|commit| Some(format!("{} {}\n", commit.id, commit.parents.first()?)));
         let relative = format!("--relative={}", self.subfolder);
         let arguments = ["diff-tree", "--stdin", "-r", "-z", "--no-renames", "--no-abbrev", &relative];
-        let listing = read(&self.git, &arguments, &pairs.collect::<String>())?;
+        let listing = read(&self.git, &arguments, &pairs.collect::<String>()).context(LACKS_FILES)?;
         let mut fields = listing.split(|byte| *byte == 0);
         let mut touched = HashMap::<_, Vec<_>>::new();
         let mut commit = String::new();
@@ -173,7 +171,7 @@ pub fn plain_name(text: &str) -> String {
 }
 
 fn read(git: &Git, arguments: &[&str], input: &str) -> Result<Vec<u8>> {
-    git.bytes(OFFLINE.iter().chain(arguments), input.as_bytes())
+    git.bytes(arguments, input.as_bytes())
 }
 
 fn blobs<'a>(git: &Git, ids: impl IntoIterator<Item = &'a str>) -> Result<Blobs> {
@@ -231,7 +229,7 @@ fn tree(git: &Git, name: &str, checkout: &Path, known: &mut Blobs) -> Result<Tre
 }
 
 fn add_submodule(outer: &mut Tree, path: &Path, commit: &str, checkout: &Path, known: &mut Blobs) {
-    let inner = checkout.join(".git").exists().then(|| tree(&Git::at(checkout), commit, checkout, known));
+    let inner = checkout.join(".git").exists().then(|| tree(&Git::offline(checkout), commit, checkout, known));
     match inner {
         Some(Ok(inner)) => {
             outer.files.extend(inner.files.into_iter().map(|(inside, file)| (path.join(inside), file)));

@@ -45,6 +45,7 @@ enum Origin {
 }
 
 /// A text file that a reference solution changes. A missing one is empty.
+#[derive(Clone)]
 pub struct Edit {
     pub path: PathBuf,
     pub old: String,

@@ -107,7 +107,8 @@ fn rooted(root: &str, name: &str, version: String) -> Installation {
 
 /// The interpreter behind any shim or virtual environment.
 async fn python(name: impl AsRef<OsStr>) -> Result<Installation> {
-    let description = ask(name, &["-I", "-c", DESCRIBE_PYTHON]).await?;
+    // With `site`, an active virtual environment's `.pth` files would run a project's code outside any sandbox.
+    let description = ask(name, &["-IS", "-c", DESCRIBE_PYTHON]).await?;
     let mut lines = description.lines();
     let interpreter = Path::new(lines.next().unwrap_or_default());
     let identity = format!("{}\n{}", interpreter.display(), lines.next().unwrap_or_default());

@@ -30,11 +30,17 @@ const DEFAULT_IDENTITY: [&str; 4] = ["-c", "user.name=looparena", "-c", "user.em
 pub struct Git {
     root: PathBuf,
     index: Option<PathBuf>,
+    is_offline: bool,
 }
 
 impl Git {
     pub fn at(root: &Path) -> Self {
-        Self { root: root.to_owned(), index: None }
+        Self { root: root.to_owned(), index: None, is_offline: false }
+    }
+
+    /// A partial clone would otherwise fetch what it lacks, by a command that its settings name, and store it.
+    pub fn offline(root: &Path) -> Self {
+        Self { is_offline: true, ..Self::at(root) }
     }
 
     /// The repository that holds `dir`.
@@ -51,7 +57,7 @@ impl Git {
 
     /// The same repository, with this file in place of the user's index.
     pub fn with_index(&self, index: &Path) -> Self {
-        Self { root: self.root.clone(), index: Some(index.to_owned()) }
+        Self { index: Some(index.to_owned()), ..self.clone() }
     }
 
     pub fn output<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>, input: &[u8]) -> Result<Output> {
@@ -63,6 +69,9 @@ impl Git {
         command
             .envs([("GIT_OPTIONAL_LOCKS", "0"), ("GIT_TERMINAL_PROMPT", "0")])
             .envs(self.index.iter().map(|index| ("GIT_INDEX_FILE", index)));
+        if self.is_offline {
+            command.envs([("GIT_NO_LAZY_FETCH", "1"), ("GIT_ALLOW_PROTOCOL", "")]);
+        }
         // A process group of its own keeps Ctrl-C from git, so that the harness can save the work in order.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = command.spawn().context("cannot run git; install it")?;

@@ -6,9 +6,12 @@ Mining also runs the workspace's own tests (--own-tests), and repeats a run (--a
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import pkgutil
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,8 +28,13 @@ SCRATCH = Path("/tmp/grading")
 OUTPUT = SCRATCH / "output"
 SHOWN_BYTES = 20_000
 
-# Only the items that are not indented, which are those that the task brings anew.
-RUST_TEST_ITEM = re.compile(rb"(?m)^#\[(?:cfg\((?:all\()?test\b|(?:\w+::)*test\b).*?\]")
+# A test that passed before the change gets this many runs to pass, since mining misses a rare flake.
+TRIES = 3
+
+RUST_TEST_ITEM = re.compile(
+    rb"(?m)^(?P<indent>[ \t]*)#\[(?P<condition>cfg\((?:all\(|not\()?test\b|(?:\w+::)*test\b).*?\]"
+    rb"(?=\s*(?:#\[.*\]\s*|//.*\s*)*(?P<head>[^\n=({;]*))"
+)
 RUST_TARGET = 'echo; echo "@@target $CARGO_PKG_NAME/${0##*/}"'
 RUST_TESTS = 'RUSTC_BOOTSTRAP=1 exec "$0" -Zunstable-options --format json'
 
@@ -73,12 +81,72 @@ def rewrite(path: Path, content: bytes) -> None:
     path.write_bytes(content)
 
 
+def place_of(item: re.Match[bytes]) -> tuple[bytes, ...]:
+    """An item's condition, its head, and the line that opens the block around it."""
+    outer = re.compile(rb"(?m)^[ \t]{0,%d}[a-z][^\n{]*" % max(len(item["indent"]) - 1, 0))
+    owners = outer.findall(item.string, 0, item.start())[-1:] if item["indent"] else []
+    return tuple(part.strip() for part in [item["condition"], item["head"], *owners])
+
+
+def without_own_tests(text: bytes, start: bytes) -> bytes:
+    """Builds the Worker's Rust as if no test were run, but for the nested items that `start` has."""
+    known = {place_of(item): item for item in RUST_TEST_ITEM.finditer(start)}
+
+    def replace(item: re.Match[bytes]) -> bytes:
+        is_negated = b"not(" in item["condition"]
+        as_in_a_build = item["indent"] + (b"#[cfg(all())]" if is_negated else b"#[cfg(any())]")
+        old = known.get(place_of(item)) if known else None
+        if old is None:
+            return as_in_a_build
+        is_module = re.match(rb"(pub\S* )?mod ", item["head"]) and not is_negated
+        until_end = re.compile(rb"(?ms).*?^" + old["indent"] + rb"(\S[^\n]*)?[};][ \t\r]*$")
+        block = until_end.match(start, old.start())
+        if block and (is_module or not item["condition"].startswith(b"cfg")):
+            return block[0] + b"\n" + as_in_a_build
+        return item[0]
+
+    return RUST_TEST_ITEM.sub(replace, text)
+
+
+def remove_stand_ins(own_names: list[str]) -> None:
+    """Removes the Worker's modules and metadata that Python would load by itself, or for a library."""
+    dependencies = Path(os.environ["DEPENDENCIES"])
+    folders = [*sys.path, *map(str, dependencies.glob("lib/*/site-packages"))]
+    names = {module.name for module in pkgutil.iter_modules(folders)}
+    names = (names | {"sitecustomize", "usercustomize"}).difference(own_names)
+    for root in json.loads((dependencies / "roots.json").read_bytes()):
+        for path in list(Path(root).glob("*")):
+            is_module = path.suffix in (".py", ".pyc", ".so") or any(path.glob("__init__.*"))
+            is_metadata = path.suffix.lower() in (".egg-info", ".dist-info")
+            if is_metadata or (is_module and path.name.split(".")[0] in names):
+                make_way(path)
+
+
+def restore_scripts(scripts: Any) -> None:
+    path = Path("package.json")
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        manifest = json.loads(path.read_bytes())
+        if manifest != {**manifest, "scripts": scripts}:
+            rewrite(path, json.dumps({**manifest, "scripts": scripts}, indent=2).encode())
+
+
+def is_test(path: Path, plan: dict[str, Any]) -> bool:
+    is_in_product = any(Path(it) in (path, *path.parents) for it in plan["product_modules"])
+    return bool(re.search(plan["test_names" if is_in_product else "test_paths"], path.as_posix()))
+
+
 def put_tests_in_place(plan: dict[str, Any]) -> None:
+    if plan["module_names"] is not None:
+        remove_stand_ins(plan["module_names"])
+    if plan["package_scripts"] is not None:
+        restore_scripts(plan["package_scripts"])
     for path in list(files_under(Path(), plan["foreign_folders"])):
-        if re.search(plan["test_paths"], path.as_posix()) or "__pycache__" in path.parts:
+        if is_test(path, plan) or "__pycache__" in path.parts:
             path.unlink()
         elif plan["has_inline_tests"] and path.suffix == ".rs" and path.is_file():
-            rewrite(path, RUST_TEST_ITEM.sub(b"#[cfg(any())]", path.read_bytes()))
+            nested = TESTS / "visible/nested" / path
+            start = nested.read_bytes() if nested.is_file() else b""
+            rewrite(path, without_own_tests(path.read_bytes(), start))
     for side in (TESTS / "visible", TESTS / "hidden"):
         for path in files_under(side / "files"):
             make_way(path)
@@ -202,7 +270,11 @@ def run_command(arguments: list[str], results: Results) -> None:
     named = SCRATCH / "junit.xml"
     named.unlink(missing_ok=True)
     earlier = xml_files()
-    status, results.log = run(["bash", "-c", *arguments], JUNIT_XML=str(named))
+    variables = {"JUNIT_XML": str(named)}
+    # Only a Python project has settings. A pytest that the command runs takes them, and not the Worker's.
+    for settings in files_under(TESTS / "visible/settings"):
+        variables["PYTEST_ADDOPTS"] = f"-c {shlex.quote(str(settings.resolve()))}"
+    status, results.log = run(["bash", "-c", *arguments], **variables)
     written = [named] if named.exists() else sorted(path for path, _ in xml_files() - earlier)
     reports = [path.read_bytes() for path in written if path.is_file()]
     printed = re.search(r"(?s)<testsuite.*</testsuites?>", results.log)
@@ -225,6 +297,32 @@ def run_command(arguments: list[str], results: Results) -> None:
         (results.cut_short if results.outcomes else results.unbuilt).append("")
 
 
+def remove_leftovers(plan: dict[str, Any]) -> None:
+    """Removes what an earlier run has added to the workspace, which could make the next one fail."""
+    paths = []
+    for folder, folders, files in os.walk("."):
+        kept = f"{plan['foreign_folders']}|(^|/)__pycache__/$"
+        folders[:] = [it for it in folders if not re.search(kept, f"{Path(folder, it)}/")]
+        paths += [os.path.join(folder, name) for name in folders + files]
+    listing = SCRATCH / "paths.json"
+    if not listing.exists():
+        listing.write_text(json.dumps(paths))
+    for path in sorted(set(paths).difference(json.loads(listing.read_text())), reverse=True):
+        make_way(Path(path))
+
+
+def run_tests(plan: dict[str, Any]) -> Results:
+    remove_leftovers(plan)
+    runners = {"pytest": run_pytest, "go": run_go, "cargo": run_cargo, "command": run_command}
+    results = Results()
+    runners[plan["runner"]](plan["arguments"], results)
+    return results
+
+
+def failed_among(names: list[str], results: Results) -> list[str]:
+    return [name for name in names if results.outcomes.get(name) != "passed"]
+
+
 def main() -> None:
     plan = json.loads((TESTS / "plan.json").read_bytes())
     if "--as-is" not in sys.argv:
@@ -236,11 +334,17 @@ def main() -> None:
             shutil.copy(TESTS / "visible/settings" / path, path)
         subprocess.run(["bash", os.environ["DEPENDENCIES"] + "/attach.sh"], check=False)
     SCRATCH.mkdir(exist_ok=True)
-    runners = {"pytest": run_pytest, "go": run_go, "cargo": run_cargo, "command": run_command}
-    results = Results()
     started = time.monotonic()
     cpu_before = sum(os.times()[2:4])
-    runners[plan["runner"]](plan["arguments"], results)
+    results = run_tests(plan)
+    for _ in range(TRIES - 1):
+        regressions = failed_among(plan["pass_to_pass"], results)
+        if not regressions or failed_among(plan["fail_to_pass"], results):
+            break
+        again = run_tests(plan)
+        for name in set(regressions).difference(failed_among(regressions, again)):
+            results.outcomes[name] = "passed"
+            results.log += f"\npassed when run again: {name}"
     summary = {
         "outcomes": results.outcomes,
         "unbuilt": results.unbuilt,
@@ -249,7 +353,7 @@ def main() -> None:
         "cpu_seconds": sum(os.times()[2:4]) - cpu_before,
     }
     required = plan["fail_to_pass"] + plan["pass_to_pass"]
-    failed = [name for name in required if results.outcomes.get(name) != "passed"]
+    failed = failed_among(required, results)
     lines = [f"{results.outcomes.get(name, 'missing')}: {name}" for name in failed[:50]]
     if required:
         lines.append(f"{len(required) - len(failed)} of {len(required)} required tests pass")

@@ -19,6 +19,7 @@ def main() -> None:
     # After the standard library, and before any package of the same name.
     roots = [str(Path.cwd() / root) for root in project["roots"]]
     (site / "0-workspace.pth").write_text(f"import sys; sys.path[-1:-1] = {roots!a}\n")
+    (prefix / "roots.json").write_text(json.dumps(project["roots"]))
     for package in project["packages"]:
         info = site / f"{package['name'].replace('-', '_')}-{project['version']}.dist-info"
         info.mkdir(exist_ok=True)

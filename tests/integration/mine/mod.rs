@@ -1,6 +1,7 @@
 //! `looparena mine`, on small repositories that the tests make.
 
 mod author;
+mod fairness;
 mod history;
 mod languages;
 mod proofs;
