@@ -26,10 +26,7 @@ pub fn describe(plan: &Plan, runs: &[DueRun], estimate: Option<&[(&str, String)]
     named_methods(plan).into_iter().for_each(|method| line("Method", method));
     endpoints(plan).into_iter().for_each(|endpoint| line("Calls", endpoint));
     Grants::of_commands_and_sandboxes(plan).lines().for_each(|grant| line("Allows", grant));
-    // Limits that differ stand with their methods.
-    if let [limits] = distinct(plan.methods.iter().map(limits)).as_slice() {
-        line("Limits", limits.clone());
-    }
+    shared_limits(plan).into_iter().for_each(|limits| line("Limits", limits));
     let cap = plan.execution.max_cost.map_or("no cap".into(), |cap| format!("cap {}", dollars(cap)));
     let spent = runs.iter().fold(0.0, |sum, due| sum + due.outcome.known_billed());
     let has_only_estimate = estimate.is_some() && !runs.iter().any(|due| due.outcome.is_closed());
@@ -93,11 +90,23 @@ fn named_methods(plan: &Plan) -> Vec<String> {
     plan.methods.iter().zip(&settings).filter(|(method, _)| method.is_named).map(describe).collect()
 }
 
-fn limits(method: &Method) -> String {
+/// Limits that differ stand with their methods instead.
+fn shared_limits(plan: &Plan) -> Option<String> {
+    let of_methods: Vec<_> = plan.methods.iter().map(limits).collect();
+    let is_shared = |limit: &&String| of_methods.iter().all(|own| own.contains(limit));
+    let shared: Vec<_> = of_methods.first()?.iter().filter(is_shared).map(String::as_str).collect();
+    match shared.split_last()? {
+        (only, []) => Some(format!("{only} an episode")),
+        (last, others) => Some(format!("{} and {last} an episode", others.join(", "))),
+    }
+}
+
+fn limits(method: &Method) -> [String; 3] {
     let limits = &method.limits;
     let unless = if method.uses_task_time { " (or the task's own)" } else { "" };
-    format!(
-        "{} turns, {} s of Worker time{unless} and {} cycles an episode",
-        limits.max_turns, limits.max_worker_seconds, limits.max_cycles
-    )
+    [
+        format!("{} turns", limits.max_turns),
+        format!("{} s of Worker time{unless}", limits.max_worker_seconds),
+        format!("{} cycles", limits.max_cycles),
+    ]
 }

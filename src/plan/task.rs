@@ -47,7 +47,7 @@ impl PlannedTask {
         places
     }
 
-    /// Mends whichever of its two paths a move has broken. `panel` has no links in it.
+    /// Corrects whichever of its two paths a move has broken. `panel` has no links in it.
     pub fn refresh_paths(&mut self, panel: &Path) {
         if let [only] = self.places(panel).as_slice() {
             let shared = panel.components().zip(only.components()).take_while(|(a, b)| a == b).count();

@@ -31,7 +31,7 @@ fn a_panel_finds_its_tasks_when_both_move_and_when_it_moves_alone() {
         rename(&lab, from, to);
         resume(&lab, panel, "").ok();
         assert_eq!(lab.runs(panel)[1]["success"], true);
-        // The other path was mended, so it can move the other way next.
+        // The other path was corrected, so it can move the other way next.
         rename(&lab, panel, "again");
         lab.run("grade again").ok().says("2 runs graded again, and 0 verdicts changed");
     }
