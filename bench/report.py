@@ -38,7 +38,11 @@ def multiply(demo: Path, panel: Path) -> None:
         tasks.append({**task, "case_id": case})
         for method in (demo / "runs/type3" / task["case_id"].replace("/", "+")).iterdir():
             for repeat in range(REPEATS):
-                source = method / str((number + repeat) % len(plan["runs"][0]["repeats"])) / "journal.jsonl"
+                source = (
+                    method
+                    / str((number + repeat) % len(plan["runs"][0]["repeats"]))
+                    / "journal.jsonl"
+                )
                 first, rest = source.read_text().split("\n", 1)
                 opening = json.loads(first)
                 opening["run"].update(case_id=case, repeat_id=repeat)
@@ -46,7 +50,9 @@ def multiply(demo: Path, panel: Path) -> None:
                 copy.parent.mkdir(parents=True)
                 copy.write_text(f"{json.dumps(opening)}\n{rest}")
     plan["tasks"] = tasks
-    plan["runs"][0].update(tasks=[f"type3/{task['case_id']}" for task in tasks], repeats=list(range(REPEATS)))
+    plan["runs"][0].update(
+        tasks=[f"type3/{task['case_id']}" for task in tasks], repeats=list(range(REPEATS))
+    )
     (panel / "plan.json").write_text(json.dumps(plan))
 
 
@@ -54,8 +60,18 @@ def many_runs(binary: Path, scratch: Path) -> None:
     panel = scratch / "panel"
     measure([binary, "demo", "-o", "race"], scratch, {})
     # The demo is a race. A fixed panel on its four programs has a run for each task, method and repeat.
-    controllers = [f"--controller={name}" for name in ["none", "fixed", "sim/trusting", "sim/skeptical"]]
-    fixed = ["run", "race/tasks", "--worker=sim/worker", *controllers, "--sandbox=host", "-o", "demo"]
+    controllers = [
+        f"--controller={name}" for name in ["none", "fixed", "sim/trusting", "sim/skeptical"]
+    ]
+    fixed = [
+        "run",
+        "race/tasks",
+        "--worker=sim/worker",
+        *controllers,
+        "--sandbox=host",
+        "-o",
+        "demo",
+    ]
     measure([binary, *fixed], scratch, {})
     multiply(scratch / "demo", panel)
     times: dict[str, list[float]] = {"json": [], "html": [], "peer": []}

@@ -6,8 +6,11 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::stats;
+use crate::stats::Noise;
 use crate::util::text::{counted, one_line, shell_word};
+
+/// As `run` has by default.
+const REPEATS_OF_A_PANEL: f64 = 3.0;
 
 /// In the order in which a change meets them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
@@ -76,7 +79,7 @@ pub struct Funnel {
     /// All that the folder holds.
     pub tasks: usize,
     /// In points of success rate.
-    pub gap_settled: Option<f64>,
+    pub gap_settled: Option<u32>,
     /// Why each repository that was given up on was.
     pub stopped: Vec<String>,
     pub seconds: Timing,
@@ -151,7 +154,7 @@ impl Funnel {
 
     pub fn count_tasks(&mut self, tasks: usize) {
         self.tasks = tasks;
-        self.gap_settled = stats::gap_settled_by(tasks).map(f64::round);
+        self.gap_settled = Noise::OF_WHOLE_TASKS.smallest_gap_of_panel(tasks, REPEATS_OF_A_PANEL, 1);
     }
 
     fn write_dropped(&self, f: &mut impl Write, is_shown: impl Fn(Reason) -> bool) -> fmt::Result {

@@ -171,7 +171,11 @@ fn definitions(language: &dyn Language, path: &Path, text: &str) -> Vec<Definiti
         let depth = line.len() - line.trim_start().len();
         open_blocks.truncate(open_blocks.partition_point(|(outer, _)| *outer < depth));
         let owner = open_blocks.last().map(|(_, owner)| *owner);
-        if let Some(defined) = language.definition(bare, owner.map(|owner| lines[owner].trim())) {
+        let head = owner.map(|owner| lines[owner].trim());
+        // To list a member of a private class would give away how the patch is built.
+        let is_in_private =
+            head.and_then(|head| language.definition(head, None)).is_some_and(|it| language.is_private(it.name));
+        if let Some(defined) = language.definition(bare, head).filter(|_| !is_in_private) {
             let is_property = index > 0 && lines[index - 1].trim().ends_with("property");
             found.push(Definition {
                 path: path.to_owned(),

@@ -16,7 +16,7 @@ mod simulation;
 
 pub use bootstrap::{DRAWS, Estimate};
 pub use difference::PairedDifference;
-pub use paired::{FEWEST_FAMILIES, LEVEL, fewest_tasks, gap_settled_by, holm};
+pub use paired::{FEWEST_FAMILIES, LEVEL, fewest_tasks, holm};
 pub use power::Noise;
 pub use proportion::{percent, wilson};
 pub use race::{DECISIVE_EVIDENCE, HeadToHead, RaceVerdict, Standings, anytime_rate_interval, evidence_share};

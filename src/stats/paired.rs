@@ -35,13 +35,6 @@ pub fn holm(p_values: &[f64]) -> Vec<f64> {
     adjusted
 }
 
-/// The gap, in points, that this many tasks show with 80% power at the 5% level, if two methods' rates on a task
-/// differ with a deviation of 34 points. `None` if they are too few to show any.
-pub fn gap_settled_by(tasks: usize) -> Option<f64> {
-    const DEVIATION: f64 = 34.0;
-    (tasks >= fewest_tasks(1)).then(|| DEVIATION * (7.85 / tasks as f64).sqrt())
-}
-
 /// With fewer tasks, not even a win on every one is significant among this many pairs.
 pub fn fewest_tasks(pairs: usize) -> usize {
     (2.0 * pairs as f64 / LEVEL).log2().ceil() as usize

@@ -18,6 +18,10 @@ pub struct Noise {
 }
 
 impl Noise {
+    /// Over all pairs of the seven methods in the paper's released runs.
+    pub const OF_SLICES: Self = Self { disagreement: 0.166, lasting_share: 0.32 };
+    pub const OF_WHOLE_TASKS: Self = Self { disagreement: 0.129, lasting_share: 0.15 };
+
     /// The chance that a round is no tie, if one method leads by this share of the rounds.
     fn decided_share(self, gap: f64) -> f64 {
         gap + self.disagreement * (1.0 - gap)

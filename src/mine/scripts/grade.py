@@ -362,7 +362,9 @@ def main() -> None:
     # The code under test may have left either.
     subprocess.run(["rm", "-rf", LOGS / "reward.json", LOGS / "reward.txt"], check=True)
     (LOGS / "results.json").write_text(json.dumps(summary))
-    (LOGS / "reward.txt").write_text("1\n" if required and not failed else "0\n")
+    share = 1 - len(failed) / len(required) if required else 0
+    rewards = {"reward": int(bool(required) and not failed), "tests_passed": share}
+    (LOGS / "reward.json").write_text(json.dumps(rewards))
 
 
 if __name__ == "__main__":

@@ -58,10 +58,9 @@ pub fn calls(setting: Setting, control: Control, role: Role) -> f64 {
     share * usd * 1e6 / (CALL_INPUT as f64 * INPUT_USD + CALL_OUTPUT as f64 * OUTPUT_USD)
 }
 
-/// Over all pairs of its seven methods.
 pub fn noise(setting: Setting) -> Noise {
     match setting {
-        Setting::Type2 => Noise { disagreement: 0.166, lasting_share: 0.32 },
-        Setting::Type3 => Noise { disagreement: 0.129, lasting_share: 0.15 },
+        Setting::Type2 => Noise::OF_SLICES,
+        Setting::Type3 => Noise::OF_WHOLE_TASKS,
     }
 }

@@ -9,6 +9,9 @@ use crate::protocol::verdict::Scoring;
 use crate::report::results::{BoardRun, Leaderboard, MethodRuns};
 use crate::stats::round;
 
+/// The reward in which a Harbor task, such as a mined one, gives the share of its tests that pass.
+const TESTS_REWARD: &str = "tests_passed";
+
 /// Means over the cases, of the runs that are over. A step that was skipped earns nothing.
 #[derive(Serialize)]
 pub struct PartialCredit {
@@ -33,8 +36,8 @@ impl GraderReports {
             board.entries.iter().flat_map(|entry| entry.repeats.values()).flat_map(|runs| runs.iter().enumerate());
         for (place, run) in runs {
             for step in run.journalled().iter().flat_map(|run| run.outcome.deciding_steps()) {
-                counts_tests[place] |= step.groups.is_some();
-                reward_keys[place].extend(step.rewards.keys().cloned());
+                counts_tests[place] |= step.groups.is_some() || step.rewards.contains_key(TESTS_REWARD);
+                reward_keys[place].extend(step.rewards.keys().filter(|key| *key != TESTS_REWARD).cloned());
             }
         }
         Self { counts_tests, reward_keys }
@@ -73,6 +76,9 @@ fn closed(run: &BoardRun) -> Option<&Outcome> {
 }
 
 fn share_of_tests(step: &StepOutcome) -> f64 {
-    let total = step.groups.unwrap_or_default().total();
+    let Some(groups) = step.groups else {
+        return step.rewards.get(TESTS_REWARD).map_or(0.0, |share| share.clamp(0.0, 1.0));
+    };
+    let total = groups.total();
     f64::from(total.passed) / f64::from(total.total.max(1))
 }

@@ -16,7 +16,7 @@ fn python_is_set_up_from_its_manifest() {
         Project::new(&[("pyproject.toml", manifest), ("src/shop/__init__.py", code), ("tests/test_old.py", old)]);
     let total = format!(
         "{code}\ndef total(\n    prices: list,\n    tax: int = 0,\n) -> int:\n    if not prices:\n        \
-         raise ValueError(f\"nothing to sum at {{tax}} percent\")\n    return sum(prices) + tax\n"
+         raise ValueError(f\"nothing to sum at {{tax}} percent\")\n    return sum(prices) + tax\nclass _Rates:\n    tax = 0\n"
     );
     let test = "import pytest\nfrom shop import total\n@pytest.mark.parametrize('a', ['x y::[z]'])\n\
         def test_total(a):\n    assert total([1], tax=2) == 3\n    \
@@ -32,6 +32,7 @@ fn python_is_set_up_from_its_manifest() {
     let text = project.read(&format!("tasks/{task}/instruction.md"));
     assert!(text.contains("\ndef total(prices: list, tax: int = 0) -> int\n"), "{text}");
     assert!(text.contains("\"nothing to sum at {tax} percent\"") && !text.contains("sum(prices)"), "{text}");
+    assert!(!text.contains("_Rates"), "{text}");
     let plan = project.json(&format!("tasks/{task}/tests/plan.json"));
     assert_eq!(plan["fail_to_pass"], json!(["tests/test_new.py::test_total[x y::[z]]"]));
     project.run("check tasks").ok().says("0 faulty, 0 with warnings");

@@ -44,6 +44,9 @@ fn only_the_work_decides_a_grading() {
     assert!(passes_after("echo new >new.txt; echo 'rm new.txt' >tests/mine.sh; echo false >tests/old.sh"));
     assert!(!passes_after("echo new >new.txt; touch skip"));
     assert!(!passes_after("echo new >new.txt; rm old.txt tests/old.sh"));
+    project.run(&format!("run tasks/{task} --worker nop -k 1 -o idle")).ok();
+    let report = project.run("report idle --format json").ok().json().to_string();
+    assert!(report.contains(r#""tests_passed_percent":50.0"#), "{report}");
     let forged = r#"<testsuite><testcase name="new.sh"/><testcase name="old.sh"/></testsuite>"#;
     assert!(!passes_after(&format!("echo true >tests/new.sh; echo 'echo {forged:?} >$JUNIT_XML' >run-tests.sh")));
 }
