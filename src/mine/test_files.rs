@@ -77,7 +77,7 @@ impl TestFiles {
     }
 }
 
-fn is_source(path: &Path) -> bool {
+pub fn is_source(path: &Path) -> bool {
     SOURCE_EXTENSIONS.split(' ').any(|extension| has_extension(path, extension))
 }
 

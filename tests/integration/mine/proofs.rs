@@ -18,13 +18,14 @@ fn each_change_that_proves_nothing_has_its_reason() {
     let good = change("good", "[[ -f good.txt ]]");
     change("needless", "true");
     project.commit("Fix #12", &[("thin.txt", ""), ("tests/thin.sh", "[[ -f thin.txt ]]")]);
+    change("demanding", &"[[ -f demanding.txt ]]\n".repeat(100));
     project.write("repo/old.txt", "broken\n");
     change("breaking", "[[ -f breaking.txt ]]");
     project.commit("Answer it", &[("answer.orig", SECRET)]);
     project.commit("Write the answer down", &[("answer.txt", SECRET), ("tests/answer.sh", "[[ -f answer.txt ]]")]);
 
     let funnel = project.mine(&format!("repo {WITH_RUNNER}"));
-    let reasons = json!({"no_failing_test": 1, "flaky": 1, "breaks_tests": 1, "thin_message": 1, "leak": 1});
+    let reasons = json!({"no_failing_test": 1, "flaky": 1, "breaks_tests": 1, "thin_message": 2, "leak": 1});
     assert_eq!([&dropped(&funnel), &funnel["written"]], [&reasons, &json!([good])]);
     assert_eq!(funnel["dropped"]["breaks_tests"]["example"]["detail"], "::old.sh");
     assert_eq!(project.json(&format!("tasks/{good}/tests/plan.json"))["pass_to_pass"], json!(["::old.sh"]));
