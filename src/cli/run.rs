@@ -189,6 +189,9 @@ fn end_race(folder: &Folder, finish: &PanelEnd, resume: &str) -> Result<Status> 
         (Some(run), pause) => {
             pause.iter().for_each(|pause| say(&format!("Paused ({}): {}", pause.ending, pause.cause)));
             say(&format!("The race is open, and waits for a score of {}. Go on with: {resume}", run.key.id()));
+            if pause.is_none() {
+                say("If that run can get no score, give `run` a higher -k, or --exclude for its task.");
+            }
             return Ok(Status::Failed);
         }
     }

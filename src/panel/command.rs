@@ -13,13 +13,13 @@ use crate::util::text::shell_word;
 static PRIVATE_PARTS: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(://)[^/\s]*(@)|(\bheader\.[^=\s]+=).*").expect("the pattern is valid"));
 
-/// Adds this process's command, unless the plan has it.
+/// Adds this process's command, unless it repeats the last. An earlier one may undo what came after it.
 pub fn record_command(plan: &mut Plan) {
     let secrets = runner::secrets(plan);
     let arguments = std::env::args_os().skip(1);
     let words = arguments.map(|word| shell_word(without_private_parts(&secrets.redact(&word.to_string_lossy()))));
     let command = format!("looparena {}", words.collect::<Vec<_>>().join(" "));
-    if !plan.commands.contains(&command) {
+    if plan.commands.last() != Some(&command) {
         plan.commands.push(command);
     }
 }

@@ -9,6 +9,7 @@ use super::method::Method;
 use crate::protocol::message::Role;
 use crate::protocol::names::ControllerName;
 use crate::protocol::prompts::{self, Templates};
+use crate::protocol::sampling::Sampling;
 
 static BUILT_IN: LazyLock<Templates> = LazyLock::new(prompts::built_in);
 
@@ -22,6 +23,11 @@ pub struct MethodSettings {
 
 fn prefix(role: Role) -> String {
     format!("{}.", role.to_string().to_lowercase())
+}
+
+/// For a value that may hold a key, since reports are published. The hash keeps different values apart.
+fn masked(value: &str) -> String {
+    format!("[redacted {:.8}]", blake3::hash(value.as_bytes()).to_hex())
 }
 
 impl MethodSettings {
@@ -78,6 +84,9 @@ impl MethodSettings {
         for (name, value) in object.as_object().into_iter().flatten() {
             match value {
                 Value::Object(fields) if !fields.is_empty() => self.add_fields(&format!("{prefix}{name}."), value),
+                Value::String(text) if prefix.ends_with(".header.") && Sampling::variable_of_header(text).is_none() => {
+                    self.set(&format!("{prefix}{name}"), masked(text));
+                }
                 Value::String(text) => self.set(&format!("{prefix}{name}"), text),
                 _ => self.set(&format!("{prefix}{name}"), value),
             }
@@ -89,6 +98,7 @@ impl MethodSettings {
         method.controller_dir.iter().for_each(|dir| self.set("controller_dir", dir.display()));
         for model in method.models() {
             if let Some(address) = model.route.base_url.or(model.route.base_url_env.map(|name| format!("${name}"))) {
+                let address = if address.contains(['@', '?']) { masked(&address) } else { address };
                 self.set(&format!("{}base_url", prefix(model.role)), address);
             }
         }

@@ -16,6 +16,12 @@ pub struct RaceRecord {
     pub uncounted_bills: Vec<f64>,
 }
 
+impl RaceRecord {
+    pub fn skips_of(&self, method: &str) -> usize {
+        self.skipped.iter().filter(|run| run.method == method).count()
+    }
+}
+
 #[derive(Clone, Serialize)]
 pub struct SkippedRun {
     pub method: String,

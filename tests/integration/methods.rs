@@ -359,3 +359,39 @@ fn a_replay_is_given_its_candidate_in_its_own_methods_words() {
     }
     assert!(server.requests().iter().any(|request| request.text().contains("MARK_b")));
 }
+
+#[test]
+fn a_report_shows_no_header_and_rules_out_no_gap_for_a_method_with_no_score() {
+    let server = Server::start(|request| match request.body["model"] == "down" {
+        true => Response::error(400, "no such model"),
+        false => competent(request),
+    });
+    let lab = Lab::with(&server);
+    lab.task("t", 1);
+    let methods = "worker = 'mock/up'\n[methods.a]\nset = ['worker.header.X-Gateway=private-value']\n\
+        [methods.b]\n[methods.c]\nworker = 'mock/down'\n";
+    lab.write("plan.toml", methods);
+    lab.run("run t --plan plan.toml --sandbox host -k 1 -n 1 --max-retries 0 --max-attempts 1 --max-wait 0 -o out");
+    let report = lab.run("report out --format json").out;
+    assert!(report.contains("\"[redacted ") && !report.contains("private-value"), "{report}");
+    assert!(report.contains("That leaves out 1 method with no score."), "{report}");
+}
+
+#[test]
+fn the_csv_tells_a_panels_leaderboards_apart_and_keeps_a_command_that_undoes_another() {
+    let lab = Lab::new();
+    lab.task("tasks/t", 1);
+    lab.task("tasks/u", 1);
+    let run = "run tasks --worker oracle --sandbox host -k 1 -o out";
+    for more in ["", "--exclude u", "", ""] {
+        lab.run(&format!("{run} {more}")).ok();
+    }
+    let plan: Value = serde_json::from_str(&lab.read("out/plan.json")).unwrap();
+    assert_eq!(plan["commands"].as_array().unwrap().len(), 3);
+
+    lab.run("run tasks/t --worker oracle --worker nop --controller fixed --sandbox host -k 1 -o both").ok();
+    let text = lab.run("report both --format csv").ok().out;
+    let rows: Vec<_> = csv::Reader::from_reader(text.as_bytes()).records().map(Result::unwrap).collect();
+    let places: std::collections::HashSet<_> = rows.iter().map(|row| [&row[0], &row[3]]).collect();
+    assert!(rows.len() > 1 && places.len() == rows.len(), "{text}");
+}

@@ -75,6 +75,7 @@ fn a_race_stops_at_its_winner_and_leaves_nothing_unscored() {
         let text = lab.run(&format!("report out --format {format}")).ok().out;
         assert!(!text.contains("no score") && !text.contains("not started") && !text.contains("Holm"), "{text}");
     }
+    lab.run("report out --format csv").ok().says(",winner,dropped in round 9\n");
     lab.run("export out --format outcomes").exits(1).says("is a race");
 
     // It stays a race without the flag, and a settled one needs no key.
@@ -185,6 +186,9 @@ fn a_run_that_stays_unscored_is_skipped_and_reported_and_never_changes_the_verdi
     assert!(skipped.len() >= 2 && skipped[0]["cause"].as_str().unwrap().contains("broken for this task"));
     assert_eq!(verdict(&announced), json!(["winner", GOOD, 9 + skipped.len()]));
     assert_eq!(report(&lab, "out1")["unscored"].as_array().unwrap().len(), skipped.len());
+    let board = report(&lab, "out1")["settings"]["type3"].take();
+    assert!(board["conclusion"].as_str().unwrap().contains("mock/bad had no score in"), "{board}");
+    assert!(board["rows"][1]["score_bounds"][1].as_f64().unwrap() > 0.0, "{board}");
     assert_eq!(verdict(&race(&lab, "out6")), verdict(&announced));
     is_mended.store(true, SeqCst);
     lab.run("resume out1").ok();

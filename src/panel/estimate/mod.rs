@@ -11,7 +11,7 @@ use anyhow::Result;
 
 use self::effort::Effort;
 use self::pilot::Pilot;
-use crate::journal::Folder;
+use crate::journal::{Folder, Outcome};
 use crate::plan::{Plan, PlannedRun, PlannedTask};
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Setting;
@@ -34,7 +34,8 @@ pub fn estimate(
     let open = open_runs(plan, runs);
     if !open.is_empty() {
         let total = Total::of(plan, &open, &pilot);
-        let spent: f64 = runs.iter().map(|due| due.outcome.known_billed()).sum();
+        let excluded: f64 = plan.excluded_runs().iter().map(|run| Outcome::read(folder, run).known_billed()).sum();
+        let spent = excluded + runs.iter().map(|due| due.outcome.known_billed()).sum::<f64>();
         let money_left = plan.execution.max_cost.map(|cap| cap - spent);
         lines.extend([("Cost", total.cost(money_left)), ("Time", total.time(plan)), ("Based on", basis(&pilot))]);
     }

@@ -33,6 +33,8 @@ struct Fault {
     tries: u32,
     /// Since its last try, something has shown that the method's other runs do not meet this fault.
     is_its_own: bool,
+    /// Its method has had a score since its first try. One from before says nothing of an outage.
+    has_seen_a_score: bool,
 }
 
 pub struct Scheduler {
@@ -102,6 +104,7 @@ impl Scheduler {
     pub fn note_score(&mut self, slot: RaceSlot, has_passed: bool) {
         for (_, fault) in self.faults.iter_mut().filter(|(other, _)| other.method == slot.method) {
             fault.is_its_own = true;
+            fault.has_seen_a_score = true;
         }
         self.decide(slot, SlotState::Scored(has_passed));
     }
@@ -111,15 +114,15 @@ impl Scheduler {
         if self.is_needed(slot) && !self.states[slot.round][slot.method].is_decided() {
             self.states[slot.round][slot.method] = SlotState::Unscored;
             let fault = self.faults.entry(slot).or_default();
-            *fault = Fault { tries: fault.tries + 1, is_its_own: false };
+            fault.tries += 1;
+            fault.is_its_own = false;
         }
     }
 
     /// For when nothing is under way, so that no further score will say whose fault it was.
     pub fn note_standstill(&mut self) {
-        for (slot, fault) in &mut self.faults {
-            let mut later = self.states[slot.round..].iter().map(|states| states[slot.method]);
-            fault.is_its_own |= fault.tries == 1 || later.any(|state| matches!(state, SlotState::Scored(_)));
+        for fault in self.faults.values_mut() {
+            fault.is_its_own |= fault.tries == 1 || fault.has_seen_a_score;
         }
     }
 
@@ -153,5 +156,24 @@ impl Scheduler {
             });
         }
         self.faults.retain(|slot, _| self.standings.plays_on(slot.method));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_score_from_before_an_outage_skips_no_run() {
+        let slow = RaceSlot { round: 0, method: 0 };
+        let scored = SlotState::Scored(true);
+        let mut scheduler = Scheduler::new(vec![vec![SlotState::Due, scored], vec![scored; 2]], 6.0, 4);
+        for _ in 0..2 {
+            assert_eq!(scheduler.peek(), Some(slow));
+            scheduler.start(slow);
+            scheduler.note_fault(slow);
+            scheduler.note_standstill();
+        }
+        assert_eq!([scheduler.peek(), scheduler.due_to_be_skipped()], [None, None]);
     }
 }

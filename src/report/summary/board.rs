@@ -154,7 +154,13 @@ impl BoardSummary {
             solved_by_nobody: unanimous_cases(board, scoring, false),
             solved_by_everybody: unanimous_cases(board, scoring, true),
             splits: analysis.by.iter().map(|field| field.split(board, scoring)).collect(),
-            conclusion: conclude(&scored_methods, &comparisons, &design, analysis.margin),
+            conclusion: conclude(
+                &scored_methods,
+                entered.len() - scored_methods.len(),
+                &comparisons,
+                &design,
+                analysis.margin,
+            ),
             comparisons,
             differences,
             race: None,
@@ -170,7 +176,10 @@ impl BoardSummary {
             row.ci95 = race::rate_interval(row.tally.successes, row.tally.runs);
             row.rank = (race.winner.as_ref() == Some(&row.method.name)).then_some(1);
             row.rank_worst = row.rank;
-            row.score_bounds = None;
+            let skipped = record.skips_of(&row.method.name);
+            let rate_with = |passed| stats::percent(row.tally.successes + passed, row.tally.runs + skipped);
+            let bounds = rate_with(0).zip(rate_with(skipped)).filter(|_| skipped > 0);
+            row.score_bounds = rounded(bounds.map(Into::into), 2);
             // The methods played different rounds.
             row.on_frontier = None;
         }

@@ -7,17 +7,27 @@ use crate::util::text::counted;
 
 const MOST_WINS_NAMED: usize = 3;
 
-pub fn conclude(methods: &[&ScoredMethod<'_>], pairs: &[Comparison], design: &SamplingDesign, margin: f64) -> String {
+/// `without_score` counts the methods that are not among `methods` for that reason.
+pub fn conclude(
+    methods: &[&ScoredMethod<'_>],
+    without_score: usize,
+    pairs: &[Comparison],
+    design: &SamplingDesign,
+    margin: f64,
+) -> String {
+    let is_whole = without_score == 0 && pairs.len() == methods.len() * methods.len().saturating_sub(1) / 2;
     let finding = match methods {
         [] => return "No run has a score yet, so nothing can be concluded.".into(),
         [only] => format!("Only one method has a score, {:.2}%, so there is nothing to compare.", only.rate),
         _ if pairs.is_empty() => "No two methods have a score on the same task, so none can be compared.".into(),
         _ if pairs.iter().any(|pair| pair.significant) => wins(pairs),
-        _ => no_wins(pairs, design.unit, margin),
+        _ => no_wins(pairs, design.unit, margin, is_whole),
     };
+    let unscored = (without_score > 0 && methods.len() > 1)
+        .then(|| format!("That leaves out {} with no score.", counted(without_score, "method")));
     let is_simulated = methods.iter().any(|scored| scored.method.simulated);
     let simulated = is_simulated.then(|| "Simulated results say nothing about real models.".into());
-    let sentences = [Some(finding), missing_runs(methods, pairs), scope(design), simulated];
+    let sentences = [Some(finding), unscored, missing_runs(methods, pairs), scope(design), simulated];
     sentences.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }
 
@@ -53,12 +63,13 @@ fn wins(pairs: &[Comparison]) -> String {
     )
 }
 
-fn no_wins(pairs: &[Comparison], unit: SamplingUnit, margin: f64) -> String {
+fn no_wins(pairs: &[Comparison], unit: SamplingUnit, margin: f64, has_all_pairs: bool) -> String {
+    let which = if has_all_pairs { "any two methods" } else { "any two methods that can be compared" };
     let count = pairs.iter().map(|pair| pair.units).max().unwrap_or_default();
     let units = unit.counted(count);
     let gap = widest_possible_gap(pairs);
     let ruled_out = match gap {
-        Some(gap) => format!("On {units}, a gap of more than {gap:.2} points between any two methods is ruled out."),
+        Some(gap) => format!("On {units}, a gap of more than {gap:.2} points between {which} is ruled out."),
         None => format!("On {units}, no gap between the methods can be ruled out."),
     };
     let opening = format!("{ruled_out} No difference is significant at 5% after Holm's correction");
@@ -68,7 +79,9 @@ fn no_wins(pairs: &[Comparison], unit: SamplingUnit, margin: f64) -> String {
     }
     let noun = if unit == SamplingUnit::Question { "questions" } else { "tasks" };
     let outlook = match pairs.iter().filter_map(|pair| pair.tasks_needed).max() {
-        _ if gap.is_some_and(|gap| gap <= margin) => format!(" All are within the margin of {margin} points."),
+        _ if gap.is_some_and(|gap| gap <= margin) => {
+            format!(" {} are within the margin of {margin} points.", if has_all_pairs { "All" } else { "Those" })
+        }
         Some(needed) => format!(" Finding a gap of {margin} points would take about {needed} {noun}."),
         None => String::new(),
     };

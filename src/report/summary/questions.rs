@@ -73,9 +73,10 @@ pub fn summarise(question_set: usize, set: &QuestionSet, margin: f64) -> (Questi
                 .or_else(|| from_counts(sheet)),
         }
     });
-    let rows = rows.collect();
-    let tested =
-        (!has_counts_only || !comparisons.is_empty()).then(|| conclude(&scored_methods, &comparisons, &design, margin));
+    let rows: Vec<_> = rows.collect();
+    let without_score = rows.iter().filter(|row| row.score.is_none()).count();
+    let tested = (!has_counts_only || !comparisons.is_empty())
+        .then(|| conclude(&scored_methods, without_score, &comparisons, &design, margin));
     let untested =
         has_counts_only.then(|| "A release gives counts and no answers, so its rows cannot be tested in pairs.".into());
     let conclusion = [tested, untested].into_iter().flatten().collect::<Vec<_>>().join(" ");

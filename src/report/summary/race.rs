@@ -164,6 +164,10 @@ pub fn conclude(race: &RaceRecord, scoring: Scoring, is_simulated: bool) -> Stri
             )
         }
     }];
+    for name in race.names.iter().filter(|name| race.skips_of(name) > 0) {
+        let skipped = counted(race.skips_of(name), "round");
+        sentences.push(format!("{name} had no score in {skipped}, which count neither for it nor against it."));
+    }
     let is_settled = standings.verdict != RaceVerdict::Open;
     let remarks = [
         (is_settled && race.cases_played >= FEW_CASES, "That holds for this panel's tasks."),

@@ -9,7 +9,7 @@ use crate::protocol::setting::Setting;
 use crate::report::method::{MethodInfo, MethodRole, Origin};
 use crate::report::provenance::ModelProvenance;
 use crate::report::summary::{GroupSummary, Row, Split, Summary};
-use crate::stats::Interval;
+use crate::stats::{Interval, RaceVerdict};
 use crate::util::text::one_line;
 
 #[derive(Default, Serialize)]
@@ -50,6 +50,9 @@ struct Line {
     prices: Option<String>,
     tasks_hash: Option<String>,
     commands: Option<String>,
+    /// In a race, methods play different rounds, so these say more than the scores do.
+    race_verdict: Option<RaceVerdict>,
+    race_standing: Option<String>,
 }
 
 /// A spreadsheet would run a cell that starts like a formula.
@@ -91,7 +94,10 @@ impl Line {
                 used.price.as_ref().map_or("unknown".into(), |price| format!("{}/{}", price.input, price.output));
             format!("{} {price}", used.model)
         };
+        let race = group.settings.get(&setting).and_then(|board| board.race.as_ref());
         Self {
+            race_verdict: race.map(|race| race.verdict),
+            race_standing: race.map(|race| race.standing_of(&row.method.name)),
             worker: worker.map(|worker| inert(worker)),
             looparena_versions: cell(panels().flat_map(|panel| panel.looparena_versions.clone())),
             prompts_hash: cell(methods().map(|method| method.prompts_hash.clone())),
@@ -148,10 +154,17 @@ fn cell(values: impl Iterator<Item = String>) -> Option<String> {
 pub fn csv(summary: &Summary) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for group in summary.groups() {
+        // One panel has a leaderboard for each of its Workers.
+        let shares_inputs = summary.groups().filter(|other| other.inputs == group.inputs).count() > 1;
         for (&setting, board) in &group.settings {
             let whole = board.rows.iter().map(|row| Line::of_row(group, setting, row));
             let parts = board.splits.iter().flat_map(|split| Line::of_split(group, setting, &board.rows, split));
-            whole.chain(parts).try_for_each(|line| writer.serialize(line))?;
+            for mut line in whole.chain(parts) {
+                if shares_inputs {
+                    line.group = inert(&format!("{}: {}", group.inputs.join(" + "), group.title));
+                }
+                writer.serialize(line)?;
+            }
         }
     }
     for row in &summary.type1 {
