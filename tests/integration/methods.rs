@@ -379,7 +379,7 @@ fn a_report_shows_no_header_and_rules_out_no_gap_for_a_method_with_no_score() {
 
 #[test]
 fn the_csv_tells_a_panels_leaderboards_apart_and_keeps_a_command_that_undoes_another() {
-    let lab = Lab::new();
+    let lab = Lab::with(&Server::start(competent));
     lab.task("tasks/t", 1);
     lab.task("tasks/u", 1);
     let run = "run tasks --worker oracle --sandbox host -k 1 -o out";
@@ -389,7 +389,7 @@ fn the_csv_tells_a_panels_leaderboards_apart_and_keeps_a_command_that_undoes_ano
     let plan: Value = serde_json::from_str(&lab.read("out/plan.json")).unwrap();
     assert_eq!(plan["commands"].as_array().unwrap().len(), 3);
 
-    lab.run("run tasks/t --worker oracle --worker nop --controller fixed --sandbox host -k 1 -o both").ok();
+    lab.run("run tasks/t --worker mock/a --worker mock/b --controller fixed --sandbox host -k 1 -o both").ok();
     let text = lab.run("report both --format csv").ok().out;
     let rows: Vec<_> = csv::Reader::from_reader(text.as_bytes()).records().map(Result::unwrap).collect();
     let places: std::collections::HashSet<_> = rows.iter().map(|row| [&row[0], &row[3]]).collect();
