@@ -71,7 +71,10 @@ fn a_tasks_own_disk_limit_ends_the_writer_and_leaves_room_to_clean_up() {
     );
     let killed: Vec<_> = results.iter().map(|result| result.contains("limit of 8 MB of disk")).collect();
     assert_eq!(killed, [false, true, false, false, true, true, false], "{results:?}");
-    assert!(results[2].starts_with("[exit 0]\n4\t") && results[4].starts_with("[exit 0]"), "{results:?}");
+    // It is cut to 4 MB, or to more if other tests free space on the same disk meanwhile.
+    let megabytes = results[2].strip_prefix("[exit 0]\n").and_then(|rest| rest.split('\t').next()?.parse().ok());
+    assert!(megabytes.is_some_and(|size: u32| (4..40).contains(&size)), "{results:?}");
+    assert!(results[4].starts_with("[exit 0]"), "{results:?}");
 }
 
 #[test]
