@@ -79,6 +79,16 @@ fn a_tasks_own_disk_limit_ends_the_writer_and_leaves_room_to_clean_up() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
+fn on_a_disk_of_its_own_a_file_is_cut_exactly_to_the_limit() {
+    let server = running(&["head -c 4M /dev/zero > a", "head -c 40M /dev/zero > out.log; sleep 60", "du -m out.log"]);
+    let lab = Lab::with(&server);
+    lab.edit("t/task.toml", "[environment]\n", "[environment]\nstorage_mb = 8\n");
+    on_a_small_disk(&lab, &format!("{RUN} -k 1")).ok();
+    assert_eq!(server.requests().pop().unwrap().results()[2], "[exit 0]\n4\tout.log\n");
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
 fn a_runaway_file_stops_neither_its_run_nor_its_neighbours() {
     let server = Server::start(|request| match (request.turn(), request.number) {
         (0, 0) => call("run_command", json!({"command": "yes > out.log"})),
