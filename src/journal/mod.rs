@@ -3,6 +3,7 @@
 
 mod budget;
 mod drive;
+mod episode;
 mod event;
 mod folder;
 mod inbox;
@@ -22,6 +23,7 @@ mod writer;
 
 pub use budget::{spent, spent_before};
 pub use drive::{BranchChanges, BranchState, ChangedFile, DriveSpec, FileChange, Start};
+pub use episode::{Cycle, Episode, Phase};
 pub use event::{Call, Event, JOURNAL_FORMAT, Record, RejectReason};
 pub use folder::Folder;
 pub use inbox::Inbox;
@@ -30,6 +32,6 @@ pub use outcome::{MemberSpend, OptionUse, Outcome, RoleSpend, RunStatus, StepOut
 pub use race::{PartInRace, Race};
 pub use reader::{FoldedJournal, read, read_run};
 pub use regrade::{Regrade, Regraded, RegradedStep};
-pub use state::{Cycle, Episode, Phase, RunState};
+pub use state::RunState;
 pub use takeover::TAKEN_OVER;
 pub use writer::Journal;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
+use super::episode::Episode;
 use super::folder::Folder;
 use super::lock::Lock;
 use super::meter::Meter;
 use super::reader::FoldedJournal;
-use super::state::{Episode, RunState};
+use super::state::RunState;
 use crate::plan::{Method, Plan, PlannedRun, RunKey};
 use crate::protocol::additions::DEFAULT_MEMBER;
 use crate::protocol::contract::{Action, Contract};
