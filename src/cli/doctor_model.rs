@@ -107,7 +107,7 @@ async fn try_tool_call(model: &dyn Model, sampling: &Sampling) -> Result<[Usage;
     let Answer { mut reply, usage: first, .. } = ask(&conversation).await?;
     ensure!(!reply.cut_off, "its reply did not fit in {output_cap} tokens; try again with `--set max_tokens=N`");
     ensure!(!reply.calls.is_empty(), "it answered without calling the tool: {:?}", one_line(reply.visible_text(), 200));
-    reply.make_call_ids_unique(&[]);
+    reply.make_call_ids_unique(0, |_| false);
     row("ok", "it called a tool")?;
     let results = reply.calls.iter().map(|_| NUMBER.into()).collect();
     conversation.entries.push(Entry::Turn(Turn { results, ..Turn::of(reply) }));

@@ -1,12 +1,9 @@
 //! The one way in which the loop changes its state: by recording an event.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
 
 use super::RunHooks;
 use crate::journal::{Episode, Event, Inbox, Journal, RunState};
-use crate::model::BodyCache;
 use crate::plan::{Conditions, Method};
 use crate::protocol::limits::{Limits, TurnBudget};
 use crate::protocol::message::{PerRole, Role};
@@ -30,8 +27,6 @@ pub struct RunContext<'a> {
     journal: &'a mut Journal,
     pub settings: &'a RunSettings,
     pub hooks: &'a dyn RunHooks,
-    /// Of the Worker's requests. The other roles' conversations have few turns.
-    pub body_cache: Arc<BodyCache>,
     /// Only a drive has one.
     pub inbox: Option<Inbox>,
 }
@@ -40,7 +35,7 @@ impl<'a> RunContext<'a> {
     pub fn new(journal: &'a mut Journal, settings: &'a RunSettings, hooks: &'a dyn RunHooks) -> Self {
         let secrets = settings.secrets.clone();
         journal.mask_with(Box::new(move |event, spared| secrets.masked(event, spared)));
-        Self { journal, settings, hooks, body_cache: Arc::default(), inbox: None }
+        Self { journal, settings, hooks, inbox: None }
     }
 
     /// Whether the user has said something that the journal does not have yet.

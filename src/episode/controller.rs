@@ -33,9 +33,9 @@ impl<'a, 'b> ControllerCalls<'a, 'b> {
         let prompts = self.0.prompts();
         let view = ConversationView {
             units: input.rounds.len(),
-            render: |compaction| input.conversation(prompts, compaction),
+            render: &|_, compaction| input.conversation(prompts, compaction),
         };
-        role_model.ask(self.0, view).await
+        role_model.ask(self.0, view, &mut <_>::default()).await
     }
 
     pub(super) fn seed(&self) -> LoopResult<u32> {

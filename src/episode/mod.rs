@@ -8,6 +8,7 @@ mod checks;
 mod command_controller;
 mod context;
 mod controller;
+mod conversation_cache;
 mod cycle;
 mod grading;
 mod recovery;

@@ -6,7 +6,7 @@ use super::context::RunContext;
 use super::role_model::{ConversationView, RoleModel};
 use super::tools::ReadOnly;
 use super::{LoopResult, end};
-use crate::journal::Event;
+use crate::journal::{Episode, Event};
 use crate::protocol::compaction::Compaction;
 use crate::protocol::ending::Ending;
 use crate::protocol::message::{Conversation, Entry, Reply, Role};
@@ -60,15 +60,13 @@ async fn ask(context: &mut RunContext<'_>, role_model: &RoleModel) -> LoopResult
     if cycle.reporter_millis / 1000 >= limits.max_reporter_seconds.into() {
         return end(Ending::ReporterFailed, format!("no valid report in {} s", limits.max_reporter_seconds));
     }
-    let task = episode.task.clone();
-    let history = episode.worker.clone();
     let own = cycle.reporter.clone();
     // One compaction covers the quoted Worker turns, followed by the Reporter's own.
     let quoted_turns = cycle.turns as usize;
-    let render = |compaction: Compaction| {
-        let prompt = prompts.reporter_prompt(&task, &history, compaction.within(quoted_turns))?;
+    let render = &|episode: &Episode, compaction: Compaction| {
+        let prompt = prompts.reporter_prompt(&episode.task, &episode.worker, compaction.within(quoted_turns))?;
         let entries = compaction.after(quoted_turns).apply(&[&[prompt], own.as_slice()].concat());
         Ok(Conversation { system: prompts.system(Role::Reporter)?, entries })
     };
-    role_model.ask(context, ConversationView { units: quoted_turns + own_turns, render }).await
+    role_model.ask(context, ConversationView { units: quoted_turns + own_turns, render }, &mut <_>::default()).await
 }

@@ -1,12 +1,14 @@
 //! A model in a role: fits each request to its window, asks, and records the reply.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::Context;
 
 use super::context::RunContext;
+use super::conversation_cache::{ConversationCache, Rendered};
 use super::{LoopExit, LoopResult, Suspension, budget, end};
-use crate::journal::{Call, Event};
+use crate::journal::{Call, Episode, Event};
 use crate::model::{Answer, CallHooks, Fault, Model, Request, caching};
 use crate::protocol::additions::DEFAULT_MEMBER;
 use crate::protocol::compaction::{Compaction, Window};
@@ -34,9 +36,9 @@ pub struct RoleModel {
 }
 
 /// A conversation of `units` turns or cycles, which `render` builds for a given compaction.
-pub struct ConversationView<F> {
+pub struct ConversationView<'a> {
     pub units: usize,
-    pub render: F,
+    pub render: &'a (dyn Fn(&Episode, Compaction) -> Result<Conversation, PromptError> + Sync),
 }
 
 fn unscored(cause: impl std::fmt::Display) -> Suspension {
@@ -64,13 +66,15 @@ impl RoleModel {
     pub(super) async fn ask(
         &self,
         context: &mut RunContext<'_>,
-        view: ConversationView<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
+        view: ConversationView<'_>,
+        cache: &mut ConversationCache,
     ) -> LoopResult<Arc<Reply>> {
         budget::check(context)?;
         let role = self.role;
         let compaction = context.episode()?.compactions[self.role];
         let mut limit = None;
-        match self.ask_until_it_fits(context, &view, &mut limit).await {
+        cache.catch_up(context.episode()?.entries(role));
+        match self.ask_until_it_fits(context, &view, cache, &mut limit).await {
             // The model could have taken the request, so the run waits for a higher limit with its context whole.
             Err(LoopExit::Ended(Ending::ContextOverflow, _)) if self.imposed_window(context).is_some() => {
                 context.note(&Event::Compacted { role, compaction })?;
@@ -87,7 +91,8 @@ impl RoleModel {
     async fn ask_until_it_fits(
         &self,
         context: &mut RunContext<'_>,
-        view: &ConversationView<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
+        view: &ConversationView<'_>,
+        cache: &mut ConversationCache,
         limit: &mut Option<String>,
     ) -> LoopResult<Arc<Reply>> {
         let role = self.role;
@@ -95,19 +100,23 @@ impl RoleModel {
         let run = context.state().key.as_ref().context("the run is not open")?.id();
         let cache_key =
             blake3::hash(format!("{run}\0{role}{}", self.member(context).unwrap_or_default()).as_bytes()).to_hex();
-        let body_cache = context.body_cache.clone();
         for refusals in 0..MAX_REFUSALS {
             let window = self.window(context);
             let output_cap = window.output_cap(self.output_cap);
             let byte_limit = window.byte_limit(role, output_cap).saturating_sub(tools::size_for(role));
             // Until the server has counted some tokens, it is the better judge of what fits.
             let is_guess = refusals == 0 && window.bytes_per_token.is_none();
-            let conversation = self.fit(context, view, byte_limit, is_guess)?;
-            let (conversation, stale_turns) = self.adapted(context, conversation)?;
-            let meters = &context.episode()?.meters;
+            self.fit(context, view, cache, byte_limit, is_guess)?;
+            let episode = context.episode()?;
+            let compaction = episode.compactions[role];
+            let rendered = cache.rendered(compaction, || (view.render)(episode, compaction))?;
+            let (conversation, conversation_size) = self.folded(episode, rendered);
+            let stale_turns = self.stale_turns(episode, &conversation);
+            let meters = &episode.meters;
             let request = Request {
                 role,
                 conversation: &conversation,
+                conversation_size,
                 tools: tools::offered_to(role),
                 sampling: &self.sampling,
                 output_cap,
@@ -116,10 +125,13 @@ impl RoleModel {
                 cache_key: Some(&cache_key[..32]),
                 has_long_waits: caching::has_long_waits(role, &meters[Role::Worker].calls, &meters[role].calls),
                 stale_turns,
-                body_cache: (role == Role::Worker).then_some(&*body_cache),
+                body_cache: (role == Role::Worker).then_some(&rendered.body),
             };
             let adjustment = match self.model.complete(request, &mut CallRecorder { context, role }).await {
-                Ok(answer) => return self.record(context, answer, request.size()).await,
+                Ok(answer) => {
+                    let request_bytes = request.size();
+                    return self.record(context, answer, request_bytes, cache).await;
+                }
                 Err(Fault::Overflow { window: stated, is_imposed, cause }) => {
                     if is_imposed {
                         tracing::warn!(
@@ -177,21 +189,24 @@ impl RoleModel {
         }
     }
 
+    /// Records a further compaction, if the conversation is over `limit` bytes.
     fn fit(
         &self,
         context: &mut RunContext<'_>,
-        view: &ConversationView<impl Fn(Compaction) -> Result<Conversation, PromptError>>,
+        view: &ConversationView<'_>,
+        cache: &mut ConversationCache,
         limit: usize,
         is_guess: bool,
-    ) -> LoopResult<Conversation> {
+    ) -> LoopResult {
         let role = self.role;
-        let compaction = context.episode()?.compactions[self.role];
-        let conversation = (view.render)(compaction)?;
-        if conversation.size() <= limit {
-            return Ok(conversation);
+        let episode = context.episode()?;
+        let compaction = episode.compactions[role];
+        let Rendered { conversation, size, .. } = cache.rendered(compaction, || (view.render)(episode, compaction))?;
+        if *size <= limit {
+            return Ok(());
         }
         match compaction.tighten(role, view.units, limit, |compaction| {
-            (view.render)(compaction).map_or(usize::MAX, |rendered| rendered.size())
+            (view.render)(episode, compaction).map_or(usize::MAX, |rendered| rendered.size())
         }) {
             Some(compaction) => {
                 // Claude's thinking is bound to all that came before it, which compaction changes.
@@ -199,10 +214,9 @@ impl RoleModel {
                 if thoughts.any(|reasoning| matches!(reasoning.thought, Thought::Blocks(_))) {
                     context.note(&Event::ReasoningDropped { role })?;
                 }
-                context.note(&Event::Compacted { role, compaction })?;
-                Ok((view.render)(compaction)?)
+                Ok(context.note(&Event::Compacted { role, compaction })?)
             }
-            None if is_guess => Ok(conversation),
+            None if is_guess => Ok(()),
             None => end(
                 Ending::ContextOverflow,
                 format!("the {role}'s request does not fit its window, even when compacted"),
@@ -210,17 +224,26 @@ impl RoleModel {
         }
     }
 
-    /// The conversation with its repeated calls folded, and how many of its turns have reasoning that is no longer
-    /// valid.
-    fn adapted(&self, context: &RunContext<'_>, mut conversation: Conversation) -> LoopResult<(Conversation, usize)> {
-        let episode = context.episode()?;
-        let since = |then: usize| episode.replies(self.role).saturating_sub(then);
-        if let Some((then, folding)) = episode.folded_at[self.role] {
-            conversation.entries = repeats::fold(conversation.entries, folding, since(then));
-        }
-        let stale = |then| conversation.turns().count().saturating_sub(since(then));
-        let stale_turns = episode.reasoning_dropped_at[self.role].map_or(0, stale);
-        Ok((conversation, stale_turns))
+    /// The conversation with its repeated calls folded, if the server has refused them, and its size.
+    fn folded<'a>(&self, episode: &Episode, rendered: &'a Rendered) -> (Cow<'a, Conversation>, usize) {
+        let Some((then, folding)) = episode.folded_at[self.role] else {
+            return (Cow::Borrowed(&rendered.conversation), rendered.size);
+        };
+        let Conversation { system, entries } = rendered.conversation.clone();
+        let folded =
+            Conversation { system, entries: repeats::fold(entries, folding, self.replies_since(episode, then)) };
+        let size = folded.size();
+        (Cow::Owned(folded), size)
+    }
+
+    /// How many of the conversation's turns have reasoning that is no longer valid.
+    fn stale_turns(&self, episode: &Episode, conversation: &Conversation) -> usize {
+        let stale = |then| conversation.turns().count().saturating_sub(self.replies_since(episode, then));
+        episode.reasoning_dropped_at[self.role].map_or(0, stale)
+    }
+
+    fn replies_since(&self, episode: &Episode, then: usize) -> usize {
+        episode.replies(self.role).saturating_sub(then)
     }
 
     /// How to fold the repeated calls next. `None` if no more can be folded.
@@ -239,9 +262,10 @@ impl RoleModel {
         context: &mut RunContext<'_>,
         answer: Answer,
         request_bytes: usize,
+        cache: &ConversationCache,
     ) -> LoopResult<Arc<Reply>> {
         let Answer { mut reply, usage, millis, sent, version } = answer;
-        reply.make_call_ids_unique(context.episode()?.entries(self.role));
+        reply.make_call_ids_unique(context.episode()?.entries(self.role).len(), |id| cache.has_call_id(id));
         let reply = Arc::new(reply);
         let call = Call { usage, millis, request_bytes, sent, version, ..Call::default() };
         context.record(Event::Replied { role: self.role, reply: reply.clone(), call }).await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::context::RunContext;
+use super::conversation_cache::ConversationCache;
 use super::role_model::{ConversationView, RoleModel};
 use super::tools::Toolbox;
 use super::{LoopExit, LoopResult, budget, end, services};
@@ -42,10 +43,11 @@ pub trait Worker: Send + Sync {
 #[async_trait]
 impl Worker for RoleModel {
     async fn work(&self, context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopResult {
+        let mut cache = ConversationCache::default();
         loop {
             let (reply, is_resumed) = match context.episode()?.unsettled_reply(Role::Worker) {
                 Some(reply) => (reply, true),
-                None => (next_reply(self, context).await?, false),
+                None => (next_reply(self, context, &mut cache).await?, false),
             };
             let reply_kind = ReplyKind::of(&reply);
             let started = Stopwatch::start();
@@ -86,13 +88,18 @@ impl Worker for RoleModel {
     }
 }
 
-async fn next_reply(model: &RoleModel, context: &mut RunContext<'_>) -> LoopResult<Arc<Reply>> {
+async fn next_reply(
+    model: &RoleModel,
+    context: &mut RunContext<'_>,
+    cache: &mut ConversationCache,
+) -> LoopResult<Arc<Reply>> {
     allow_another_turn(context)?;
-    let history = context.episode()?.own_conversation();
-    let render = |compaction: Compaction| {
-        Ok(Conversation { system: history.system.clone(), entries: compaction.apply(&history.entries) })
+    let render = &|episode: &Episode, compaction: Compaction| {
+        let Conversation { system, entries } = episode.own_conversation();
+        Ok(Conversation { system, entries: compaction.apply(&entries) })
     };
-    model.ask(context, ConversationView { units: history.turns().count(), render }).await
+    let units = context.episode()?.replies(Role::Worker);
+    model.ask(context, ConversationView { units, render }, cache).await
 }
 
 pub(super) fn allow_another_turn(context: &RunContext<'_>) -> LoopResult {

@@ -47,6 +47,8 @@ use crate::protocol::tools::{self, ToolSpec};
 pub struct Request<'a> {
     pub role: Role,
     pub conversation: &'a Conversation,
+    /// [`Conversation::size`], which takes long to work out for a long one.
+    pub conversation_size: usize,
     pub tools: &'a [ToolSpec],
     pub sampling: &'a Sampling,
     pub output_cap: u32,
@@ -125,6 +127,7 @@ impl<'a> Request<'a> {
         Self {
             role,
             conversation,
+            conversation_size: conversation.size(),
             tools: &[],
             sampling,
             output_cap: sampling.output_cap(role),
@@ -140,7 +143,6 @@ impl<'a> Request<'a> {
     /// Bytes of content, from which tokens are estimated.
     pub fn size(&self) -> usize {
         let has_roles_tools = self.tools.len() == tools::offered_to(self.role).len();
-        self.conversation.size()
-            + if has_roles_tools && !self.tools.is_empty() { tools::size_for(self.role) } else { 0 }
+        self.conversation_size + if has_roles_tools && !self.tools.is_empty() { tools::size_for(self.role) } else { 0 }
     }
 }

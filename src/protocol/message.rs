@@ -103,16 +103,14 @@ impl Reply {
     }
 
     /// Replaces missing, long and repeated call ids. Some servers send them, and then refuse the history that results.
-    pub fn make_call_ids_unique(&mut self, earlier: &[Entry]) {
+    /// `place` is the reply's in its conversation, and `is_taken` knows the ids of the calls before it.
+    pub fn make_call_ids_unique(&mut self, place: usize, is_taken: impl Fn(&str) -> bool) {
         for position in 0..self.calls.len() {
             let id = &self.calls[position].id;
-            let before = earlier.iter().filter_map(Entry::as_turn).flat_map(|turn| &turn.reply.calls);
-            if is_blank(id)
-                || id.len() > MAX_NAME_BYTES
-                || before.chain(&self.calls[..position]).any(|call| call.id == *id)
-            {
+            let is_repeated = is_taken(id) || self.calls[..position].iter().any(|call| call.id == *id);
+            if is_blank(id) || id.len() > MAX_NAME_BYTES || is_repeated {
                 // Nine letters and digits, which is the only form that Mistral's templates take.
-                let unique = blake3::hash(format!("{}/{position}", earlier.len()).as_bytes());
+                let unique = blake3::hash(format!("{place}/{position}").as_bytes());
                 self.calls[position].id = unique.to_hex()[..9].to_owned();
             }
         }
@@ -283,7 +281,7 @@ impl Entry {
         }
     }
 
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         // Stands for the role markers and call ids that a server adds around each message.
         const FRAMING: usize = 24;
         let total = |texts: &[Text]| texts.iter().map(|text| text.len() + FRAMING).sum::<usize>();

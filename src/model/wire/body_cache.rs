@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
@@ -86,7 +86,7 @@ impl BodyCache {
             Written { settings, entries: Vec::new(), turns, buffer: vec![0; start].into(), start, end: start }
         });
         // This copies nothing once the last request has been sent.
-        let mut buffer = BytesMut::from(std::mem::take(&mut written.buffer));
+        let mut buffer = Vec::from(std::mem::take(&mut written.buffer));
         buffer.truncate(written.end);
         let next = first + written.entries.len();
         if next < last {
@@ -99,7 +99,7 @@ impl BodyCache {
         buffer.extend_from_slice(b"]}");
         let start = written.start - opening.len();
         buffer[start..written.start].copy_from_slice(opening);
-        written.buffer = buffer.freeze();
+        written.buffer = buffer.into();
         Ok(kept.insert(written).buffer.slice(start..))
     }
 }
@@ -121,7 +121,11 @@ fn is_same(old: &Entry, new: &Entry) -> bool {
 }
 
 /// Adds the items of a JSON array that is not empty.
-fn append_items(buffer: &mut BytesMut, array: &[u8]) {
+fn append_items(buffer: &mut Vec<u8>, array: &[u8]) {
+    // Each run under way holds a body, so doubling would take much of a large panel's memory.
+    if buffer.capacity() - buffer.len() <= array.len() {
+        buffer.reserve_exact(array.len() + buffer.len() / 8);
+    }
     buffer.extend_from_slice(b",");
     buffer.extend_from_slice(array.get(1..array.len() - 1).unwrap_or_default());
 }

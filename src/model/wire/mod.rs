@@ -141,7 +141,8 @@ impl Wire {
         let whole = Span { entries: &request.conversation.entries, is_first: true, is_last: true };
         match request.body_cache {
             Some(cache) => cache.body(self, fields, request, replay),
-            None => self.format().write(fields, request, replay, whole).map(Bytes::from),
+            // It is held until the reply comes, so its spare room is given back.
+            None => Ok(self.format().write(fields, request, replay, whole)?.into_boxed_slice().into()),
         }
     }
 
