@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import math
 import random
 import resource
 import shutil
@@ -17,10 +18,12 @@ from pathlib import Path
 from typing import Any
 
 from endpoint import Endpoint, Reply, Script
-from measure import Usage, measure
+from measure import Command, Usage, measure, measure_together
 
 HERE = Path(__file__).resolve().parent
 MIB = 1 << 20
+# As in src/util/open_files.rs.
+FILES_FOR_A_RUN, FILES_FOR_THE_PROCESS = 20, 32
 PEERS = ["mini-swe-agent", "Inspect AI"]
 ADVANCE = {
     "action": "advance",
@@ -84,9 +87,12 @@ class Bench:
     def folder(self) -> Path:
         return new_task(self.scratch)
 
+    def command(self, flags: str, output: str = "out") -> Command:
+        words = f"run task --worker bench/worker --sandbox bwrap -o {output} {flags}".split()
+        return [self.binary, *words]
+
     def run(self, endpoint: Endpoint, folder: Path, flags: str) -> Usage:
-        words = f"run task --worker bench/worker --sandbox bwrap -o out {flags}".split()
-        return measure([self.binary, *words], folder, {"BENCH_BASE_URL": endpoint.url})
+        return measure(self.command(flags), folder, {"BENCH_BASE_URL": endpoint.url})
 
     def one_episode(self, turns: int, size: int) -> tuple[Usage, int, int]:
         """The usage, the journal's size and the bytes sent."""
@@ -116,7 +122,8 @@ class Bench:
         print(
             f"{statistics.median(ours.cpu for ours, _ in rounds):.2f} CPU s,"
             f" {ratios[4]:.2f} times the bare shells ({ratios[0]:.2f} to {ratios[-1]:.2f});"
-            f" {max(ours.mib for ours, _ in rounds):.0f} MiB"
+            f" {max(ours.mib for ours, _ in rounds):.1f} MiB,"
+            f" of which {max(ours.data_mib for ours, _ in rounds):.1f} MiB is data"
         )
 
     def episode(self) -> None:
@@ -186,8 +193,16 @@ class Bench:
     def many_at_once(self, episodes: int, cycles: int, delay: int) -> None:
         turns = 10
         endpoint = Endpoint(controlled(cycles, turns, "printf '%2048d' 0"), delay)
-        flags = f"--controller bench/boss -k {episodes} -n {episodes}"
-        usage = self.run(endpoint, self.folder(), flags)
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        processes = math.ceil(episodes / ((most_files - FILES_FOR_THE_PROCESS) // FILES_FOR_A_RUN))
+        if processes > 1:
+            print(f"In {processes} processes, since one may open only {most_files} files.")
+        shares = [len(range(place, episodes, processes)) for place in range(processes)]
+        commands = [
+            self.command(f"--controller bench/boss -k {share} -n {share}", f"out-{place}")
+            for place, share in enumerate(shares)
+        ]
+        usage = measure_together(commands, self.folder(), {"BENCH_BASE_URL": endpoint.url})
         calls = cycles * (turns + 2)
         ideal = calls * delay
         assert endpoint.calls == episodes * calls
@@ -248,10 +263,10 @@ def main() -> None:
     # The endpoint holds a connection for each episode.
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    names = ["floor", "episode", "growth", "crowd", "large_crowd", "loading", "snapshot", "start"]
+    names = ["floor", "episode", "growth", "crowd", "loading", "snapshot", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("binary", type=Path, help="a release build of looparena")
-    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--only", nargs="+", choices=[*names, "large_crowd"], default=names)
     parser.add_argument("--earlier", type=Path, help="another build, for `crowd` to run beside it")
     arguments = parser.parse_args()
     earlier = arguments.earlier and arguments.earlier.resolve()
