@@ -12,6 +12,7 @@ mod notify;
 mod open;
 mod place;
 mod reviewer;
+mod secret_files;
 mod selection;
 mod settings;
 mod start;

@@ -61,7 +61,7 @@ impl Drive {
         let mut fill = || {
             // The folder will hold a copy of the user's code, and perhaps of their ignored files.
             fs::set_permissions(folder.path(), Permissions::from_mode(0o700))?;
-            spec.start = RepositoryCopy::of(folder).make(git, &spec.copied, &setup.secrets.keys_only())?;
+            spec.start = RepositoryCopy::of(folder).make(git, &spec.copied, &setup.secrets)?;
             spec.write(folder)?;
             branch::open(git, folder, &place.branch, &spec.start.commit)?;
             grants(&spec, &setup.plan).remember(&setup.plan);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::start::is_dotenv;
+use super::secret_files::is_dotenv;
 use super::tree::TreeEntry;
 use crate::journal::DriveSpec;
 use crate::util::git::{Git, is_beyond_a_link, joined, split};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::history;
+use super::{history, secret_files};
 use crate::journal::{Folder, Start};
 use crate::util::disk;
 use crate::util::git::{Git, is_beyond_a_link};
@@ -14,7 +14,6 @@ use crate::util::secrets::Secrets;
 use crate::workspace::Bundle;
 
 const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--exclude-standard"];
-const MAX_SEARCHED_BYTES: u64 = 1 << 20;
 
 /// The folder that holds a copy of the repository, from which the first sandbox is filled.
 pub struct RepositoryCopy(PathBuf);
@@ -62,21 +61,14 @@ impl RepositoryCopy {
             named.add(path, &git.root().join(path).canonicalize()?, None)?;
         }
         named.write_to(&self.extras())?;
-        for path in listing.dotenvs.iter().filter(|path| !copied.contains(path)) {
-            tracing::warn!("{} is not tracked, so it is treated as ignored; --copy brings it along", path.display());
-        }
-        let mut with_keys = BTreeSet::new();
-        let copies = listing.files.iter().map(|path| (self.files(), path.as_path()));
-        for (root, path) in copies.chain(named.files().map(|path| (self.extras(), path))) {
-            if mask_keys(&root.join(path), secrets)? {
-                tracing::warn!(
-                    "{} holds a model's key, which is masked in the sandbox's copy, and never committed",
-                    path.display()
-                );
-                with_keys.insert(path.to_owned());
-            }
+        for path in listing.for_secrets.iter().filter(|path| !copied.iter().any(|copied| path.starts_with(copied))) {
+            tracing::warn!(
+                "{} is not tracked and may hold secrets, so it is treated as ignored; --copy brings it along",
+                path.display()
+            );
         }
         let head = git.commit_named("HEAD");
+        let with_keys = self.find_secrets(git, head.is_some(), &listing, &named, secrets)?;
         let is_copied =
             |path: &PathBuf| listing.untracked.contains(path) && copied.iter().any(|copied| path.starts_with(copied));
         let private = &locally_changed_files(git)? | &with_keys;
@@ -102,6 +94,45 @@ impl RepositoryCopy {
             nested: listing.nested,
             private,
         })
+    }
+
+    /// Masks the models' keys in the copy. Returns the files that held one, and the uncommitted files that hold a secret
+    /// which the Worker is given anyway.
+    fn find_secrets(
+        &self,
+        git: &Git,
+        has_head: bool,
+        listing: &Listing,
+        named: &Bundle,
+        secrets: &Secrets,
+    ) -> Result<BTreeSet<PathBuf>> {
+        let keys = secrets.keys_only();
+        let is_uncommitted = |path: &Path| {
+            let differs =
+                || git.output(["diff", "--quiet", "HEAD", "--", &format!(":(literal){}", path.display())], &[]);
+            anyhow::Ok(!has_head || listing.untracked.contains(path) || !differs()?.status.success())
+        };
+        let mut found = BTreeSet::new();
+        let copies = listing.files.iter().map(|path| (self.files(), path.as_path()));
+        for (root, path) in copies.chain(named.files().map(|path| (self.extras(), path))) {
+            let file = root.join(path);
+            if !secret_files::holds_any(&file, secrets)? {
+                continue;
+            }
+            let shown = path.display();
+            if secret_files::holds_any(&file, &keys)? {
+                secret_files::mask(&file, &keys)?;
+                tracing::warn!(
+                    "{shown} holds a model's key, which is masked in the sandbox's copy, and never committed"
+                );
+            } else if is_uncommitted(path)? {
+                tracing::warn!("{shown} holds a secret from your environment, so it is never committed");
+            } else {
+                continue;
+            }
+            found.insert(path.to_owned());
+        }
+        Ok(found)
     }
 
     /// Commits the uncommitted work through a copy of the index, which knows what is staged, sparse or assumed
@@ -148,16 +179,17 @@ struct Listing {
     files: BTreeSet<PathBuf>,
     untracked: BTreeSet<PathBuf>,
     nested: Vec<PathBuf>,
-    /// Untracked files named `.env`, which no rule ignores.
-    dotenvs: Vec<PathBuf>,
+    /// Untracked files such as `.env`, which no rule ignores.
+    for_secrets: Vec<PathBuf>,
 }
 
 impl Listing {
     fn add(&mut self, top: &Git, inside: &Path) -> Result<()> {
         let git = Git::at(&top.root().join(inside));
-        let (dotenvs, untracked): (Vec<_>, Vec<_>) =
-            git.paths(&UNTRACKED)?.into_iter().partition(|path| is_dotenv(path));
-        self.dotenvs.extend(dotenvs.iter().map(|path| inside.join(path)));
+        // A file that cannot be read is named when it is copied.
+        let is_for_secrets = |path: &PathBuf| secret_files::is_for_secrets(&git.root().join(path)).unwrap_or(false);
+        let (for_secrets, untracked): (Vec<_>, Vec<_>) = git.paths(&UNTRACKED)?.into_iter().partition(is_for_secrets);
+        self.for_secrets.extend(for_secrets.iter().map(|path| inside.join(path)));
         self.untracked.extend(untracked.iter().map(|path| inside.join(path)));
         for path in git.paths(&["ls-files", "-z"])?.into_iter().chain(untracked) {
             let path: PathBuf = inside.join(path).components().collect();
@@ -174,10 +206,6 @@ impl Listing {
         }
         Ok(())
     }
-}
-
-pub fn is_dotenv(path: &Path) -> bool {
-    path.ends_with(".env")
 }
 
 fn copy_file(source: &Path, target: &Path) -> std::io::Result<()> {
@@ -198,22 +226,6 @@ fn locally_changed_files(git: &Git) -> Result<BTreeSet<PathBuf>> {
         git.text(&["hash-object", "--", path]).ok() != git.text(&["rev-parse", &format!(":0:{path}")]).ok()
     };
     Ok(marked.map(|(_, path)| path).filter(differs).map(PathBuf::from).collect())
-}
-
-/// Masks the keys in the file, and returns whether it held any.
-fn mask_keys(file: &Path, secrets: &Secrets) -> Result<bool> {
-    let found = file.symlink_metadata()?;
-    if !found.is_file() || found.len() > MAX_SEARCHED_BYTES {
-        return Ok(false);
-    }
-    let bytes = fs::read(file)?;
-    let text = String::from_utf8_lossy(&bytes);
-    let masked = secrets.redact(&text);
-    if masked != text {
-        disk::write_atomically(file, masked.as_bytes())?;
-        fs::set_permissions(file, found.permissions())?;
-    }
-    Ok(masked != text)
 }
 
 /// No branch can finish such an operation for the user, and its conflict markers would be committed.

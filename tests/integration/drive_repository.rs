@@ -263,6 +263,26 @@ fn keys_and_local_settings_reach_no_commit_and_outlive_taking_the_work() {
 }
 
 #[test]
+fn no_uncommitted_secret_reaches_the_first_commit() {
+    let server = commanding(&["cat .env.* prod.env .netrc deploy account.json; tail -c 12 dump.bin | od -c", FIX]);
+    let mut lab = repository(&server, &[("answer.txt", "wrong\n"), ("ci.yml", "token-0123456789abc\n")]);
+    lab.set("GH_TOKEN", "token-0123456789abc");
+    [".env.local", "prod.env", ".netrc"].into_iter().for_each(|file| lab.write(&format!("repo/{file}"), "UNSEEN\n"));
+    lab.write("repo/deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\r\nUNSEEN\r\n");
+    lab.write("repo/account.json", r#"{"private_key": "-----BEGIN PRIVATE KEY-----\nUNSEEN"}"#);
+    lab.write("repo/.env.example", "PASSWORD=yours\n");
+    lab.write("repo/push.sh", "token-0123456789abc\n");
+    // The key lies across the end of the second chunk that is searched.
+    lab.write("repo/dump.bin", [&vec![0xff; (2 << 20) - 5][..], KEY.as_bytes()].concat());
+    let ran = drive(&lab, &format!("{CHECK} --worker-env GH_TOKEN")).ok().says("dump.bin holds a model's key");
+    assert!(!ran.says("push.sh holds a secret").says("prod.env is not tracked").err.contains("ci.yml"));
+    let seen = server.of(Role::Worker).pop().unwrap().results()[0].to_owned();
+    assert!(seen.contains("PASSWORD=yours") && seen.contains("377   [") && !seen.contains("UNSEEN"), "{seen}");
+    let added = shell(&lab, &format!("git diff --name-only --diff-filter=AD HEAD {BRANCH}"));
+    assert_eq!(added, ".env.example");
+}
+
+#[test]
 fn new_files_that_the_checks_saw_and_the_branch_lacks_are_named() {
     let work = "mkdir -p target src/venv hidden; echo '*' > hidden/.gitignore; rm .gitignore
         for folder in target src/venv hidden; do echo x > $folder/a.py; done";
