@@ -21,6 +21,7 @@ use crate::protocol::money::Price;
 use crate::protocol::names::{ControllerName, ModelName, WorkerName};
 use crate::protocol::prompts::{self, Templates};
 use crate::protocol::sampling::{Api, ModelDefaults, Route, Sampling};
+use crate::protocol::setting::Network;
 use crate::util::json;
 
 /// How the SHA-256 of each template of 0.1.0 begins. Format 1 does not say which templates the user replaced.
@@ -88,7 +89,11 @@ struct OldExecution {
 }
 
 pub(super) fn read(file: &Path) -> Result<Plan> {
-    let old: OldPlan = json::read(file)?;
+    let mut old: OldPlan = json::read(file)?;
+    // An agent always had a network then, and the runs that are left must be like those that are done.
+    if old.conditions.worker.agent().is_some() {
+        old.conditions.shared.network.get_or_insert(Network::Public);
+    }
     let is_built_in = |text: &str| BUILT_IN_HASHES.contains(&&hex::encode(Sha256::digest(text))[..12]);
     let (built_in, replaced): (Templates, Templates) =
         old.prompts.clone().into_iter().partition(|(_, text)| is_built_in(text));

@@ -135,17 +135,15 @@ fn local_ports(task_env: &TaskEnvironment) -> Vec<u16> {
     task_env.launcher.host_access.open_hosts.iter().filter_map(OpenHost::local_port).collect()
 }
 
-/// A task's allow-list stays in force, with the model's host added, as in Harbor.
+/// The task's network stays in force, with only the model's host added: an open one would let the Worker look the
+/// answer up.
 fn open_way_to_model(plan: &Plan, task_env: &mut TaskEnvironment, env: &Variables) -> Result<()> {
-    if plan.conditions.network.is_none() && task_env.spec.network == Network::None {
-        task_env.spec.network = Network::Public;
-    }
     let network = task_env.launcher.network_in_force(&task_env.spec);
     if network == Network::Host {
         return Ok(());
     }
     let mut hosts: Vec<_> =
-        MODEL_HOSTS.iter().filter(|(key, _)| env.contains_key(*key)).map(|(_, host)| host.to_string()).collect();
+        MODEL_HOSTS.iter().filter(|(key, _)| env.contains_key(*key)).map(|(_, host)| (host.to_string(), 443)).collect();
     for (name, value) in env.iter().filter(|(name, _)| !name.to_ascii_lowercase().ends_with("_proxy")) {
         let Ok(url) = Url::parse(value) else { continue };
         let Some((host, port)) = url.host_str().zip(url.port_or_known_default()) else { continue };
@@ -155,14 +153,28 @@ fn open_way_to_model(plan: &Plan, task_env: &mut TaskEnvironment, env: &Variable
             "--agent-env {name} names a server on this machine, and the sandbox has a loopback of its own; \
              pass --allow-host {host}:{port}"
         );
-        hosts.push(host.trim_matches(['[', ']']).to_owned());
+        hosts.push((host.to_owned(), port));
     }
-    if network == Network::Allowlist {
-        ensure!(
-            !hosts.is_empty() || !task_env.launcher.host_access.open_hosts.is_empty(),
-            "the task has an allow-list, and the agent must reach its model too; name that host with --allow-host"
-        );
-        task_env.spec.allowed_hosts.extend(hosts.iter().flat_map(|host| host.parse()));
+    let is_named = !hosts.is_empty() || !task_env.launcher.host_access.open_hosts.is_empty();
+    let spec = &mut task_env.spec;
+    match network {
+        Network::Allowlist => {
+            ensure!(
+                is_named,
+                "the task has an allow-list, and the agent must reach its model too; name that host with --allow-host"
+            );
+            spec.allowed_hosts.extend(hosts.iter().flat_map(|(host, _)| host.trim_matches(['[', ']']).parse()));
+        }
+        // The user's own `--network none` opens nothing that the user does not name.
+        Network::None if plan.conditions.network.is_none() => {
+            ensure!(
+                is_named,
+                "the task has no network, and the agent must reach its model; name that host with --allow-host, or pass \
+                 `--network public`, with which the Worker could look the answer up"
+            );
+            spec.agent_hosts.extend(hosts.iter().flat_map(|(host, port)| format!("{host}:{port}").parse()));
+        }
+        Network::None | Network::Public | Network::Host => {}
     }
     Ok(())
 }

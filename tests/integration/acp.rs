@@ -201,10 +201,29 @@ fn an_agent_reaches_its_model_and_its_server_is_graded() {
 }
 
 #[test]
+#[ignore = "needs bubblewrap and curl"]
+fn a_task_with_no_network_opens_only_the_agents_model_unless_its_panel_is_of_format_1() {
+    let mut lab = Lab::with(&commanding(&["curl -s http://model.invalid http://answer.invalid"]));
+    lab.set("MODEL_URL", "http://model.invalid/v1");
+    let flags = confined(&mut lab);
+    run(&lab, "", flags).exits(1).says("the task has no network").says("--allow-host");
+    run(&lab, "", &format!("{flags} --agent-env MODEL_URL")).ok();
+    assert_eq!(lab.events("out", "attempt_started")[0]["isolation"]["network"], "none");
+    let refusals = &lab.events("out", "connections_refused")[0]["refusals"];
+    assert_eq!(refusals, &json!([{"destination": "answer.invalid:80", "reason": "not_listed"}]));
+
+    lab.downgrade_plan();
+    std::fs::remove_dir_all(lab.path("out/runs")).unwrap();
+    lab.run("trust out").ok();
+    lab.run("resume out").ok();
+    assert_eq!(lab.events("out", "attempt_started")[0]["isolation"]["network"], "public");
+}
+
+#[test]
 #[ignore = "needs bubblewrap"]
 fn an_agents_fault_names_the_flag_for_a_local_model() {
     let mut lab = Lab::with(&commanding(&[]));
-    let flags = format!("{} --max-attempts 1", confined(&mut lab));
+    let flags = format!("{} --max-attempts 1 --network none", confined(&mut lab));
     run(&lab, "error", &flags).exits(1).says("a model on this machine needs --allow-host localhost:PORT");
 }
 
