@@ -3,6 +3,7 @@
 
 use std::cell::RefCell;
 use std::fmt;
+use std::path::Path;
 
 use serde::de::value::StrDeserializer;
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
@@ -10,21 +11,26 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, Se
 use super::number::{Number, out_of_range};
 
 /// A key that its table does not have, and the known key that it resembles.
-pub struct NearMiss {
-    pub written: String,
-    pub known: &'static str,
+struct NearMiss {
+    written: String,
+    known: &'static str,
 }
 
 pub fn read<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
     T::deserialize(Lenient { inner: deserializer, keys: &[], near_misses: None })
 }
 
-pub fn read_noting_keys<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+/// For a format that allows unknown keys. It warns of each that is nearly a known one.
+pub fn read_warning_of_typos<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
     deserializer: D,
-) -> Result<(T, Vec<NearMiss>), D::Error> {
+    file: &Path,
+) -> Result<T, D::Error> {
     let near_misses = RefCell::default();
     let value = T::deserialize(Lenient { inner: deserializer, keys: &[], near_misses: Some(&near_misses) })?;
-    Ok((value, near_misses.into_inner()))
+    for NearMiss { written, known } in near_misses.into_inner() {
+        tracing::warn!("{}: `{written}` is not a known key, and is ignored; did you mean `{known}`?", file.display());
+    }
+    Ok(value)
 }
 
 /// The known key that differs from this unknown one only by a slip, by letter case, or by a suffix such as `_sec`.

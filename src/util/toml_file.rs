@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
-use super::lenient::{self, NearMiss};
+use super::lenient;
 use super::text::{head, one_line, short_cause, tail};
 
 const EXCERPT_BYTES: usize = 50;
@@ -22,12 +22,7 @@ pub fn parse<T: DeserializeOwned>(text: &str) -> Result<T> {
 
 /// For a format that allows unknown keys. It warns of each that is nearly a known one.
 pub fn parse_warning_of_typos<T: DeserializeOwned>(text: &str, file: &Path) -> Result<T> {
-    let read = lenient::read_noting_keys(Deserializer::from(table(text)?));
-    let (value, near_misses) = read.map_err(|error| fault(&error, text))?;
-    for NearMiss { written, known } in near_misses {
-        tracing::warn!("{}: `{written}` is not a known key, and is ignored; did you mean `{known}`?", file.display());
-    }
-    Ok(value)
+    lenient::read_warning_of_typos(Deserializer::from(table(text)?), file).map_err(|error| fault(&error, text))
 }
 
 fn fault(error: &toml::de::Error, text: &str) -> anyhow::Error {

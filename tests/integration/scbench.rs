@@ -62,6 +62,20 @@ fn write_problem(lab: &Lab) {
     }
 }
 
+#[test]
+fn a_config_may_merge_keys_and_its_slips_are_named() {
+    let lab = Lab::new();
+    write_problem(&lab);
+    let clean = lab.read("calc/config.yaml");
+    let load = |old: &str, new: &str| {
+        lab.write("calc/config.yaml", clean.replace(old, new));
+        lab.run("run calc --worker nop --sandbox host --dry-run")
+    };
+    load("timeout", "timout").says("`timout` is not a known key, and is ignored; did you mean `timeout`?");
+    load("order: 1", "<<: {timeout: 0}").says("`timeout` must be above 0");
+    load("checkpoint_2", "checkpoint_1").says("duplicate entry");
+}
+
 /// Passed and total: Core, Functionality, Error, Regression.
 fn counts(lab: &Lab, arguments: &str) -> String {
     let verdict = lab.run(&format!("grade {arguments} --json")).ok().json();

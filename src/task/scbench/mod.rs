@@ -40,6 +40,17 @@ struct Config {
     static_assets: Option<BTreeMap<String, Asset>>,
 }
 
+impl Config {
+    fn parse(text: &str, file: &Path) -> Result<Self> {
+        // Only a `Value` refuses a key that is given twice and takes `<<`, and only text keeps each value's line.
+        let written: serde_norway::Value = serde_norway::from_str(text)?;
+        let mut merged = written.clone();
+        merged.apply_merge()?;
+        let text = if merged == written { text.to_owned() } else { serde_norway::to_string(&merged)? };
+        Ok(lenient::read_warning_of_typos(serde_norway::Deserializer::from_str(&text), file)?)
+    }
+}
+
 #[derive(Clone, Default, Deserialize)]
 struct Checkpoint {
     order: Option<i64>,
@@ -82,7 +93,7 @@ pub fn load_checkpoints(dir: &Path, wanted: Option<&[(&str, u32)]>) -> Result<Ta
     let file = dir.join("config.yaml");
     let text = disk::read_text(&file)?;
     let load = || {
-        let problem = Problem::read(dir, lenient::read(serde_norway::Deserializer::from_str(&text))?)?;
+        let problem = Problem::read(dir, Config::parse(&text, &file)?)?;
         anyhow::Ok(Task {
             steps: problem.steps(wanted)?,
             id: problem.config.name,
