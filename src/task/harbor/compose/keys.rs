@@ -36,7 +36,7 @@ pub struct Keys<'a> {
 
 /// Compose writes many things either as a list or as a mapping.
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "a list or a mapping")]
+#[serde(untagged, expecting = "write it as a list of plain values, such as `[A=b]`, or as a mapping, such as `{A: b}`")]
 pub enum ListOrMap {
     List(Vec<String>),
     Map(BTreeMap<String, Value>),
@@ -136,7 +136,7 @@ impl<'a> Keys<'a> {
             format!("`{}` {}", self.place_of(key), reason.map_or("is not supported", |(reason, _)| reason))
         };
         let refusals: Vec<_> = left.map(refusal).collect();
-        ensure!(refusals.is_empty(), "{}; remove that, or leave the task out", refusals.join(", and "));
+        ensure!(refusals.is_empty(), "{}; correct or remove that, or leave the task out", refusals.join(", and "));
         Ok(())
     }
 }

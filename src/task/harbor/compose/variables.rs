@@ -46,9 +46,39 @@ impl<'a> Interpolation<'a> {
             "the .env beside it is a link, which could lead to this machine's files; make it a plain file"
         );
         let text = if file.is_file() { disk::read_text(&file)? } else { String::new() };
-        let pairs = text.lines().filter_map(|line| line.trim().trim_start_matches("export ").split_once('='));
-        let defaults = pairs.map(|(name, value)| (name.trim().to_owned(), unquoted(value.trim()).to_owned())).collect();
-        Ok(Self { permissions, provided, defaults })
+        let mut variables = Self { permissions, provided, defaults: Variables::new() };
+        for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with('#')) {
+            let Some((name, value)) = line.trim_start_matches("export ").split_once('=') else { continue };
+            let value = variables.dotenv_value(value.trim()).with_context(|| format!("line {number} of its .env"))?;
+            variables.defaults.insert(name.trim().to_owned(), value);
+        }
+        Ok(variables)
+    }
+
+    /// As in Compose, single quotes keep a value as it is, and only double quotes take escapes.
+    fn dotenv_value(&self, written: &str) -> Result<String> {
+        const UNCLOSED: &str = "its quote is not closed on that line; close it, and write `\\n` for a new line";
+        if let Some(rest) = written.strip_prefix('\'') {
+            return Ok(rest.split_once('\'').context(UNCLOSED)?.0.to_owned());
+        }
+        let Some(mut rest) = written.strip_prefix('"').map(str::chars) else {
+            return self.expand_text(written.split(" #").next().unwrap_or(written).trim_end(), 0);
+        };
+        let mut value = String::new();
+        loop {
+            match rest.next().context(UNCLOSED)? {
+                '"' => return self.expand_text(&value, 0),
+                '\\' => match rest.next().context(UNCLOSED)? {
+                    'n' => value.push('\n'),
+                    'r' => value.push('\r'),
+                    't' => value.push('\t'),
+                    '$' => value.push_str("$$"),
+                    escaped @ ('"' | '\\') => value.push(escaped),
+                    other => value.extend(['\\', other]),
+                },
+                other => value.push(other),
+            }
+        }
     }
 
     pub fn lookup(&self, name: &str) -> Option<String> {
@@ -116,11 +146,6 @@ impl<'a> Interpolation<'a> {
     }
 }
 
-fn unquoted(value: &str) -> &str {
-    let quoted = |quote| Some(value.strip_prefix(quote)?.split_once(quote)?.0);
-    quoted('"').or_else(|| quoted('\'')).unwrap_or_else(|| value.split(" #").next().unwrap_or(value).trim_end())
-}
-
 /// The variable's name with which the text begins, which may be empty, and the rest.
 fn split_name(text: &str) -> (&str, &str) {
     match text.starts_with(|c: char| c.is_ascii_digit()) {
@@ -140,6 +165,25 @@ fn closing_brace(text: &str) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_dotenv_is_read_as_compose_reads_it() {
+        let permissions = Permissions::default();
+        let read = |text: &str| {
+            let folder = tempfile::tempdir().unwrap();
+            std::fs::write(folder.path().join(".env"), text).unwrap();
+            Interpolation::new(folder.path(), &Spec::default(), &permissions).map(|it| it.lookup("B").unwrap())
+        };
+        for (written, value) in
+            [("${A}/y # why", "x/y"), ("'${A}\\n'", "${A}\\n"), (r#""$A\n\"\$A\d" # why"#, "x\n\"$A\\d")]
+        {
+            assert_eq!(read(&format!("# C=$PATH\nA=x\nB={written}\n")).unwrap(), value);
+        }
+        for (written, cause) in [("$PATH", "--allow-env PATH"), ("\"open", "not closed")] {
+            let error = format!("{:#}", read(&format!("A=x\nB={written}\n")).unwrap_err());
+            assert!(error.contains("line 2 of its .env") && error.contains(cause), "{error}");
+        }
+    }
 
     #[test]
     fn every_form_of_reference_is_expanded_and_only_allowed_variables_are_read() {
