@@ -56,7 +56,7 @@ pub struct DriveChanges {
     /// Show each Contract, to accept, edit or replace
     #[arg(long, overrides_with = "no_approve")]
     approve: bool,
-    /// Stop doing so
+    /// Stop showing each Contract for approval
     #[arg(long)]
     no_approve: bool,
     /// Change the dollars that the drive may use, at list prices

@@ -143,10 +143,10 @@ impl<'a> LayerReader<'a> {
             toml::Value::Array(values) if is_repeatable(&option) => values,
             toml::Value::Table(team) if id == TEAM_OPTION => {
                 let named = |(name, worker): (String, toml::Value)| match worker {
-                    toml::Value::String(worker) => format!("{name}={worker}").into(),
-                    other => other,
+                    toml::Value::String(worker) => Ok(format!("{name}={worker}").into()),
+                    _ => bail!("{}: write each member as `NAME = \"provider/model\"`", entry.place()),
                 };
-                team.into_iter().map(named).collect()
+                team.into_iter().map(named).collect::<Result<_>>()?
             }
             value => vec![value],
         };
@@ -157,8 +157,7 @@ impl<'a> LayerReader<'a> {
     }
 
     fn checked(&mut self, option: &str, values: Vec<OsString>) -> Result<Layer> {
-        let mut layer = Layer::default();
-        layer.set(option, values);
+        let layer = Layer::of(option, values);
         layer.matches(&mut self.command).map(|_| layer).map_err(|error| anyhow!(short_cause(&error.to_string())))
     }
 

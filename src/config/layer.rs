@@ -26,6 +26,11 @@ pub(super) fn command_of<T: Args>() -> Command {
 }
 
 impl Layer {
+    /// A layer that says this alone. An empty list is said too, so it replaces the list of a layer below.
+    pub(super) fn of(option: &str, values: Vec<OsString>) -> Self {
+        Self([(option.to_owned(), values)].into())
+    }
+
     /// With no values, the option stays unsaid.
     pub fn set(&mut self, option: &str, values: impl IntoIterator<Item = impl AsRef<OsStr>>) {
         let values: Vec<_> = values.into_iter().map(|value| value.as_ref().to_owned()).collect();

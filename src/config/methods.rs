@@ -72,9 +72,12 @@ pub fn choices<'a>(top: &'a MethodOptions, named: &'a [NamedOptions]) -> Result<
     top.loop_flags.check(choices.iter().map(|choice| choice.controller))?;
     let is_for_an_agent = |options: &MethodOptions| !options.agent_env.is_empty() || !options.agent_dirs.is_empty();
     let has_agent = |options: &MethodOptions| options.all_workers().any(|worker| worker.agent().is_some());
-    let is_used = (!is_for_an_agent(top) || choices.iter().any(Choice::has_agent))
-        && named.iter().all(|method| !is_for_an_agent(&method.own) || has_agent(&method.merged));
+    let is_used = !is_for_an_agent(top) || choices.iter().any(Choice::has_agent);
     ensure!(is_used, "--agent-env and --agent-dir are only for an acp: Worker");
+    if let Some(NamedOptions { name, .. }) = named.iter().find(|it| is_for_an_agent(&it.own) && !has_agent(&it.merged))
+    {
+        bail!("the method `{name}` sets `agent_env` or `agent_dirs`, which are only for an acp: Worker; remove them");
+    }
     Ok(choices)
 }
 

@@ -78,6 +78,9 @@ impl FromStr for ModelName {
         if let Some((_, agent)) = NEAR_NAMES.iter().find(|(near, _)| letters.eq_ignore_ascii_case(near)) {
             return Err(format!("{name:?} is no model; did you mean the agent `{agent}`?"));
         }
+        if let Some((agent, model)) = name.split_once(':').filter(|(agent, _)| agent.parse::<AgentKind>().is_ok()) {
+            return Err(format!("{name:?} is no model; did you mean `{agent}/{model}`?"));
+        }
         let (provider, model) = name.split_once('/').unwrap_or(("openai", name));
         let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         let is_space = |c: char| c.is_whitespace() || c.is_control();

@@ -25,6 +25,7 @@ fn a_near_name_a_missing_program_and_an_unfit_setting_are_refused() {
     for flag in ["--worker claude", "--worker Claude_Code", "--worker mock/w --controller claude"] {
         run(&lab, flag).exits(2).says("did you mean the agent `claude-code`?");
     }
+    run(&lab, "--worker claude-code:sonnet").exits(2).says("did you mean `claude-code/sonnet`?");
     run(&lab, "--worker codex --set temperature=0").exits(1).says("`temperature` cannot be set for it");
     run(&lab, "--worker claude-code/claude-unheard-of-9 --max-cost 1").exits(1).says("has no price");
     lab.set("PATH", "/nowhere");

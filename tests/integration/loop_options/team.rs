@@ -44,6 +44,18 @@ fn members_share_the_workspace_keep_their_own_conversations_and_hear_of_the_othe
 }
 
 #[test]
+fn an_empty_team_in_a_method_replaces_the_one_at_the_top() {
+    let (server, lab) = steered(vec![advance(ANSWER, json!({}))]);
+    let methods = "[methods.pair]\ncontroller = 'mock/boss'\n[methods.solo]\ncontroller = 'mock/boss'\nteam = {}\n";
+    lab.write("p.toml", format!("worker = 'mock/worker'\nteam = {{strong = 'mock/strong'}}\n{methods}"));
+    lab.run("run t --plan p.toml --prices prices.toml --sandbox host -k 1 -o out").ok();
+    let firsts = server.of(Role::Controller).into_iter().filter(|request| request.turn() == 0);
+    let mut has_team: Vec<_> = firsts.map(|request| request.text().contains("`strong`")).collect();
+    has_team.sort();
+    assert_eq!(has_team, [false, true]);
+}
+
+#[test]
 fn each_members_calls_are_billed_at_its_own_price() {
     let (server, lab) = steered(alternating());
     lab.run_once(&format!("{BOSS} {TEAM} --max-cost 1.3")).says("--max-cost");
