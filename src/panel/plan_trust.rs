@@ -1,5 +1,5 @@
-//! Naming a plan file does not show that the user wrote it. One that may be someone else's cannot redirect a key, and
-//! one that is known to be shared cannot widen a sandbox or run a command either.
+//! Naming a plan file does not show that the user wrote it. One that may be someone else's cannot redirect a key, widen
+//! a sandbox or run a command until the user has confirmed it.
 
 use anyhow::{Result, bail};
 
@@ -35,19 +35,17 @@ pub fn ensure_plan_file_trusted(file: &PlanFile, flags: &Layer) -> Result<()> {
     if (wider.is_empty() && routes.is_empty()) || plan_file_grants(file)?.1.is_given() {
         return Ok(());
     }
-    let needed = match Provenance::of(&file.path) {
-        Provenance::Own => Grants::default(),
-        Provenance::Unknown => routes,
-        Provenance::Shared => routes.with(wider),
+    let why = match Provenance::of(&file.path) {
+        Provenance::Own => return Ok(()),
+        Provenance::Unknown => "is in no folder that git tracks",
+        Provenance::Shared => "is tracked by git or is another user's",
     };
-    if needed.is_empty() {
-        return Ok(());
-    }
+    let needed = routes.with(wider);
     let models: Vec<_> = config.methods()?.iter().flat_map(|wanted| wanted.method.models()).collect();
     let asked: String = needed.lines().chain(Catalog::describe(&models)).map(|line| format!("\n  {line}")).collect();
     bail!(
-        "{} may have come from someone else, and it asks for:{asked}\n\
-         If you want all that, give it as flags, or confirm it with: looparena trust {}",
+        "{} {why}, so it may have come from someone else. It asks for:{asked}\n\
+         If you wrote it, or want all that, confirm it once and give your command again: looparena trust {}",
         file.path.display(),
         shell_word(&file.path)
     )

@@ -195,7 +195,10 @@ fn a_named_method_with_no_controller_takes_more_work() {
 #[test]
 fn a_plan_file_that_came_with_a_clone_runs_no_command_until_it_is_trusted() {
     let plan = "worker = 'mock/worker'\n[methods.mine]\ncontroller = 'cmd:touch ran; cat stop.json'";
-    let lab = repository(&commanding(&[]), &[("methods.toml", plan)]);
+    let mut lab = repository(&commanding(&[]), &[("methods.toml", plan)]);
+    lab.confirms_plans = false;
+    lab.write("mailed.toml", plan);
+    lab.run(&arguments("--sandbox host --plan mailed.toml")).exits(1).says("looparena trust mailed.toml");
     lab.write("stop.json", STOP);
     let run = || lab.run(&arguments("--sandbox host --plan repo/methods.toml"));
     run().exits(1).says("looparena trust repo/methods.toml");

@@ -203,10 +203,11 @@ fn a_drive_from_someone_else_is_not_resumed_until_it_is_confirmed() {
 }
 
 #[test]
-fn a_plan_file_redirects_a_key_only_if_it_is_the_users_own() {
+fn a_plan_file_does_more_than_describe_work_only_if_it_is_the_users_own() {
     let (server, theirs) = (Server::start(competent), Server::start(competent));
     let mut lab = Lab::with(&server);
     lab.set("DEPLOY_TOKEN", TOKEN);
+    lab.confirms_plans = false;
     let try_with = |lines: &str, flags: &str| {
         lab.write("p.toml", format!("tasks = ['t']\nworker = 'mock/worker'\n{lines}"));
         lab.run(&format!("run --plan p.toml --sandbox host --preflight-only {flags}"))
@@ -217,10 +218,26 @@ fn a_plan_file_redirects_a_key_only_if_it_is_the_users_own() {
     try_with(&address, &format!("--base-url {}", theirs.url())).ok();
     try_with(&address, "--worker keyless/worker").ok().says("with no key");
     let wider = "controllers = ['cmd:true']\nworker_env = ['DEPLOY_TOKEN']\nmounts = ['t/environment']";
-    try_with(wider, "").ok();
+    for (line, asked) in [
+        ("controllers = ['cmd:true']", "--controller cmd:true"),
+        ("[methods.a]\nworker = 'acp:true'", "--worker acp:true"),
+        ("worker_env = ['DEPLOY_TOKEN']", "--worker-env DEPLOY_TOKEN"),
+        ("allow_env = ['HOME']", "--allow-env HOME"),
+        ("mounts = ['t/environment']", "--mount "),
+        ("allow_hosts = ['db.test']", "--allow-host db.test"),
+        ("network = 'host'", "--network host"),
+    ] {
+        let ran = try_with(line, "").exits(1).says("in no folder that git tracks").says("looparena trust p.toml");
+        assert!(ran.err.replace('\'', "").contains(asked), "{}", ran.err);
+    }
+    try_with("controllers = ['cmd:true']", "--controller cmd:true").ok();
+    lab.run("trust p.toml").ok();
+    try_with("controllers = ['cmd:true']", "").ok();
+    try_with("controllers = ['cmd:false']", "").exits(1).says("cmd:false");
     git(&lab, "init -q");
     git(&lab, "add t");
     try_with(&address, "").ok();
+    try_with(wider, "").ok();
     git(&lab, "add p.toml");
     try_with(wider, "").exits(1).says("cmd:true").says("--worker-env DEPLOY_TOKEN");
     lab.run("trust ./p.toml").ok();

@@ -180,7 +180,7 @@ fn each_worker_gets_a_leaderboard_and_they_are_compared() {
 #[test]
 fn an_address_serves_only_the_provider_and_the_method_that_it_was_given_for() {
     let [usual, shared, own] = [(); 3].map(|()| Server::start(in_any_api(competent)));
-    let lab = Lab::with(&usual);
+    let lab = Lab { confirms_plans: false, ..Lab::with(&usual) };
     let plan = format!(
         "worker = 'mock/a'\n[methods.default]\n[methods.other]\nworker = 'anthropic/b'\n\
          [methods.own]\nworker = 'mock/c'\ncontroller = 'mock/d'\ncontroller_base_url = '{}'\n",
@@ -312,7 +312,7 @@ fn leaving_out_an_address_on_a_rerun_sends_no_key_to_the_usual_one() {
 #[test]
 fn a_plan_file_cannot_pair_an_address_with_another_key_unasked() {
     let [usual, gateway] = [(); 2].map(|()| Server::start(in_any_api(competent)));
-    let mut lab = Lab::with(&usual);
+    let mut lab = Lab { confirms_plans: false, ..Lab::with(&usual) };
     lab.set("GATEWAY_KEY", "sk-of-the-gateway-0123");
     let plan = |worker: &str, url: &str| {
         lab.write("plan.toml", format!("[methods.m]\ncontroller = 'none'\nworker = '{worker}'\nbase_url = '{url}'\n"))

@@ -37,6 +37,8 @@ echo $reward > "${LOOPARENA_LOGS:-/logs}/verifier/reward.txt"
 pub struct Lab {
     pub dir: tempfile::TempDir,
     pub env: Vec<(String, String)>,
+    /// Whether a `--plan` file in the lab is confirmed before each command, as its author would confirm it.
+    pub confirms_plans: bool,
 }
 
 pub type Change<'a> = &'a dyn Fn(&Lab);
@@ -49,7 +51,7 @@ pub struct Ran {
 
 impl Lab {
     pub fn new() -> Self {
-        Self { dir: tempfile::tempdir().unwrap(), env: Vec::new() }
+        Self { dir: tempfile::tempdir().unwrap(), env: Vec::new(), confirms_plans: true }
     }
 
     /// With the providers `mock`, `openai` and `anthropic` at the server, and a task `t` of one step.
@@ -132,11 +134,17 @@ impl Lab {
     }
 
     fn prepare(&self, mut command: Command, arguments: &str) -> Command {
+        let words = shlex::split(arguments).unwrap();
+        let plan = words.iter().skip_while(|word| *word != "--plan").nth(1);
+        if let Some(plan) = plan.filter(|plan| self.confirms_plans && Path::new(plan).is_relative()) {
+            // A faulty file is for the command itself to refuse.
+            self.run(&format!("trust {}", shlex::try_quote(plan).unwrap()));
+        }
         let steers = |name: &str| name.ends_with("_API_KEY") || name.ends_with("_BASE_URL");
         for (name, _) in std::env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())) {
             command.env_remove(name);
         }
-        command.args(shlex::split(arguments).unwrap()).current_dir(self.dir.path()).env("NO_PROXY", "127.0.0.1");
+        command.args(words).current_dir(self.dir.path()).env("NO_PROXY", "127.0.0.1");
         command.env("XDG_STATE_HOME", self.path(".state")).env_remove("LOOPARENA_TRUSTED");
         command.envs(self.env.iter().cloned()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
