@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::status::{Status, UsageError};
 use crate::config::{DriveChanges, ExecutionOptions, Given, sbatch_words};
 use crate::drive::Drive;
-use crate::panel::{self, Grants};
+use crate::panel::{self, Draft, Grants};
 use crate::plan::Plan;
 
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub struct Args {
     /// Where the tasks are now, if they have moved apart from the panel; can be repeated
     #[arg(long, value_name = "PATH")]
     tasks: Vec<PathBuf>,
+    /// Go on although a `cmd:` Controller's files have changed; the report notes it
+    #[arg(long)]
+    accept_edits: bool,
     #[command(flatten)]
     execution: ExecutionOptions,
     #[command(flatten)]
@@ -60,7 +63,7 @@ pub async fn execute(args: Args) -> Result<Status> {
         if !args.tasks.is_empty() {
             panel::relocate_tasks(&mut plan, &args.tasks)?;
         }
-        Ok(plan.into())
+        Ok(Draft { accepts_edits: args.accept_edits, ..plan.into() })
     };
     super::run::start(&folder, planning).await
 }

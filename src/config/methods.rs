@@ -184,6 +184,7 @@ impl Choice<'_> {
             reporter: options.reporter.clone().map_or(worker.model().cloned(), |named| named.0),
             controller: controller.clone(),
             controller_dir: controller.command().map(|_| std::env::current_dir()).transpose()?,
+            controller_files: None,
             limits: options.limits(),
             uses_task_time: options.max_worker_seconds.is_none(),
             sampling: options.models.sampling()?,

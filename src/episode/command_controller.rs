@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use async_trait::async_trait;
 use serde::Serialize;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use super::controller::{self, Controller, ControllerCalls};
 use super::{LoopExit, LoopResult, Suspension};
+use crate::plan::{FileHashes, ProgramFiles, ProgramOutputs, changed_files, is_script, rehash};
 use crate::protocol::additions::{Additions, CheckResult, Money, TeamMember, TurnSpan};
 use crate::protocol::contract::{Action, Contract};
 use crate::protocol::controller_input::ControllerInput;
@@ -21,6 +22,7 @@ use crate::protocol::limits::TurnBudget;
 use crate::protocol::message::{Reasoning, Reply, Thought, Turn};
 use crate::protocol::packet::Packet;
 use crate::protocol::report::Sections;
+use crate::util::disk;
 use crate::util::process_group::ProcessGroup;
 use crate::util::stopwatch::Stopwatch;
 use crate::util::text::{is_blank, tail, tail_line};
@@ -35,7 +37,9 @@ pub struct CommandController {
     /// Run with `sh -c`.
     pub command: String,
     /// The working folder in which the user named the command, so that a resume from another folder finds it.
-    pub dir: Option<PathBuf>,
+    pub dir: PathBuf,
+    pub files: ProgramFiles,
+    pub outputs: ProgramOutputs,
     pub timeout: Duration,
 }
 
@@ -142,7 +146,7 @@ impl Controller for CommandController {
                         error.context(format!("cmd:{}", self.command)),
                     ))
                 };
-                let reply = self.run(input(&controller_input, calls.seed()?)?).await.map_err(unscored)?;
+                let reply = self.run_unchanged(input(&controller_input, calls.seed()?)?).await.map_err(unscored)?;
                 calls.answer(reply, Duration::from_millis(started.millis())).await?
             }
         };
@@ -153,7 +157,7 @@ impl Controller for CommandController {
 impl CommandController {
     fn shell(&self, script: &str) -> Command {
         let mut shell = Command::new("sh");
-        shell.args(["-c", script]).current_dir(self.dir.as_ref().filter(|dir| dir.is_dir()).unwrap_or(&".".into()));
+        shell.args(["-c", script]).current_dir(&self.dir);
         shell
     }
 
@@ -169,6 +173,29 @@ impl CommandController {
             );
         }
         Ok(())
+    }
+
+    /// Refuses a script that has been edited, and notes which of its other files the program writes.
+    async fn run_unchanged(&self, input: Vec<u8>) -> Result<Reply> {
+        let planned = self.files.inputs(&self.outputs);
+        let mut before = self.rehash(planned.clone()).await?;
+        let edited = changed_files(&planned, &before).into_iter().find(|name| is_script(name, &self.dir));
+        if let Some(name) = edited {
+            bail!("{name} has changed since the panel began; restore it, and resume");
+        }
+        before.retain(|name, _| !is_script(name, &self.dir));
+        let reply = self.run(input).await;
+        for name in changed_files(&before, &self.rehash(before.clone()).await?) {
+            if self.outputs.add(&name)? {
+                warn!("{name} changed while cmd:{} ran, so it is taken for that program's output", self.command);
+            }
+        }
+        reply
+    }
+
+    async fn rehash(&self, files: FileHashes) -> Result<FileHashes> {
+        let dir = self.dir.clone();
+        disk::blocking(move || Ok(rehash(&files, &dir))).await
     }
 
     async fn run(&self, input: Vec<u8>) -> Result<Reply> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::plan::{Plan, RunKey};
+use crate::plan::{Method, Plan, ProgramOutputs, RunKey};
 use crate::util::json;
 
 pub(super) const JOURNAL_FILE: &str = "journal.jsonl";
@@ -39,6 +39,10 @@ impl Folder {
 
     pub fn journal(&self, key: &RunKey) -> PathBuf {
         self.run(key).join(JOURNAL_FILE)
+    }
+
+    pub fn program_outputs(&self, method: &Method) -> ProgramOutputs {
+        ProgramOutputs(self.0.join(".program-outputs").join(&method.id))
     }
 
     pub fn has_plan(&self) -> bool {

@@ -151,6 +151,7 @@ pub fn continued(
     added: &LoopFlags,
 ) -> Result<Method> {
     let mut method = Method { controller: controller.clone(), reporter: reporter.cloned(), ..parent.clone() };
+    method.controller_files = None;
     if controller.command().is_some() {
         let here = std::env::current_dir()?;
         let same_command = [parent].into_iter().chain(&original.methods).find(|other| other.controller == *controller);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{routes, terms};
 use crate::config::WantedMethod;
 use crate::model::prices::PriceFile;
-use crate::plan::{Method, MethodSettings, Plan};
+use crate::plan::{Method, MethodSettings, Plan, ProgramFiles, rehash};
 use crate::protocol::message::Role;
 use crate::protocol::names::ControllerName;
 use crate::protocol::prompts::{self, Packets, Prompts};
@@ -119,9 +119,8 @@ fn keep_program(known: &mut Method, wanted: &Method) -> Result<()> {
 
 /// Whether a `cmd:` Controller names a file in `here` that is not the same in `first`.
 pub(super) fn is_another_program(controller: &ControllerName, first: &Path, here: &Path) -> bool {
-    let read = |path: &Path| path.is_file().then(|| std::fs::read(path).ok()).flatten();
-    let words = controller.command().filter(|_| first != here).and_then(shlex::split).unwrap_or_default();
-    words.iter().any(|word| read(&here.join(word)).is_some_and(|bytes| Some(bytes) != read(&first.join(word))))
+    let files = controller.command().filter(|_| first != here).map(|command| ProgramFiles::named_by(command, here));
+    files.is_some_and(|files| files.hashes != rehash(&files.hashes, first))
 }
 
 /// Tries its prompts, and fixes its models' prices and defaults. For a fork's method, `origin` is the original plan and

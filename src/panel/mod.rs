@@ -13,6 +13,7 @@ mod methods;
 pub mod output;
 mod plan_trust;
 mod planning;
+mod programs;
 mod race;
 mod regrade;
 mod routes;
@@ -53,11 +54,13 @@ pub struct Draft {
     pub plan: Plan,
     /// The tasks that the command named by themselves, and cannot go on without.
     pub named_tasks: BTreeSet<PathBuf>,
+    /// Whether to go on although a `cmd:` Controller's files have changed.
+    pub accepts_edits: bool,
 }
 
 impl From<Plan> for Draft {
     fn from(plan: Plan) -> Self {
-        Self { plan, named_tasks: BTreeSet::new() }
+        Self { plan, named_tasks: BTreeSet::new(), accepts_edits: false }
     }
 }
 
@@ -83,10 +86,14 @@ impl Panel {
     /// Writes nothing to the folder. A new task that cannot be run is left out of the plan. One that the stored plan has
     /// is held: it stays, and its runs wait.
     pub async fn prepare(folder: Folder, draft: Draft, readiness: Readiness) -> Result<Self> {
-        let Draft { plan, named_tasks } = draft;
+        let Draft { mut plan, named_tasks, accepts_edits } = draft;
         race::ensure_attended(&plan)?;
         slurm::check(&folder, &plan.execution).await?;
         let mut runs = DueRun::read_all(&folder, &plan);
+        if programs::fix_files(&folder, &mut plan, &runs, accepts_edits)? {
+            // Each run has a copy of its method.
+            runs = DueRun::read_all(&folder, &plan);
+        }
         let open = open_runs(&plan, &runs);
         // The closed runs say which verifiers have been seen to work.
         let wanted = Vec::from_iter(runs.iter().filter(|due| due.outcome.is_closed()).chain(open.clone()).cloned());
@@ -156,6 +163,7 @@ impl Panel {
             }
         };
         let left = runner.execute(&mut *source, &*executor).await?;
+        programs::warn_of_edits(&runner.setup);
         let outcomes = Outcome::read_all(&runner.setup.folder, &runner.setup.plan);
         if let Err(error) = debris::remove(&runner.setup.folder, &outcomes).await {
             tracing::warn!("cannot remove what a killed process left: {error:#}");

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 /// What a panel, a drive or a build of questions keeps in its folder.
-const PANEL_PARTS: &str = "plan.json runs snapshots slurm looparena.log .locks drive.json branch.json inbox start build.json candidates authors.receipts";
+const PANEL_PARTS: &str = "plan.json runs snapshots slurm looparena.log .locks .program-outputs drive.json branch.json inbox start build.json candidates authors.receipts";
 const HEAD_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy)]

@@ -36,7 +36,7 @@ pub async fn plan(config: &PanelConfig, folder: &Folder, readiness: Readiness) -
         plan.run_count()
     );
     super::record_command(&mut plan);
-    Ok(Draft { plan, named_tasks })
+    Ok(Draft { named_tasks, ..plan.into() })
 }
 
 fn without_tasks(config: &PanelConfig, folder: &Folder) -> Result<Plan> {

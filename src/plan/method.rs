@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::key::path_part;
+use super::program::ProgramFiles;
 use crate::protocol::additions::{Briefing, DEFAULT_MEMBER, MemberPrice, Money, TeamMember};
 use crate::protocol::limits::Limits;
 use crate::protocol::message::{PerRole, Role};
@@ -34,6 +35,9 @@ pub struct Method {
     /// Where a `cmd:` Controller runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub controller_dir: Option<PathBuf>,
+    /// The files that its command names. A drive, which compares nothing, has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller_files: Option<ProgramFiles>,
     pub limits: Limits,
     /// Whether a task's own time for its agent takes the place of `limits.max_worker_seconds`.
     pub uses_task_time: bool,
@@ -112,6 +116,11 @@ impl Method {
 
     pub fn price(&self, role: Role) -> Option<&Price> {
         self.terms[role].price.as_ref()
+    }
+
+    /// The folder in which the user named its `cmd:` Controller, or the current one if that is gone.
+    pub fn program_dir(&self) -> &Path {
+        self.controller_dir.as_deref().filter(|dir| dir.is_dir()).unwrap_or(Path::new("."))
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 
 use super::method::{LoopOptions, Method};
+use super::program::ProgramOutputs;
 use crate::protocol::message::Role;
 use crate::protocol::names::ControllerName;
 use crate::protocol::prompts::{self, Templates};
@@ -124,6 +125,14 @@ impl MethodSettings {
                 let address = if address.contains(['@', '?']) { masked(&address) } else { address };
                 self.set(&format!("{prefix}base_url"), address);
             }
+        }
+        self
+    }
+
+    /// A report also tells apart two versions of one program.
+    pub fn with_program_files(mut self, method: &Method, outputs: &ProgramOutputs) -> Self {
+        for (name, hash) in method.controller_files.iter().flat_map(|files| files.inputs(outputs)) {
+            self.set(&format!("controller_file {name}"), hash.unwrap_or("gone".into()));
         }
         self
     }

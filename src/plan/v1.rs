@@ -136,6 +136,7 @@ impl OldPlan {
             reporter: conditions.reporter.clone(),
             controller: controller.clone(),
             controller_dir: controller.command().and(self.execution.programs_dir.clone()),
+            controller_files: None,
             limits: conditions.limits,
             uses_task_time: false,
             sampling: conditions.sampling.clone(),

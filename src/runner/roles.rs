@@ -9,6 +9,7 @@ use crate::episode::{
     Agent, AgentLaunch, AgentProgram, CommandController, Controller, Nop, Oracle, RoleModel, Roles, Steering, Team,
     Worker,
 };
+use crate::journal::Folder;
 use crate::model::agent::InstalledAgent;
 use crate::model::{Catalog, sim};
 use crate::plan::{Execution, Method};
@@ -36,6 +37,7 @@ pub(super) fn by_step(
     case: &RunnableTask,
     method: &Method,
     catalog: &Catalog,
+    folder: &Folder,
     execution: &Execution,
     human: HumanController,
 ) -> Result<Vec<Roles>> {
@@ -57,7 +59,9 @@ pub(super) fn by_step(
             ControllerName::Fixed => Steering::Fixed,
             ControllerName::Human => controlled_by(human(format!("{}, {}", case.task.id, step.name)))?,
             ControllerName::Model(_) => controlled_by(model(Role::Controller, <_>::default())?)?,
-            ControllerName::Program(_) => controlled_by(Box::new(program(method, execution).context("no command")?))?,
+            ControllerName::Program(_) => {
+                controlled_by(Box::new(program(method, folder, execution).context("no command")?))?
+            }
         };
         all.push(Roles { worker, steering, reviewer: None });
     }
@@ -110,7 +114,13 @@ fn role_model(method: &Method, role: Role, catalog: &Catalog, solution: sim::Sol
     Ok(RoleModel { role, model, sampling, output_cap, window, roles })
 }
 
-pub(super) fn program(method: &Method, execution: &Execution) -> Option<CommandController> {
+pub(super) fn program(method: &Method, folder: &Folder, execution: &Execution) -> Option<CommandController> {
     let command = method.controller.command()?.to_owned();
-    Some(CommandController { command, dir: method.controller_dir.clone(), timeout: execution.request_timeout() })
+    Some(CommandController {
+        command,
+        dir: method.program_dir().to_owned(),
+        files: method.controller_files.clone().unwrap_or_default(),
+        outputs: folder.program_outputs(method),
+        timeout: execution.request_timeout(),
+    })
 }

@@ -86,7 +86,7 @@ impl Setup {
         }
         secrets::ensure_no_key_is_stored(&folder, &plan, &secrets)?;
         for &method in open {
-            if let Some(program) = roles::program(method, &plan.execution) {
+            if let Some(program) = roles::program(method, &folder, &plan.execution) {
                 program.check().await?;
             }
             let of_method = RunSettings {
@@ -218,7 +218,8 @@ impl Setup {
         Ok(())
     }
 
-    fn methods(&self) -> impl Iterator<Item = &Method> {
+    /// Those that have open runs.
+    pub fn methods(&self) -> impl Iterator<Item = &Method> {
         self.plan.methods.iter().filter(|method| self.settings.contains_key(&method.id))
     }
 
@@ -239,7 +240,7 @@ impl Setup {
     }
 
     pub(super) fn roles_by_step(&self, case: &RunnableTask, method: &Method) -> Result<Vec<Roles>> {
-        roles::by_step(case, method, &self.catalog, &self.plan.execution, self.human)
+        roles::by_step(case, method, &self.catalog, &self.folder, &self.plan.execution, self.human)
     }
 }
 

@@ -66,6 +66,76 @@ fn a_crash_waits_for_a_mend_and_costs_no_turn() {
     wait_until(|| !is_running("sleep\086398"));
 }
 
+/// Into `out`, under this command, with no Reporter.
+fn repeats(lab: &Lab, count: u32, command: &str) -> Ran {
+    let flags = "--worker mock/worker --reporter none --sandbox host --max-attempts 1 -n 1 -o out";
+    lab.run(&format!("run t {flags} -k {count} --controller 'cmd:{command}'"))
+}
+
+#[test]
+fn a_program_that_has_decided_cannot_be_edited_unnoticed() {
+    let server = Server::start(competent);
+    let lab = Lab::with(&server);
+    let command = "sh bin/bash policy.sh --answer=answer.json log.txt; exit";
+    let policy = "[ -e crash ] && exit 1; echo called >>$2; cat ${1#*=}";
+    for (name, text) in [("policy.sh", policy), ("answer.json", STOP), ("log.txt", ""), ("bin/bash", "exec sh \"$@\"")]
+    {
+        lab.write(name, text);
+    }
+    repeats(&lab, 1, command).ok().says("log.txt changed while");
+    // Neither the program's own log nor an upgrade of its interpreter is an edit.
+    lab.edit("bin/bash", "exec", "exec env");
+    repeats(&lab, 2, command).ok();
+
+    let calls = server.count();
+    for (name, text) in [("policy.sh", policy), ("answer.json", STOP)] {
+        lab.write(name, format!("{text}\n"));
+        repeats(&lab, 3, command).exits(1).says(&format!("{name} has changed"));
+        lab.run("resume out").ok();
+        std::fs::remove_file(lab.path(name)).unwrap();
+        repeats(&lab, 3, command).exits(1).says(&format!("{name} is gone"));
+        lab.write(name, text);
+    }
+    assert_eq!(server.count(), calls);
+
+    lab.write("crash", "");
+    repeats(&lab, 3, command).exits(1);
+    lab.edit("policy.sh", "exit 1", "true");
+    lab.run("resume out").exits(1).says("looparena resume out --accept-edits");
+    lab.run("resume out --accept-edits").ok().says("was edited between its decisions: policy.sh.");
+    repeats(&lab, 4, command).ok();
+    assert_eq!(lab.read("log.txt").lines().count(), 4);
+}
+
+#[test]
+fn a_script_that_is_edited_while_the_panel_runs_makes_no_more_decisions() {
+    let lab = Lab::with(&Server::start(competent));
+    let policy = format!("echo '{STOP}'; [ -e edited ] || {{ touch edited; echo >>policy.sh; }}\n");
+    lab.write("policy.sh", &policy);
+    repeats(&lab, 2, "sh policy.sh").exits(1).says("policy.sh has changed since the panel began");
+    assert_eq!(lab.events("out", "decided").len(), 1);
+    lab.write("policy.sh", &policy);
+    assert!(!lab.run("resume out").ok().out.contains("edited"));
+}
+
+#[test]
+fn two_versions_of_a_program_are_two_rows_of_a_report() {
+    let lab = Lab::with(&Server::start(competent));
+    let rows = |other: &str, repeat: u32| {
+        let flags = format!("--worker mock/worker --sandbox host --repeat-id {repeat} -o {other}");
+        lab.run(&format!("run t {flags} --controller 'cmd:sh policy.sh >>log.txt; cat stop.json'")).ok();
+        let report = lab.run(&format!("report first {other} --format json")).ok().json();
+        report["settings"]["type3"]["rows"].as_array().unwrap().len()
+    };
+    for (name, text) in [("policy.sh", "echo one"), ("log.txt", ""), ("stop.json", STOP)] {
+        lab.write(name, text);
+    }
+    rows("first", 0);
+    assert_eq!(rows("same", 1), 1);
+    lab.write("policy.sh", "echo two");
+    assert_eq!(rows("other", 2), 2);
+}
+
 #[test]
 fn what_is_no_contract_fails_the_run() {
     for (command, ending) in

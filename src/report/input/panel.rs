@@ -130,12 +130,14 @@ impl PanelResults {
         let outcomes: Vec<_> = own_runs().map(|run| &run.outcome).collect();
         let tasks: Vec<_> = own_runs().map(|run| &*run.planned.task).collect();
         let worker = methods.first().map(|first| &first.worker);
+        let notes = self.fork_note().into_iter().chain(self.excluded_note());
+        let notes = notes.chain(methods.iter().copied().filter_map(edit_note)).chain(self.races.notes.clone());
         Group {
             kind: GroupKind::Panels(Arc::new(self.plan.conditions.clone())),
             worker: worker.filter(|worker| methods.iter().all(|it| it.worker == **worker)).map(ToString::to_string),
             inputs: vec![self.folder.path().display().to_string()],
             boards,
-            notes: self.fork_note().into_iter().chain(self.excluded_note()).chain(self.races.notes.clone()).collect(),
+            notes: notes.collect(),
             provenance: vec![PanelProvenance::of(&self.folder, &self.plan, methods, &outcomes, &tasks)],
         }
     }
@@ -158,7 +160,8 @@ impl PanelResults {
 
     fn info(&self, method: &Method, name: String) -> MethodInfo {
         let is_reference = method.controller.is_reference();
-        let settings = Arc::new(self.plan.settings_of(method).with_addresses(method));
+        let settings = self.plan.settings_of(method).with_addresses(method);
+        let settings = Arc::new(settings.with_program_files(method, &self.folder.program_outputs(method)));
         MethodInfo {
             name,
             model_id: method.controller.to_string(),
@@ -169,6 +172,12 @@ impl PanelResults {
             details: Some(MethodDetails { is_named: method.is_named, settings }),
         }
     }
+}
+
+fn edit_note(method: &Method) -> Option<String> {
+    let files = Vec::from_iter(method.controller_files.as_ref()?.edited.iter().cloned()).join(", ");
+    (!files.is_empty())
+        .then(|| format!("The Controller of {} was edited between its decisions: {files}.", method.label()))
 }
 
 fn case(run: &PlannedRun) -> BoardCase {
