@@ -1,5 +1,6 @@
 //! `looparena resume`
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -7,6 +8,7 @@ use anyhow::Result;
 use super::status::{Status, UsageError};
 use crate::config::{DriveChanges, ExecutionOptions, Given, sbatch_words};
 use crate::drive::Drive;
+use crate::net::OpenHost;
 use crate::panel::{self, Draft, Grants};
 use crate::plan::Plan;
 
@@ -48,7 +50,14 @@ pub async fn execute(args: Args) -> Result<Status> {
         let drive = Drive::resume(&folder, &changes, args.prices.as_deref(), amend);
         return super::drive::run_drive(drive, changes.start_anyway).await;
     }
-    if !args.drive_flags.layer.is_empty() && folder.has_plan() {
+    // Whether Docker needs this host to be open depends on the machine, so a panel that has begun can be given it.
+    let mut drive_flags = args.drive_flags.layer.clone();
+    let machine = OpenHost::docker_host();
+    let opens_machine = drive_flags.values("allow_hosts") == [OsString::from(machine.to_string())];
+    if opens_machine {
+        drive_flags.remove("allow_hosts");
+    }
+    if !drive_flags.is_empty() && folder.has_plan() {
         return Err(
             UsageError("only a drive can be steered or given other settings; a panel's are fixed".into()).into()
         );
@@ -60,6 +69,7 @@ pub async fn execute(args: Args) -> Result<Status> {
         amend(&mut plan)?;
         named.add_sbatch(&sbatch_words(&args.execution.sbatch)?);
         Grants::of(&stored).ensure_trusted(&folder, &stored, &Grants::of(&plan).without(&named))?;
+        plan.conditions.allow_hosts.extend(opens_machine.then_some(machine));
         if !args.tasks.is_empty() {
             panel::relocate_tasks(&mut plan, &args.tasks)?;
         }

@@ -132,7 +132,10 @@ impl Environments {
         let mut launcher = self.launcher.clone();
         let mut spec = Spec { network: Network::Public, purpose: Purpose::Grade, ..Spec::default() };
         spec.container.user = Some("root".into());
-        if self.image.is_none() {
+        if let Engine::Docker(daemon) = &launcher.engine {
+            // No Worker runs here, and the build that installs these versions has the engine's network too.
+            Arc::make_mut(&mut launcher.host_access).open_hosts.extend(daemon.host_needed_for_public());
+        } else {
             dependencies::lend(tools, &mut launcher, &mut spec).await?;
             spec = dependencies::for_installing(tools, &spec).await?;
         }

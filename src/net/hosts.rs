@@ -133,6 +133,11 @@ impl FromStr for HostPattern {
 }
 
 impl OpenHost {
+    /// Docker's name for the machine that runs it, on every port.
+    pub fn docker_host() -> Self {
+        Self { host: Host::Name("host.docker.internal".into()), port: None }
+    }
+
     fn parse(text: &str) -> Result<Self, &'static str> {
         if text.contains(['/', '*']) {
             return Err("give one HOST or HOST:PORT, and not a URL, a range or a wildcard");

@@ -53,7 +53,7 @@ impl Launcher {
     pub fn accepts(&self, spec: &Spec) -> Result<()> {
         match self.engine {
             Engine::Bwrap => bwrap::check(spec, &self.host_access),
-            Engine::Docker(_) => self.image(spec).and_then(|_| docker::check(spec)),
+            Engine::Docker(_) => self.image(spec).and_then(|_| docker::check(spec, &self.host_access)),
             Engine::Host => Ok(()),
         }
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use crate::support::docker::*;
 use crate::support::*;
 
+const OPEN_MACHINE: &str = "--allow-host host.docker.internal";
 const HELPER_SWITCH: &str = "LOOPARENA_DOCKER_HELPER";
 
 #[track_caller]
@@ -237,14 +238,52 @@ fn every_network_has_a_private_loopback_and_reaches_only_the_port_that_the_user_
 
 #[test]
 #[ignore = "needs Docker"]
-fn without_the_helper_an_allow_list_is_refused_and_huge_holes_are_a_named_failure() {
-    let server = commanding(&["truncate -s 40G /tmp/sparse"]);
+fn without_the_helper_the_network_is_refused_or_kept_from_other_containers_and_huge_holes_are_a_named_failure() {
+    let server = Server::start(|request| match request.turn() {
+        0 => call("run_command", json!({"command": "truncate -s 40G /tmp/sparse; cat /etc/hostname"})),
+        1 => {
+            // A server in another container, on whichever network the Worker has.
+            let inspect = |id: &str, field: &str| {
+                docker(&format!("inspect -f '{{{{range .NetworkSettings.Networks}}}}{{{{.{field}}}}}{{{{end}}}}' {id}"))
+            };
+            let network = inspect(request.results()[0].split_whitespace().last().unwrap(), "NetworkID");
+            let serve = "timeout 120 python3 -m http.server 8080";
+            let other = docker(&format!("run -d --rm --network {network} {BASE_IMAGE} {serve}"));
+            let connect = format!(": >/dev/tcp/{}/8080", inspect(&other, "IPAddress"));
+            docker(&format!("exec {other} timeout 100 bash -c 'until ({connect}); do sleep 0.05; done'"));
+            call("run_command", json!({"command": format!("timeout 1 bash -c '{connect}'; echo status $? {other}")}))
+        }
+        _ => {
+            docker(&format!("rm --force {}", request.results()[1].split_whitespace().last().unwrap()));
+            say("Goal complete.")
+        }
+    });
     let mut dock = dock_with(&server);
     dock.set(HELPER_SWITCH, "off");
-    dock.edit("t/task.toml", "\"no-network\"", "\"allowlist\"\nallowed_hosts = [\"a.invalid\"]");
-    dock.run_worker("").exits(1).says("a network allow-list needs looparena's helper");
+    let allow_list = "\"allowlist\"\nallowed_hosts = [\"a.invalid\"]";
+    dock.edit("t/task.toml", "\"no-network\"", allow_list);
+    // The tests keep their task's network.
+    for flags in ["", "--network none"] {
+        dock.run_worker(flags).exits(1).says("a network allow-list needs looparena's helper");
+    }
+    dock.edit("t/task.toml", allow_list, "\"public\"");
+    for flags in ["", "--network none"] {
+        dock.run_worker(flags).exits(1).says(OPEN_MACHINE);
+    }
+    dock.run_worker(&format!("{OPEN_MACHINE} --allow-host a.invalid")).exits(1).says("need looparena's helper");
     assert_eq!(server.count(), 0);
-    dock.run_worker("--network public").ok().says("default bridge");
+
+    dock.run_worker(OPEN_MACHINE).ok();
+    assert!(results(&server)[1].contains("status 124"), "{:?}", results(&server));
     assert_eq!(dock.successes("out"), json!([false]));
     assert!(std::fs::read_to_string(&dock.journals("out")[0]).unwrap().contains("with their holes"));
+
+    // A panel that began without the flag can be given it.
+    dock.edit("out/plan.json", "\"host.docker.internal\"", "");
+    dock.edit("out/plan.json", "\"repeats\": [", "\"repeats\": [1,");
+    dock.run("resume out").exits(1).says(OPEN_MACHINE);
+    dock.edit("out/plan.json", "\"repeats\": [1,", "\"repeats\": [");
+    dock.run("resume out --allow-host a.invalid").exits(2);
+    dock.run(&format!("resume out {OPEN_MACHINE}")).ok();
+    dock.run_worker(OPEN_MACHINE).ok();
 }

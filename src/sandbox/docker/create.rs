@@ -111,7 +111,7 @@ impl ContainerSetup<'_> {
                 format!("container:{container}")
             }
             (None, Network::Host) => "host".into(),
-            (None, Network::Public) if self.daemon.binary.is_err() => "bridge".into(),
+            (None, Network::Public) if self.daemon.binary.is_err() => self.daemon.public_bridge().await?.into(),
             (None, Network::None | Network::Allowlist | Network::Public) => "none".into(),
         };
         let memory = Some((self.memory_mb().min(1 << 40) << 20) as i64);

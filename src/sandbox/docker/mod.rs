@@ -6,6 +6,7 @@
 
 mod abandoned;
 mod adopt;
+mod bridge;
 mod build;
 mod clean;
 mod cleanup;
@@ -123,14 +124,14 @@ struct CachedSnapshots {
     image: Option<String>,
 }
 
-pub fn check(spec: &Spec) -> Result<()> {
+pub fn check(spec: &Spec, host_access: &super::HostAccess) -> Result<()> {
     spec.ensure_clear_of(&RESERVED, "Docker")?;
     if spec.compose.is_some() {
         let remedy = "leave out `--network host`, and name what it must reach with --allow-host";
         anyhow::ensure!(spec.network != Network::Host, "its compose services need a network of their own; {remedy}");
         compose::ensure_compose_is_installed()?;
     }
-    CONNECTED.get().map_or(Ok(()), |daemon| network::check(daemon, spec))
+    CONNECTED.get().map_or(Ok(()), |daemon| bridge::check(daemon, spec, host_access))
 }
 
 /// A place's path relative to the container's root. The workspace has no fixed path.

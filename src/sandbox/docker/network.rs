@@ -7,23 +7,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bollard::container::AttachContainerResults;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::AttachContainerOptions;
 use tokio::io::AsyncReadExt;
 use tokio::task::{AbortHandle, JoinSet};
-use tracing::warn;
 
 use super::compose::SERVICES_PROXY;
-use super::daemon::Daemon;
 use super::helper::protocol::{HelperMode, HelperRequest};
 use super::helper::{ENVIRONMENT, Helper, HelperBinary, HelperStreams};
 use super::multiplex::{ClientAddress, Multiplexer, READY_MESSAGE, Substream};
 use super::setup::ContainerSetup;
 use crate::net::{self, Forward, NetworkPolicy, PROXY_ADDRESS, Proxy};
 use crate::protocol::setting::Network;
-use crate::sandbox::{Purpose, Spec, Variables};
+use crate::sandbox::{Purpose, Variables};
 use crate::util::text::one_line;
 
 /// The proxy ports of containers that join another's loopback, where the usual port is taken.
@@ -39,50 +37,26 @@ pub struct ProxyRelay {
     pump: AbortHandle,
 }
 
-/// Without the helper there is no proxy. This then refuses an allow-list, and warns of what `public` can reach.
-pub fn check(daemon: &Daemon, spec: &Spec) -> Result<()> {
-    let Err(reason) = &daemon.binary else { return Ok(()) };
-    match spec.network {
-        Network::Allowlist => bail!(
-            "a network allow-list needs looparena's helper in the container, and {reason}; run on Linux with a \
-             local engine, or choose another network with --network"
-        ),
-        Network::Public => warn!(
-            "looparena's helper cannot run in the container ({reason}), so a `public` container is on Docker's \
-             default bridge, where it can reach this machine and other containers; pass --network none to prevent that"
-        ),
-        Network::None | Network::Host => {}
-    }
-    Ok(())
-}
-
 impl ContainerSetup<'_> {
     /// `None` where nothing needs a relay.
-    pub(super) fn policy(&self) -> Result<Option<NetworkPolicy>> {
+    pub(super) fn policy(&self) -> Option<NetworkPolicy> {
         let open_hosts = &self.spec.open_hosts(&self.launcher.host_access);
-        if self.spec.network == Network::Host {
-            return Ok(None);
+        if self.spec.network == Network::Host || self.daemon.binary.is_err() {
+            return None;
         }
-        if let Err(reason) = &self.daemon.binary {
-            ensure!(
-                open_hosts.is_empty(),
-                "--allow-host, and an installed agent as the Worker, need looparena's helper in the container, and {reason}"
-            );
-            return check(self.daemon, self.spec).map(|()| None);
-        }
-        Ok(match self.spec.network {
+        match self.spec.network {
             Network::Public => Some(NetworkPolicy::public(open_hosts)),
             Network::Allowlist => Some(NetworkPolicy::allowlist(&self.spec.allowed_hosts, open_hosts)),
             Network::None | Network::Host => {
                 (!open_hosts.is_empty()).then(|| NetworkPolicy::allowlist(&[], open_hosts))
             }
-        })
+        }
     }
 
     /// The container must be running, and have the helper.
     pub(super) async fn open_relay(&self, container: &str) -> Result<Option<ProxyRelay>> {
         static JOINED: AtomicU16 = AtomicU16::new(0);
-        let (Some(policy), Ok(binary)) = (self.policy()?, &self.daemon.binary) else { return Ok(None) };
+        let (Some(policy), Ok(binary)) = (self.policy(), &self.daemon.binary) else { return Ok(None) };
         let proxy = Proxy::new(policy);
         let (address, forwards) = match &self.network_owner {
             None => (PROXY_ADDRESS, proxy.forwards()),

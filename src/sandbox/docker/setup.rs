@@ -36,6 +36,7 @@ pub struct NetworkOwner {
 impl<'a> ContainerSetup<'a> {
     pub async fn new(launcher: &'a DockerLauncher, spec: &'a Spec, dir: &Path) -> Result<Self> {
         let daemon = &launcher.daemon;
+        super::bridge::check(daemon, spec, &launcher.host_access)?;
         let wanted = launcher.host_access.image_for(spec)?;
         let image = daemon.obtain(&wanted).await?;
         if let Some(volume) = image.volumes.first() {

@@ -153,7 +153,7 @@ impl ContainerSetup<'_> {
         sandbox.remove_links(&stopped.removed).await?;
         let except = stopped.replaced.into_iter().map(Into::into).collect();
         try_helper(sandbox.helper.as_deref(), &HelperRequest::Unstash { except }).await?;
-        let forwards = self.policy()?.map(|policy| policy.forwards()).unwrap_or_default();
+        let forwards = self.policy().map(|policy| policy.forwards()).unwrap_or_default();
         sandbox.write_hosts(stopped.hosts.as_deref(), &forwards).await?;
         sandbox.owner = sandbox.resolve_user().await?;
         let has_workdir = sandbox.init.ask(&sandbox.ensure_workdir()).await?;

@@ -45,6 +45,10 @@ impl Grader for Verifier {
         true
     }
 
+    fn check(&self, task_env: &TaskEnvironment) -> Result<()> {
+        task_env.launcher.accepts(&self.grading_spec(task_env.spec.clone(), task_env))
+    }
+
     async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let sandbox = self.start(task_env, state, dir).await?;
         self.read_verdict(&*sandbox, &self.run(&*sandbox).await?).await

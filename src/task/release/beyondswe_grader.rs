@@ -35,6 +35,10 @@ impl Grader for BeyondsweGrader {
         self.verifier.with_tests(tests)
     }
 
+    fn check(&self, task_env: &TaskEnvironment) -> Result<()> {
+        self.verifier.check(task_env)
+    }
+
     async fn grade(&self, task_env: &TaskEnvironment, state: &SavedState, dir: &Path) -> Result<Verdict> {
         let sandbox = self.verifier.start(task_env, state, dir).await?;
         let ran = self.verifier.run(&*sandbox).await?;

@@ -53,6 +53,11 @@ impl Grader for PytestGrader {
         &self.tests
     }
 
+    /// A submission's requirements are installed with the network on.
+    fn check(&self, task_env: &TaskEnvironment) -> Result<()> {
+        task_env.launcher.accepts(&Spec { network: task_env.internet(), ..task_env.spec_for(Purpose::Grade) })
+    }
+
     async fn prepare(&self, task_env: &TaskEnvironment) -> Result<()> {
         match &task_env.python {
             Some(python) => python.cached_environment(&self.packages()).await.map(drop)?,
