@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::status::{Status, UsageError, deliver, say};
+use super::status::{Status, UsageError, deliver, deliver_privately, say};
 use crate::journal::Folder;
 use crate::panel::output::OutputKind;
+use crate::plan::Plan;
 use crate::protocol::verdict::Scoring;
 use crate::report::export::{self, Exported, MANIFEST_FILE, OUTCOMES_FILE, StepRows};
 use crate::report::{StaticSite, Timeline, Viewer};
@@ -69,13 +70,22 @@ pub fn execute(args: Args) -> Result<Status> {
         Format::Steps => steps(&folder, args.scoring, output),
         Format::Site => site(folder, &args),
         Format::Outcomes => release(&folder, args.scoring, output).map(|()| Status::Done),
-        Format::Atif => each_run(&args, OutputKind::Trajectory, "trajectory.json", export::atif),
+        Format::Atif => each_run(&args, OutputKind::Trajectory, "trajectory.json", deliver, export::atif),
         Format::Patch => {
-            runner::unmaskable(&folder.read_plan()?).inspect(|warning| tracing::warn!("{warning}"));
+            let deliver = delivery_of_files(&folder.read_plan()?);
             let store = Store::open(&folder.snapshots())?;
-            each_run(&args, OutputKind::Patch, "workspace.patch", |run| export::patch(run, &store))
+            each_run(&args, OutputKind::Patch, "workspace.patch", deliver, |run| export::patch(run, &store))
         }
     }
+}
+
+type Delivery = fn(OutputKind, &str, Option<&Path>) -> Result<()>;
+
+/// For an export that shows a Worker's files. If a secret in them cannot be masked, no other user may read it.
+fn delivery_of_files(plan: &Plan) -> Delivery {
+    let Some(warning) = runner::unmaskable(plan) else { return deliver };
+    tracing::warn!("{warning}; so only you can read the files that this writes");
+    deliver_privately
 }
 
 fn steps(folder: &Folder, scoring: Scoring, output: Option<&Path>) -> Result<Status> {
@@ -96,7 +106,7 @@ fn site(folder: Folder, args: &Args) -> Result<Status> {
     let dir = args.output.as_deref().ok_or_else(|| UsageError("a site is a folder: name it with -o".into()))?;
     let plan = folder.read_plan()?;
     let secrets = runner::secrets(&plan);
-    runner::unmaskable(&plan).inspect(|warning| tracing::warn!("{warning}"));
+    let deliver = delivery_of_files(&plan);
     let site = StaticSite::of(Viewer::open(folder, args.scoring)?, args.with_hidden_tests)?;
     let index = dir.join(StaticSite::INDEX_FILE);
     let file_of = |run| dir.join(StaticSite::file_of(run));
@@ -156,6 +166,7 @@ fn each_run(
     args: &Args,
     kind: OutputKind,
     file_name: &str,
+    deliver: Delivery,
     export: impl Fn(&Timeline<'_>) -> Result<Exported>,
 ) -> Result<Status> {
     let folder = Folder::at(&args.dir);

@@ -48,6 +48,13 @@ pub fn deliver(kind: OutputKind, text: &str, file: Option<&Path>) -> Result<()> 
     disk::write_atomically(file, text.as_bytes())
 }
 
+/// The same, to a file that only this user can read.
+pub fn deliver_privately(kind: OutputKind, text: &str, file: Option<&Path>) -> Result<()> {
+    let Some(file) = file else { return print(text) };
+    kind.ensure_may_replace(file)?;
+    disk::write_privately(file, text.as_bytes())
+}
+
 /// Fires on Ctrl-C or `kill`. A second signal ends the process at once.
 pub fn interruption() -> Result<CancellationToken> {
     let token = CancellationToken::new();

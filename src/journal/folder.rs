@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::plan::{Method, Plan, ProgramOutputs, RunKey};
-use crate::util::json;
+use crate::util::{disk, json};
 
 pub(super) const JOURNAL_FILE: &str = "journal.jsonl";
 
@@ -33,8 +33,12 @@ impl Folder {
         self.0.join("looparena.log")
     }
 
+    fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
     pub fn run(&self, key: &RunKey) -> PathBuf {
-        self.0.join("runs").join(key.id())
+        self.runs().join(key.id())
     }
 
     pub fn journal(&self, key: &RunKey) -> PathBuf {
@@ -63,6 +67,16 @@ impl Folder {
         let real_path = self.0.canonicalize().with_context(|| format!("cannot write in {}", self.0.display()))?;
         let mut plan = Plan { format: Plan::FORMAT, ..plan.clone() };
         plan.tasks.iter_mut().for_each(|task| task.refresh_paths(&real_path));
+        self.close_to_other_users();
         json::write(&self.plan_file(), &plan)
+    }
+
+    /// A Worker's files may hold a secret that it was given. A user who has since opened these folders is not overruled.
+    fn close_to_other_users(&self) {
+        for part in [self.runs(), self.snapshots()].into_iter().filter(|part| !self.has_plan() || !part.exists()) {
+            if let Err(error) = disk::make_private_folder(&part) {
+                tracing::warn!("cannot close {} to other users, who may read what it holds: {error}", part.display());
+            }
+        }
     }
 }

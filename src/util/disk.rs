@@ -81,9 +81,18 @@ fn parent(path: &Path) -> &Path {
 
 /// A reader sees the old file or the new one, never a part.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_through(path, bytes, temporary_file)
+}
+
+/// The same, for a file that only its owner may read.
+pub fn write_privately(path: &Path, bytes: &[u8]) -> Result<()> {
+    write_through(path, bytes, temporary::private_file)
+}
+
+fn write_through(path: &Path, bytes: &[u8], create: fn(&Path) -> io::Result<NamedTempFile>) -> Result<()> {
     let write = || -> io::Result<()> {
         fs::create_dir_all(parent(path))?;
-        let mut file = temporary_file(parent(path))?;
+        let mut file = create(parent(path))?;
         file.write_all(bytes)?;
         persist(file, path)
     };
@@ -131,6 +140,12 @@ pub fn create_folders(path: &Path) -> io::Result<()> {
 /// The mode for a new folder: 755, with any inherited set-group-id bit, on which a shared disk's quotas may depend.
 pub fn folder_mode(made_with: u32) -> u32 {
     made_with & 0o2000 | 0o755
+}
+
+/// Makes the folder if it is missing, and closes it to other users. It keeps any set-group-id bit.
+pub fn make_private_folder(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    fs::set_permissions(folder, Permissions::from_mode(fs::metadata(folder)?.permissions().mode() & 0o2000 | 0o700))
 }
 
 pub fn open_to_owner(folder: &Path) -> io::Result<()> {

@@ -278,6 +278,38 @@ fn a_secret_that_was_handed_in_is_in_no_request_journal_export_or_page() {
 }
 
 #[test]
+fn no_other_user_can_read_a_secret_that_a_worker_wrote_to_a_file() {
+    use std::os::unix::fs::PermissionsExt;
+    const SECRET: &str = "written-5c1d09e7aa42";
+    // The run is left unfinished, so that its sandbox's folder stays.
+    let lab = Lab::with(&docker::commanding(&["echo $GH_TOKEN >saved.txt"]));
+    let run = "run t --worker mock/worker -k 1 --sandbox host --worker-env GH_TOKEN --reporter none --max-attempts 1";
+    let with_secret = format!("umask 022; export GH_TOKEN={SECRET}");
+    lab.run_after(&with_secret, &format!("{run} -o out --controller cmd:false")).exits(1);
+    for format in ["patch", "site"] {
+        lab.run_after("umask 022", &format!("export out --format {format} -o {format}")).ok().says("only you can read");
+    }
+    lab.run_after(&with_secret, "export out --format patch -o masked").ok();
+    let is_private = |path: &std::path::Path| {
+        let mut parts = path.ancestors().take_while(|part| *part != lab.dir.path());
+        parts.any(|part| part.metadata().unwrap().permissions().mode() & 0o077 == 0)
+    };
+    let holds_it = |file: &&std::path::PathBuf| String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains(SECRET);
+    for folder in ["out", "patch", "site"] {
+        let files = files_under(&lab.path(folder));
+        let holders: Vec<_> = files.iter().filter(holds_it).collect();
+        assert!(!holders.is_empty() && holders.iter().all(|file| is_private(file)), "{folder}: {holders:?}");
+    }
+    assert!(files_under(&lab.path("out/snapshots")).iter().chain(&lab.journals("out")).all(|file| is_private(file)));
+    assert!(!is_private(&files_under(&lab.path("masked"))[0]));
+
+    // The user shares the panel, and a resume leaves it so.
+    std::fs::set_permissions(lab.path("out/runs"), PermissionsExt::from_mode(0o750)).unwrap();
+    lab.run_after(&with_secret, "resume out").exits(1);
+    assert!(!is_private(&lab.journals("out")[0]));
+}
+
+#[test]
 fn a_setting_that_holds_a_secret_is_not_stored() {
     let server = commanding(&[]);
     let lab = simple(&server);

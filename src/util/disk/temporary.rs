@@ -55,6 +55,11 @@ pub fn temporary_file(folder: &Path) -> io::Result<NamedTempFile> {
     create_locked(folder, true, |path| File::create_new(path).map(Some))
 }
 
+/// The same, and no other user can open it.
+pub(super) fn private_file(folder: &Path) -> io::Result<NamedTempFile> {
+    create_locked(folder, true, |path| File::options().write(true).create_new(true).mode(0o600).open(path).map(Some))
+}
+
 /// A private folder that is removed on drop, whatever modes were set inside it.
 pub struct Scratch {
     /// Inside the locked folder, so that its user may remove it and make it again.
