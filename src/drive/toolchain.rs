@@ -11,7 +11,7 @@ use crate::journal::DriveSpec;
 use crate::protocol::setting::SandboxKind;
 use crate::sandbox::{Command, Program, SEARCH_PATH, Variables};
 use crate::task::TaskEnvironment;
-use crate::util::disk;
+use crate::task::cargo_settings::{cargo_home, crate_sources};
 use crate::util::secrets::Secrets;
 
 const PROGRAMS: &str =
@@ -119,9 +119,8 @@ impl Toolchain {
 
     /// Cargo's home also holds the registry token, so only its caches are mounted, and linked into a home of our own.
     fn add_rust(&mut self, home: &Path, has_crates: bool) {
-        let place = |name, default| std::env::var_os(name).map_or(home.join(default), PathBuf::from);
-        let cargo = place("CARGO_HOME", ".cargo");
-        let rustup = place("RUSTUP_HOME", ".rustup");
+        let cargo = cargo_home(home);
+        let rustup = std::env::var_os("RUSTUP_HOME").map_or(home.join(".rustup"), PathBuf::from);
         if rustup.is_dir() {
             self.env.insert("RUSTUP_HOME".into(), rustup.display().to_string());
             self.mounts.push(rustup);
@@ -176,23 +175,4 @@ impl Toolchain {
         }
         folders.join(":")
     }
-}
-
-/// The mirrors in the user's Cargo settings, which name the cache's folders. An address with a password is left out.
-fn crate_sources(cargo: &Path) -> String {
-    let text = ["config.toml", "config"].iter().find_map(|name| disk::read_text(&cargo.join(name)).ok());
-    let mut settings: toml::Table = text.and_then(|text| text.parse().ok()).unwrap_or_default();
-    settings.retain(|section, _| ["source", "registries"].contains(&section));
-    for (_, section) in settings.iter_mut() {
-        for entry in section
-            .as_table_mut()
-            .into_iter()
-            .flat_map(toml::Table::iter_mut)
-            .filter_map(|(_, entry)| entry.as_table_mut())
-        {
-            let is_plain = |value: &toml::Value| value.as_str().is_some_and(|text| !text.contains(['@', '?']));
-            entry.retain(|name, value| ["index", "registry", "replace-with"].contains(&name) && is_plain(value));
-        }
-    }
-    settings.to_string()
 }

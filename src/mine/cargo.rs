@@ -19,6 +19,8 @@ use crate::sandbox::Command;
 use crate::task::toolchain::Tool;
 use crate::workspace::Bundle;
 
+const INSTALL: &str = concat!(include_str!("scripts/cargo_sources.sh"), include_str!("scripts/cargo_install.sh"));
+const RESOLVE: &str = concat!(include_str!("scripts/cargo_sources.sh"), include_str!("scripts/cargo_resolve.sh"));
 const MANIFEST: &str = "Cargo.toml";
 const LOCK: &str = "Cargo.lock";
 /// The keys of a manifest, and of its package, that bear on how dependencies are chosen and built.
@@ -149,7 +151,7 @@ fn setup(change: &Changeset, arguments: &[&str], as_of: &str) -> Result<ProjectS
         arguments: arguments.iter().map(ToString::to_string).collect(),
         ..ProjectSetup::default()
     };
-    setup.recipe.add_text("language.sh", include_str!("scripts/cargo_install.sh"), false);
+    setup.recipe.add_text("language.sh", INSTALL, false);
     setup.recipe.add_text("arguments", &format!("{}\n", arguments.join(" ")), false);
     let mut seen = Vec::new();
     for tree in [&change.end, &change.start].into_iter().filter(|tree| tree.has(MANIFEST)) {
@@ -163,7 +165,7 @@ fn setup(change: &Changeset, arguments: &[&str], as_of: &str) -> Result<ProjectS
         setup.recipe.overlay(&folder, &skeleton);
         if !tree.has(LOCK) {
             let names = Command::quote(Vec::from_iter(names).join(" "));
-            let script = format!("AS_OF={as_of} OWN_NAMES={names}\n{}", include_str!("scripts/cargo_resolve.sh"));
+            let script = format!("AS_OF={as_of} OWN_NAMES={names}\n{RESOLVE}");
             let files = Bundle::default();
             setup.resolvers.push(Resolver { key, workspace: skeleton, files, script, outputs: &[LOCK], folder });
         }

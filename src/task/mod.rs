@@ -5,6 +5,7 @@
 
 pub mod audit;
 mod blame;
+pub mod cargo_settings;
 pub mod dependencies;
 mod discover;
 mod environment;

@@ -5,7 +5,8 @@ cp -R "$recipe/projects" /tmp/projects
 sides=(/tmp/projects/*/Cargo.toml)
 mkdir -p "$DEPENDENCIES/seed/home" "$DEPENDENCIES/vendor"
 config=$DEPENDENCIES/seed/home/config.toml
-"$cargo" vendor --versioned-dirs --manifest-path "${sides[0]}" "${sides[@]/#/--sync=}" "$DEPENDENCIES/vendor" >"$config"
+fetching_cargo vendor --respect-source-config --versioned-dirs --manifest-path "${sides[0]}" "${sides[@]/#/--sync=}" \
+  "$DEPENDENCIES/vendor" >"$config"
 cat >>"$config" <<'END'
 
 [net]

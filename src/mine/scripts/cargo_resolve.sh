@@ -3,9 +3,10 @@ set -euo pipefail
 export CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback
 if [[ -n $AS_OF ]]; then
   export RUSTC_BOOTSTRAP=1
-  cargo generate-lockfile -Zunstable-options --publish-time "$AS_OF" || cargo generate-lockfile -Zminimal-versions
+  fetching_cargo generate-lockfile -Zunstable-options --publish-time "$AS_OF" ||
+    fetching_cargo generate-lockfile -Zminimal-versions
 else
-  cargo generate-lockfile
+  fetching_cargo generate-lockfile
   for name in $OWN_NAMES; do
     if (($(grep -cxF "name = \"$name\"" Cargo.lock) > 1)); then
       echo "A dependency needs a release of $name itself, and today's would hold the answer."

@@ -38,6 +38,11 @@ fn python_is_set_up_from_its_manifest() {
     project.run("check tasks").ok().says("0 faulty, 0 with warnings");
     let seen = project.worker_sees(&task, "pytest -q --color=no; grep -rl 'nothing to sum' $DEPENDENCIES; echo end");
     assert!(seen.contains("1 passed") && seen.contains("s\nend"), "{seen}");
+    // The user's own pytest, in a repository that holds the tasks, finds the repository's test and none of theirs.
+    let tasks = project.shell("tar -C .. -cz tasks | base64 -w0");
+    let collect = format!("echo {tasks} | base64 -d | tar -xz && pytest -q --color=no --collect-only");
+    let seen = project.worker_sees(&task, &collect);
+    assert!(seen.contains("\n1 test collected") && !seen.contains("tasks/"), "{seen}");
 }
 
 #[test]
@@ -98,6 +103,55 @@ fn cargo_tests_inside_source_files_replace_the_workers() {
     assert!(project.passes_after(&task, &write("n + n")));
     assert!(!project.passes_after(&task, &write("n")));
     assert!(project.worker_sees(&task, "cargo test --lib").contains("test tests::old ... ok"));
+}
+
+/// A proxy through which `http://mirror.test/` is a registry with one crate, `only-here`.
+fn mirror(lab: &Lab) -> String {
+    use std::io::{BufRead, BufReader, Write};
+    lab.write("only-here-1.0.0/Cargo.toml", "[package]\nname = 'only-here'\nversion = '1.0.0'\n");
+    lab.write("only-here-1.0.0/src/lib.rs", "pub const TWO: u8 = 2;\n");
+    let pack = "tar -czf crate only-here-1.0.0 && sha256sum crate | cut -c -64";
+    let sum = docker::output_of(std::process::Command::new("sh").args(["-c", pack]).current_dir(lab.path("")));
+    let entry = json!({"name": "only-here", "vers": "1.0.0", "deps": [], "cksum": sum, "features": {}});
+    let files = [
+        ("/config.json ", json!({"dl": "http://mirror.test/crates"}).to_string().into_bytes()),
+        ("/on/ly/only-here ", entry.to_string().into_bytes()),
+        ("/download ", std::fs::read(lab.path("crate")).unwrap()),
+    ];
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            let Some((_, body)) = files.iter().find(|(path, _)| head.contains(path)) else { continue };
+            write!(client, "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len()).ok();
+            client.write_all(body).ok();
+        }
+    });
+    address
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn cargo_fetches_through_the_users_mirror() {
+    let mut lab = Lab::new();
+    let proxy = mirror(&lab);
+    ["http_proxy", "https_proxy"].iter().for_each(|name| lab.set(name, &proxy));
+    let source = "[source.crates-io]\nreplace-with = 'ours'\n[source.ours]\nregistry = 'sparse+http://mirror.test/'\n";
+    lab.write("cargo/config.toml", source);
+    lab.set("CARGO_HOME", lab.path("cargo").to_str().unwrap());
+    let manifest = "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\n[dependencies]\nonly-here = '1'\n";
+    let mut project = Project::in_lab(lab, &[("Cargo.toml", manifest), ("src/lib.rs", "")]);
+    let cache = project.path("cache");
+    project.lab.set("LOOPARENA_CACHE", cache.to_str().unwrap());
+    let code = "pub fn two() -> u8 {\n    only_here::TWO\n}\n";
+    let test = "#[test]\nfn is_two() { assert_eq!(shop::two(), 2); }\n";
+    let task = project.commit("Give the number two", &[("src/lib.rs", code), ("tests/two.rs", test)]);
+    let funnel = project.mine("repo");
+    assert_eq!(funnel["written"], json!([task]), "{funnel}");
+    let files = files_under(&project.path("tasks")).into_iter().map(|file| std::fs::read(file).unwrap());
+    assert!(files.into_iter().all(|bytes| !String::from_utf8_lossy(&bytes).contains("mirror.test")));
 }
 
 #[test]
