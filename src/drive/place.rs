@@ -96,7 +96,8 @@ impl DrivePlace {
 fn is_free(folder: &Folder, spec: &DriveSpec) -> bool {
     let Ok(entries) = folder.path().read_dir() else { return !folder.path().exists() };
     let names: Vec<_> = entries.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-    let is_among = |known: &[&str]| names.iter().all(|name| known.contains(&&**name) || name.starts_with(".tmp"));
+    let is_among =
+        |known: &[&str]| names.iter().all(|name| known.contains(&&**name) || disk::is_temporary(name.as_ref()));
     if !DriveSpec::is_in(folder) {
         let is_ours = names.iter().any(|name| name == ".locks") && is_among(&[&OTHER_PARTS[..], &["start"]].concat());
         return names.is_empty() || is_ours;

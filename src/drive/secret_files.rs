@@ -18,7 +18,7 @@ const CHUNK_BYTES: usize = 1 << 20;
 const OVERLAP_BYTES: usize = 64 << 10;
 
 /// Such as `.env`, `.env.local` and `prod.env`, but not `.env.example`.
-pub fn is_dotenv(path: &Path) -> bool {
+fn is_dotenv(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     (name.starts_with(".env.") || name.ends_with(".env")) && !name.split('.').any(|word| EXAMPLE_WORDS.contains(&word))
 }

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::secret_files::is_dotenv;
 use super::tree::TreeEntry;
 use crate::journal::DriveSpec;
 use crate::util::git::{Git, is_beyond_a_link, joined, split};
@@ -105,7 +104,7 @@ impl ChangeSelection {
                     selection.environment.push(path);
                     continue;
                 }
-                _ => ignoring.or((is_new && is_dotenv(&path)).then_some(Omission::Dotenv)),
+                _ => ignoring.or((is_new && path.ends_with(".env")).then_some(Omission::Dotenv)),
             };
             match omission {
                 Some(omission) => drop(selection.omitted.insert(path, omission)),

@@ -14,6 +14,8 @@ use crate::util::secrets::Secrets;
 use crate::workspace::Bundle;
 
 const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--exclude-standard"];
+const STAGED_AS_NEW: [&str; 7] =
+    ["diff", "--cached", "-z", "--name-only", "--no-renames", "--diff-filter=A", "--ita-visible-in-index"];
 
 /// The folder that holds a copy of the repository, from which the first sandbox is filled.
 pub struct RepositoryCopy(PathBuf);
@@ -63,17 +65,17 @@ impl RepositoryCopy {
         named.write_to(&self.extras())?;
         for path in listing.for_secrets.iter().filter(|path| !copied.iter().any(|copied| path.starts_with(copied))) {
             tracing::warn!(
-                "{} is not tracked and may hold secrets, so it is treated as ignored; --copy brings it along",
+                "{} may hold secrets and is in no commit, so it is treated as ignored; --copy brings it along",
                 path.display()
             );
         }
         let head = git.commit_named("HEAD");
-        let with_keys = self.find_secrets(git, head.is_some(), &listing, &named, secrets)?;
+        let with_secrets = &self.find_secrets(git, head.is_some(), &listing, &named, secrets)? | &listing.for_secrets;
         let is_copied =
             |path: &PathBuf| listing.untracked.contains(path) && copied.iter().any(|copied| path.starts_with(copied));
-        let private = &locally_changed_files(git)? | &with_keys;
+        let private = &locally_changed_files(git)? | &with_secrets;
         let is_withheld = |path: &PathBuf| private.contains(path) || is_copied(path);
-        let commit = self.commit(git, head.as_deref(), &listing, &is_withheld, &with_keys);
+        let commit = self.commit(git, head.as_deref(), &listing, &is_withheld, &with_secrets);
         let commit = commit.context("cannot record the uncommitted work")?;
         tracing::debug!(files = listing.files.len(), head, uncommitted_work = commit, "copied the repository");
         let commit = commit
@@ -143,7 +145,7 @@ impl RepositoryCopy {
         head: Option<&str>,
         listing: &Listing,
         is_withheld: &dyn Fn(&PathBuf) -> bool,
-        with_keys: &BTreeSet<PathBuf>,
+        with_secrets: &BTreeSet<PathBuf>,
     ) -> Result<Option<String>> {
         let own = git.root().join(git.text(&["rev-parse", "--git-path", "index"])?);
         let index = self.0.join("index");
@@ -165,9 +167,9 @@ impl RepositoryCopy {
         let git = git.with_index(&index);
         git.bytes(["add", "--update", "--pathspec-from-file=-", "--pathspec-file-nul"], &spared)?;
         git.bytes(["update-index", "--add", "--replace", "--remove", "-z", "--stdin"], &added)?;
-        if !with_keys.is_empty() {
-            // The user may have staged the key already.
-            let unstaged: Vec<_> = with_keys.iter().flat_map(|path| entry(b":(literal)", path)).collect();
+        if !with_secrets.is_empty() {
+            // The user may have staged them already.
+            let unstaged: Vec<_> = with_secrets.iter().flat_map(|path| entry(b":(literal)", path)).collect();
             git.bytes(["reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul"], &unstaged)?;
         }
         git.commit(head, "Uncommitted work from before the drive\n")
@@ -179,8 +181,8 @@ struct Listing {
     files: BTreeSet<PathBuf>,
     untracked: BTreeSet<PathBuf>,
     nested: Vec<PathBuf>,
-    /// Untracked files such as `.env`, which no rule ignores.
-    for_secrets: Vec<PathBuf>,
+    /// Files such as `.env` that are in no commit, and that no rule ignores. They are not among `files`.
+    for_secrets: BTreeSet<PathBuf>,
 }
 
 impl Listing {
@@ -188,14 +190,15 @@ impl Listing {
         let git = Git::at(&top.root().join(inside));
         // A file that cannot be read is named when it is copied.
         let is_for_secrets = |path: &PathBuf| secret_files::is_for_secrets(&git.root().join(path)).unwrap_or(false);
-        let (for_secrets, untracked): (Vec<_>, Vec<_>) = git.paths(&UNTRACKED)?.into_iter().partition(is_for_secrets);
-        self.for_secrets.extend(for_secrets.iter().map(|path| inside.join(path)));
+        let untracked = git.paths(&UNTRACKED)?;
+        let new = git.paths(&STAGED_AS_NEW)?.into_iter().chain(untracked.clone());
+        self.for_secrets.extend(new.filter(is_for_secrets).map(|path| inside.join(path)));
         self.untracked.extend(untracked.iter().map(|path| inside.join(path)));
         for path in git.paths(&["ls-files", "-z"])?.into_iter().chain(untracked) {
             let path: PathBuf = inside.join(path).components().collect();
             let source = top.root().join(&path);
             match source.symlink_metadata() {
-                _ if is_beyond_a_link(top.root(), &path) => {}
+                _ if is_beyond_a_link(top.root(), &path) || self.for_secrets.contains(&path) => {}
                 Ok(found) if found.is_file() || found.is_symlink() => drop(self.files.insert(path)),
                 Ok(_) if source.join(".git").exists() => {
                     self.add(top, &path)?;

@@ -13,8 +13,9 @@ use super::suite;
 use crate::task::dependencies::INSTALL_TIME;
 use crate::workspace::Bundle;
 
-/// Grading may take this many times as long as it did in mining, since a panel keeps the machine busy.
-const GRADING_TIME_FACTOR: u32 = 10;
+/// Grading may take this many times as long as it did in mining, since a panel keeps the machine busy, and a flaky
+/// test has the tests run up to five times.
+const GRADING_TIME_FACTOR: u32 = 20;
 const LEAST_GRADING_TIME: Duration = Duration::from_secs(180);
 
 /// What is the same for all the tasks of one command.

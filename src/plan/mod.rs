@@ -53,6 +53,9 @@ pub struct Plan {
     /// With it, only the runs that the race needs are carried out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub race: Option<RaceTerms>,
+    /// In a panel of format 1 an `acp:` agent had the internet on any task, and the runs that are left must too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub agent_has_internet: bool,
     pub execution: Execution,
     /// The built-in templates when the panel began, so that an upgrade changes no method, nor one that is added later.
     pub prompts: Templates,
@@ -101,6 +104,7 @@ impl Plan {
             left_out: BTreeMap::new(),
             run_sets: Vec::new(),
             race: None,
+            agent_has_internet: false,
             execution: Execution::default(),
             prompts,
         }

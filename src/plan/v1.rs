@@ -21,7 +21,6 @@ use crate::protocol::money::Price;
 use crate::protocol::names::{ControllerName, ModelName, WorkerName};
 use crate::protocol::prompts::{self, Templates};
 use crate::protocol::sampling::{Api, ModelDefaults, Route, Sampling};
-use crate::protocol::setting::Network;
 use crate::util::json;
 
 /// How the SHA-256 of each template of 0.1.0 begins. Format 1 does not say which templates the user replaced.
@@ -89,11 +88,7 @@ struct OldExecution {
 }
 
 pub(super) fn read(file: &Path) -> Result<Plan> {
-    let mut old: OldPlan = json::read(file)?;
-    // An agent always had a network then, and the runs that are left must be like those that are done.
-    if old.conditions.worker.agent().is_some() {
-        old.conditions.shared.network.get_or_insert(Network::Public);
-    }
+    let old: OldPlan = json::read(file)?;
     let is_built_in = |text: &str| BUILT_IN_HASHES.contains(&&hex::encode(Sha256::digest(text))[..12]);
     let (built_in, replaced): (Templates, Templates) =
         old.prompts.clone().into_iter().partition(|(_, text)| is_built_in(text));
@@ -102,6 +97,7 @@ pub(super) fn read(file: &Path) -> Result<Plan> {
         version: old.version.clone(),
         created: old.created,
         methods: old.policies.iter().map(|controller| old.method(controller, &replaced)).collect(),
+        agent_has_internet: old.conditions.worker.agent().is_some(),
         execution: old.execution.shared,
         ..Plan::new(old.conditions.shared, prompts::built_in().into_iter().chain(built_in).collect())
     };

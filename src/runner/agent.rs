@@ -138,6 +138,9 @@ fn local_ports(task_env: &TaskEnvironment) -> Vec<u16> {
 /// The task's network stays in force, with only the model's host added: an open one would let the Worker look the
 /// answer up.
 fn open_way_to_model(plan: &Plan, task_env: &mut TaskEnvironment, env: &Variables) -> Result<()> {
+    if plan.agent_has_internet && plan.conditions.network.is_none() && task_env.spec.network == Network::None {
+        task_env.spec.network = Network::Public;
+    }
     let network = task_env.launcher.network_in_force(&task_env.spec);
     if network == Network::Host {
         return Ok(());

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::AtFlags;
 use tempfile::NamedTempFile;
 
-pub use self::temporary::{Scratch, is_in_abandoned_folder, remove_abandoned, temporary_file};
+pub use self::temporary::{Scratch, is_in_abandoned_folder, is_temporary, remove_abandoned, temporary_file};
 use super::handle::{Handle, OpenFor};
 use super::walk::walk;
 

@@ -17,3 +17,4 @@ pub mod text;
 pub mod toml_file;
 pub mod url;
 pub mod walk;
+pub mod yaml;

@@ -215,7 +215,7 @@ fn a_task_with_no_network_opens_only_the_agents_model_unless_its_panel_is_of_for
     lab.downgrade_plan();
     std::fs::remove_dir_all(lab.path("out/runs")).unwrap();
     lab.run("trust out").ok();
-    lab.run("resume out").ok();
+    run(&lab, "", &format!("{flags} --agent-env MODEL_URL")).ok();
     assert_eq!(lab.events("out", "attempt_started")[0]["isolation"]["network"], "public");
 }
 

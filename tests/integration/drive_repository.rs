@@ -263,8 +263,21 @@ fn keys_and_local_settings_reach_no_commit_and_outlive_taking_the_work() {
 }
 
 #[test]
+fn a_folder_is_free_with_a_killed_starts_temporary_file_and_not_with_one_of_the_users() {
+    let lab = simple(&commanding(&[FIX]));
+    for file in [".locks/1", ".looparena-tmp-00000000-abcdef", ".tmp-notes"] {
+        lab.write(&format!("out/{file}"), "\nfree\n");
+    }
+    drive(&lab, CHECK).exits(1).says("is not an empty folder");
+    std::fs::remove_file(lab.path("out/.tmp-notes")).unwrap();
+    drive(&lab, CHECK).ok();
+}
+
+#[test]
 fn no_uncommitted_secret_reaches_the_first_commit() {
-    let server = commanding(&["cat .env.* prod.env .netrc deploy account.json; tail -c 12 dump.bin | od -c", FIX]);
+    let own_files = "echo mine | tee .netrc fixture.env";
+    let server =
+        commanding(&["cat .env.* prod.env .netrc deploy account.json; tail -c 12 dump.bin | od -c", own_files, FIX]);
     let mut lab = repository(&server, &[("answer.txt", "wrong\n"), ("ci.yml", "token-0123456789abc\n")]);
     lab.set("GH_TOKEN", "token-0123456789abc");
     [".env.local", "prod.env", ".netrc"].into_iter().for_each(|file| lab.write(&format!("repo/{file}"), "UNSEEN\n"));
@@ -274,12 +287,13 @@ fn no_uncommitted_secret_reaches_the_first_commit() {
     lab.write("repo/push.sh", "token-0123456789abc\n");
     // The key lies across the end of the second chunk that is searched.
     lab.write("repo/dump.bin", [&vec![0xff; (2 << 20) - 5][..], KEY.as_bytes()].concat());
+    shell(&lab, "git add deploy; git add -N .env.local");
     let ran = drive(&lab, &format!("{CHECK} --worker-env GH_TOKEN")).ok().says("dump.bin holds a model's key");
-    assert!(!ran.says("push.sh holds a secret").says("prod.env is not tracked").err.contains("ci.yml"));
+    assert!(!ran.says("push.sh holds a secret").says("prod.env may hold secrets").err.contains("ci.yml"));
     let seen = server.of(Role::Worker).pop().unwrap().results()[0].to_owned();
     assert!(seen.contains("PASSWORD=yours") && seen.contains("377   [") && !seen.contains("UNSEEN"), "{seen}");
     let added = shell(&lab, &format!("git diff --name-only --diff-filter=AD HEAD {BRANCH}"));
-    assert_eq!(added, ".env.example");
+    assert_eq!(added, ".env.example\nfixture.env");
 }
 
 #[test]

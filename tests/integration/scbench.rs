@@ -72,7 +72,7 @@ fn a_config_may_merge_keys_and_its_slips_are_named() {
         lab.run("run calc --worker nop --sandbox host --dry-run")
     };
     load("timeout", "timout").says("`timout` is not a known key, and is ignored; did you mean `timeout`?");
-    load("order: 1", "<<: {timeout: 0}").says("`timeout` must be above 0");
+    load("order: 1", "<<: [{<<: {order: 1}}, {<<: {timeout: 0}}]").says("`timeout` must be above 0");
     load("checkpoint_2", "checkpoint_1").says("duplicate entry");
 }
 

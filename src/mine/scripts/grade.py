@@ -334,8 +334,9 @@ def rerun_regressions(plan: dict[str, Any], results: Results) -> None:
             failures[name] += 1
         runs += 1
         if max(failures.values()) == DECIDING_RUNS:
-            return
-    for name in failures:
+            break
+    # Once one has failed, the others count only for partial credit, so the runs so far decide them.
+    for name in [name for name, count in failures.items() if 2 * count < runs]:
         results.outcomes[name] = "passed"
         results.log += f"\npassed when run again: {name}"
 

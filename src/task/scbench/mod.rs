@@ -18,7 +18,7 @@ use self::grader::{ExpectedTests, PytestGrader};
 use super::{Permissions, ReferenceSolution, Step, Task};
 use crate::protocol::setting::{Network, Source};
 use crate::sandbox::{Command, Spec, Variables};
-use crate::util::{disk, lenient};
+use crate::util::{disk, lenient, yaml};
 use crate::workspace::Bundle;
 
 const DEFAULT_TEST_SECONDS: f64 = 30.0;
@@ -45,7 +45,7 @@ impl Config {
         // Only a `Value` refuses a key that is given twice and takes `<<`, and only text keeps each value's line.
         let written: serde_norway::Value = serde_norway::from_str(text)?;
         let mut merged = written.clone();
-        merged.apply_merge()?;
+        yaml::apply_merges(&mut merged)?;
         let text = if merged == written { text.to_owned() } else { serde_norway::to_string(&merged)? };
         Ok(lenient::read_warning_of_typos(serde_norway::Deserializer::from_str(&text), file)?)
     }

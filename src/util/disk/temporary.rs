@@ -121,6 +121,10 @@ fn temporary_name(path: &Path) -> Option<&str> {
     Some(path.file_name()?.to_str()?.trim_start_matches('.')).filter(|name| name.starts_with(PREFIX))
 }
 
+pub fn is_temporary(path: &Path) -> bool {
+    temporary_name(path).is_some()
+}
+
 fn was_made_here(path: &Path) -> bool {
     let prefix = path.parent().and_then(|folder| own_prefix(folder).ok());
     temporary_name(path).zip(prefix).is_some_and(|(name, prefix)| name.starts_with(&prefix))

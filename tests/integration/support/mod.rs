@@ -91,7 +91,7 @@ impl Lab {
     pub fn downgrade_plan(&self) {
         let mut plan: Value = serde_json::from_str(&self.read("out/plan.json")).unwrap();
         let method = plan["methods"][0].take();
-        for field in ["worker", "reporter", "limits", "sampling"] {
+        for field in ["worker", "reporter", "limits", "sampling", "agent_env"] {
             plan["conditions"][field] = method[field].clone();
         }
         plan["format"] = 1.into();

@@ -20,7 +20,7 @@ use self::variables::{Interpolation, LOG_FOLDERS};
 use crate::protocol::setting::Network;
 use crate::sandbox::{ComposeFile, DockerBuildOptions, Image, MAIN_SERVICE, Spec, StartCondition};
 use crate::task::Permissions;
-use crate::util::disk;
+use crate::util::{disk, yaml};
 
 /// Harbor reads only this name. Any other, even `docker-compose.yml`, is an ordinary file of the workspace.
 pub const COMPOSE_FILE: &str = "docker-compose.yaml";
@@ -52,7 +52,7 @@ pub fn apply(
             task_path(folder, folder, COMPOSE_FILE)?;
         }
         let mut yaml: serde_norway::Value = serde_norway::from_str(&disk::read_text(&file)?)?;
-        yaml.apply_merge()?;
+        yaml::apply_merges(&mut yaml)?;
         let variables = Interpolation::new(folder, spec, permissions)?;
         let mut top = Keys::new(String::new(), serde_json::to_value(yaml)?, &variables)?;
         let mut services = top.take_entries("services")?;

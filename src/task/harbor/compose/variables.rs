@@ -1,5 +1,6 @@
 //! Expands `${NAME}` as Compose does, but reads only the variables of this machine that the user allowed.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -18,6 +19,8 @@ pub const LOG_FOLDERS: [(&str, &str); 3] = [
     ("ARTIFACTS_PATH", "/logs/artifacts"),
 ];
 const MAX_NESTING: usize = 16;
+/// In all. Each line of a `.env` can double the one before.
+const MAX_EXPANDED_BYTES: usize = 16 << 20;
 
 pub struct Interpolation<'a> {
     permissions: &'a Permissions,
@@ -25,6 +28,7 @@ pub struct Interpolation<'a> {
     provided: Variables,
     /// Those in the task's own `.env`.
     defaults: Variables,
+    expanded_bytes: Cell<usize>,
 }
 
 impl<'a> Interpolation<'a> {
@@ -46,7 +50,7 @@ impl<'a> Interpolation<'a> {
             "the .env beside it is a link, which could lead to this machine's files; make it a plain file"
         );
         let text = if file.is_file() { disk::read_text(&file)? } else { String::new() };
-        let mut variables = Self { permissions, provided, defaults: Variables::new() };
+        let mut variables = Self { permissions, provided, defaults: Variables::new(), expanded_bytes: Cell::new(0) };
         for (number, line) in (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.starts_with('#')) {
             let Some((name, value)) = line.trim_start_matches("export ").split_once('=') else { continue };
             let value = variables.dotenv_value(value.trim()).with_context(|| format!("line {number} of its .env"))?;
@@ -111,6 +115,9 @@ impl<'a> Interpolation<'a> {
                 (None, ("", _)) => ("$".to_owned(), after.strip_prefix('$').unwrap_or(after)),
                 (None, (name, rest)) => (self.required(name)?, rest),
             };
+            self.expanded_bytes.update(|bytes| bytes + value.len());
+            let is_within_limit = self.expanded_bytes.get() <= MAX_EXPANDED_BYTES;
+            ensure!(is_within_limit, "its variables expand to over {} MiB; shorten them", MAX_EXPANDED_BYTES >> 20);
             expanded += &value;
             text = rest;
         }
@@ -183,13 +190,20 @@ mod tests {
             let error = format!("{:#}", read(&format!("A=x\nB={written}\n")).unwrap_err());
             assert!(error.contains("line 2 of its .env") && error.contains(cause), "{error}");
         }
+        let doubling = format!("B=x\n{}", "B=$B$B\n".repeat(40));
+        assert!(format!("{:#}", read(&doubling).unwrap_err()).contains("over 16 MiB"));
     }
 
     #[test]
     fn every_form_of_reference_is_expanded_and_only_allowed_variables_are_read() {
         let permissions = Permissions { allow_env: ["CARGO_MANIFEST_DIR".into()].into(), ..<_>::default() };
         let defaults = Variables::from([("A".into(), "a$A".into()), ("EMPTY".into(), String::new())]);
-        let variables = Interpolation { permissions: &permissions, provided: Variables::new(), defaults };
+        let variables = Interpolation {
+            permissions: &permissions,
+            provided: Variables::new(),
+            defaults,
+            expanded_bytes: Cell::new(0),
+        };
         for (text, expected) in [
             ("$A/${A}x", "a$A/a$Ax"),
             ("$$A $$$A $ $1 é$", "$A $a$A $ $1 é$"),
