@@ -92,7 +92,7 @@ impl Lab {
         let mut plan: Value = serde_json::from_str(&self.read("out/plan.json")).unwrap();
         let method = plan["methods"][0].take();
         for field in ["worker", "reporter", "limits", "sampling", "agent_env"] {
-            plan["conditions"][field] = method[field].clone();
+            method.get(field).inspect(|value| plan["conditions"][field] = (*value).clone());
         }
         plan["format"] = 1.into();
         plan["policies"] = json!([method["controller"]]);
