@@ -3,9 +3,12 @@
 use crate::race::add_tasks;
 use crate::support::*;
 
-/// The two sums of the line that is named Cost.
+/// The two sums of the last line on cost.
 fn cost(ran: &Ran) -> [f64; 2] {
-    let line = ran.out.lines().find(|line| line.starts_with("Cost ")).unwrap();
+    sums(ran.out.lines().take_while(|line| !line.starts_with("Time ")).last().unwrap())
+}
+
+fn sums(line: &str) -> [f64; 2] {
     let sums = line.split(' ').filter_map(|word| word.strip_prefix('$')?.parse().ok());
     Vec::from_iter(sums).try_into().unwrap_or_else(|_| panic!("{line}"))
 }
@@ -17,16 +20,20 @@ fn priced(lab: &Lab) {
 }
 
 #[test]
-fn with_no_pilot_it_uses_the_papers_figures_and_says_what_cannot_be_found() {
+fn with_no_pilot_it_prices_two_lengths_of_a_run_and_says_what_cannot_be_found() {
     let server = Server::start(competent);
     let lab = Lab::with(&server);
     add_tasks(&lab, 0..4);
     let dry_run = "run tasks --worker dashscope/qwen3.7-plus --controller none --controller fixed --dry-run -o out";
-    let ran = lab.run(dry_run).ok().says("the paper's figures").says("no gap: with 4 tasks").says("at least 6 tasks");
+    let ran = lab.run(dry_run).ok().says("no gap: with 4 tasks").says("at least 6 tasks");
     let [low, high] = cost(&ran);
     let in_the_paper = 12.0 * (2.01 + 5.58);
     assert!(low < in_the_paper / 2.0 && (high / in_the_paper - 2.0).abs() < 0.01, "{low} to {high}");
-    ran.says("hours, with 4 at once");
+    let short = ran.out.lines().find(|line| line.starts_with("Cost ")).unwrap();
+    let uncached: f64 = (0..20).map(|turn| (f64::from(3000 + 1000 * turn) * 0.4 + 500.0 * 1.6) / 1e6).sum();
+    assert!((sums(short)[1] - 2.0 * 24.0 * uncached).abs() < 0.01, "{short}");
+    assert!(short.ends_with("for 24 runs, if a run takes 20 Worker turns"), "{short}");
+    ran.says("hours, with 4 at once, if runs are as long as the paper's (about 90 to 260 turns)").says("--pilot DIR");
     lab.run(&format!("{dry_run} --race")).ok().says("no gap that holds beyond its own 4 tasks").says("which takes -k");
     lab.run(&format!("{dry_run} --race -k 1")).ok().says("no gap: 4 rounds are too few");
     lab.run(&format!("{dry_run} --max-cost 1")).ok().says("the cap is likely to stop it first");

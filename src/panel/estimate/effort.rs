@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::length::Length;
 use super::paper::{self, Control};
 use super::pilot::PilotRun;
 use crate::plan::Method;
@@ -10,7 +11,7 @@ use crate::protocol::money::{Cost, Usage};
 use crate::protocol::setting::Setting;
 use crate::stats::mean;
 
-/// A range runs from its middle over this factor, to its middle times it. This one is for the paper's figures, a single
+/// A range runs from its middle over this factor, to its middle times it. This one is for an assumed length, a single
 /// pilot run, or pilot runs of another kind.
 const ROUGH: f64 = 2.0;
 /// Further, where a role has another model than it had in the pilot, and may use other numbers of tokens.
@@ -29,16 +30,16 @@ pub struct Effort {
 }
 
 impl Effort {
-    pub fn by_paper(setting: Setting, method: &Method) -> Self {
+    pub fn assuming(length: Length, setting: Setting, method: &Method) -> Self {
         let mut effort = Self::of_agent(method);
         let mut calls = 0.0;
         for role in Role::ALL.into_iter().filter(|role| method.model(*role).is_some()) {
-            let count = paper::calls(setting, Control::of(method), role);
-            let [cached, uncached] = effort.price(method, role, [paper::usual_call()]);
+            let count = length.calls(setting, Control::of(method), role);
+            let [cached, uncached] = effort.price(method, role, [length.call()]);
             effort.usd = [effort.usd[0] + count * cached / ROUGH, effort.usd[1] + count * uncached * ROUGH];
             calls += count;
         }
-        let seconds = calls * paper::CALL_SECONDS;
+        let seconds = calls * length.call_seconds();
         effort.seconds = method.model(Role::Worker).map(|_| [seconds / ROUGH, seconds * ROUGH]);
         effort
     }
@@ -60,7 +61,7 @@ impl Effort {
             for role in Role::ALL.into_iter().filter(|role| method.model(*role).is_some()) {
                 // A role that the pilot lacks is taken to stand to another as it does in the paper.
                 let Some(source) = [role, Role::Worker].into_iter().find(|role| before.model(*role).is_some()) else {
-                    return Self::by_paper(setting, method);
+                    return Self::assuming(Length::AsInPaper, setting, method);
                 };
                 let is_same_model = source == role && before.model(role) == method.model(role);
                 let keeps_charge = is_same_model && method.price(role).is_none();

@@ -1,6 +1,7 @@
 //! For `--dry-run`: what a panel will cost, how long it will take, and the smallest gap that it can find.
 
 mod effort;
+mod length;
 mod paper;
 mod pilot;
 
@@ -10,9 +11,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use self::effort::Effort;
+use self::length::{Length, SHORT_TURNS};
+use self::paper::Control;
 use self::pilot::Pilot;
 use crate::journal::{Folder, Outcome};
 use crate::plan::{Plan, PlannedRun, PlannedTask};
+use crate::protocol::message::Role;
 use crate::protocol::money::dollars;
 use crate::protocol::setting::Setting;
 use crate::runner::{DueRun, open_runs};
@@ -33,11 +37,18 @@ pub fn estimate(
     let mut lines = Vec::new();
     let open = open_runs(plan, runs);
     if !open.is_empty() {
-        let total = Total::of(plan, &open, &pilot);
         let excluded: f64 = plan.excluded_runs().iter().map(|run| Outcome::read(folder, run).known_billed()).sum();
         let spent = excluded + runs.iter().map(|due| due.outcome.known_billed()).sum::<f64>();
         let money_left = plan.execution.max_cost.map(|cap| cap - spent);
-        lines.extend([("Cost", total.cost(money_left)), ("Time", total.time(plan)), ("Based on", basis(&pilot))]);
+        let mut totals = vec![(Total::of(plan, &open, &pilot, Length::AsInPaper), String::new())];
+        if pilot.folders.is_empty() {
+            totals[0].1 = format!(", if runs are as long as the paper's ({})", turns_in_paper(&open));
+            let short = format!(", if a run takes {SHORT_TURNS} Worker turns");
+            totals.insert(0, (Total::of(plan, &open, &pilot, Length::Short), short));
+        }
+        lines.extend(named("Cost", totals.iter().map(|(total, condition)| total.cost(condition, money_left))));
+        lines.extend(named("Time", totals.iter().map(|(total, condition)| total.time(condition, plan))));
+        lines.push(("Based on", basis(&pilot)));
     }
     let mut settings = BTreeMap::<Setting, Vec<&PlannedTask>>::new();
     plan.tasks.iter().for_each(|task| settings.entry(task.setting).or_default().push(task));
@@ -51,6 +62,23 @@ pub fn estimate(
         lines.extend(findings.into_iter().map(|finding| ("Finds", format!("{label}{finding}"))));
     }
     Ok(lines)
+}
+
+/// Only the first has the name, and one that says the same as the one before is left out.
+fn named(name: &'static str, lines: impl Iterator<Item = String>) -> impl Iterator<Item = (&'static str, String)> {
+    let mut lines = Vec::from_iter(lines);
+    lines.dedup();
+    [name].into_iter().chain(std::iter::repeat("")).zip(lines)
+}
+
+/// The Worker's calls that the paper's costs come to, for these runs' kinds of control.
+fn turns_in_paper(open: &[&DueRun]) -> String {
+    let turns = |due: &&DueRun| paper::calls(due.run.key.setting, Control::of(&due.run.method), Role::Worker);
+    let tens = BTreeSet::from_iter(open.iter().map(|due| (turns(due) / 10.0).round() as u32 * 10));
+    match tens.first().zip(tens.last()).unwrap_or((&0, &0)) {
+        (fewest, most) if fewest < most => format!("about {fewest} to {most} turns"),
+        (_, most) => format!("about {most} turns"),
+    }
 }
 
 /// Of the runs that are still to come. Each pair is a low end and a high end.
@@ -67,7 +95,8 @@ struct Total {
 }
 
 impl Total {
-    fn of(plan: &Plan, open: &[&DueRun], pilot: &Pilot) -> Self {
+    /// `length` is assumed where there is no pilot.
+    fn of(plan: &Plan, open: &[&DueRun], pilot: &Pilot, length: Length) -> Self {
         let mut groups = BTreeMap::<_, (&PlannedRun, usize)>::new();
         for DueRun { run, .. } in open {
             groups.entry((run.key.setting, &run.method.id)).or_insert((run, 0)).1 += 1;
@@ -75,7 +104,7 @@ impl Total {
         let mut total = Self::default();
         for (PlannedRun { key, method, .. }, most) in groups.into_values() {
             let effort = match pilot.most_like(key.setting, method).as_slice() {
-                [] => Effort::by_paper(key.setting, method),
+                [] => Effort::assuming(length, key.setting, method),
                 sample => Effort::by_pilot(key.setting, method, sample, plan.fails_fast(), most),
             };
             let effort = effort.under_options(method);
@@ -94,7 +123,7 @@ impl Total {
         total
     }
 
-    fn cost(&self, money_left: Option<f64>) -> String {
+    fn cost(&self, condition: &str, money_left: Option<f64>) -> String {
         let [low, high] = self.usd;
         let runs = match self.runs {
             [fewest, most] if fewest < most => {
@@ -102,7 +131,7 @@ impl Total {
             }
             [_, count] => counted(count, "run"),
         };
-        let range = format!("{} to {} for {runs}", dollars(low), dollars(high));
+        let range = format!("{} to {} for {runs}{condition}", dollars(low), dollars(high));
         let unpriced = Vec::from_iter(self.unpriced.iter().map(String::as_str)).join(", ");
         let cap = match money_left {
             Some(left) if left < low => "; the cap is likely to stop it first",
@@ -116,14 +145,14 @@ impl Total {
         }
     }
 
-    fn time(&self, plan: &Plan) -> String {
+    fn time(&self, condition: &str, plan: &Plan) -> String {
         if self.is_untimed {
             return "unknown without --pilot, since a Worker is not a model".into();
         }
         let at_once = plan.execution.concurrency.max(1);
         let [low, high] = [0, 1].map(|end| duration((self.seconds[end] / at_once as f64).max(self.slowest[end])));
         let range = if low == high { format!("about {low}") } else { format!("{low} to {high}") };
-        format!("{range}, with {at_once} at once")
+        format!("{range}, with {at_once} at once{condition}")
     }
 }
 
@@ -135,7 +164,7 @@ fn duration(seconds: f64) -> String {
 
 fn basis(pilot: &Pilot) -> String {
     if pilot.folders.is_empty() {
-        return "the paper's figures at these models' prices, which is rough; --pilot DIR uses runs of your own".into();
+        return "assumed lengths, not your tasks'; to measure those, run a few with -o DIR, and add --pilot DIR".into();
     }
     let mark = if pilot.is_simulated() { " (simulated)" } else { "" };
     format!("the tokens and times of the pilot runs in {}{mark}, at these models' prices", pilot.folders.join(", "))
