@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::loop_options::{ALL, advance, steered};
 use crate::support::drive::{CHECK, drive, simple};
 use crate::support::golden::{self, Golden};
 use crate::support::released::{driving, playing, policy, verbose};
@@ -105,6 +106,17 @@ fn compaction() {
     let compacted: BTreeSet<_> = lab.events("out", "compacted").iter().map(|event| event["role"].to_string()).collect();
     assert_eq!(compacted.len(), 3, "{compacted:?}");
     Golden::new(&lab).requests(&server.requests()).assert_matches("compaction");
+}
+
+#[test]
+fn checks_a_budget_and_a_team() {
+    let (server, lab) = steered(vec![
+        advance("loop", json!({"max_turns": 1, "checks": ["cat answer.txt 2>/dev/null", "echo seen"]})),
+        advance("echo answer-1 > answer.txt", json!({"worker": "strong"})),
+        advance("true", json!({})),
+    ]);
+    lab.run_once(&format!("--controller mock/boss --prices prices.toml {ALL}")).ok();
+    Golden::new(&lab).requests(&server.requests()).assert_matches("loop-options");
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn script(contracts: &[Value], request: &Request) -> Response {
     })
 }
 
-fn steered(contracts: Vec<Value>) -> (Server, Lab) {
+pub fn steered(contracts: Vec<Value>) -> (Server, Lab) {
     let server = Server::start(move |request| script(&contracts, request));
     let lab = priced(&server);
     (server, lab)
