@@ -29,9 +29,19 @@ pub fn process_tree(child: Pid) -> Vec<Pid> {
     processes::subtrees().into_iter().find(|tree| tree.root == child).map(|tree| tree.members).unwrap_or_default()
 }
 
-/// The sockets of the child and its descendants. The child must be in the same network namespace as they are.
-fn sockets(child: Pid, tables: &[&str]) -> Vec<Socket> {
-    let links = process_tree(child).into_iter().flat_map(processes::descriptors).flat_map(fs::read_link);
+/// With no sandbox, a process whose parent has exited leaves the child's tree, and stays in its process group.
+fn process_group(child: Pid) -> Vec<Pid> {
+    // "pid (name) state parent group ...", where the name may hold anything.
+    let group_of = |pid| Some(processes::read(pid, "stat")?.rsplit_once(')')?.1.split_whitespace().nth(2)?.to_owned());
+    let Some(group) = group_of(child) else { return Vec::new() };
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+    pids.filter(|pid| group_of(*pid).as_ref() == Some(&group)).collect()
+}
+
+/// The sockets of these processes. The child must be in the same network namespace as they are.
+fn sockets(child: Pid, holders: Vec<Pid>, tables: &[&str]) -> Vec<Socket> {
+    let links = holders.into_iter().flat_map(processes::descriptors).flat_map(fs::read_link);
     let open: HashSet<String> = links.map(|target| target.display().to_string()).collect();
     let parse = |row: &str| {
         let fields: Vec<_> = row.split_whitespace().collect();
@@ -44,12 +54,14 @@ fn sockets(child: Pid, tables: &[&str]) -> Vec<Socket> {
     rows.lines().filter_map(parse).collect()
 }
 
-/// The TCP ports on which they listen, and the UDP ports that they have bound.
+/// The TCP ports on which the child and its descendants listen, and the UDP ports that they have bound.
 pub fn bound_ports(child: Pid) -> BTreeSet<u16> {
-    let all = sockets(child, &[TCP_TABLES, UDP_TABLES].concat());
+    let all = sockets(child, [process_tree(child), process_group(child)].concat(), &[TCP_TABLES, UDP_TABLES].concat());
     all.into_iter().filter(|socket| socket.peer_port == 0).map(|socket| socket.port).collect()
 }
 
 pub fn has_connection(child: Pid, from_port: u16, to_port: u16) -> bool {
-    sockets(child, &TCP_TABLES).iter().any(|socket| socket.port == from_port && socket.peer_port == to_port)
+    sockets(child, process_tree(child), &TCP_TABLES)
+        .iter()
+        .any(|socket| socket.port == from_port && socket.peer_port == to_port)
 }
