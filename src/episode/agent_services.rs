@@ -1,85 +1,61 @@
-//! Starts again the services that an agent left running, and that an interruption ended after its last turn.
+//! Starts again, for an agent, the servers of a step's set-up that an interruption ended.
 //!
-//! An agent makes its edits itself, so its step cannot be replayed from the start as a model's is. Its last commands are
-//! repeated on the files that it left instead, from the latest one that brings the services back.
+//! A model's step is replayed beside them when it is graded. An agent's cannot be, so they must run while it works.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use serde_json::{Map, Value};
 use tracing::debug;
 
-use super::recovery::listens_on_missing_ports;
-use super::run::{Run, SANDBOX};
-use super::tools::Toolbox;
-use crate::journal::Episode;
-use crate::protocol::message::{ToolCall, Turn};
-use crate::protocol::turn::has_run;
-use crate::sandbox::Sandbox;
+use super::context::RunContext;
+use super::recovery::wait_for_ports;
+use super::run::{LiveSandbox, Run, discard};
+use crate::journal::{Event, Setback};
+use crate::sandbox::{FileError, Sandbox};
 use crate::task::Step;
-use crate::workspace::{SavedState, changes};
-
-/// The shell command that a call ran, if it names one as agents and our own tool do.
-fn command_of(call: &ToolCall) -> Option<String> {
-    let arguments = Value::Object(call.parsed_arguments().ok()?);
-    let input = arguments.get("input").unwrap_or(&arguments);
-    match input.get("command").or(input.get("cmd"))? {
-        Value::Array(words) => shlex::try_join(words.iter().filter_map(Value::as_str)).ok(),
-        text => text.as_str().map(str::to_owned),
-    }
-}
-
-fn end_state(episode: &Episode) -> Result<&SavedState> {
-    Ok(&episode.end.as_ref().context("the episode has not ended")?.state)
-}
+use crate::workspace::changes;
 
 impl Run<'_> {
-    /// `None` if they do not start.
-    pub(super) async fn restart_agent_services(
+    /// Runs the set-up again on the agent's files. If it fails on those, the step starts again in a new sandbox.
+    pub(super) async fn restart_set_up_servers(
         &self,
-        step: &Step,
-        episode: &Episode,
-    ) -> Result<Option<Box<dyn Sandbox>>> {
-        let ran =
-            |turn: &Turn| command_of(turn.reply.calls.first().filter(|_| turn.results.iter().all(|it| has_run(it)))?);
-        let commands: Vec<_> = episode.worker.turns().filter_map(ran).collect();
-        let setup = step.setup.as_ref().filter(|_| !episode.services.set_up_ports.is_empty());
-        // A service of the set-up saw every command.
-        let starts = if setup.is_some() { 0..1 } else { 0..commands.len() };
-        for first in starts.rev() {
-            debug!(first, "repeating an agent's commands to restart its services");
-            let sandbox =
-                self.task_env.start(self.purpose(), &self.dir.join(SANDBOX), Some(end_state(episode)?)).await?;
-            if let Some(setup) = setup {
-                sandbox.exec(setup).await?;
-            }
-            let tools = Toolbox::new(&*sandbox, &self.task_env.launcher, episode.start.workspace);
-            for (place, command) in commands[first..].iter().enumerate() {
-                tools.call("run_command", &Map::from_iter([("command".into(), command.as_str().into())]), None).await?;
-                if place == 0 && !sandbox.services().await?.has_processes() {
-                    break;
-                }
-            }
-            drop(tools);
-            sandbox.take_refusals();
-            if listens_on_missing_ports(&*sandbox, episode).await? {
-                return Ok(Some(sandbox));
-            }
-            sandbox.discard().await?;
+        context: &mut RunContext<'_>,
+        live: &mut LiveSandbox,
+    ) -> Result<()> {
+        let step = &self.task.steps[context.state().episodes.len() - 1];
+        let services = &context.episode()?.services;
+        let ports = &services.lost.ports & &services.set_up_ports;
+        if ports.is_empty() || step.setup.is_none() {
+            return Ok(());
         }
-        Ok(None)
+        // A sandbox that was set up anew has them already.
+        let sandbox = live.clone().context("no sandbox was set up")?;
+        if sandbox.services().await?.ports.is_superset(&ports) {
+            return Ok(());
+        }
+        context.note(&Event::SetBack { setback: Setback::SetUpRepeated })?;
+        if let Err(error) = self.set_up_again(step, &*sandbox).await? {
+            debug!("the set-up cannot run a second time, so the step starts again: {error:#}");
+            context.note(&Event::SetBack { setback: Setback::ToStart })?;
+            discard(live).await?;
+            *live = Some(self.set_up_anew(&context.state().episodes).await?);
+        }
+        wait_for_ports(&**live.as_ref().context("no sandbox was set up")?, &ports).await.map(drop)
     }
 
-    /// Whether repeating an agent's commands changed the files that it left, so that a failure may not be the agent's.
-    pub(super) async fn has_changed_agents_files(&self, sandbox: &dyn Sandbox, episode: &Episode) -> Result<bool> {
-        // The files of compose services cannot be compared.
-        if self.can_replay() || self.task_env.spec.compose.is_some() {
-            return Ok(!self.can_replay());
+    /// Puts back the workspace's files that the set-up overwrites or removes. The inner error is the set-up's own.
+    async fn set_up_again(&self, step: &Step, sandbox: &dyn Sandbox) -> Result<Result<()>> {
+        let store = &self.task_env.launcher.store;
+        let left = sandbox.snapshot().await?;
+        let set_up = step.set_up(sandbox).await?;
+        for change in changes(store, left, sandbox.snapshot().await?, Path::new(""))? {
+            let Some(bytes) = change.old_file(store)? else { continue };
+            match sandbox.write(&change.path, bytes).await {
+                Err(FileError::Sandbox(error)) => return Err(error),
+                Err(FileError::Request(cause)) => debug!(path = ?change.path, "cannot put a file back: {cause}"),
+                Ok(()) => {}
+            }
         }
-        let (left, now) = (end_state(episode)?.workspace, sandbox.snapshot().await?);
-        let is_log = |path: &Path| {
-            path.ends_with("nohup.out") || path.extension().is_some_and(|end| end == "log" || end == "pid")
-        };
-        Ok(changes(&self.task_env.launcher.store, left, now, Path::new(""))?.iter().any(|change| !is_log(&change.path)))
+        Ok(set_up)
     }
 }

@@ -60,7 +60,7 @@ impl<'a> RunContext<'a> {
     }
 
     pub fn budget(&self) -> Result<TurnBudget> {
-        Ok(self.limits().budget(self.episode()?.turns()))
+        Ok(self.limits().budget(self.episode()?.counted_use().turns))
     }
 
     /// The seed of the role's next call.

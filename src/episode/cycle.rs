@@ -16,6 +16,7 @@ use super::{LoopExit, LoopResult, budget, end, reporter, services};
 use crate::journal::{Event, Phase};
 use crate::protocol::contract::Contract;
 use crate::protocol::ending::Ending;
+use crate::protocol::names::WorkerName;
 use crate::util::text::counted;
 use crate::workspace::TooLarge;
 
@@ -56,6 +57,12 @@ pub async fn run_loop(
                 assign(context, &*roles.worker, !matches!(steering, Steering::None)).await?
             }
             (Phase::Working, _) => work(context, roles, tools).await?,
+            (Phase::HandedBack, _) if context.episode()?.setbacks.untold.is_some() => {
+                services::notify_of_lost_services(context)?
+            }
+            (Phase::HandedBack, _) if context.episode()?.setbacks.recalled_from.is_some() => {
+                return end(Ending::Finished, "");
+            }
             (Phase::HandedBack, Steering::None) => return end(Ending::Finished, ""),
             (Phase::HandedBack, _) => open_cycle(context, tools).await?,
             (Phase::Reporting, Steering::Controlled { reporter, .. }) => {
@@ -97,7 +104,10 @@ async fn open_cycle(context: &mut RunContext<'_>, tools: &Toolbox<'_>) -> LoopRe
     let last = context.episode()?.cycles.last().and_then(|cycle| cycle.contract.as_ref()?.assignment());
     // Checks need what the Worker installed outside the workspace, as a fork does.
     let has_checks = last.is_some_and(|assignment| !assignment.checks.is_empty());
-    match tools.control_point(context.settings.is_forkable || has_checks).await {
+    // Compose services do not outlive a crash, and an agent's work on them cannot be replayed.
+    let has_agent = context.settings.method.workers().any(WorkerName::is_agent);
+    let may_be_set_back = has_agent && !context.episode()?.services.running.containers.is_empty();
+    match tools.control_point(context.settings.is_forkable || has_checks || may_be_set_back).await {
         Err(error) if error.is::<TooLarge>() => end(Ending::WorkspaceTooLarge, format!("{error:#}")),
         state => Ok(context.record(Event::ControlPoint { state: state? }).await?),
     }

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::Suspension;
 use super::context::RunContext;
-use super::run::{GRADING, LiveSandbox, Run, SANDBOX};
+use super::run::{GRADING, LiveSandbox, Run, SANDBOX, discard};
 use crate::journal::{Episode, Event};
-use crate::protocol::ending::Unscored;
+use crate::protocol::ending::{Ending, OutOfTurns, Unscored};
+use crate::protocol::setting::Source;
 use crate::protocol::verdict::Verdict;
-use crate::sandbox::Sandbox;
-use crate::task::{RewardedWork, StepWork, Submission};
+use crate::task::{RewardedWork, StepWork, Submission, SuspectedLoss};
 
 /// Each step's start and end, for as many as have ended.
 pub fn history(episodes: &[Episode]) -> Vec<StepWork> {
@@ -20,16 +20,26 @@ pub fn history(episodes: &[Episode]) -> Vec<StepWork> {
     episodes.iter().map_while(work).collect()
 }
 
+/// The tests need what an interruption ended or undid, and only the Worker can bring it back.
+#[derive(Debug, thiserror::Error)]
+#[error("the Worker must be recalled")]
+struct NeedsWorker;
+
 impl Run<'_> {
-    /// Grades the last episode. A sandbox with background processes is kept for the tests, and discarded after them.
+    /// Grades the last episode, or recalls its Worker. A sandbox with background processes is kept for the tests, and
+    /// discarded after them. `has_suspected_loss` says whether an earlier grading of this step met a [`SuspectedLoss`].
     pub(super) async fn grade_step(
         &self,
         context: &mut RunContext<'_>,
         live: &mut LiveSandbox,
+        has_suspected_loss: &mut bool,
     ) -> Result<(), Suspension> {
         let has_services = !context.episode()?.services.running.is_empty();
         let services_in = live.take_if(|_| has_services);
-        let graded = self.verdict(&context.state().episodes, services_in.clone(), live).await;
+        let graded = match *has_suspected_loss && self.can_replay() {
+            true => self.verdict_of_replay(&context.state().episodes, live).await,
+            false => self.verdict(context, services_in.clone(), live).await,
+        };
         if let Some(sandbox) = services_in {
             // A server that was slow to start may only now have its port.
             if let Ok(services) = sandbox.services().await {
@@ -38,7 +48,16 @@ impl Run<'_> {
             self.roles_by_step.iter().for_each(|roles| roles.worker.end_session());
             sandbox.discard().await?;
         }
-        let verdict = graded.map_err(|error| Suspension::new(Unscored::GraderError, error))?;
+        let verdict = match graded {
+            Ok(verdict) => verdict,
+            Err(error) if error.is::<NeedsWorker>() => return Ok(self.recall(context, live).await?),
+            Err(error) if !error.is::<SuspectedLoss>() => return Err(Suspension::new(Unscored::GraderError, error)),
+            Err(error) if *has_suspected_loss => Verdict::failure(Ending::KilledService, error.root_cause()),
+            Err(_) => {
+                *has_suspected_loss = true;
+                return if self.can_replay() { Ok(()) } else { Ok(self.recall(context, live).await?) };
+            }
+        };
         if let Some((named, used)) = self.settings.conditions.reward_key.as_ref().zip(verdict.reward_key.as_ref())
             && named != used
         {
@@ -47,72 +66,70 @@ impl Run<'_> {
         Ok(context.record(Event::Graded { verdict }).await?)
     }
 
-    async fn verdict(&self, episodes: &[Episode], services_in: LiveSandbox, live: &mut LiveSandbox) -> Result<Verdict> {
-        let episode = episodes.last().context("no step has started")?;
+    /// The Worker goes on from the saved end, and never in a sandbox whose services the tests may have reached.
+    async fn recall(&self, context: &mut RunContext<'_>, live: &mut LiveSandbox) -> Result<()> {
+        self.roles_by_step.iter().for_each(|roles| roles.worker.end_session());
+        discard(live).await?;
+        self.task_env.launcher.clear(&self.dir.join(SANDBOX)).await?;
+        context.record(Event::Recalled).await
+    }
+
+    /// Whether a run is scored, or its Worker recalled, is settled before the tests run. Otherwise only failures would go
+    /// missing, or get a second try.
+    async fn verdict(
+        &self,
+        context: &RunContext<'_>,
+        services_in: LiveSandbox,
+        live: &mut LiveSandbox,
+    ) -> Result<Verdict> {
+        let episodes = &context.state().episodes;
+        let episode = context.episode()?;
         let index = episodes.len() - 1;
         let end = episode.end.as_ref().context("the episode has not ended")?;
         if end.ending.leaves_nothing_to_grade() {
             return Ok(Verdict::failure(end.ending, &end.detail));
         }
         let step = &self.task.steps[index];
-        let dir = self.dir.join(GRADING);
         let mut submission = Submission { history: history(episodes), services_in };
-        let missing = episode.services.missing_ports();
-        if let Some(port) = missing.first().filter(|_| step.grader.reaches_services()) {
-            for sandbox in live.take().into_iter().chain(submission.services_in.take()) {
-                sandbox.discard().await?;
+        let services = &episode.services;
+        let is_submission = end.ending.is_submission(OutOfTurns::Submit);
+        let can_recall = is_submission
+            && self.task.source != Source::Repository
+            && self.settings.method.member(context.state().member()).worker.is_real();
+        if !self.can_replay() {
+            let has_lost_services = !services.lost.ports.is_empty() || !services.lost.containers.is_empty();
+            let is_untold = episode.setbacks.untold.is_some() || (has_lost_services && step.grader.reaches_services());
+            ensure!(!(is_untold && can_recall), NeedsWorker);
+            return self.grade_or_blame(index, &submission).await;
+        }
+        if let Some(port) = services.missing_ports().first().filter(|_| step.grader.reaches_services()) {
+            discard(live).await?;
+            discard(&mut submission.services_in).await?;
+            submission.services_in = self.restart_services(step, episode).await?.map(Arc::from);
+            if submission.services_in.is_none() && is_submission {
+                let are_own_ports_lost = !services.lost.ports.is_subset(&services.set_up_ports);
+                ensure!(!(are_own_ports_lost && can_recall), NeedsWorker);
+                bail!("an interruption ended the service on port {port}, and it did not start again");
             }
-            let restarted = match self.can_replay() {
-                true => self.restart_services(step, episode).await?,
-                false => self.restart_agent_services(step, episode).await?,
-            };
-            submission.services_in = restarted.map(Arc::<dyn Sandbox>::from);
-            let Some(sandbox) = &submission.services_in else {
-                let graded = self.task.grade(index, self.task_env, &submission, &dir).await;
-                let lost = || anyhow!("an interruption ended the service on port {port}, and it did not start again");
-                return graded.ok().filter(|verdict| verdict.policy_pass.all_cases).ok_or_else(lost);
-            };
-            let may_fail_unfairly = self.has_changed_agents_files(&**sandbox, episode).await?;
-            let graded = match self.grade_or_blame(index, &submission).await {
-                Ok(verdict) if may_fail_unfairly && !verdict.policy_pass.all_cases => Err(anyhow!(
-                    "an interruption ended the service on port {port}, and starting it again may have changed the agent's \
-                     files; delete the run's folder to run it anew"
-                )),
-                graded => graded,
-            };
-            sandbox.discard().await?;
+            let graded = self.grade_or_blame(index, &submission).await;
+            discard(&mut submission.services_in).await?;
             return self.task_env.launcher.clear(&self.dir.join(SANDBOX)).await.and(graded);
         }
-        if episode.services.has_restarted_containers && step.grader.reaches_services() {
-            return self.verdict_after_restart(episodes, submission, live).await;
+        let verdict = self.grade_or_blame(index, &submission).await?;
+        // Work whose compose services were restarted may fail only for want of what they held in memory.
+        if verdict.policy_pass.all_cases || !services.has_restarted_containers || !step.grader.reaches_services() {
+            return Ok(verdict);
         }
-        self.grade_or_blame(index, &submission).await
+        discard(&mut submission.services_in).await?;
+        self.verdict_of_replay(episodes, live).await
     }
 
-    /// Grades work whose compose services were restarted. It may fail only for want of what they held in memory, so a
-    /// failure is graded again beside services on which the step was replayed.
-    async fn verdict_after_restart(
-        &self,
-        episodes: &[Episode],
-        mut submission: Submission,
-        live: &mut LiveSandbox,
-    ) -> Result<Verdict> {
-        let index = episodes.len() - 1;
-        let verdict = self.grade_or_blame(index, &submission).await?;
-        if verdict.policy_pass.all_cases {
-            return Ok(verdict);
-        }
-        if !self.can_replay() {
-            let was_told = episodes[index].services.lost.containers.is_empty();
-            ensure!(was_told, "an interruption restarted the compose services after the agent's last turn");
-            return Ok(verdict);
-        }
-        for sandbox in live.take().into_iter().chain(submission.services_in.take()) {
-            sandbox.discard().await?;
-        }
+    /// Grades the saved files beside new compose services, on which the step is replayed.
+    async fn verdict_of_replay(&self, episodes: &[Episode], live: &mut LiveSandbox) -> Result<Verdict> {
+        discard(live).await?;
         let graded = async {
-            submission.services_in = Some(self.replay_for_compose(episodes).await?);
-            self.grade_or_blame(index, &submission).await
+            let services_in = Some(self.replay_for_compose(episodes).await?);
+            self.grade_or_blame(episodes.len() - 1, &Submission { history: history(episodes), services_in }).await
         };
         let graded = graded.await;
         self.task_env.launcher.clear(&self.dir.join(SANDBOX)).await.and(graded)

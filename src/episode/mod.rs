@@ -38,6 +38,7 @@ pub use self::worker::{Nop, Oracle, Worker};
 use crate::journal::{Event, RunState};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::prompts::PromptError;
+use crate::sandbox::LostService;
 
 /// Lets the runner allow the loop's model calls, and follow its events.
 pub trait RunHooks: Send + Sync {
@@ -111,7 +112,10 @@ impl From<anyhow::Error> for Suspension {
 
 impl From<anyhow::Error> for LoopExit {
     fn from(error: anyhow::Error) -> Self {
-        Self::Suspended(error.into())
+        match LostService::is_over_limit(&error) {
+            true => Self::Ended(Ending::WorkspaceTooLarge, format!("{error:#}")),
+            false => Self::Suspended(error.into()),
+        }
     }
 }
 

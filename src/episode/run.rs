@@ -15,7 +15,7 @@ use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::names::WorkerName;
 use crate::protocol::services::Services;
 use crate::protocol::setting::Source;
-use crate::sandbox::{Engine, Place, Purpose, Sandbox, Unstartable};
+use crate::sandbox::{Engine, LostService, Place, Purpose, Sandbox, Unstartable};
 use crate::task::{Step, Task, TaskEnvironment};
 use crate::util::disk;
 use crate::workspace::{SavedState, TooLarge};
@@ -87,11 +87,17 @@ impl Run<'_> {
             if context.state().episodes.len() == index && !self.open_step(context, live, index).await? {
                 break;
             }
-            if context.state().episodes[index].end.is_none() {
-                self.run_episode(context, live, roles).await?;
-            }
-            if context.state().episodes[index].verdict.is_none() {
-                self.grade_step(context, live).await?;
+            let mut has_suspected_loss = false;
+            while context.state().episodes[index].verdict.is_none() {
+                match context.state().episodes[index].end {
+                    None => self.run_episode(context, live, roles).await?,
+                    Some(_) => {
+                        let graded = self.grade_step(context, live, &mut has_suspected_loss).await;
+                        // Each further attempt would pay for another recall, and take its calls for progress.
+                        let is_final = context.episode()?.setbacks.recalled_from.is_some();
+                        graded.map_err(|suspension| Suspension { is_final, ..suspension })?
+                    }
+                }
             }
             if self.ends_the_run(step, &context.state().episodes[index]) {
                 break;
@@ -215,14 +221,18 @@ impl Run<'_> {
         live: &mut LiveSandbox,
         roles: &Roles,
     ) -> Result<(), Suspension> {
-        let sandbox = match live.take() {
-            Some(sandbox) => sandbox,
-            None => match self.recover(&context.state().episodes).await {
-                Ok(sandbox) => sandbox,
+        if live.is_none() {
+            let (sandbox, setback) = match self.recover(&context.state().episodes).await {
+                Ok(recovered) => recovered,
                 Err(error) => return self.fail_for_workspace(context, error).await,
-            },
-        };
-        let sandbox = &**live.insert(sandbox);
+            };
+            *live = Some(sandbox);
+            setback.map_or(Ok(()), |setback| context.note(&Event::SetBack { setback }))?;
+        }
+        if !self.can_replay() {
+            self.restart_set_up_servers(context, live).await?;
+        }
+        let sandbox = &**live.as_ref().context("no sandbox was set up")?;
         for marker in [TAKEN_OVER, REBUILDING] {
             disk::remove(&self.dir.join(marker)).context("cannot write to the run's folder")?;
         }
@@ -236,16 +246,21 @@ impl Run<'_> {
         // A drive is compared with nothing, so work that is done and paid for stands.
         let exit = if roles.reviewer.is_some() { exit } else { budget::unless_overspent(context, exit) };
         let (ending, detail) = match exit {
-            LoopExit::Ended(ending, detail) => (ending, detail),
+            LoopExit::Ended(ending, detail) => {
+                context.episode()?.setbacks.recalled_from.clone().unwrap_or((ending, detail))
+            }
             LoopExit::Suspended(suspension) => return Err(suspension),
             LoopExit::AtSegmentLimit => return Err(anyhow!("a segment's bound was reached outside a segment").into()),
         };
-        services::note_now(context, sandbox).await?;
-        // An agent's services would end with it.
-        if context.episode()?.services.running.is_empty() {
-            roles.worker.end_session();
-        }
-        match self.task.save(sandbox).await {
+        let save = async {
+            services::note_now(context, sandbox).await?;
+            // An agent's services would end with it.
+            if context.episode()?.services.running.is_empty() {
+                roles.worker.end_session();
+            }
+            self.task.save(sandbox).await
+        };
+        match save.await {
             Ok(state) => context.record(Event::Ended { ending, detail, state }).await?,
             Err(error) => self.fail_for_workspace(context, error).await?,
         }
@@ -261,7 +276,7 @@ impl Run<'_> {
     async fn fail_for_workspace(&self, context: &mut RunContext<'_>, error: anyhow::Error) -> Result<(), Suspension> {
         let ending = match self.task.source {
             Source::Repository => return Err(error.into()),
-            _ if error.is::<TooLarge>() => Ending::WorkspaceTooLarge,
+            _ if error.is::<TooLarge>() || LostService::is_over_limit(&error) => Ending::WorkspaceTooLarge,
             _ if error.is::<Unstartable>() => Ending::BrokenEnvironment,
             _ => return Err(error.into()),
         };
@@ -282,7 +297,7 @@ fn fails_the_run(episode: &Episode) -> bool {
     !episode.last_step_decides && StepOutcome::of(episode).fails_under_every_scoring()
 }
 
-async fn discard(live: &mut LiveSandbox) -> Result<()> {
+pub(super) async fn discard(live: &mut LiveSandbox) -> Result<()> {
     match live.take() {
         Some(sandbox) => sandbox.discard().await,
         None => Ok(()),

@@ -3,11 +3,14 @@
 use anyhow::Result;
 
 use super::context::RunContext;
-use crate::journal::Event;
+use crate::journal::{Event, Setback};
 use crate::net::Refusal;
 use crate::protocol::services::Services;
 use crate::sandbox::Sandbox;
 use crate::util::text::{Text, one_line};
+
+const RECALL: &str = "Your work had ended, and has not been tested yet. Bring back what it needs and no longer has, \
+    change nothing else, and hand back.";
 
 /// Records the services, if they differ from those in the journal.
 pub fn note(context: &mut RunContext<'_>, services: Services) -> Result<()> {
@@ -30,12 +33,32 @@ pub fn note_refusals(context: &mut RunContext<'_>, sandbox: &dyn Sandbox) -> Res
     Ok(refusals)
 }
 
-/// Tells the Worker what an interruption ended, once its last reply has its results.
+/// Tells the Worker what an interruption ended or undid, once its last reply has its results.
 pub fn notify_of_lost_services(context: &mut RunContext<'_>) -> Result<()> {
     let episode = context.episode()?;
-    match notice("The sandbox was restarted, with its files", &episode.services.lost) {
-        Some(notice) if episode.unsettled.is_none() => context.note(&Event::ServicesLost { notice }),
-        _ => Ok(()),
+    let setbacks = &episode.setbacks;
+    let cause = setbacks.untold.map_or("The sandbox was restarted, with its files", words_for);
+    let is_due = setbacks.untold.is_some() || setbacks.is_recall_untold;
+    let notice = notice(cause, &episode.services.lost).or_else(|| is_due.then(|| format!("{cause}.").into()));
+    let Some(notice) = notice.filter(|_| episode.unsettled.is_none()) else { return Ok(()) };
+    let notice = if setbacks.recalled_from.is_some() { format!("{notice}\n\n{RECALL}").into() } else { notice };
+    context.note(&Event::ServicesLost { notice })
+}
+
+fn words_for(setback: Setback) -> &'static str {
+    match setback {
+        Setback::SetUpRepeated => {
+            "The sandbox was restarted, and the task's set-up ran again to start its servers. That may have undone some \
+             of your work, so look, and do again what is missing"
+        }
+        Setback::ToLastSave => {
+            "The sandbox was lost, and is as it was when last saved. Your latest work is not in it, so look, and do again \
+             what is missing"
+        }
+        Setback::ToStart => {
+            "The sandbox was lost, and is as it was when this step began. None of your work on the step is in it, so do \
+             that again"
+        }
     }
 }
 

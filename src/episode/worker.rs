@@ -113,14 +113,14 @@ pub(super) fn allow_another_turn(context: &RunContext<'_>) -> LoopResult {
     if context.budget()?.left == 0 {
         return end(Ending::OutOfTurns, format!("the Worker used its {} turns", limits.max_turns));
     }
-    if episode.agent_millis.is_none() && episode.meters.worker.millis / 1000 >= limits.max_worker_seconds.into() {
+    if episode.agent_millis.is_none() && episode.counted_use().millis / 1000 >= limits.max_worker_seconds.into() {
         return end(Ending::OutOfTime, format!("the Worker used its {} s", limits.max_worker_seconds));
     }
     if episode.is_at_segment_limit() { Err(LoopExit::AtSegmentLimit) } else { Ok(()) }
 }
 
 pub(super) fn check_agent_time(episode: &Episode) -> LoopResult {
-    match episode.agent_millis.filter(|limit| episode.meters.worker.millis >= *limit) {
+    match episode.agent_millis.filter(|limit| episode.counted_use().millis >= *limit) {
         Some(limit) => end(Ending::AgentTimeout, format!("the Worker used the task's {} s", limit as f64 / 1e3)),
         None => Ok(()),
     }

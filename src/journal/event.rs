@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::setbacks::Setback;
 use crate::net::Refusal;
 use crate::plan::{Parent, RunKey, SeedSource};
 use crate::protocol::additions::{Briefing, CheckResult};
@@ -85,6 +86,10 @@ pub enum Event {
         usage: Usage,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         version: Option<String>,
+        /// The fields of a [`Self::ConversationKept`] that counts this bill. On a line of their own, a kill could lose
+        /// them, and the same tokens would be billed again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        kept: Option<Box<(String, AgentConversation)>>,
     },
     /// From now on the agent that has this key goes on with this conversation, also after a resume.
     ConversationKept {
@@ -112,10 +117,16 @@ pub enum Event {
     ServicesChanged {
         services: Services,
     },
-    /// The Worker is told what an interruption has ended.
+    /// The Worker is told what an interruption has ended or undone. If it had handed back, it goes on.
     ServicesLost {
         notice: Text,
     },
+    /// An interruption has undone some of an agent's work.
+    SetBack {
+        setback: Setback,
+    },
+    /// The episode had ended, and goes on until the Worker has brought back what an interruption took from the tests.
+    Recalled,
     ConnectionsRefused {
         refusals: Vec<Refusal>,
     },

@@ -16,6 +16,7 @@ mod race;
 mod reader;
 mod regrade;
 mod services;
+mod setbacks;
 mod state;
 mod takeover;
 mod team;
@@ -32,6 +33,7 @@ pub use outcome::{MemberSpend, OptionUse, Outcome, RoleSpend, RunStatus, StepOut
 pub use race::{PartInRace, Race};
 pub use reader::{FoldedJournal, read, read_run};
 pub use regrade::{Regrade, Regraded, RegradedStep};
+pub use setbacks::Setback;
 pub use state::RunState;
 pub use takeover::TAKEN_OVER;
 pub use writer::Journal;

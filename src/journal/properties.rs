@@ -30,6 +30,8 @@ static KINDS: LazyLock<Vec<Vec<Event>>> = LazyLock::new(|| {
     let unrecorded = [
         json!({"event": "sent_back", "notice": "It cannot be saved."}),
         json!({"event": "services_lost", "notice": "The server has ended."}),
+        json!({"event": "set_back", "setback": "to_last_save"}),
+        json!({"event": "recalled"}),
         json!({"event": "connections_refused", "refusals": []}),
         json!({"event": "reasoning_dropped", "role": "worker"}),
         json!({"event": "reopened"}),

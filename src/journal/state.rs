@@ -62,6 +62,7 @@ impl RunState {
                 self.member_models.values_mut().for_each(|model| model.imposed_window = None);
                 if let Some(episode) = self.episodes.last_mut().filter(|episode| episode.verdict.is_none()) {
                     episode.services.interrupt();
+                    episode.setbacks.cut_off_at = (episode.phase == Phase::Working).then(|| episode.turns());
                 }
             }
             Event::StepStarted { step, task, system, prompt, state, agent_millis, last_step_decides } => {

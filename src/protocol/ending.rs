@@ -27,6 +27,8 @@ pub enum Ending {
     Blocked,
     /// The Worker's files keep a verifier from giving a reward, though it gives one for others.
     NoReward,
+    /// The Worker's work makes a compose service end under the tests, which other work does not.
+    KilledService,
     /// No sandbox can start on the Worker's files.
     BrokenEnvironment,
     /// The Worker's files are too many, too large or too deep to be saved.

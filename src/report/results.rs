@@ -267,9 +267,11 @@ impl RunResult {
             _ if step.success(scoring)? => Self::Passed,
             Ending::AgentTimeout => Self::OutOfBudget,
             ending if ending.is_submission(scoring.out_of_turns) => Self::WrongCode,
-            Ending::NoReward | Ending::BrokenEnvironment | Ending::WorkspaceTooLarge | Ending::SetupFailed => {
-                Self::WrongCode
-            }
+            Ending::NoReward
+            | Ending::KilledService
+            | Ending::BrokenEnvironment
+            | Ending::WorkspaceTooLarge
+            | Ending::SetupFailed => Self::WrongCode,
             Ending::OutOfTurns | Ending::OutOfTime | Ending::OutOfCycles | Ending::OutOfMoney | Ending::Blocked => {
                 Self::OutOfBudget
             }

@@ -178,6 +178,10 @@ fn note(logs: &mut Vec<Vec<Log>>, record: &Record, state: &RunState) {
         }
         Event::Billed { usage, .. } => log.billed = Some(log.billed.map_or(*usage, |before| before.with_call(*usage))),
         Event::Reopened { .. } => log.incidents.push("The user had the drive go on from here.".into()),
+        Event::SetBack { .. } => log.incidents.push("An interruption undid some of the agent's work.".into()),
+        Event::Recalled => {
+            log.incidents.push("Before grading, the Worker was recalled to restore its services.".into())
+        }
         Event::ModelChanged { role, to, .. } => log.incidents.push(format!("From here on, the {role} is {to}.")),
         Event::ConnectionsRefused { refusals } => {
             log.incidents.extend(refusals.iter().map(|refusal| format!("In the sandbox, {refusal}.")));

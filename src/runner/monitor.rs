@@ -145,7 +145,8 @@ impl RunHooks for Hooks<'_> {
                     addresses[role].iter().for_each(|address| monitor.note(Fact::Address, &run.method, role, address));
                 }
             }
-            Event::Replied { role, call: Call { usage, version, .. }, .. } | Event::Billed { role, usage, version } => {
+            Event::Replied { role, call: Call { usage, version, .. }, .. }
+            | Event::Billed { role, usage, version, .. } => {
                 let player = run.method.player(*role, state.member());
                 if let (None, Some(model)) = (charge(role, usage), player.model(*role)) {
                     guard.note_unknown_cost(model);

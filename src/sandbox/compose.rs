@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Image, Variables};
+use super::{Exceeded, Image, Variables};
 use crate::workspace::Bundle;
 
 /// The name by which services reach the sandbox's own container.
@@ -60,6 +60,21 @@ pub struct ServiceVolume {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct FailedService(pub String);
+
+/// A service that was ready no longer runs.
+#[derive(Debug, thiserror::Error)]
+pub enum LostService {
+    #[error("the service `{name}` was lost: it {cause}")]
+    Ended { name: String, cause: String },
+    #[error("the services were stopped, since they went on writing past {0}")]
+    OverLimit(Exceeded),
+}
+
+impl LostService {
+    pub fn is_over_limit(error: &anyhow::Error) -> bool {
+        matches!(error.downcast_ref(), Some(Self::OverLimit(_)))
+    }
+}
 
 impl ServiceVolume {
     /// A volume that no other service mounts. It gets a name so that it can be saved.

@@ -23,7 +23,9 @@ use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use command::Command;
-pub use compose::{ComposeFile, ComposeService, FailedService, MAIN_SERVICE, ServiceVolume, StartCondition};
+pub use compose::{
+    ComposeFile, ComposeService, FailedService, LostService, MAIN_SERVICE, ServiceVolume, StartCondition,
+};
 pub use container::{Container, DockerBuildOptions, Image, Pin, Replacement};
 pub use docker::{CleanOptions, Daemon, HELPER_ARGUMENT, serve_as_helper};
 pub use host_access::{HiddenPaths, HostAccess};

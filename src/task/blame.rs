@@ -14,7 +14,7 @@ use super::submission::Submission;
 use super::{Task, TaskEnvironment, TempStore};
 use crate::protocol::ending::Ending;
 use crate::protocol::verdict::Verdict;
-use crate::sandbox::Purpose;
+use crate::sandbox::{LostService, Purpose};
 use crate::util::disk;
 use crate::workspace::SavedState;
 
@@ -28,13 +28,19 @@ pub struct RewardedWork {
     pub had_services: bool,
 }
 
+/// Marks the loss of a compose service that the work may have caused. It is the work's if it happens again beside
+/// services that hold in memory what the lost ones did.
+#[derive(Debug, thiserror::Error)]
+#[error("the work may have caused the loss of a service")]
+pub struct SuspectedLoss;
+
 fn is_ambiguous(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(NoVerdict::Ambiguous(_)))
 }
 
 impl Task {
-    /// Grades the submission. If the verifier gives no reward for it but does for other files, the verdict is a
-    /// failure.
+    /// Grades the submission. If the verifier gives no reward for it, or loses a compose service, and does not with other
+    /// files, the verdict is a failure.
     pub async fn grade_or_blame(
         &self,
         index: usize,
@@ -44,16 +50,18 @@ impl Task {
         dir: &Path,
     ) -> Result<Verdict> {
         let error = match self.grade(index, task_env, submission, dir).await {
-            Err(error) if is_caused_by_files(&error) => error,
+            Err(error) if is_caused_by_files(&error) || error.is::<LostService>() => error,
             graded => return graded,
         };
+        let is_loss = error.is::<LostService>();
         let start = &submission.history.last().context("the submission holds no work to grade")?.start;
         // A verifier that exits early may write fewer keys, so only the reference solution shows whether its full set
         // of rewards is ambiguous.
         let verifier_works = match is_ambiguous(&error) {
             true => self.rewards_the_reference(index, task_env).await,
             false => {
-                self.gives_reward(index, task_env, start, dir).await
+                let of_start = self.grade(index, task_env, &Submission::as_it_stands(start), dir).await;
+                of_start.map_or_else(|error| is_loss && error.is::<NoVerdict>(), |it| !it.rewards.is_empty())
                     || self.rewards_the_reference(index, task_env).await
                     || self.rewards_another_run(index, task_env, other_runs(), dir).await
             }
@@ -62,7 +70,13 @@ impl Task {
         if !verifier_works {
             return Err(error);
         }
-        match self.grade(index, task_env, submission, dir).await {
+        // With none beside it, the grading starts services of its own from their saved files.
+        let again =
+            Submission { services_in: submission.services_in.clone().filter(|_| !is_loss), ..submission.clone() };
+        match self.grade(index, task_env, &again, dir).await {
+            Err(error) if error.is::<LostService>() => Ok(Verdict::failure(Ending::KilledService, error.root_cause())),
+            Ok(verdict) if verdict.policy_pass.all_cases => Ok(verdict),
+            _ if is_loss && submission.services_in.is_some() => Err(error.context(SuspectedLoss)),
             Err(error) if is_caused_by_files(&error) => {
                 let ending = if error.is::<NoVerdict>() { Ending::NoReward } else { Ending::BrokenEnvironment };
                 Ok(Verdict::failure(ending, error.root_cause()))

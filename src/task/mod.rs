@@ -38,7 +38,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-pub use self::blame::RewardedWork;
+pub use self::blame::{RewardedWork, SuspectedLoss};
 pub use self::discover::{Filter, discover, load};
 pub use self::environment::TaskEnvironment;
 pub use self::grader::{Grader, is_caused_by_files};

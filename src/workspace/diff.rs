@@ -109,6 +109,12 @@ impl Change {
         if self.before.is_some() { text(store, self.before.as_ref()) } else { Ok(None) }
     }
 
+    /// The bytes that it had before, if it was a regular file.
+    pub fn old_file(&self, store: &Store) -> Result<Option<Vec<u8>>> {
+        let file = self.before.as_ref().filter(|entry| matches!(entry.node, Node::File(_)));
+        file.map(|entry| entry.content(store)).transpose()
+    }
+
     /// The change as `git diff` would print it.
     pub fn patch(&self, store: &Store) -> Result<String> {
         let name = |prefix: &str| {

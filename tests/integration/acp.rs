@@ -115,6 +115,23 @@ fn a_new_session_takes_over_after_a_crash() {
 }
 
 #[test]
+fn an_agent_is_told_of_a_kill_during_its_first_tool_call() {
+    let lab = Lab::with(&commanding(&[]));
+    lab.write("t/environment/agent.py", AGENT);
+    let [sent, began] = ["sent", "began"].map(|name| lab.path(name).display().to_string());
+    // The agent's first call reads this file, which is a pipe until the kill.
+    let start = format!("mkdir {began} && rm notes.txt && mkfifo notes.txt || {{ rm notes.txt; : >notes.txt; }}");
+    lab.write("t/environment/start.sh", format!("{start}; tee {sent} | python3 agent.py"));
+    let mut run = lab.spawn("run t --worker 'acp:sh start.sh' --controller none --sandbox host -k 1 -o out");
+    wait_until(|| std::fs::read_to_string(&sent).is_ok_and(|text| text.contains("allow_once")));
+    run.kill().unwrap();
+    Ran::of(run);
+    assert!(!lab.read("sent").contains("You were interrupted") && lab.events("out", "replied").is_empty());
+    lab.run("resume out").ok();
+    assert!(lab.read("sent").contains("You were interrupted"));
+}
+
+#[test]
 fn limits_hold_an_agent_that_never_hands_back() {
     for (fault, flag, ending) in
         [("endless", "--max-turns 5", "out_of_turns"), ("chatty", "--max-worker-seconds 1", "out_of_time")]

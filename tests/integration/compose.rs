@@ -14,11 +14,18 @@ const FILE: &str = "t/environment/docker-compose.yaml";
 
 /// Keeps each word that it is sent in memory, in a volume and in its container's own files, and shows all three.
 const STORE: &str = r#"
-import http.server, os
+import http.server, os, time
 memory = []
 class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         word, places = self.path[1:], []
+        if word == "die" or "armed" in memory:
+            os._exit(1)
+        if word.isdigit():
+            for name in ["/data/large", "/opt/large"] * (int(word) // 2):
+                with open(name, "ab") as file:
+                    file.write(b"x" * 2**20)
+                    time.sleep(0.01)
         memory.extend([word] if word else [])
         for name in ["/data/words", "/opt/words"]:
             with open(name, "a+") as file:
@@ -264,6 +271,79 @@ fn a_lost_service_is_not_held_against_the_worker() {
     assert!(server.requests().pop().unwrap().text().contains("have restarted with their files"));
     assert_eq!(dock.successes("out"), json!([true]), "the tests need its memory, which a replay brings back");
     assert_eq!(projects(&dock), [""; 0]);
+}
+
+/// A test script that runs the Worker's `answer.sh`, and passes if that prints `kept`. It ends only once the engine
+/// has seen any end of the service.
+fn tests_of_answer_script() -> String {
+    let is_alive_or_gone = format!("{} || while getent hosts store; do sleep 0.1; done", send(""));
+    checks(&["bash answer.sh >printed; true", &is_alive_or_gone, "grep kept printed"])
+}
+
+#[test]
+#[ignore = "needs Docker and Compose"]
+fn work_that_kills_a_service_under_the_tests_fails_unless_any_work_does() {
+    let server = Server::start(|request| {
+        let kills_when_run = format!("cat >answer.sh <<'END'\n{}\nEND", send("die"));
+        let command = if request.body["model"] == "arms" { send("armed") } else { kills_when_run };
+        if request.turn() == 0 { call("run_command", json!({"command": command})) } else { say("Goal complete.") }
+    });
+    let dock = dock_with_store(&server);
+    dock.write("t/tests/test.sh", tests_of_answer_script());
+    let run = |flags: &str| dock.run(&format!("run t -k 1 --max-attempts 1 {flags}"));
+    // The second kills it only through what it holds in memory.
+    run("--worker mock/writes --worker mock/arms -o out").ok();
+    let failures: Vec<_> = dock.events("out", "graded").iter().map(|it| it["verdict"]["failure"].clone()).collect();
+    assert_eq!(
+        (json!(failures), dock.successes("out")),
+        (json!(["killed_service", "killed_service"]), json!([false, false]))
+    );
+
+    dock.edit("t/tests/test.sh", "bash answer.sh", &send("die"));
+    std::fs::remove_dir_all(dock.path("t/solution")).unwrap();
+    run("--worker nop -o faulty").exits(1).says("the service `store` was lost");
+    assert_eq!((dock.successes("faulty"), projects(&dock).len()), (json!([null]), 0));
+}
+
+#[test]
+#[ignore = "needs Docker and Compose"]
+fn what_services_write_counts_toward_the_sandboxs_disk_limit() {
+    // Each of the container, the service's own files and its volume stays under the limit.
+    let server = commanding_each(vec![format!("head -c 20M /dev/zero >own; {}; sleep 60", send("24")), send("2000")]);
+    let dock = dock_with_store(&server);
+    dock.edit("t/task.toml", "[environment]\n", "[environment]\nstorage_mb = 40\n");
+    dock.run_worker("").ok();
+    assert!(results(&server)[0].contains("passing the sandbox's limit of 40 MB of disk"), "{:?}", results(&server));
+    let ended = dock.events("out", "ended").remove(0);
+    assert_eq!((&ended["ending"], dock.successes("out")), (&json!("workspace_too_large"), json!([false])));
+    assert!(ended["detail"].as_str().unwrap().contains("the services were stopped"), "{ended}");
+    assert_eq!(projects(&dock), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs Docker and Compose"]
+fn an_agent_brings_back_what_a_crash_took_from_its_services() {
+    let (goal, has_crashed) = (send("kept"), Arc::new(AtomicBool::new(false)));
+    let gate = has_crashed.clone();
+    let server = Server::start(move |request| match request.turn() {
+        0 => drive::assign(&goal),
+        _ => {
+            wait_until(|| gate.load(Ordering::Relaxed));
+            say(STOP)
+        }
+    });
+    let dock = dock_with_store(&server);
+    dock.edit("t/task.toml", &format!("docker_image = \"{BASE_IMAGE}\"\n"), "");
+    dock.dockerfile("t", "COPY agent.py /app/\nWORKDIR /app");
+    dock.write("t/environment/agent.py", include_str!("support/acp_agent.py"));
+    let run = dock.spawn("run t --worker 'acp:python3 agent.py' --reporter none --controller mock/boss -k 1 -o out");
+    wait_until(|| server.count() == 2);
+    signal(&run, Signal::KILL);
+    Ran::of(run);
+    has_crashed.store(true, Ordering::Relaxed);
+    dock.run("resume out").ok();
+    assert!(dock.events("out", "services_lost")[0]["notice"].as_str().unwrap().contains("only in memory: `store`"));
+    assert_eq!((dock.successes("out"), projects(&dock).len()), (json!([true]), 0));
 }
 
 /// Its `store` cannot start again once it has been sent `kept`. It also needs a mounted folder to hide the image's.

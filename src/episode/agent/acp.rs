@@ -104,7 +104,7 @@ impl AcpSession {
                 let before = self.total_usd.unwrap_or(0.0);
                 let is_news = amount > before || (amount == 0.0 && self.total_usd.is_none());
                 self.total_usd = Some((is_news && currency.eq_ignore_ascii_case("usd")).then_some(amount)?);
-                AgentEvent::Billed { usage: Usage::estimated_at(amount - before), version: None }
+                AgentEvent::Billed { usage: Usage::estimated_at(amount - before), version: None, kept: None }
             }
         })
     }
@@ -183,7 +183,8 @@ impl Session for AcpSession {
             }
         }
         if self.total_usd.is_none() {
-            bills.push(AgentEvent::Billed { usage: Usage { estimated: true, ..Usage::default() }, version: None });
+            let usage = Usage { estimated: true, ..Usage::default() };
+            bills.push(AgentEvent::Billed { usage, version: None, kept: None });
         }
         bills
     }

@@ -241,7 +241,7 @@ impl Agent {
         progress: &mut Progress,
     ) -> Result<TurnEnd, AssignmentError> {
         let limit = context.limits().max_worker_seconds;
-        let used = Duration::from_millis(context.episode()?.meters.worker.millis);
+        let used = Duration::from_millis(context.episode()?.counted_use().millis);
         let agent_time_left = context.episode()?.agent_time_left();
         let time_left = agent_time_left.unwrap_or(Duration::from_secs(limit.into()).saturating_sub(used));
         let assignment_clock = Stopwatch::start();
@@ -334,9 +334,10 @@ impl Agent {
                 let agent = self.conversation_key(context);
                 context.record(Event::ConversationKept { agent, conversation }).await?;
             }
-            AgentEvent::Billed { usage, version } => {
+            AgentEvent::Billed { usage, version, kept } => {
                 let version = version.map(|version| one_line(&version, 200));
-                context.record(Event::Billed { role, usage, version }).await?;
+                let kept = kept.map(|conversation| Box::new((self.conversation_key(context), conversation)));
+                context.record(Event::Billed { role, usage, version, kept }).await?;
             }
             AgentEvent::CallFailed { cause, usage } => {
                 context.record(Event::CallFailed { role, cause, usage: Some(usage) }).await?;

@@ -16,8 +16,10 @@ pub fn opening(episode: &Episode, prompts: &Prompts) -> Result<String, PromptErr
     let history = episode.own_conversation();
     let request = (!episode.segments_cut_short.is_empty()).then(|| prompts.hand_back_request()).transpose()?;
     let mut assigned = history.entries.iter().filter(|entry| matches!(entry, Entry::Prompt(_)));
-    let notices =
+    let mut notices =
         history.entries.iter().filter(|entry| matches!(entry, Entry::Notice(text) if Some(text) != request.as_ref()));
+    // A recalled agent is to act on its last notice, so that comes last.
+    let recall = episode.setbacks.recalled_from.as_ref().and_then(|_| notices.next_back());
     let mut parts = vec![history.system.clone()];
     parts.extend(assigned.next().into_iter().chain(notices).flat_map(Entry::user_parts).cloned());
     if history.turns().next().is_some() {
@@ -25,9 +27,16 @@ pub fn opening(episode: &Episode, prompts: &Prompts) -> Result<String, PromptErr
         let said = hand_backs.map(|turn| turn.reply.text.as_str()).collect::<Vec<_>>().join("\n\n");
         parts.push(prompts.agent_recap(tail(&said, MAX_RECAP_BYTES))?);
     }
-    parts.extend(assigned.next_back().into_iter().flat_map(Entry::user_parts).cloned());
+    parts.extend(was_cut_off_before_a_turn(episode).then(|| CUT_OFF.into()));
+    parts.extend(assigned.next_back().into_iter().chain(recall).flat_map(Entry::user_parts).cloned());
     parts.extend(request.filter(|_| episode.was_asked_to_hand_back()));
     Ok(parts.join("\n\n"))
+}
+
+/// A tool call is recorded only once it has ended, so a kill during an assignment's first leaves no turn to show it.
+fn was_cut_off_before_a_turn(episode: &Episode) -> bool {
+    let mut segment = episode.worker.entries.iter().rev().take_while(|entry| !matches!(entry, Entry::Prompt(_)));
+    episode.setbacks.cut_off_at == Some(episode.turns()) && segment.all(|entry| entry.as_turn().is_none())
 }
 
 /// For a conversation that goes on: all that was said to the Worker since its last turn.
@@ -38,7 +47,10 @@ pub fn continuation(episode: &Episode) -> String {
     let assigned = entries.iter().rposition(|entry| matches!(entry, Entry::Prompt(_))).unwrap_or(0);
     let is_in_mid_work = |place: &usize| entries[*place].as_turn().is_some_and(|turn| !turn.reply.calls.is_empty());
     let was_cut_off = last_turn.filter(is_in_mid_work) > Some(assigned) && !episode.was_asked_to_hand_back();
-    let first = if was_cut_off { assigned } else { last_turn.map_or(0, |place| place + 1) };
+    let was_cut_off = was_cut_off || was_cut_off_before_a_turn(episode);
+    // Its conversation is in the sandbox, and so may have gone back to before the assignment.
+    let was_set_back = episode.setbacks.told_at == Some(episode.turns());
+    let first = if was_cut_off || was_set_back { assigned } else { last_turn.map_or(0, |place| place + 1) };
     let told = entries[first..].iter().flat_map(Entry::user_parts).cloned();
     Vec::from_iter(was_cut_off.then(|| Text::from(CUT_OFF)).into_iter().chain(told)).join("\n\n")
 }

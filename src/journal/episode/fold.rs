@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Cycle, End, Episode, Phase};
 use crate::journal::event::{Call, Event};
 use crate::journal::services::ServiceRecord;
+use crate::journal::setbacks::Setbacks;
 use crate::journal::team::{Adaptations, TeamRecord};
 use crate::protocol::additions::{Briefing, DEFAULT_MEMBER};
 use crate::protocol::message::{Conversation, Entry, PerRole, Reply, Role, Turn};
@@ -25,6 +26,7 @@ impl Episode {
             agent_millis: None,
             last_step_decides: false,
             services: ServiceRecord::default(),
+            setbacks: Setbacks::default(),
             phase: Phase::Assigning,
             worker,
             team: TeamRecord::default(),
@@ -60,7 +62,10 @@ impl Episode {
                 self.segments_cut_short.push(self.segments());
             }
             (Event::Replied { role, reply, call }, _) => self.add_reply(*role, reply, call)?,
-            (Event::Billed { role, usage, .. }, _) => self.meters[*role].calls.push(*usage),
+            (Event::Billed { role, usage, kept, .. }, _) => {
+                self.meters[*role].calls.push(*usage);
+                self.agent_conversations.extend(kept.as_deref().cloned());
+            }
             (Event::ConversationKept { agent, conversation }, _) => {
                 self.agent_conversations.insert(agent.clone(), conversation.clone());
             }
@@ -86,12 +91,25 @@ impl Episode {
                 }
                 self.services.change(services);
             }
-            (Event::ServicesLost { notice }, Phase::Working) if self.unsettled.is_none() => {
+            (Event::ServicesLost { notice }, Phase::Working | Phase::HandedBack) if self.unsettled.is_none() => {
                 self.worker.entries.push(Entry::Notice(notice.clone()));
                 self.services.lost = <_>::default();
+                self.setbacks.tell(self.turns());
+                self.phase = Phase::Working;
+            }
+            (Event::SetBack { setback }, _) => self.setbacks.add(*setback, self.worker_use()),
+            (Event::Recalled, Phase::Ended) if self.verdict.is_none() && self.unsettled != Some(Role::Worker) => {
+                let End { ending, detail, state } = self.end.take().context("the episode has not ended")?;
+                self.ended_before = Some((state, self.turns()));
+                self.setbacks.recall((ending, detail), self.worker_use());
+                self.services.interrupt();
+                (self.phase, self.unsettled, self.segment_limit) = (Phase::Working, None, None);
             }
             (Event::ConnectionsRefused { .. }, _) => {}
-            (Event::ControlPoint { state }, Phase::HandedBack) => self.open_cycle(state.clone()),
+            (Event::ControlPoint { state }, Phase::HandedBack) if self.setbacks.recalled_from.is_none() => {
+                self.setbacks.save(self.worker_use());
+                self.open_cycle(state.clone());
+            }
             (Event::Checked { results, millis }, Phase::Reporting) => {
                 self.cycle()?.checks.clone_from(results);
                 self.add_time(Role::Controller, *millis);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::event::RejectReason;
 use super::meter::Meter;
 use super::services::ServiceRecord;
+use super::setbacks::{Setbacks, WorkerUse};
 use super::team::TeamRecord;
 use crate::protocol::additions::{Additions, Briefing, CheckResult};
 use crate::protocol::compaction::Compaction;
@@ -44,6 +45,7 @@ pub struct Episode {
     pub agent_millis: Option<u64>,
     pub last_step_decides: bool,
     pub services: ServiceRecord,
+    pub setbacks: Setbacks,
     pub phase: Phase,
     /// The history of all its Workers. One of them is sent only [`Self::own_conversation`].
     pub worker: Conversation,
@@ -142,9 +144,18 @@ impl Episode {
         self.cycles.last().map_or(0, |cycle| cycle.rejections.iter().filter(|each| **each == reason).count())
     }
 
+    fn worker_use(&self) -> WorkerUse {
+        WorkerUse { turns: self.turns(), millis: self.meters.worker.millis }
+    }
+
+    /// What counts toward the Worker's limits.
+    pub fn counted_use(&self) -> WorkerUse {
+        self.setbacks.counted(self.worker_use())
+    }
+
     /// What is left of the task's own time for the Worker, if it has one.
     pub fn agent_time_left(&self) -> Option<Duration> {
-        self.agent_millis.map(|limit| Duration::from_millis(limit.saturating_sub(self.meters.worker.millis)))
+        self.agent_millis.map(|limit| Duration::from_millis(limit.saturating_sub(self.counted_use().millis)))
     }
 
     /// The Reporter's and the Controller's time together.

@@ -121,7 +121,7 @@ impl Heard {
             AgentEvent::Said(text) => self.text += &text,
             AgentEvent::CallWaits(admission) if hooks.may_start() => admission.send(()).unwrap_or_default(),
             AgentEvent::CallWaits(_) => self.is_withheld = true,
-            AgentEvent::Billed { usage, version } => {
+            AgentEvent::Billed { usage, version, .. } => {
                 self.usage = Some(self.usage.map_or(usage, |before| before.with_call(usage)));
                 self.version = version.or(self.version.take());
             }

@@ -13,7 +13,7 @@ use super::gateway::Pass;
 use super::job::{JobKind, SYSTEM_FILE, Script};
 use super::reader::{ProgramExit, Reader};
 use crate::model::failure::{FailureKind, RequestFailure};
-use crate::model::wire::{PartialReply, Wire};
+use crate::model::wire::{AnthropicBlock, PartialReply, Wire};
 use crate::protocol::message::AgentConversation;
 use crate::protocol::money::{Cost, Usage};
 use crate::protocol::sampling::Api;
@@ -92,13 +92,13 @@ enum Event {
         tools: Vec<Value>,
     },
     Assistant {
-        message: Message,
+        message: Message<AnthropicBlock>,
         session_id: String,
         /// Set where the program puts the text of a failure in the model's place.
         error: Option<String>,
     },
     User {
-        message: Message,
+        message: Message<UserBlock>,
     },
     #[serde(rename = "stream_event")]
     Stream {
@@ -112,22 +112,14 @@ enum Event {
 }
 
 #[derive(Deserialize)]
-struct Message {
+struct Message<Block> {
     model: Option<String>,
     content: Vec<Block>,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Block {
-    Text {
-        text: String,
-    },
-    ToolUse {
-        id: String,
-        name: String,
-        input: Value,
-    },
+enum UserBlock {
     ToolResult {
         tool_use_id: String,
         #[serde(default)]
@@ -195,7 +187,7 @@ impl ClaudeReader {
         let price = version.as_deref().and_then(|model| self.agent.price_of(model));
         let cost = price.map_or(Cost::default(), |price| price.of(&usage));
         self.billed_usd += cost.billed;
-        Some(AgentEvent::Billed { usage: usage.costing(cost), version })
+        Some(AgentEvent::Billed { usage: usage.costing(cost), version, kept: None })
     }
 
     /// What the program's own estimate has beyond the calls that were billed.
@@ -204,7 +196,7 @@ impl ClaudeReader {
         let own: f64 = outcome.model_usage_since_last_result.values().filter_map(|it| it["costUSD"].as_f64()).sum();
         let rest = own - std::mem::take(&mut self.billed_usd);
         let is_due = self.agent.login().is_some() && rest > ROUNDING_USD;
-        is_due.then(|| AgentEvent::Billed { usage: Usage::estimated_at(rest), version: None })
+        is_due.then(|| AgentEvent::Billed { usage: Usage::estimated_at(rest), version: None, kept: None })
     }
 
     fn failure(&self, outcome: &Outcome) -> RequestFailure {
@@ -248,10 +240,7 @@ impl Reader for ClaudeReader {
                 }
                 events.extend(message.content.into_iter().filter_map(event_of));
             }
-            Event::User { message } => {
-                let results = message.content.into_iter().filter(|block| matches!(block, Block::ToolResult { .. }));
-                events.extend(results.filter_map(event_of));
-            }
+            Event::User { message } => events.extend(message.content.into_iter().filter_map(result_of)),
             Event::Stream { event } => events.extend(self.read_stream(&event)),
             Event::RateLimit { rate_limit_info: RateLimit { status, resets_at } } => {
                 self.limit_resets_at = resets_at.filter(|_| status == "rejected");
@@ -276,22 +265,25 @@ impl Reader for ClaudeReader {
     }
 }
 
-fn event_of(block: Block) -> Option<AgentEvent> {
-    Some(AgentEvent::ToolCall(match block {
-        Block::Text { text } => return Some(AgentEvent::Said(text + "\n\n")),
-        Block::ToolUse { id, name, input } => {
-            let title = ["command", "file_path", "pattern"].iter().find_map(|field| input[field].as_str());
-            ToolCallUpdate { id, name: Some(name), title: title.map(Into::into), input: Some(input), ..<_>::default() }
+fn event_of(block: AnthropicBlock) -> Option<AgentEvent> {
+    match block {
+        AnthropicBlock::Text { text } => Some(AgentEvent::Said(text + "\n\n")),
+        AnthropicBlock::ToolUse { id, name, input } => {
+            let title = ["command", "file_path", "pattern"].iter().find_map(|field| input.get(*field)?.as_str());
+            let (title, input) = (title.map(Into::into), Some(input.into()));
+            Some(AgentEvent::ToolCall(ToolCallUpdate { id, name: Some(name), title, input, ..<_>::default() }))
         }
-        Block::ToolResult { tool_use_id, content, is_error } => {
-            let parts: Vec<_> = content.as_array().into_iter().flatten().filter_map(|it| it["text"].as_str()).collect();
-            ToolCallUpdate {
-                id: tool_use_id,
-                status: if is_error == Some(true) { CallStatus::Failed } else { CallStatus::Completed },
-                output: Some(content.as_str().map_or_else(|| parts.join("\n"), Into::into)),
-                ..<_>::default()
-            }
-        }
-        Block::Other => return None,
+        _ => None,
+    }
+}
+
+fn result_of(block: UserBlock) -> Option<AgentEvent> {
+    let UserBlock::ToolResult { tool_use_id, content, is_error } = block else { return None };
+    let parts: Vec<_> = content.as_array().into_iter().flatten().filter_map(|it| it["text"].as_str()).collect();
+    Some(AgentEvent::ToolCall(ToolCallUpdate {
+        id: tool_use_id,
+        status: if is_error == Some(true) { CallStatus::Failed } else { CallStatus::Completed },
+        output: Some(content.as_str().map_or_else(|| parts.join("\n"), Into::into)),
+        ..<_>::default()
     }))
 }

@@ -200,9 +200,9 @@ impl CodexReader {
         }
     }
 
-    fn keep(&mut self, counted: Usage) -> Option<AgentEvent> {
+    fn keep(&mut self, counted: Usage) -> Option<AgentConversation> {
         let conversation = AgentConversation { id: self.thread_id.clone()?, counted };
-        Some(AgentEvent::Conversation(self.kept.insert(conversation).clone()))
+        Some(self.kept.insert(conversation).clone())
     }
 
     /// With a login, the tokens since the last total. They are of several calls, so no rate for long calls applies.
@@ -223,10 +223,7 @@ impl CodexReader {
         let model = model_of(&self.agent).to_owned();
         let price = self.agent.price_of(&model).map(|price| Price { tiers: Vec::new(), ..price });
         let usage = price.map_or(usage, |price| usage.costing(price.of(&usage)));
-        [AgentEvent::Billed { usage, version: Some(model) }]
-            .into_iter()
-            .chain(self.keep(since(Usage::default())))
-            .collect()
+        vec![AgentEvent::Billed { usage, version: Some(model), kept: self.keep(since(Usage::default())) }]
     }
 
     fn read_item(&mut self, item: Item, is_over: bool, events: &mut VecDeque<AgentEvent>) -> Result<(), AgentFault> {
@@ -244,7 +241,7 @@ impl CodexReader {
         };
         // Only a conversation that a model has answered is sure to hold its prompt.
         if self.kept.is_none() {
-            events.extend(self.keep(Usage::default()));
+            events.extend(self.keep(Usage::default()).map(AgentEvent::Conversation));
         }
         events.push_back(event);
         Ok(())

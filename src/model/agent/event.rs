@@ -19,6 +19,8 @@ pub enum AgentEvent {
     Billed {
         usage: Usage,
         version: Option<String>,
+        /// The conversation, where it counts what has been billed.
+        kept: Option<AgentConversation>,
     },
     /// A model call failed after it had begun, and may be billed all the same.
     CallFailed {

@@ -167,7 +167,11 @@ impl Invocation {
             CallEvent::Waits(admission) => self.ready.push_back(AgentEvent::CallWaits(admission)),
             CallEvent::Answered { model, usage, version } => {
                 self.last_failure = None;
-                self.ready.push_back(AgentEvent::Billed { usage: self.agent.priced(usage, &model), version });
+                self.ready.push_back(AgentEvent::Billed {
+                    usage: self.agent.priced(usage, &model),
+                    version,
+                    kept: None,
+                });
             }
             CallEvent::Failed { model, usage, failure, is_from_server } => {
                 self.agent.is_reached.fetch_or(is_from_server, Ordering::Relaxed);

@@ -15,6 +15,7 @@ use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use serde_json::{Map, Value};
 
+pub use self::anthropic::AnthropicBlock;
 pub use self::body_cache::BodyCache;
 pub use self::partial_reply::PartialReply;
 use super::Request;

@@ -1,7 +1,8 @@
 //! Enforces a container's disk limit, and notices when the kernel has enforced its memory limit.
 //!
 //! Few storage drivers have quotas, so disk use is measured. Measuring walks every file, so it is done only once the
-//! engine's disk has lost enough free space for this container to be over its limit.
+//! engine's disk has lost enough free space for this container to be over its limit. What its compose
+//! services write counts as its own.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use bollard::query_parameters::InspectContainerOptions;
 use parking_lot::Mutex;
 use tracing::debug;
 
+use super::compose::ComposeProject;
 use super::helper::Helper;
 use super::helper::protocol::{DiskGrowth, FreeSpace, HelperRequest};
 use super::processes::{ContainerProcess, ProcessTag, ProcessTracker};
@@ -22,6 +24,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const SLOW_INTERVAL: Duration = Duration::from_secs(3);
 /// What a container that is over its limit may still add, so that it can clean up.
 const SLACK_BYTES: u64 = 1 << 20;
+/// Once the limit is passed, services may add this part of it before they are stopped. A database writes even to delete.
+const SERVICES_SLACK_DIVISOR: u64 = 4;
 /// Shell text that shows the kernel's count of the processes that it killed, under either version of cgroups.
 pub const SHOW_MEMORY_EVENTS: &str = "show /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control";
 
@@ -30,6 +34,7 @@ pub struct LimitMonitor {
     container: String,
     helper: Option<Arc<Helper>>,
     processes: Arc<ProcessTracker>,
+    project: Option<Arc<ComposeProject>>,
     pub declared: ResourceLimits,
     is_benchmark: bool,
     memory_mb: u64,
@@ -56,14 +61,29 @@ pub struct DiskMeter {
     /// The free space lost since `used` was measured, which is the most that the container can have added.
     lost_bytes: u64,
     used: u64,
+    /// The part of `used` that is the compose services'.
+    used_by_services: u64,
+    /// What that may come to. It is set while the sandbox is over its limit.
+    services_threshold: Option<u64>,
     open_files: HashMap<u64, u64>,
     next_measure: Instant,
 }
 
 impl DiskMeter {
+    fn limit(&self) -> u64 {
+        self.limit_mb.saturating_mul(1 << 20)
+    }
+
     fn threshold(&self) -> u64 {
-        let limit = self.limit_mb.saturating_mul(1 << 20);
-        if self.used > limit { self.used + SLACK_BYTES } else { limit }
+        if self.used > self.limit() { self.used + SLACK_BYTES } else { self.limit() }
+    }
+
+    /// After a measurement, whether the services have gone on writing since the limit was passed.
+    fn must_stop_services(&mut self) -> bool {
+        let threshold =
+            self.services_threshold.unwrap_or(self.used_by_services + self.limit() / SERVICES_SLACK_DIVISOR);
+        self.services_threshold = (self.used > self.limit()).then_some(threshold);
+        self.services_threshold.is_some_and(|threshold| self.used_by_services > threshold)
     }
 
     /// Records a measurement. If it is over the threshold, gives the processes that write to the files that grew most.
@@ -105,12 +125,17 @@ impl LimitMonitor {
             container,
             helper,
             processes,
+            project: None,
             declared: spec.limits,
             is_benchmark: spec.is_benchmark,
             memory_mb,
             meter: None.into(),
             state,
         }
+    }
+
+    pub fn with_project(self, project: Option<Arc<ComposeProject>>) -> Self {
+        Self { project, ..self }
     }
 
     async fn disk(&self) -> Option<FreeSpace> {
@@ -129,6 +154,8 @@ impl LimitMonitor {
             free_bytes,
             lost_bytes: 0,
             used: 0,
+            used_by_services: 0,
+            services_threshold: None,
             open_files: HashMap::new(),
             next_measure: Instant::now(),
         });
@@ -154,7 +181,7 @@ impl LimitMonitor {
     }
 
     pub fn mark_idle(&self) {
-        self.state.lock().is_idle = true;
+        self.state.lock().is_idle = self.project.is_none();
     }
 
     pub async fn watch(self: Arc<Self>) {
@@ -187,9 +214,14 @@ impl LimitMonitor {
         let usage = self.measure(meter).await?;
         let pause = if disk.is_some() { started.elapsed() } else { SLOW_INTERVAL + 2 * started.elapsed() };
         meter.next_measure = Instant::now() + pause;
-        let Some(writers) = meter.record(usage) else { return Ok(()) };
+        let writers = meter.record(usage);
+        let exceeded = Exceeded::Storage { limit_mb: meter.limit_mb };
+        if let Some(project) = self.project.as_ref().filter(|_| meter.must_stop_services()) {
+            project.stop_for(exceeded).await?;
+        }
+        let Some(writers) = writers else { return Ok(()) };
         debug!(container = self.container, used_mb = meter.used >> 20, meter.limit_mb, "the disk limit was passed");
-        self.state.lock().unreported = Some(Exceeded::Storage { limit_mb: meter.limit_mb });
+        self.state.lock().unreported = Some(exceeded);
         self.end_writers(&writers).await?;
         // Measure again, so that what they wrote before they died is not blamed on another process.
         let usage = self.measure(meter).await?;
@@ -197,9 +229,17 @@ impl LimitMonitor {
         Ok(())
     }
 
-    async fn measure(&self, meter: &DiskMeter) -> Result<DiskGrowth> {
+    async fn measure(&self, meter: &mut DiskMeter) -> Result<DiskGrowth> {
+        if let Some(project) = &self.project {
+            meter.used_by_services = project.disk_growth(meter.since).await;
+        }
+        let own = self.measure_container(meter).await?;
+        Ok(DiskGrowth { bytes: own.bytes + meter.used_by_services, ..own })
+    }
+
+    async fn measure_container(&self, meter: &DiskMeter) -> Result<DiskGrowth> {
         if let Some(helper) = &self.helper
-            && let Ok(usage) = helper.ask(&HelperRequest::DiskGrowth { since: meter.since }).await
+            && let Ok(usage) = helper.ask(&HelperRequest::DiskGrowth { since: meter.since, volumes: Vec::new() }).await
         {
             return Ok(usage);
         }
@@ -239,6 +279,8 @@ mod tests {
             free_bytes: 0,
             lost_bytes: 0,
             used: 0,
+            used_by_services: 0,
+            services_threshold: None,
             open_files: HashMap::new(),
             next_measure: Instant::now(),
         };

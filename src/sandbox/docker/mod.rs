@@ -293,6 +293,8 @@ impl Sandbox for DockerSandbox {
     }
 
     async fn suspend(&self) -> Result<()> {
+        // Measuring starts processes, and the engine hangs if one starts just as it pauses a container to save it.
+        self.limits.meter.lock().await.take();
         match &self.project {
             Some(project) => self.suspend_with(project).await,
             None => self.daemon.stop(&self.id).await,

@@ -126,7 +126,7 @@ impl ContainerSetup<'_> {
         let api = &self.daemon.api;
         let limits =
             LimitMonitor::new(api, &stopped.id, helper.clone(), processes.clone(), self.spec, self.memory_mb());
-        let limits = Arc::new(limits);
+        let limits = Arc::new(limits.with_project(self.project.clone().filter(|_| self.network_owner.is_none())));
         let mut watcher = JoinSet::new();
         watcher.spawn(limits.clone().watch());
         let mut sandbox = DockerSandbox {

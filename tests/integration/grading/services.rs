@@ -112,19 +112,78 @@ fn the_worker_is_told_what_a_resume_has_ended() {
 #[test]
 fn a_service_that_was_lost_after_the_last_hand_back_is_started_again_for_the_tests() {
     let once = |lab: &Lab, start: &str| format!("mkdir {} && {{ {start}; }}", lab.path("once").display());
-    for (answer, comes_back, success) in
-        [(SOLVE, true, json!(true)), ("true", true, json!(false)), (SOLVE, false, Value::Null)]
-    {
+    for (answer, comes_back, success) in [(SOLVE, true, true), ("true", true, false), (SOLVE, false, false)] {
         let (server, site) = (pausing(|request| request.role() == Role::Controller), Site::new());
         let lab = Lab::with(&server);
         let start = if comes_back { site.start() } else { once(&lab, &site.start()) };
         lab.write("t/instruction.md", instruction(&[answer, &start]));
         lab.write("t/tests/test.sh", site.verifier());
         lab.run_once("--controller mock/controller --max-attempts 1").exits(1);
-        let resumed = lab.run("resume out");
-        assert_eq!(lab.runs("out")[0]["success"], success, "{}", resumed.err);
-        assert_eq!(resumed.err.contains("did not start again"), !comes_back, "{}", resumed.err);
+        lab.run("resume out").ok();
+        assert_eq!(fate(&lab.runs("out")[0]), json!([success, "stopped"]));
+        let last = server.requests().pop().unwrap();
+        let is_recalled = last.role() == Role::Worker && last.last().contains("has not been tested yet");
+        assert_eq!(is_recalled, !comes_back, "{}", last.last());
         assert!(!site.is_running());
+    }
+}
+
+/// An agent runs `goal`, with all its turns, and the panel pauses before its Controller stops it.
+fn interrupt_agent(goal: &str, set_up: Option<&str>, verifier: fn(&Site) -> String) -> Lab {
+    let site = Site::new();
+    let (goal, has_paused) = (goal.to_owned(), AtomicBool::new(false));
+    let server = Server::start(move |request| match request.turn() {
+        0 => crate::support::drive::assign(&goal),
+        _ if !has_paused.swap(true, Ordering::Relaxed) => Response::error(401, "no"),
+        _ => say(STOP),
+    });
+    let lab = Lab::with(&server);
+    lab.write("t/task.toml", "[[steps]]\nname = \"s\"\n");
+    lab.write("t/steps/s/instruction.md", "Serve answer-1.");
+    lab.write("t/tests/test.sh", verifier(&site));
+    lab.write("t/environment/start.sh", format!("exec >/dev/null 2>&1; {}", site.start()));
+    lab.write("t/environment/agent.py", include_str!("../support/acp_agent.py"));
+    set_up.iter().for_each(|script| lab.write("t/steps/s/workdir/setup.sh", script));
+    let roles = "--worker 'acp:python3 agent.py' --reporter none --controller mock/boss";
+    lab.run(&format!("run t {roles} --max-turns 7 --sandbox host -k 1 -o out")).exits(1);
+    assert!(!site.is_running());
+    lab
+}
+
+fn resumed(lab: &Lab) -> Value {
+    lab.run("resume out").ok();
+    lab.runs("out").remove(0)
+}
+
+#[test]
+fn a_verifier_that_never_works_does_not_have_an_agent_recalled_for_ever() {
+    let lab = interrupt_agent("bash start.sh", None, |_| "#!/bin/sh\n".into());
+    lab.run("resume out --retry-delay 0.001").exits(1).says("gave no reward");
+    assert_eq!(lab.events("out", "recalled").len(), 1);
+}
+
+#[test]
+fn an_agent_is_recalled_to_start_a_lost_service_whether_its_work_is_right_or_wrong() {
+    for (answer, success) in [(SOLVE, true), ("echo wrong >answer.txt", false)] {
+        let lab = interrupt_agent(&format!("{answer}; echo >>starts; bash start.sh"), None, Site::verifier);
+        let run = resumed(&lab);
+        assert_eq!(fate(&run), json!([success, "stopped"]));
+        assert_eq!((lab.events("out", "recalled").len(), &run["steps"][0]["worker_turns"]), (1, &json!(9)));
+        lab.run("export out --format atif -o atif").ok();
+        lab.run("report out --format html -o page.html").ok();
+    }
+}
+
+#[test]
+fn a_set_ups_server_is_started_again_for_an_agent_whose_files_are_kept() {
+    let solve_once = format!("mkdir solved && {SOLVE}");
+    for (set_up, begins_again) in
+        [("echo todo >answer.txt; bash start.sh", false), ("mkdir once && bash start.sh", true)]
+    {
+        let lab = interrupt_agent(&solve_once, Some(set_up), Site::verifier);
+        assert_eq!(fate(&resumed(&lab)), json!([true, "stopped"]), "{set_up}");
+        let setbacks = json!(lab.events("out", "set_back")).to_string();
+        assert!(setbacks.contains("set_up_repeated") && setbacks.contains("to_start") == begins_again, "{setbacks}");
     }
 }
 

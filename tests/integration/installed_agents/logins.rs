@@ -218,5 +218,11 @@ fn an_assignment_that_is_cut_off_is_billed_and_held_to_the_cap() {
             .says("reaches --max-cost");
         let billed = lab.runs("out")[0]["billed_usd"].as_f64().unwrap();
         assert!(billed > cap && billed < agent.cost_of(model_calls(&server).len()) + 1e-7, "{agent}: {billed}");
+        // Wherever a kill cuts the journal, Codex's running total is the sum of the bills before the cut.
+        let mut input = 0;
+        for bill in lab.events("out", "billed").iter().filter(|_| matches!(agent, Agent::Codex)) {
+            input += bill["usage"]["input"].as_u64().unwrap();
+            assert_eq!(bill["kept"][1]["counted"]["input"], input);
+        }
     }
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use reqwest::header::{HeaderMap, HeaderValue};
 use serde_json::{Map, Value};
 
+pub use self::response::AnthropicBlock;
 use super::{EventOutcome, PartialReply, Replay, Span, WireFormat, sensitive};
 use crate::model::Request;
 use crate::model::failure::RequestFailure;

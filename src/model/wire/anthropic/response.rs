@@ -43,7 +43,7 @@ struct Message {
 
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Block {
+pub enum AnthropicBlock {
     Text {
         text: String,
     },
@@ -137,19 +137,19 @@ fn add_message(partial: &mut PartialReply, message: Message) -> Result<(), Reque
 }
 
 fn open_block(partial: &mut PartialReply, block: Value) -> Result<(), RequestFailure> {
-    match Block::deserialize(&block)? {
-        Block::Text { text } => partial.text.push_str(&text),
-        Block::ToolUse { id, name, input } => {
+    match AnthropicBlock::deserialize(&block)? {
+        AnthropicBlock::Text { text } => partial.text.push_str(&text),
+        AnthropicBlock::ToolUse { id, name, input } => {
             let arguments = if input.is_empty() { String::new() } else { Value::from(input).to_string() };
             partial.open_call(PartialCall { id, name, arguments, ..PartialCall::default() })?;
         }
-        Block::Thinking | Block::RedactedThinking => {
+        AnthropicBlock::Thinking | AnthropicBlock::RedactedThinking => {
             let placed = ThinkingBlock { text_before: partial.text.len(), calls_before: partial.calls.len(), block };
             if let Thought::Blocks(blocks) = partial.thought.get_or_insert(Thought::Blocks(Vec::new())) {
                 blocks.push(placed);
             }
         }
-        Block::Other => {}
+        AnthropicBlock::Other => {}
     }
     Ok(())
 }

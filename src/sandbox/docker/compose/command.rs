@@ -68,6 +68,13 @@ pub(super) async fn compose(dir: &SandboxDir, file: &str, arguments: &[&str]) ->
     Ok(())
 }
 
+/// What a program prints in a service's container, whatever its exit status.
+pub(super) async fn output_in(container: &str, words: impl Iterator<Item = &str>) -> Result<String> {
+    let mut docker = command("docker")?;
+    let output = docker.args(["exec", container]).args(words).stdout(Stdio::piped()).output().await?;
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
 /// Unlike a sandbox's own container, a service does not stop when this process dies. Dropping the child disarms it.
 pub(super) fn watchdog(key: &str, network: &str) -> Result<Child> {
     let label = format!("{PROJECT_LABEL}={key}");

@@ -8,8 +8,8 @@ use bollard::query_parameters::LogsOptions;
 use futures_util::TryStreamExt;
 
 use super::{ComposeProject, ServiceContainer};
-use crate::sandbox::FailedService;
 use crate::sandbox::docker::daemon::if_found;
+use crate::sandbox::{FailedService, LostService};
 use crate::util::text::tail_line;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -94,7 +94,10 @@ impl ComposeProject {
                 continue;
             }
             let is_running = state.status == Some(Status::RUNNING) && state.started_at == container.started_at;
-            ensure!(is_running, "the service `{}` was lost: it {}", container.service, ending_of(&state));
+            if let Some(limit) = self.stopped_for.get() {
+                bail!(LostService::OverLimit(*limit));
+            }
+            ensure!(is_running, LostService::Ended { name: container.service.clone(), cause: ending_of(&state) });
         }
         Ok(())
     }

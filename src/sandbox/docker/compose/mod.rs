@@ -4,6 +4,7 @@
 //! Compose never reads the task's file. It is given one that `render.rs` writes from what the loader has accepted.
 
 mod command;
+mod disk;
 mod health;
 mod network;
 mod removal;
@@ -24,7 +25,7 @@ use super::launcher::DockerLauncher;
 use super::sandbox_dir::SandboxDir;
 use super::transfer;
 use crate::net::PROXY_ADDRESS;
-use crate::sandbox::{ComposeFile, ComposeService, ServiceVolume, Variables};
+use crate::sandbox::{ComposeFile, ComposeService, Exceeded, ServiceVolume, Variables};
 use crate::workspace::Owner;
 
 /// Where the sandbox's relay listens for the services, which thus share the sandbox's network policy.
@@ -48,6 +49,8 @@ pub struct ComposeProject {
     /// What it starts from. With `None`, the services start from their own images.
     saved: Option<SavedServices>,
     running: OnceLock<Vec<ServiceContainer>>,
+    /// The limit that the services kept passing, if they were stopped for that.
+    stopped_for: OnceLock<Exceeded>,
 }
 
 /// The images that hold the services' files. It is stored as a label of the image of the sandbox's own container.
@@ -101,6 +104,7 @@ impl ComposeProject {
             task_image: options.task_image.into(),
             saved,
             running: OnceLock::new(),
+            stopped_for: OnceLock::new(),
         })
     }
 

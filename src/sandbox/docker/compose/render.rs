@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{ComposeProject, SERVICES_PROXY, ServiceContainer};
 use crate::net;
 use crate::sandbox::docker::MAX_PROCESSES;
+use crate::sandbox::docker::helper::MOUNT_POINT;
 use crate::sandbox::{MAIN_SERVICE, ResourceLimits, Variables};
 
 /// Compose takes these from the user's Docker settings, where they may hold a login, unless a service names them.
@@ -22,6 +23,9 @@ impl ComposeProject {
                 let definition = json!({"name": self.volume_name(&volume.name), "labels": self.project_label()});
                 volumes.insert(volume.name.clone(), definition);
             }
+        }
+        if let Ok(helper) = &self.launcher.daemon.binary {
+            volumes.insert(helper.volume.clone(), json!({"external": true}));
         }
         let networks = json!({"default": {"name": self.name(), "external": true}});
         escaped(json!({"name": self.name(), "services": services, "volumes": volumes, "networks": networks}))
@@ -40,6 +44,10 @@ impl ComposeProject {
                 "volume": {"nocopy": self.saved.is_some() || volume.hides_image},
             })
         });
+        let helper = self.launcher.daemon.binary.iter().map(|helper| {
+            let volume = json!({"nocopy": true});
+            json!({"type": "volume", "source": helper.volume, "target": MOUNT_POINT, "read_only": true, "volume": volume})
+        });
         let memory_mb = ResourceLimits::default().memory_mb_or_default(self.launcher.daemon.memory_mb, true);
         let mut rendered = json!({
             "image": container.image,
@@ -50,7 +58,7 @@ impl ComposeProject {
             "depends_on": depends_on,
             "networks": {"default": {"aliases": service.aliases}},
             "dns": self.name_servers().unwrap_or_default(),
-            "volumes": volumes.collect::<Value>(),
+            "volumes": volumes.chain(helper).collect::<Value>(),
             "tmpfs": service.tmpfs,
             "mem_limit": format!("{memory_mb}m"),
             "pids_limit": MAX_PROCESSES,

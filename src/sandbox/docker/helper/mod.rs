@@ -48,6 +48,8 @@ pub struct Helper {
     api: bollard::Docker,
     container: String,
     binary: Arc<HelperBinary>,
+    /// `None` for the container's own.
+    user: Option<&'static str>,
     /// `None` until it is needed, and after a command has killed it.
     server: Mutex<Option<HelperStreams>>,
 }
@@ -96,7 +98,11 @@ impl HelperError {
 
 impl Helper {
     pub fn new(api: &bollard::Docker, container: &str, binary: Arc<HelperBinary>) -> Self {
-        Self { api: api.clone(), container: container.into(), binary, server: Mutex::default() }
+        Self { api: api.clone(), container: container.into(), binary, user: Some(ROOT), server: Mutex::default() }
+    }
+
+    pub fn with_containers_user(self) -> Self {
+        Self { user: None, ..self }
     }
 
     async fn launch(&self, role: HelperMode, arguments: &[String]) -> Result<HelperStreams> {
@@ -106,7 +112,7 @@ impl Helper {
             attach_stderr: Some(true),
             cmd: Some(self.binary.command(role, arguments)),
             env: Some(ENVIRONMENT.map(Into::into).into()),
-            user: Some(ROOT.into()),
+            user: self.user.map(Into::into),
             working_dir: Some("/".into()),
             ..<_>::default()
         };

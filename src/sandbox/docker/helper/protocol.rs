@@ -24,9 +24,10 @@ pub enum HelperMode {
 #[derive(Serialize, Deserialize)]
 pub enum HelperRequest {
     FreeSpace,
-    /// The disk use of the files that changed since this time.
+    /// The disk use of the files that changed since this time, in the container and in the volumes at these paths.
     DiskGrowth {
         since: SystemTime,
+        volumes: Vec<String>,
     },
     /// The processes that hold each socket, by its inode.
     SocketHolders,

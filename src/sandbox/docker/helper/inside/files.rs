@@ -26,7 +26,11 @@ pub struct Walk {
 
 impl Walk {
     pub fn of_container() -> Self {
-        Self { device: fs::metadata("/").ok().map(|root| root.dev()), ..Self::of_folder(Path::new("/")) }
+        Self::of_mount(Path::new("/"))
+    }
+
+    fn of_mount(top: &Path) -> Self {
+        Self { device: fs::metadata(top).ok().map(|top| top.dev()), ..Self::of_folder(top) }
     }
 
     pub fn of_folder(folder: &Path) -> Self {
@@ -73,18 +77,21 @@ pub fn allocated(metadata: &Metadata) -> u64 {
     metadata.blocks().saturating_mul(512)
 }
 
-pub fn usage(since: SystemTime) -> DiskGrowth {
+pub fn usage(since: SystemTime, volumes: &[String]) -> DiskGrowth {
     let mut usage = DiskGrowth::default();
     let mut seen = HashSet::new();
-    for (_, metadata) in Walk::of_container() {
-        if has_changed(&metadata, since) && seen.insert(metadata.ino()) {
+    let mut is_new =
+        |metadata: &Metadata| has_changed(metadata, since) && seen.insert((metadata.dev(), metadata.ino()));
+    let in_volumes = volumes.iter().flat_map(|volume| Walk::of_mount(Path::new(volume)));
+    for (_, metadata) in Walk::of_container().chain(in_volumes) {
+        if is_new(&metadata) {
             usage.bytes += allocated(&metadata);
         }
     }
     // Read last, so that a file which is still growing has its latest size.
     for open in descriptors::all().into_iter().filter(|open| open.metadata.is_file() && !open.is_in_memory()) {
         let bytes = allocated(&open.metadata);
-        if open.is_deleted() && has_changed(&open.metadata, since) && seen.insert(open.metadata.ino()) {
+        if open.is_deleted() && is_new(&open.metadata) {
             usage.bytes += bytes;
         }
         if open.is_writable && has_changed(&open.metadata, since) {

@@ -50,7 +50,7 @@ fn answer(request: HelperRequest) -> postcard::Result<Vec<u8>> {
     }
     match request {
         HelperRequest::FreeSpace => encode(disk_now()),
-        HelperRequest::DiskGrowth { since } => encode(Ok(files::usage(since))),
+        HelperRequest::DiskGrowth { since, volumes } => encode(Ok(files::usage(since, &volumes))),
         HelperRequest::SocketHolders => encode(Ok(descriptors::socket_holders())),
         HelperRequest::HasConnection { port } => encode(Ok(descriptors::has_connection(port))),
         HelperRequest::Remove { paths } => encode(remove(&paths)),
