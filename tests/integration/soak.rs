@@ -26,7 +26,7 @@ while True:
 /// A compose service. It keeps in a file the last line that was not blank, and answers each line with that.
 const STORE: &str = r#"
 import pathlib, socketserver
-kept = pathlib.Path("/kept")
+kept = pathlib.Path("/data/kept")
 kept.touch()
 class Handler(socketserver.StreamRequestHandler):
     def handle(self):
@@ -44,7 +44,7 @@ services:
     image: looparena-test-base
     command: python3 -S /store.py
     init: true
-    volumes: ["./store.py:/store.py:ro"]
+    volumes: ["./store.py:/store.py:ro", /data]
     healthcheck: {test: [CMD, bash, -c, ": >/dev/tcp/127.0.0.1/80"], interval: 200ms, retries: 600}
 "#;
 
@@ -85,7 +85,7 @@ fn commands(request: &Request) -> [String; 3] {
     let is_right = match request.body["model"].as_str().unwrap() {
         "good" => true,
         "fair" => task % 6 == 1,
-        "agents-boss" => task.is_multiple_of(4),
+        "agents-boss" => task.is_multiple_of(4) && step == 1 || task % 4 == 1,
         _ => false,
     };
     let word = if is_right { "answer" } else { "wrong" };
@@ -196,8 +196,7 @@ impl Soak {
         }
     }
 
-    /// The answer must then be in that service too. The agent solves these tasks, since its failure beside a compose
-    /// service that was restarted after its last turn is left unscored.
+    /// The answer must then be in that service too.
     fn add_compose_service(&self, dir: &str) {
         let lab = &self.dock;
         let send = |line: &str| format!("exec 3<>/dev/tcp/store/80; echo {line} >&3; cat <&3");
@@ -275,9 +274,15 @@ impl Soak {
         );
         if self.sandbox == "docker" {
             faults.extend(self.dock.containers().iter().map(|id| format!("a container is left: {id}")));
-            let networks = docker(r#"network ls --format '{{.Label "looparena.dir"}}'"#);
-            let own = networks.lines().filter(|dir| dir.contains(&self.marker));
-            faults.extend(own.map(|dir| format!("compose services are left: those of {dir}")));
+            let list =
+                |kind: &str| docker(&format!("{kind} ls --filter label=looparena.project --format {{{{.Labels}}}}"));
+            let [volumes, networks, volumes_after] = ["volume", "network", "volume"].map(list);
+            let own = networks.lines().filter(|labels| labels.contains(&self.marker));
+            faults.extend(own.map(|labels| format!("a network is left: {labels}")));
+            // A volume names only its project. A live project of any test has a network for as long as it has volumes.
+            let projects = volumes.split([',', '\n']).filter(|label| label.starts_with("looparena.project="));
+            let left = projects.filter(|project| !networks.contains(project) && volumes_after.contains(project));
+            faults.extend(left.map(|project| format!("a volume is left: {project}")));
         }
         let mut files = temporary_files(self.dock.dir.path());
         // The lock on the host's ports is meant to stay.
