@@ -12,6 +12,7 @@ use crate::support::drive::assign;
 use crate::support::*;
 
 const SHARE_OF_FAILING_CALLS: f64 = 0.3;
+const LONGEST_WAIT: Duration = Duration::from_secs(900);
 const START_SERVICE: &str = "bash start.sh";
 
 /// Answers each connection with the workspace's answer.
@@ -308,7 +309,15 @@ impl Soak {
                 // A moment is so many calls and then a time, which spreads the kills alike on a fast machine and a slow
                 // one. With no call, it falls in the start or the recovery.
                 let moment = self.server.count() + dice.usize(..8).saturating_sub(1);
-                wait_until(|| self.server.count() >= moment || child.try_wait().unwrap().is_some());
+                // Containers on a busy machine can take longer over a few calls than `wait_until` allows.
+                let began = Instant::now();
+                while self.server.count() < moment && child.try_wait().unwrap().is_none() {
+                    if began.elapsed() > LONGEST_WAIT {
+                        child.kill().unwrap();
+                        panic!("the race in {} has stalled", self.dock.path(dir).display());
+                    }
+                    std::thread::sleep(Duration::from_millis(5));
+                }
                 std::thread::sleep(pace.mul_f64(4.0 * dice.f64()));
                 child.kill().unwrap();
             }
