@@ -169,10 +169,14 @@ class Bench:
 
     def crowd(self) -> None:
         """500 controlled episodes at once, at 1 s a call"""
-        self.many_at_once(500, cycles=5, delay=1)
-        if self.earlier:
-            print("The earlier build: ", end="")
-            Bench(self.earlier, self.scratch).many_at_once(500, cycles=5, delay=1)
+        if not self.earlier:
+            self.many_at_once(500, cycles=5, delay=1)
+            return
+        earlier = Bench(self.earlier, self.scratch)
+        # Each goes first once, since memory that the machine has not used lately is slower to get.
+        for bench in [earlier, self, self, earlier]:
+            print("This build:   " if bench is self else "The earlier:  ", end="")
+            bench.many_at_once(500, cycles=5, delay=1)
 
     def large_crowd(self) -> None:
         """5,000 controlled episodes at once, at 20 s a call"""

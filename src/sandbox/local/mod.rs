@@ -11,7 +11,7 @@ mod network;
 mod setup;
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,6 +19,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rustix::process::Pid;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::Semaphore;
 use tracing::debug;
 
 use self::bwrap::NetworkNamespace;
@@ -36,6 +37,10 @@ use crate::util::process_group::ProcessGroup;
 use crate::workspace::{Bundle, SavedState, SnapshotId, Snapshotter, SystemState};
 
 const EMPTY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A start has a time limit, which thousands that share the processors would all pass.
+static STARTS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(4 * std::thread::available_parallelism().map_or(1, usize::from)));
 
 pub struct LocalSandbox {
     setup: LocalSetup,
@@ -69,6 +74,7 @@ impl LocalSandbox {
     }
 
     async fn open(setup: LocalSetup, beside: Option<&Self>) -> Result<Self> {
+        let _permit = STARTS.acquire().await?;
         setup.write_network_files()?;
         let binary = channel::own_binary()?;
         let limits = setup.guest_limits()?;
