@@ -10,6 +10,27 @@ pub fn cargo_home(home: &Path) -> PathBuf {
 
 /// The mirrors and registries in the user's Cargo settings, as TOML. An address with a password is left out.
 pub fn crate_sources(cargo: &Path) -> String {
+    sources_and_registries(cargo).to_string()
+}
+
+/// The same, with each registry as a mere source. Cargo writes a registry's address, which may hold a token, into the
+/// lock file of a project that names it, and never writes a source's.
+pub fn crate_mirrors(cargo: &Path) -> String {
+    let mut settings = sources_and_registries(cargo);
+    let mut table_of = |section| settings.remove(section).and_then(|it| it.try_into::<toml::Table>().ok());
+    let (mut sources, registries) =
+        (table_of("source").unwrap_or_default(), table_of("registries").unwrap_or_default());
+    let replacements: Vec<_> = sources.values().filter_map(|source| source.get("replace-with")?.as_str()).collect();
+    let as_source = |name: &&str| {
+        let index = registries.get(*name)?.get("index")?.clone();
+        Some((name.to_string(), toml::Table::from_iter([("registry".to_owned(), index)]).into()))
+    };
+    let added: Vec<(String, toml::Value)> = replacements.iter().filter_map(as_source).collect();
+    sources.extend(added);
+    toml::Table::from_iter((!sources.is_empty()).then(|| ("source".to_owned(), sources.into()))).to_string()
+}
+
+fn sources_and_registries(cargo: &Path) -> toml::Table {
     let text = ["config.toml", "config"].iter().find_map(|name| disk::read_text(&cargo.join(name)).ok());
     let mut settings: toml::Table = text.and_then(|text| text.parse().ok()).unwrap_or_default();
     settings.retain(|section, _| ["source", "registries"].contains(&section));
@@ -24,5 +45,5 @@ pub fn crate_sources(cargo: &Path) -> String {
             entry.retain(|name, value| ["index", "registry", "replace-with"].contains(&name) && is_plain(value));
         }
     }
-    settings.to_string()
+    settings
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::cargo_settings::{cargo_home, crate_sources};
+use super::cargo_settings::{cargo_home, crate_mirrors};
 use super::python::{cache_folder, find_uv};
 use super::toolchain::Tool;
 use crate::protocol::setting::Network;
@@ -113,7 +113,7 @@ pub async fn for_installing(tools: &[Tool], spec: &Spec) -> Result<Spec> {
     let mut spec = Spec { network, purpose: Purpose::Grade, ..spec.clone() };
     spec.env.extend(index_variables());
     if tools.contains(&Tool::Cargo) {
-        let sources = crate_sources(&cargo_home(&std::env::home_dir().unwrap_or_default()));
+        let sources = crate_mirrors(&cargo_home(&std::env::home_dir().unwrap_or_default()));
         spec.env.insert("CRATE_SOURCES".into(), sources);
     }
     if let Some(python) = tools.iter().find(|tool| tool.is_python()) {

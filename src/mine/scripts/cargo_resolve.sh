@@ -3,7 +3,8 @@ set -euo pipefail
 export CARGO_RESOLVER_INCOMPATIBLE_RUST_VERSIONS=fallback
 if [[ -n $AS_OF ]]; then
   export RUSTC_BOOTSTRAP=1
-  fetching_cargo generate-lockfile -Zunstable-options --publish-time "$AS_OF" ||
+  # Cargo ignores the time at a mirror that does not date its releases, and today's could hold the answer.
+  cargo generate-lockfile -Zunstable-options --publish-time "$AS_OF" ||
     fetching_cargo generate-lockfile -Zminimal-versions
 else
   fetching_cargo generate-lockfile

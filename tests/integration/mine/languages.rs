@@ -138,7 +138,7 @@ fn cargo_fetches_through_the_users_mirror() {
     let mut lab = Lab::new();
     let proxy = mirror(&lab);
     ["http_proxy", "https_proxy"].iter().for_each(|name| lab.set(name, &proxy));
-    let source = "[source.crates-io]\nreplace-with = 'ours'\n[source.ours]\nregistry = 'sparse+http://mirror.test/'\n";
+    let source = "[source.crates-io]\nreplace-with = 'ours'\n[registries.ours]\nindex = 'sparse+http://mirror.test/'\n";
     lab.write("cargo/config.toml", source);
     lab.set("CARGO_HOME", lab.path("cargo").to_str().unwrap());
     let manifest = "[package]\nname = 'shop'\nversion = '0.1.0'\nedition = '2021'\n[dependencies]\nonly-here = '1'\n";
