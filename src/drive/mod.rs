@@ -228,8 +228,10 @@ async fn save(episode: &Episode, reviewer: &DriveReviewer, dir: &std::path::Path
 }
 
 fn spent_budget(episode: &Episode, limits: &Limits) -> Option<String> {
-    let budgets =
-        [(episode.cycles.len(), limits.max_cycles, "cycle"), (episode.turns() as usize, limits.max_turns, "turn")];
+    let budgets = [
+        (episode.cycles.len(), limits.max_cycles, "cycle"),
+        (episode.counted_use().turns as usize, limits.max_turns, "turn"),
+    ];
     let (used, _, unit) = budgets.into_iter().find(|(used, limit, _)| *used >= *limit as usize)?;
     Some(format!("the drive has used its {}; give it more with --max-{unit}s", counted(used, unit)))
 }

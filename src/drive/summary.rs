@@ -159,7 +159,7 @@ fn resume_flags(report: &DriveReport) -> Vec<String> {
     vec![match (suspension, episode.end.as_ref().map(|end| end.ending)) {
         (Some(Unscored::CostCap), _) => " --max-cost USD".into(),
         // The Worker has yet to remove what cannot be saved.
-        (Some(_), None) if episode.turns() >= limits.max_turns => more_turns,
+        (Some(_), None) if episode.counted_use().turns >= limits.max_turns => more_turns,
         (Some(_), _) | (_, Some(Ending::OutOfTime)) => String::new(),
         (_, Some(Ending::OutOfCycles)) => format!(" --max-cycles {}", limits.max_cycles.saturating_mul(2)),
         (_, Some(Ending::OutOfMoney)) => " --run-budget USD".into(),

@@ -55,7 +55,8 @@ impl Run<'_> {
             Err(error) if *has_suspected_loss => Verdict::failure(Ending::KilledService, error.root_cause()),
             Err(_) => {
                 *has_suspected_loss = true;
-                return if self.can_replay() { Ok(()) } else { Ok(self.recall(context, live).await?) };
+                let needs_worker = !self.can_replay() && self.can_recall(context);
+                return if needs_worker { Ok(self.recall(context, live).await?) } else { Ok(()) };
             }
         };
         if let Some((named, used)) = self.settings.conditions.reward_key.as_ref().zip(verdict.reward_key.as_ref())
@@ -64,6 +65,14 @@ impl Run<'_> {
             tracing::warn!("{} has no reward named `{named}`, so `{used}` decides", self.task.id);
         }
         Ok(context.record(Event::Graded { verdict }).await?)
+    }
+
+    /// An episode that fails whatever the tests say is not worth a recall.
+    fn can_recall(&self, context: &RunContext<'_>) -> bool {
+        let end = context.episode().ok().and_then(|episode| episode.end.as_ref());
+        end.is_some_and(|end| end.ending.is_submission(OutOfTurns::Submit))
+            && self.task.source != Source::Repository
+            && self.settings.method.member(context.state().member()).worker.is_real()
     }
 
     /// The Worker goes on from the saved end, and never in a sandbox whose services the tests may have reached.
@@ -93,9 +102,7 @@ impl Run<'_> {
         let mut submission = Submission { history: history(episodes), services_in };
         let services = &episode.services;
         let is_submission = end.ending.is_submission(OutOfTurns::Submit);
-        let can_recall = is_submission
-            && self.task.source != Source::Repository
-            && self.settings.method.member(context.state().member()).worker.is_real();
+        let can_recall = self.can_recall(context);
         if !self.can_replay() {
             let has_lost_services = !services.lost.ports.is_empty() || !services.lost.containers.is_empty();
             let is_untold = episode.setbacks.untold.is_some() || (has_lost_services && step.grader.reaches_services());

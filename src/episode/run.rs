@@ -10,7 +10,7 @@ use super::context::{RunContext, RunSettings};
 use super::cycle::{Roles, run_loop};
 use super::tools::Toolbox;
 use super::{LoopExit, RunHooks, Suspension, budget, services};
-use crate::journal::{self, Episode, Event, Journal, StepOutcome, TAKEN_OVER};
+use crate::journal::{self, EarlierEnd, Episode, Event, Journal, StepOutcome, TAKEN_OVER};
 use crate::protocol::ending::{Ending, Unscored};
 use crate::protocol::names::WorkerName;
 use crate::protocol::services::Services;
@@ -246,23 +246,30 @@ impl Run<'_> {
         // A drive is compared with nothing, so work that is done and paid for stands.
         let exit = if roles.reviewer.is_some() { exit } else { budget::unless_overspent(context, exit) };
         let (ending, detail) = match exit {
-            LoopExit::Ended(ending, detail) => {
-                context.episode()?.setbacks.recalled_from.clone().unwrap_or((ending, detail))
-            }
+            LoopExit::Ended(ending, detail) => (ending, detail),
             LoopExit::Suspended(suspension) => return Err(suspension),
             LoopExit::AtSegmentLimit => return Err(anyhow!("a segment's bound was reached outside a segment").into()),
         };
+        let earlier = context.episode()?.setbacks.recalled_from.clone();
+        let EarlierEnd { ending, detail, state: kept } = earlier.unwrap_or(EarlierEnd { ending, detail, state: None });
         let save = async {
             services::note_now(context, sandbox).await?;
             // An agent's services would end with it.
             if context.episode()?.services.running.is_empty() {
                 roles.worker.end_session();
             }
-            self.task.save(sandbox).await
+            match &kept {
+                Some(state) => Ok(state.clone()),
+                None => self.task.save(sandbox).await,
+            }
         };
         match save.await {
             Ok(state) => context.record(Event::Ended { ending, detail, state }).await?,
             Err(error) => self.fail_for_workspace(context, error).await?,
+        }
+        // The next step must not start from what a recalled Worker changed.
+        if kept.is_some() && context.episode()?.services.running.is_empty() {
+            discard(live).await?;
         }
         if !self.task.keeps_system_state {
             roles.worker.end_session();

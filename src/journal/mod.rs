@@ -33,7 +33,7 @@ pub use outcome::{MemberSpend, OptionUse, Outcome, RoleSpend, RunStatus, StepOut
 pub use race::{PartInRace, Race};
 pub use reader::{FoldedJournal, read, read_run};
 pub use regrade::{Regrade, Regraded, RegradedStep};
-pub use setbacks::Setback;
+pub use setbacks::{EarlierEnd, Setback};
 pub use state::RunState;
 pub use takeover::TAKEN_OVER;
 pub use writer::Journal;

@@ -89,6 +89,27 @@ fn long_episode() -> impl Strategy<Value = Vec<Event>> {
     })
 }
 
+#[test]
+fn a_packet_counts_no_turn_that_was_given_back_and_still_quotes_it() {
+    let recorded = RECORDED[0].lines().map(|line| serde_json::from_str::<Record>(line).unwrap().event);
+    let mut state = RunState::default();
+    let event = |event| serde_json::from_value::<Event>(event).unwrap();
+    recorded.take_while(|event| !matches!(event, Event::HandedBack { .. })).for_each(|it| state.apply(&it).unwrap());
+    let episode = &state.episodes[0];
+    let (turns, saved) = (episode.turns() as usize, episode.start.clone());
+    for event in [
+        event(json!({"event": "set_back", "setback": "to_start"})),
+        Event::HandedBack { results: Vec::new() },
+        Event::ControlPoint { state: saved },
+        Event::Unreported,
+    ] {
+        state.apply(&event).unwrap();
+    }
+    let packet = &state.episodes[0].controller_input(&Limits::default()).rounds[0].packet;
+    assert!(turns > 0);
+    assert_eq!((packet.budget.used, packet.evidence.len()), (0, turns));
+}
+
 fn written(events: &[Event]) -> Vec<u8> {
     let record = |(event, n): (&Event, u64)| Record { n, at: jiff::Timestamp::UNIX_EPOCH, event: event.clone() };
     let lines = events.iter().zip(1..).map(|event| serde_json::to_string(&record(event)).unwrap() + "\n");

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::protocol::ending::Ending;
+use crate::workspace::SavedState;
 
-/// What a Worker that is recalled may use beyond its limits.
+/// The most that a Worker which is recalled gets back of what it has used.
 const RECALL_ALLOWANCE: WorkerUse = WorkerUse { turns: 20, millis: 600_000 };
 
 /// In one episode. An agent whose own work destroys its sandbox each time would otherwise never reach its limits.
@@ -34,6 +35,15 @@ impl WorkerUse {
     }
 }
 
+/// How an episode had ended before its Worker was recalled, and how it will end again.
+#[derive(Clone, Debug)]
+pub struct EarlierEnd {
+    pub ending: Ending,
+    pub detail: String,
+    /// The files that are graded, so that a recall is no second try. `None` if they lack work that was undone.
+    pub state: Option<SavedState>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Setbacks {
     /// The largest of those that the Worker has not been told of.
@@ -42,8 +52,7 @@ pub struct Setbacks {
     pub told_at: Option<u32>,
     /// The number of turns when this attempt began, if the one before ended in the middle of an assignment.
     pub cut_off_at: Option<u32>,
-    /// The ending that the episode had before its Worker was recalled, and that it will have again.
-    pub recalled_from: Option<(Ending, String)>,
+    pub recalled_from: Option<EarlierEnd>,
     pub is_recall_untold: bool,
     refunded: WorkerUse,
     refunds: u32,
@@ -73,8 +82,9 @@ impl Setbacks {
         }
     }
 
-    pub(super) fn recall(&mut self, ending: (Ending, String), used: WorkerUse) {
-        self.recalled_from = Some(ending);
+    pub(super) fn recall(&mut self, end: EarlierEnd, used: WorkerUse) {
+        let is_whole = self.untold < Some(Setback::ToLastSave);
+        self.recalled_from = Some(EarlierEnd { state: end.state.filter(|_| is_whole), ..end });
         self.is_recall_untold = true;
         self.refunded = used.less(self.counted(used).less(RECALL_ALLOWANCE));
         self.save(used);

@@ -1,5 +1,7 @@
 //! The Evidence Packet: a report, the turns that it cites and the budget. No model builds it.
 
+use std::ops::RangeInclusive;
+
 use serde::Serialize;
 
 use super::additions::Additions;
@@ -49,14 +51,14 @@ impl Packet {
         }
     }
 
-    /// A Packet for a run with no Reporter: every turn after the first `turns_shown`, in place of a report.
+    /// A Packet for a run with no Reporter: every turn since the last Packet, in place of a report.
     pub fn unreported(
         history: &Conversation,
-        turns_shown: u32,
+        turns: RangeInclusive<u32>,
         previous_action: Option<Action>,
         budget: TurnBudget,
     ) -> Self {
-        let new = (1..=budget.used).zip(history.turns()).skip(turns_shown as usize);
+        let new = (1..).zip(history.turns()).filter(|(number, _)| turns.contains(number));
         Self {
             previous_action,
             report: None,

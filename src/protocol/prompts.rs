@@ -236,7 +236,7 @@ impl Prompts {
         let fields = FIELDS.into_iter().map(|field| (field.to_owned(), "[E1]".into())).collect();
         let later = match (packets, Report::validate(&fields, 1)) {
             (Some(Packets::Reported), Ok(report)) => Packet::compile(&report, &history, Some(verify.action()), budget),
-            (Some(_), _) => Packet::unreported(&history, 0, Some(verify.action()), budget),
+            (Some(_), _) => Packet::unreported(&history, 1..=budget.used, Some(verify.action()), budget),
             (None, _) => return Ok(()),
         };
         let later = Packet { additions: every_addition(), ..later };

@@ -63,7 +63,7 @@ impl Task {
                 let of_start = self.grade(index, task_env, &Submission::as_it_stands(start), dir).await;
                 of_start.map_or_else(|error| is_loss && error.is::<NoVerdict>(), |it| !it.rewards.is_empty())
                     || self.rewards_the_reference(index, task_env).await
-                    || self.rewards_another_run(index, task_env, other_runs(), dir).await
+                    || self.rewards_another_run(index, task_env, other_runs(), is_loss, dir).await
             }
         };
         debug!(task = self.id, step = self.steps[index].name, verifier_works, "tried the verifier on other files");
@@ -99,6 +99,7 @@ impl Task {
         index: usize,
         task_env: &TaskEnvironment,
         others: Vec<RewardedWork>,
+        is_loss: bool,
         dir: &Path,
     ) -> bool {
         for other in others.iter().take(MAX_OTHER_RUNS) {
@@ -106,7 +107,8 @@ impl Task {
                 return true;
             }
         }
-        others.iter().any(|other| other.had_services)
+        // An earlier reward does not show that services can run now.
+        !is_loss && others.iter().any(|other| other.had_services)
     }
 
     /// Grades the reference solution in a temporary store, so that a panel's folder never holds the solution.

@@ -50,7 +50,14 @@ pub fn continuation(episode: &Episode) -> String {
     let was_cut_off = was_cut_off || was_cut_off_before_a_turn(episode);
     // Its conversation is in the sandbox, and so may have gone back to before the assignment.
     let was_set_back = episode.setbacks.told_at == Some(episode.turns());
-    let first = if was_cut_off || was_set_back { assigned } else { last_turn.map_or(0, |place| place + 1) };
+    // An agent that a limit cut off is recalled for its services, and is not to go on with its work.
+    let is_work_over = episode.setbacks.recalled_from.as_ref().is_some_and(|end| end.state.is_some());
+    let was_cut_off = was_cut_off && !is_work_over;
+    let first = match entries.iter().rposition(|entry| matches!(entry, Entry::Notice(_))) {
+        Some(recall) if is_work_over => recall,
+        _ if was_cut_off || was_set_back => assigned,
+        _ => last_turn.map_or(0, |place| place + 1),
+    };
     let told = entries[first..].iter().flat_map(Entry::user_parts).cloned();
     Vec::from_iter(was_cut_off.then(|| Text::from(CUT_OFF)).into_iter().chain(told)).join("\n\n")
 }

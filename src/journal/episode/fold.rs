@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Cycle, End, Episode, Phase};
 use crate::journal::event::{Call, Event};
 use crate::journal::services::ServiceRecord;
-use crate::journal::setbacks::Setbacks;
+use crate::journal::setbacks::{EarlierEnd, Setbacks};
 use crate::journal::team::{Adaptations, TeamRecord};
 use crate::protocol::additions::{Briefing, DEFAULT_MEMBER};
 use crate::protocol::message::{Conversation, Entry, PerRole, Reply, Role, Turn};
@@ -100,8 +100,8 @@ impl Episode {
             (Event::SetBack { setback }, _) => self.setbacks.add(*setback, self.worker_use()),
             (Event::Recalled, Phase::Ended) if self.verdict.is_none() && self.unsettled != Some(Role::Worker) => {
                 let End { ending, detail, state } = self.end.take().context("the episode has not ended")?;
-                self.ended_before = Some((state, self.turns()));
-                self.setbacks.recall((ending, detail), self.worker_use());
+                self.ended_before = Some((state.clone(), self.turns()));
+                self.setbacks.recall(EarlierEnd { ending, detail, state: Some(state) }, self.worker_use());
                 self.services.interrupt();
                 (self.phase, self.unsettled, self.segment_limit) = (Phase::Working, None, None);
             }
@@ -183,6 +183,7 @@ impl Episode {
             state,
             had_ports: self.services.has_ports(),
             turns: self.turns(),
+            counted_turns: self.counted_use().turns,
             checks: Vec::new(),
             briefing: Briefing::default(),
             reporter: Vec::new(),

@@ -83,6 +83,8 @@ pub struct Cycle {
     pub had_ports: bool,
     /// Worker turns before this control point.
     pub turns: u32,
+    /// Those of them that count toward its limit.
+    counted_turns: u32,
     /// Those that the Contract before it ordered, once they have run.
     pub checks: Vec<CheckResult>,
     pub briefing: Briefing,
@@ -214,9 +216,9 @@ impl Episode {
         });
         let mut turns_shown = 0;
         let round = |(cycle, previous_action): (&Cycle, _)| {
-            let budget = limits.budget(cycle.turns);
+            let budget = limits.budget(cycle.counted_turns);
             let packet = match cycle.is_unreported {
-                true => Packet::unreported(&self.worker, turns_shown, previous_action, budget),
+                true => Packet::unreported(&self.worker, turns_shown + 1..=cycle.turns, previous_action, budget),
                 false => Packet::compile(cycle.report.as_ref()?, &self.worker, previous_action, budget),
             };
             let packet = Packet { additions: self.additions(cycle), ..packet };

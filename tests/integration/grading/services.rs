@@ -175,6 +175,17 @@ fn an_agent_is_recalled_to_start_a_lost_service_whether_its_work_is_right_or_wro
 }
 
 #[test]
+fn what_a_recalled_agent_changes_is_not_graded() {
+    let verifier =
+        |site: &Site| site.verifier() + "\n[ -e late ] && echo 0 >\"$LOOPARENA_LOGS/verifier/reward.txt\"; true\n";
+    let lab =
+        interrupt_agent(&format!("[ -e began ] && touch late; touch began; {SOLVE}; bash start.sh"), None, verifier);
+    assert_eq!(fate(&resumed(&lab)), json!([true, "stopped"]));
+    let ends = lab.events("out", "ended");
+    assert_eq!((ends.len(), &ends[0]["state"]), (2, &ends[1]["state"]));
+}
+
+#[test]
 fn a_set_ups_server_is_started_again_for_an_agent_whose_files_are_kept() {
     let solve_once = format!("mkdir solved && {SOLVE}");
     for (set_up, begins_again) in
