@@ -336,7 +336,8 @@ fn an_agent_brings_back_what_a_crash_took_from_its_services() {
     dock.edit("t/task.toml", &format!("docker_image = \"{BASE_IMAGE}\"\n"), "");
     dock.dockerfile("t", "COPY agent.py /app/\nWORKDIR /app");
     dock.write("t/environment/agent.py", include_str!("support/acp_agent.py"));
-    let run = dock.spawn("run t --worker 'acp:python3 agent.py' --reporter none --controller mock/boss -k 1 -o out");
+    let roles = "--worker 'acp:python3 agent.py' --reporter none --controller mock/boss";
+    let run = dock.spawn(&format!("run t {roles} --network public -k 1 -o out"));
     wait_until(|| server.count() == 2);
     signal(&run, Signal::KILL);
     Ran::of(run);

@@ -236,8 +236,7 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
 pub fn wait_until(mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        // A busy engine can take minutes to save a sandbox with services twice.
-        assert!(started.elapsed() < Duration::from_secs(400), "it never happened");
+        assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
         std::thread::sleep(Duration::from_millis(5));
     }
 }
