@@ -16,8 +16,10 @@ struct Browser {
 
 impl Browser {
     fn start() -> Self {
-        let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
-        let mut browser = Self { driver: Served::by(driver, "successfully on port "), session: String::new() };
+        let spawn = || Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn().unwrap();
+        // It can exit as it starts, while other tests are taking ports.
+        let driver = (0..3).find_map(|_| Served::if_started(spawn(), "successfully on port "));
+        let mut browser = Self { driver: driver.expect("chromedriver did not start"), session: String::new() };
         let args = [
             "--headless",
             "--no-sandbox",

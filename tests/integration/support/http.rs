@@ -22,12 +22,16 @@ pub struct Answer {
 
 impl Served {
     /// The port is the number after `marker` in what the process prints.
-    pub fn by(mut process: Child, marker: &str) -> Self {
+    pub fn by(process: Child, marker: &str) -> Self {
+        Self::if_started(process, marker).expect("it did not start")
+    }
+
+    pub fn if_started(mut process: Child, marker: &str) -> Option<Self> {
         let mut lines = BufReader::new(process.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-        let rest = lines.find_map(|line| Some(line.split_once(marker)?.1.to_owned())).expect("it did not start");
+        let rest = lines.find_map(|line| Some(line.split_once(marker)?.1.to_owned()))?;
         let rest = rest.trim_end_matches(['/', '.']);
         let (port, root) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        Self { port: port.parse().unwrap(), root: root.to_owned(), process }
+        Some(Self { port: port.parse().unwrap(), root: root.to_owned(), process })
     }
 
     pub fn viewer(lab: &Lab, dir: &str) -> Self {
