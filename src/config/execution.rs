@@ -4,11 +4,10 @@ use std::num::NonZeroU32;
 
 use anyhow::{Result, ensure};
 
+use super::ranges;
 use super::sbatch::sbatch_words;
 use crate::plan::{Execution, ExecutorKind};
 use crate::util::period::Wait;
-
-const MAX_COUNT: u32 = 10_000;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Execution")]
@@ -23,10 +22,10 @@ pub struct ExecutionOptions {
     #[arg(long)]
     pub detach: bool,
     /// Runs at once [default: 4]
-    #[arg(short = 'n', long, value_name = "CONCURRENCY")]
+    #[arg(short = 'n', long, value_name = "CONCURRENCY", value_parser = ranges::count)]
     pub concurrency: Option<NonZeroU32>,
-    /// Start no model call once the folder's runs have been billed this much in all
-    #[arg(long, value_name = "USD")]
+    /// Start no model call once the panel or the drive has been billed this much in all
+    #[arg(long, value_name = "USD", value_parser = ranges::dollars)]
     pub max_cost: Option<f64>,
     /// Attempts in a row that get a run no further, before it is left unscored [default: 3]
     #[arg(long, value_name = "N")]
@@ -35,15 +34,15 @@ pub struct ExecutionOptions {
     #[arg(long, value_name = "N")]
     pub max_retries: Option<u32>,
     /// The wait before the first retry, which then doubles [default: 0.5]
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "SECONDS", value_parser = ranges::seconds)]
     pub retry_delay: Option<f64>,
-    /// For one try of a model call [default: 900]
-    #[arg(long, value_name = "SECONDS")]
+    /// Time for one try of a model call [default: 900]
+    #[arg(long, value_name = "SECONDS", value_parser = ranges::seconds)]
     pub request_timeout: Option<f64>,
-    /// For a stream that brings nothing new [default: 450]
-    #[arg(long, value_name = "SECONDS")]
+    /// Time to wait on a reply that brings nothing new [default: 450]
+    #[arg(long, value_name = "SECONDS", value_parser = ranges::seconds)]
     pub idle_timeout: Option<f64>,
-    /// For an outage to end or a quota to reset, in seconds or as in 90m; 0 never waits [default: 6h]
+    /// Time to wait for an outage to end or a quota to reset, in seconds or as in 90m; 0 never waits [default: 6h]
     #[arg(long, value_name = "TIME")]
     pub max_wait: Option<Wait>,
     /// Also save a container's own state at each control point, for `fork` and `type1 build`
@@ -53,25 +52,11 @@ pub struct ExecutionOptions {
 
 impl ExecutionOptions {
     pub fn check(&self) -> Result<()> {
-        ensure!(self.concurrency.is_none_or(|count| count.get() <= MAX_COUNT), "-n can be at most {MAX_COUNT}");
-        ensure!(
-            self.max_cost.is_none_or(|usd| (0.0..1e12).contains(&usd)),
-            "--max-cost must be a sum of dollars, 0 or more"
-        );
         sbatch_words(&self.sbatch)?;
         ensure!(
             !self.detach || self.executor != Some(ExecutorKind::Local),
             "--detach is for `--executor slurm`; leave it out to run on this machine"
         );
-        let waits = [
-            ("retry-delay", self.retry_delay),
-            ("request-timeout", self.request_timeout),
-            ("idle-timeout", self.idle_timeout),
-        ];
-        for (flag, seconds) in waits {
-            let is_sound = seconds.is_none_or(|seconds| (0.0..=Execution::MAX_SECONDS).contains(&seconds));
-            ensure!(is_sound, "--{flag} must be a number of seconds, at most {}", Execution::MAX_SECONDS);
-        }
         Ok(())
     }
 

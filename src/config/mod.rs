@@ -14,6 +14,7 @@ mod methods;
 mod model;
 mod panel;
 mod plan_file;
+pub mod ranges;
 #[cfg(test)]
 pub mod reference;
 mod sandbox;

@@ -7,8 +7,9 @@ use anyhow::Result;
 
 use super::execution::ExecutionOptions;
 use super::method::MethodOptions;
+use super::ranges;
 use super::sandbox::{SandboxOptions, TaskOptions};
-use crate::plan::Conditions;
+use crate::plan::{Conditions, RaceTerms};
 use crate::protocol::setting::Setting;
 use crate::task::Filter;
 
@@ -18,7 +19,7 @@ pub struct PanelOptions {
     #[arg(value_name = "TASK")]
     pub tasks: Vec<PathBuf>,
     /// Runs of each task under each method [default: 3]
-    #[arg(short = 'k', long, value_name = "REPEATS")]
+    #[arg(short = 'k', long, value_name = "REPEATS", value_parser = ranges::count)]
     pub repeats: Option<NonZeroU32>,
     /// Run the repeat with this number, in place of the first three; can be repeated
     #[arg(long = "repeat-id", value_name = "N")]
@@ -36,7 +37,7 @@ pub struct PanelOptions {
     #[arg(long)]
     pub race: bool,
     /// The lead, in percentage points, below which a race calls methods alike [default: 6]
-    #[arg(long, value_name = "POINTS")]
+    #[arg(long, value_name = "POINTS", value_parser = RaceTerms::parse_margin)]
     pub margin: Option<f64>,
 
     #[command(flatten)]

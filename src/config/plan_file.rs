@@ -10,14 +10,12 @@ use super::layer::{Layer, command_of};
 use super::method::MethodOptions;
 use super::methods::{self, NamedOptions, WantedMethod};
 use super::panel::PanelOptions;
-use crate::plan::RaceTerms;
 use crate::util::number::Number;
 use crate::util::{disk, toml_file};
 
 pub(super) const FORMAT: i64 = 1;
 const MAX_METHODS: usize = 1000;
 const MAX_NAME_CHARS: usize = 80;
-const MAX_REPEATS: u32 = 10_000;
 
 #[derive(Default)]
 pub struct PlanFile {
@@ -129,8 +127,6 @@ impl PanelConfig {
             "there is nothing to run; name at least one TASK, which is a task or a folder of tasks, such as `looparena mine` writes"
         );
         methods::choices(&options.method, &self.named)?;
-        ensure!(options.repeats.is_none_or(|count| count.get() <= MAX_REPEATS), "-k can be at most {MAX_REPEATS}");
-        options.margin.map_or(Ok(()), RaceTerms::ensure_margin)?;
         options.execution.check()
     }
 

@@ -31,6 +31,11 @@ impl RaceTerms {
         Ok(())
     }
 
+    pub fn parse_margin(text: &str) -> Result<f64> {
+        let points = text.parse()?;
+        Self::ensure_margin(points).map(|()| points)
+    }
+
     /// Sorts the runs of one setting into rounds: pass by pass, and each pass shuffled anew. It is the same on every
     /// machine, and a task's place among the others does not depend on which tasks there are.
     pub fn round_order(seed: u64, key: &RunKey) -> (u32, [u8; 32]) {
