@@ -9,7 +9,7 @@ use crate::protocol::services::Services;
 use crate::sandbox::Sandbox;
 use crate::util::text::{Text, one_line};
 
-const RECALL: &str = "Your work had ended, and has not been tested yet. Bring back what it needs and no longer has, \
+pub(super) const RECALL: &str = "Your work had ended, and has not been tested yet. Bring back what it needs and no longer has, \
     change nothing else, and hand back.";
 
 /// Records the services, if they differ from those in the journal.

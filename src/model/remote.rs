@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use http_body_util::Full;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
-use reqwest::{StatusCode, Url};
+use reqwest::{Body, StatusCode, Url};
 use serde_json::{Map, Value};
 use tracing::{debug, warn};
 
@@ -167,6 +168,8 @@ impl Remote {
         let body = wire.body(sent, request, replay).map_err(|error| refuse(&error, None))?;
         let headers = wire.headers(self.key.as_deref(), &self.own_headers).map_err(|error| refuse(&error, None))?;
         let url = wire.url(&self.base_url, self.provider);
+        // The client keeps plain bytes until the reply begins. Wrapped, they are freed once sent, unless a cache has them.
+        let body = if request.body_cache.is_some() { body.into() } else { Body::wrap(Full::new(body)) };
         let post = self.client.post(url.clone()).headers(headers).body(body);
 
         let started = Stopwatch::start();

@@ -1,11 +1,13 @@
 //! Sends commands to the guest, the process that runs them inside a local sandbox.
 
+use std::borrow::Cow;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use rustix::process::Pid;
+use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStdout};
@@ -13,9 +15,10 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 use tracing::debug;
 
-use super::guest::GUEST_ARGUMENT;
+use super::guest::{GUEST_ARGUMENT, Request};
 use super::network::namespace;
 use super::network::sockets::SocketKind;
+use crate::protocol::services::Services;
 use crate::sandbox::{Command, Output};
 use crate::util::text::one_line;
 
@@ -89,8 +92,16 @@ impl Channel {
     }
 
     pub async fn exec(&self, command: &Command) -> Result<Output> {
-        let answer = self.0.lock().await.ask(command, command.timeout + REPLY_TIMEOUT).await?;
-        serde_json::from_str::<Result<Output, String>>(&answer)?.map_err(|cause| anyhow!(cause))
+        self.request(Request::Run(Cow::Borrowed(command)), command.timeout + REPLY_TIMEOUT).await
+    }
+
+    pub async fn services(&self) -> Result<Services> {
+        self.request(Request::ListServices, REPLY_TIMEOUT).await
+    }
+
+    async fn request<T: DeserializeOwned>(&self, request: Request<'_>, time_limit: Duration) -> Result<T> {
+        let answer = self.0.lock().await.ask(&request, time_limit).await?;
+        serde_json::from_str::<Result<T, String>>(&answer)?.map_err(|cause| anyhow!(cause))
     }
 
     /// At the end of its input a guest kills all that it started, and exits.

@@ -1,6 +1,6 @@
 //! The process that lives inside a local sandbox and runs its commands.
 //!
-//! It is this same binary. It reads a shell prelude and then one command a line, as JSON, and
+//! It is this same binary. It reads a shell prelude and then one request a line, as JSON, and
 //! answers each with a line. When its input ends, be it by a crash of the harness, it kills all
 //! that it started and exits.
 
@@ -12,6 +12,7 @@ mod reaper;
 mod schedule;
 mod storage;
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -20,6 +21,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+use serde_json::value::to_raw_value;
 
 use self::events::{Events, OutputPipe};
 use self::limits::GuestLimits;
@@ -36,6 +39,12 @@ pub const GUEST_ARGUMENT: &str = "__guest";
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 /// The status of a shell that SIGKILL ended.
 const KILLED: Exit = Exit::Code(137);
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request<'a> {
+    Run(Cow<'a, Command>),
+    ListServices,
+}
 
 struct Guest {
     /// The full path of bash, with which it can be spawned without a fork.
@@ -65,7 +74,10 @@ impl Guest {
         self.prelude = serde_json::from_str(&prelude)?;
         writeln!(io::stdout(), "ready")?;
         while let Some(line) = self.next_request()? {
-            let answer = self.run(&serde_json::from_str(&line)?);
+            let answer = match serde_json::from_str(&line)? {
+                Request::Run(command) => self.run(&command).and_then(|output| Ok(to_raw_value(&output)?)),
+                Request::ListServices => Ok(to_raw_value(&self.reaper.services())?),
+            };
             let is_broken = answer.is_err();
             let answer = answer.map_err(|error| format!("{error:#}"));
             io::stdout().write_all((serde_json::to_string(&answer)? + "\n").as_bytes())?;

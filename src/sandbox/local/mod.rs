@@ -12,7 +12,6 @@ mod setup;
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Weak};
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -35,8 +34,6 @@ use crate::protocol::services::Services;
 use crate::util::disk::{self, blocking};
 use crate::util::process_group::ProcessGroup;
 use crate::workspace::{Bundle, SavedState, SnapshotId, Snapshotter, SystemState};
-
-const EMPTY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A start has a time limit, which thousands that share the processors would all pass.
 static STARTS: LazyLock<Semaphore> =
@@ -160,7 +157,7 @@ impl Sandbox for LocalSandbox {
     }
 
     async fn services(&self) -> Result<Services> {
-        let mut services = self.exec(&Command::new(":", EMPTY_COMMAND_TIMEOUT)).await?.services;
+        let mut services = self.channel.services().await?;
         let spawned: Vec<_> = self.spawned.lock().iter().filter_map(|child| pid_of(&*child.upgrade()?)).collect();
         for process in spawned {
             services.ports.extend(blocking(move || Ok(sockets::bound_ports(process))).await?);
