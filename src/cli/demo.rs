@@ -13,7 +13,7 @@ use crate::panel::{self, output};
 use crate::plan::Plan;
 use crate::protocol::setting::SandboxChoice;
 use crate::runner::{DueRun, Readiness};
-use crate::util::text::shell_word;
+use crate::util::text::{shell_word, tail_line};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  looparena demo -o runs/demo")]
@@ -21,10 +21,16 @@ pub struct Args {
     /// The panel's folder, which also gets the demo's tasks [default: runs/<time>]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
+    /// Run no race, and make the tutorial's small git repository in this new folder
+    #[arg(long, value_name = "DIR", conflicts_with = "output")]
+    sample: Option<PathBuf>,
 }
 
 pub async fn execute(args: Args) -> Result<Status> {
     let python = python_prefix()?;
+    if let Some(sample) = args.sample {
+        return make_sample(&sample);
+    }
     let folder = Folder::at(&args.output.unwrap_or_else(new_folder));
     let path = folder.path().display();
     let tasks = folder.path().join(PROGRAMS_FOLDER);
@@ -51,6 +57,20 @@ pub async fn execute(args: Args) -> Result<Status> {
         say(&format!("Try a real model:  looparena run {} --worker PROVIDER/MODEL -k 1", shell_word(&tasks)));
     }
     Ok(status)
+}
+
+fn make_sample(folder: &Path) -> Result<Status> {
+    ensure!(!folder.exists(), "{} is already there; name a new folder", folder.display());
+    let script = include_str!("sample_project.py");
+    let made = std::process::Command::new("python3").args(["-I", "-c", script]).arg(folder).output()?;
+    ensure!(
+        made.status.success(),
+        "cannot make a git repository in {}: {}",
+        folder.display(),
+        tail_line(&String::from_utf8_lossy(&made.stderr), 300)
+    );
+    say(&format!("Made a sample repository in {}", folder.display()));
+    Ok(Status::Done)
 }
 
 /// A panel that was already in the folder is resumed whole, whatever its tasks are.

@@ -1,4 +1,4 @@
-//! Each way to install gives a binary that runs the demo, far from any source.
+//! Each way to install gives a binary that runs the demo, far from any source. Cargo's two also run the tutorial.
 //!
 //! They build in the tests' own profile and build folder, so that no dependency is compiled twice.
 
@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use crate::support::*;
+use crate::tutorial;
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const PACKAGE: &str = concat!("looparena-", env!("CARGO_PKG_VERSION"));
@@ -48,7 +49,7 @@ fn assert_demo_runs(binary: &Path) {
 }
 
 #[test]
-#[ignore = "builds the program again, and needs the crate registry"]
+#[ignore = "builds the program again, and needs the crate registry, bubblewrap, python3's venv and the Python package index"]
 fn from_the_package_archive() {
     let lab = Lab::new();
     run(builder(env!("CARGO"), &lab, CHECKOUT).args(["package", "--locked", "--no-verify", "--allow-dirty"]));
@@ -56,10 +57,11 @@ fn from_the_package_archive() {
     cargo_install(&lab, &["--path", PACKAGE]);
     fs::remove_dir_all(lab.path(PACKAGE)).unwrap();
     assert_demo_runs(&lab.path("bin/looparena"));
+    tutorial::assert_it_works_as_written(&lab.path("bin/looparena"));
 }
 
 #[test]
-#[ignore = "builds the program again, and needs the crate registry"]
+#[ignore = "builds the program again, and needs the crate registry, bubblewrap, python3's venv and the Python package index"]
 fn from_a_git_url() {
     let lab = Lab::new();
     // A repository of what is tracked, as it stands now: the checkout's own may be shallow, or behind.
@@ -76,6 +78,7 @@ fn from_a_git_url() {
     }
     cargo_install(&lab, &["--git", &format!("file://{}", lab.path("origin").display()), "looparena"]);
     assert_demo_runs(&lab.path("bin/looparena"));
+    tutorial::assert_it_works_as_written(&lab.path("bin/looparena"));
 }
 
 #[test]

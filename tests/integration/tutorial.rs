@@ -1,4 +1,5 @@
 //! Runs the commands of docs/tutorial.md as they are written, and compares what they print with what the page shows.
+//! The tests of `install.rs` do that with the binaries that they install.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -72,13 +73,12 @@ fn shape(line: &str) -> String {
     masked.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// A shell of a user who is not root and has an empty home, in a folder with the one source file that the page uses.
-fn newcomers_shell(lab: &Lab, server: &Server) -> Command {
-    lab.write("source/examples/sample_project.py", source("examples/sample_project.py"));
-    lab.write("home/.gitconfig", "[user]\nname = Newcomer\nemail = newcomer@example.org\n");
+/// A shell of a user who is not root, in their empty home.
+fn newcomers_shell(lab: &Lab, server: &Server, binary: &Path) -> Command {
+    fs::create_dir(lab.path("home")).unwrap();
     // The build folder may be closed to other users.
     fs::create_dir(lab.path("bin")).unwrap();
-    fs::copy(binary(), lab.path("bin/looparena")).unwrap();
+    fs::copy(binary, lab.path("bin/looparena")).unwrap();
     let mut shell = Command::new("bash");
     let mut path = std::env::var("PATH").unwrap();
     if rustix::process::getuid().is_root() {
@@ -91,14 +91,12 @@ fn newcomers_shell(lab: &Lab, server: &Server) -> Command {
         |name: &str| name.to_lowercase().ends_with("_proxy") || name.contains("_INDEX") || name.starts_with("SSL_CERT");
     shell.env_clear().envs(std::env::vars().filter(|(name, _)| reaches_the_index(name)));
     shell.env("PATH", format!("{}:{path}", lab.path("bin").display())).env("HOME", lab.path("home"));
-    shell.env("OPENAI_BASE_URL", server.url()).current_dir(lab.path("source"));
+    shell.env("OPENAI_BASE_URL", server.url()).current_dir(lab.path("home"));
     shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     shell
 }
 
-#[test]
-#[ignore = "needs bubblewrap, python3's venv and the Python package index"]
-fn its_commands_work_as_written_and_print_what_it_shows() {
+pub fn assert_it_works_as_written(binary: &Path) {
     let lab = Lab::new();
     let repository = lab.path("home/textkit");
     let server = Server::start(move |request| models(request, &repository));
@@ -106,7 +104,7 @@ fn its_commands_work_as_written_and_print_what_it_shows() {
     let examples = examples(&page);
     let script: String =
         examples.iter().map(|example| format!("{}printf %s '{END_OF_BLOCK}'\n", example.commands)).collect();
-    let mut shell = newcomers_shell(&lab, &server);
+    let mut shell = newcomers_shell(&lab, &server, binary);
     let ran = Ran::of(shell.args(["-euo", "pipefail", "-c", &format!("exec 2>&1\n{script}")]).spawn().unwrap()).ok();
     let output = ran.out.replace(lab.path("home").to_str().unwrap(), "~");
     // With `--nocapture`, this gives the text for the page.

@@ -1,4 +1,4 @@
-"""Makes the git repository that docs/tutorial.md works on: python3 sample_project.py FOLDER."""
+"""Makes the git repository that docs/tutorial.md works on, for `looparena demo --sample FOLDER`."""
 
 import os
 import subprocess
@@ -105,8 +105,6 @@ def commit(folder: Path, message: str, files: dict[str, str]) -> None:
 
 
 def main() -> None:
-    if len(sys.argv) != 2 or Path(sys.argv[1]).exists():
-        sys.exit("Name one folder that is not there yet: python3 sample_project.py FOLDER")
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True)
     git(folder, "init", "--quiet", "--initial-branch", "main")
