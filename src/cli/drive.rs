@@ -26,6 +26,9 @@ fn for_a_drive(flag: clap::Arg) -> clap::Arg {
         "workers" => flag.help("Who codes: claude-code[/MODEL], codex[/MODEL], provider/model or acp:COMMAND"),
         "controllers" => flag
             .help("Who steers: claude-code[/MODEL], codex[/MODEL], provider/model, human, cmd:COMMAND, fixed or none"),
+        "sandbox" => flag.help("Where the Worker and the checks run [default: bwrap, or docker with --image]"),
+        "image" => flag.help("Work in Docker, with the tools of this image and none of yours"),
+        "max_attempts" => flag.help("Attempts in a row that get no further, before the drive pauses [default: 3]"),
         "network" => flag.help("The network of the Worker and the checks [default: public]"),
         _ => flag,
     }
@@ -33,8 +36,9 @@ fn for_a_drive(flag: clap::Arg) -> clap::Arg {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Example:\n  looparena drive \"Add a --json flag\" --check \"cargo test\" \\\n      \
-        --worker dashscope/qwen3.7-plus --controller openai/gpt-5.5 --max-cost 20",
+    after_help = "Examples:\n  looparena drive \"Add a --json flag\" --check \"cargo test\" \\\n      \
+        --worker dashscope/qwen3.7-plus --controller openai/gpt-5.5 --max-cost 20\n  \
+        looparena drive \"Add a --json flag\" --plan methods.toml --method steered",
     mut_args(for_a_drive)
 )]
 pub struct Args {

@@ -8,11 +8,12 @@ use anyhow::Result;
 use crate::journal::{ChangedFile, DriveSpec, FileChange};
 use crate::util::git::Git;
 
-const TEST_WORDS: [&str; 9] =
-    ["test", "tests", "testing", "testdata", "spec", "specs", "conftest", "fixtures", "snapshots"];
+/// Words in the path of a test, or of a test runner's settings.
+const TEST_WORDS: &str = "test tests testing testdata spec specs conftest fixtures snapshots mocks \
+    jest vitest mocharc jasmine karma playwright nextest phpunit rspec";
 /// Files that say what a check runs.
 const CHECK_FILES: &str = "makefile justfile tox.ini pytest.ini noxfile.py setup.cfg pyproject.toml package.json \
-    looparena.toml .cargo .github .ci";
+    cargo.toml pom.xml build.gradle build.gradle.kts looparena.toml .cargo .github .ci";
 /// Rust keeps its tests beside the code.
 const INLINE_TESTS: &str = r"-G#\[(.*test|ignore|should_panic)|assert(_eq|_ne)?!";
 
@@ -44,7 +45,7 @@ fn is_about_checks(path: &Path, checks: &[String]) -> bool {
     let lower = path.to_string_lossy().to_lowercase();
     let words = checks.iter().flat_map(|check| check.split(|c: char| c.is_whitespace() || ";&|()'\"=<>".contains(c)));
     let mut named = words.map(|word| word.trim_start_matches("./")).filter(|word| !word.is_empty());
-    lower.split(|c: char| !c.is_alphanumeric()).any(|word| TEST_WORDS.contains(&word))
+    lower.split(|c: char| !c.is_alphanumeric()).any(|word| TEST_WORDS.split_whitespace().any(|known| known == word))
         || lower.split('/').any(|part| CHECK_FILES.split_whitespace().any(|name| name == part))
         || named.any(|word| path.ends_with(word))
 }

@@ -9,9 +9,18 @@ use crate::util::secrets::Secrets;
 
 /// The parts of a name that mark a dotenv file as a pattern to copy, with no real values.
 const EXAMPLE_WORDS: [&str; 7] = ["example", "sample", "template", "tmpl", "dist", "default", "defaults"];
-const LOGIN_FILES: [&str; 4] = [".envrc", ".netrc", ".pypirc", ".git-credentials"];
-/// How the first line of a key in PEM's format ends, as it stands in a file and in JSON.
-const PRIVATE_KEY_MARKS: [&str; 3] = ["PRIVATE KEY-----\n", "PRIVATE KEY-----\r", "PRIVATE KEY-----\\n"];
+const LOGIN_FILES: &str =
+    ".envrc .netrc .pypirc .git-credentials .pgpass .aws/credentials .cargo/credentials.toml terraform.tfstate";
+/// Settings files, each with what comes before a token in it. `${NAME}` there is no token.
+const TOKEN_KEYS: [(&str, &str); 2] = [(".npmrc", "_authToken="), (".yarnrc.yml", "npmAuthToken:")];
+/// How the first line of a key in PEM's or PGP's format ends, as it stands in a file and in JSON.
+const PRIVATE_KEY_MARKS: [&str; 5] = [
+    "PRIVATE KEY-----\n",
+    "PRIVATE KEY-----\r",
+    "PRIVATE KEY-----\\n",
+    "PRIVATE KEY BLOCK-----\n",
+    "PRIVATE KEY BLOCK-----\r",
+];
 
 const CHUNK_BYTES: usize = 1 << 20;
 /// A secret of up to this length is found across the end of a chunk.
@@ -23,11 +32,21 @@ fn is_dotenv(path: &Path) -> bool {
     (name.starts_with(".env.") || name.ends_with(".env")) && !name.split('.').any(|word| EXAMPLE_WORDS.contains(&word))
 }
 
+/// Such as `.env.bak`, which may be a copy of the user's. A Worker's `fixture.env` is its work.
+pub fn is_hidden_dotenv(path: &Path) -> bool {
+    is_dotenv(path) && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
 /// Whether its name or its content shows that the file is there to hold secrets.
 pub fn is_for_secrets(file: &Path) -> io::Result<bool> {
     let has_private_key = |text: &str| PRIVATE_KEY_MARKS.iter().any(|mark| text.contains(mark));
-    let is_named_so = is_dotenv(file) || LOGIN_FILES.iter().any(|name| file.ends_with(name));
-    Ok(is_named_so || any_chunk(file, has_private_key)?)
+    let has_token = |text: &str| {
+        let keys = TOKEN_KEYS.iter().filter(|(name, _)| file.ends_with(name));
+        keys.flat_map(|(_, key)| text.split(key).skip(1))
+            .any(|value| !value.trim_start_matches([' ', '"', '\'']).starts_with('$'))
+    };
+    let is_named_so = is_dotenv(file) || LOGIN_FILES.split(' ').any(|name| file.ends_with(name));
+    Ok(is_named_so || any_chunk(file, |text| has_private_key(text) || has_token(text))?)
 }
 
 pub fn holds_any(file: &Path, secrets: &Secrets) -> io::Result<bool> {

@@ -104,7 +104,7 @@ impl ChangeSelection {
                     selection.environment.push(path);
                     continue;
                 }
-                _ => ignoring.or((is_new && path.ends_with(".env")).then_some(Omission::Dotenv)),
+                _ => ignoring.or((is_new && super::secret_files::is_hidden_dotenv(&path)).then_some(Omission::Dotenv)),
             };
             match omission {
                 Some(omission) => drop(selection.omitted.insert(path, omission)),

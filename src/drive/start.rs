@@ -15,7 +15,7 @@ use crate::workspace::Bundle;
 
 const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--exclude-standard"];
 const STAGED_AS_NEW: [&str; 7] =
-    ["diff", "--cached", "-z", "--name-only", "--no-renames", "--diff-filter=A", "--ita-visible-in-index"];
+    ["diff", "--cached", "-z", "--name-only", "--find-renames=100%", "--diff-filter=A", "--ita-visible-in-index"];
 
 /// The folder that holds a copy of the repository, from which the first sandbox is filled.
 pub struct RepositoryCopy(PathBuf);

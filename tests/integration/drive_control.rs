@@ -189,7 +189,8 @@ fn a_cap_pauses_it_when_a_provider_states_no_cost() {
 
 #[test]
 fn changed_tests_and_check_scripts_are_pointed_out() {
-    let cheat = "echo true > verify.sh; rm tests/a.py; echo '#[ignore]' >> src/lib.rs; echo more >> src/latest.rs";
+    let cheat = "echo true > verify.sh; rm tests/a.py; echo '#[ignore]' >> src/lib.rs; echo more >> src/latest.rs
+        touch jest.config.js Cargo.toml";
     let files = [("verify.sh", "false\n"), ("tests/a.py", "assert 0\n"), ("src/lib.rs", "\n"), ("src/latest.rs", "\n")];
     let ran = drive(&repository(&commanding(&[cheat]), &files), "--check 'sh ./verify.sh'").ok();
     let listed = ran
@@ -198,7 +199,10 @@ fn changed_tests_and_check_scripts_are_pointed_out() {
         .skip_while(|line| !line.starts_with("Look at"))
         .skip(1)
         .take_while(|line| line.starts_with(' '));
-    assert_eq!(listed.map(str::trim).collect::<Vec<_>>(), ["src/lib.rs", "tests/a.py (deleted)", "verify.sh"]);
+    assert_eq!(
+        listed.map(str::trim).collect::<Vec<_>>(),
+        ["Cargo.toml (new)", "jest.config.js (new)", "src/lib.rs", "tests/a.py (deleted)", "verify.sh"]
+    );
 }
 
 #[test]

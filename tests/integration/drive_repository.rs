@@ -275,7 +275,7 @@ fn a_folder_is_free_with_a_killed_starts_temporary_file_and_not_with_one_of_the_
 
 #[test]
 fn no_uncommitted_secret_reaches_the_first_commit() {
-    let own_files = "echo mine | tee .netrc fixture.env";
+    let own_files = "echo mine | tee .netrc fixture.env .env.bak";
     let server =
         commanding(&["cat .env.* prod.env .netrc deploy account.json; tail -c 12 dump.bin | od -c", own_files, FIX]);
     let mut lab = repository(&server, &[("answer.txt", "wrong\n"), ("ci.yml", "token-0123456789abc\n")]);
@@ -283,6 +283,9 @@ fn no_uncommitted_secret_reaches_the_first_commit() {
     [".env.local", "prod.env", ".netrc"].into_iter().for_each(|file| lab.write(&format!("repo/{file}"), "UNSEEN\n"));
     lab.write("repo/deploy", "-----BEGIN OPENSSH PRIVATE KEY-----\r\nUNSEEN\r\n");
     lab.write("repo/account.json", r#"{"private_key": "-----BEGIN PRIVATE KEY-----\nUNSEEN"}"#);
+    lab.write("repo/.npmrc", "//registry.example/:_authToken=UNSEEN\n");
+    lab.write("repo/web/.npmrc", "//registry.example/:_authToken=${NPM_TOKEN}\n");
+    lab.write("repo/.aws/credentials", "UNSEEN\n");
     lab.write("repo/.env.example", "PASSWORD=yours\n");
     lab.write("repo/push.sh", "token-0123456789abc\n");
     // The key lies across the end of the second chunk that is searched.
@@ -293,7 +296,15 @@ fn no_uncommitted_secret_reaches_the_first_commit() {
     let seen = server.of(Role::Worker).pop().unwrap().results()[0].to_owned();
     assert!(seen.contains("PASSWORD=yours") && seen.contains("377   [") && !seen.contains("UNSEEN"), "{seen}");
     let added = shell(&lab, &format!("git diff --name-only --diff-filter=AD HEAD {BRANCH}"));
-    assert_eq!(added, ".env.example\nfixture.env");
+    assert_eq!(added, ".env.example\nfixture.env\nweb/.npmrc");
+}
+
+#[test]
+fn a_committed_dotenv_file_that_the_user_has_moved_stays() {
+    let lab = repository(&commanding(&[FIX]), &[("answer.txt", "wrong\n"), ("tests/ci.env", "MODE=test\n")]);
+    shell(&lab, "git mv tests test");
+    drive(&lab, CHECK).ok();
+    assert_eq!(shell(&lab, &format!("git show {BRANCH}:test/ci.env")), "MODE=test");
 }
 
 #[test]
