@@ -81,7 +81,7 @@ pub fn execute(args: Args) -> Result<Status> {
 
 type Delivery = fn(OutputKind, &str, Option<&Path>) -> Result<()>;
 
-/// For an export that shows a Worker's files. If a secret in them cannot be masked, no other user may read it.
+/// If a secret in a Worker's files cannot be masked, no other user may read their export.
 fn delivery_of_files(plan: &Plan) -> Delivery {
     let Some(warning) = runner::unmaskable(plan) else { return deliver };
     tracing::warn!("{warning}; so only you can read the files that this writes");
@@ -106,7 +106,9 @@ fn site(folder: Folder, args: &Args) -> Result<Status> {
     let dir = args.output.as_deref().ok_or_else(|| UsageError("a site is a folder: name it with -o".into()))?;
     let plan = folder.read_plan()?;
     let secrets = runner::secrets(&plan);
-    let deliver = delivery_of_files(&plan);
+    if let Some(cause) = runner::unmaskable(&plan) {
+        anyhow::bail!("a site is for others to read, and {cause}; set it to the value that the panel had");
+    }
     let site = StaticSite::of(Viewer::open(folder, args.scoring)?, args.with_hidden_tests)?;
     let index = dir.join(StaticSite::INDEX_FILE);
     let file_of = |run| dir.join(StaticSite::file_of(run));

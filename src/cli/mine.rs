@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::status::{Status, UsageError, interruption, print, say};
 use super::type1::ModelFlags;
-use crate::config::ExecutionOptions;
+use crate::config::ranges;
 use crate::mine::{Commands, Funnel, Miner, Options};
 use crate::panel::output::ensure_outside_panels;
 use crate::plan::Execution;
@@ -65,7 +65,7 @@ pub struct Args {
     #[arg(long, value_name = "MODEL", help_heading = "Models")]
     author: Option<ModelName>,
     /// Start no call once this folder's author has been billed this much in all
-    #[arg(long, value_name = "USD", requires = "author", help_heading = "Models")]
+    #[arg(long, value_name = "USD", value_parser = ranges::dollars, requires = "author", help_heading = "Models")]
     max_cost: Option<f64>,
     #[command(flatten)]
     model_flags: ModelFlags,
@@ -78,7 +78,6 @@ fn moment(text: &str) -> Result<Timestamp, String> {
 
 pub async fn execute(args: Args) -> Result<Status> {
     ensure_outside_panels(&args.output)?;
-    ExecutionOptions { max_cost: args.max_cost, ..ExecutionOptions::default() }.check().map_err(UsageError::of)?;
     if args.author.as_ref().is_some_and(ModelName::is_simulated) {
         return Err(UsageError("no simulated model writes instructions; leave out --author".into()).into());
     }

@@ -31,6 +31,7 @@ mod trust;
 mod type1;
 mod view;
 
+use std::pin::Pin;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -108,30 +109,36 @@ enum Command {
 impl Command {
     async fn execute(self) -> Result<Status> {
         match self {
-            Self::Demo(args) => demo::execute(args).await,
-            Self::Mine(args) => Box::pin(mine::execute(*args)).await,
-            Self::Run(args) => run::execute(*args).await,
-            Self::Drive(args) => drive::execute(*args).await,
-            Self::Resume(args) => resume::execute(*args).await,
+            Self::Demo(args) => on_the_heap(|| demo::execute(args)).await,
+            Self::Mine(args) => on_the_heap(|| mine::execute(*args)).await,
+            Self::Run(args) => on_the_heap(|| run::execute(*args)).await,
+            Self::Drive(args) => on_the_heap(|| drive::execute(*args)).await,
+            Self::Resume(args) => on_the_heap(|| resume::execute(*args)).await,
             Self::Say(args) => say::execute(args),
             Self::List(args) => list::execute(args),
-            Self::Fork(args) => fork::execute(*args).await,
-            Self::Type1(command) => type1::execute(command).await,
-            Self::Grade(args) => grade::execute(args).await,
-            Self::Slice(args) => slice::execute(args).await,
-            Self::Check(args) => check::execute(args).await,
+            Self::Fork(args) => on_the_heap(|| fork::execute(*args)).await,
+            Self::Type1(command) => on_the_heap(|| type1::execute(command)).await,
+            Self::Grade(args) => on_the_heap(|| grade::execute(args)).await,
+            Self::Slice(args) => on_the_heap(|| slice::execute(args)).await,
+            Self::Check(args) => on_the_heap(|| check::execute(args)).await,
             Self::Report(args) => report::execute(args),
-            Self::View(args) => view::execute(args).await,
+            Self::View(args) => on_the_heap(|| view::execute(args)).await,
             Self::Export(args) => export::execute(args),
             Self::Trust(args) => trust::execute(args),
-            Self::Assets(args) => assets::execute(args).await,
-            Self::Doctor(args) => doctor::execute(args).await,
-            Self::Prices(args) => prices::execute(args).await,
-            Self::Clean(args) => clean::execute(args).await,
+            Self::Assets(args) => on_the_heap(|| assets::execute(args)).await,
+            Self::Doctor(args) => on_the_heap(|| doctor::execute(args)).await,
+            Self::Prices(args) => on_the_heap(|| prices::execute(args)).await,
+            Self::Clean(args) => on_the_heap(|| clean::execute(args)).await,
             Self::Completions(args) => completions::execute(args),
-            Self::Job(args) => job::execute(args).await,
+            Self::Job(args) => on_the_heap(|| job::execute(args)).await,
         }
     }
+}
+
+/// A command's future is large. Made in one frame, those of all the commands would each take their room on the stack.
+#[inline(never)]
+fn on_the_heap<F: Future>(make: impl FnOnce() -> F) -> Pin<Box<F>> {
+    Box::pin(make())
 }
 
 /// Runs the program on the process's own arguments.

@@ -40,7 +40,7 @@ impl WorkerUse {
 pub struct EarlierEnd {
     pub ending: Ending,
     pub detail: String,
-    /// The files that are graded, so that a recall is no second try. `None` if they lack work that was undone.
+    /// The files that are graded, so that a recall is no second try. `None` if the recall's own are graded.
     pub state: Option<SavedState>,
 }
 
@@ -82,9 +82,12 @@ impl Setbacks {
         }
     }
 
-    pub(super) fn recall(&mut self, end: EarlierEnd, used: WorkerUse) {
-        let is_whole = self.untold < Some(Setback::ToLastSave);
-        self.recalled_from = Some(EarlierEnd { state: end.state.filter(|_| is_whole), ..end });
+    /// A server that starts again may write a new port or token to a file, which the tests must then find. Only a Worker
+    /// that a limit cut off has more to gain from its new turns than to lose with that file.
+    pub(super) fn recall(&mut self, end: EarlierEnd, has_lost_server: bool, used: WorkerUse) {
+        let was_done = matches!(end.ending, Ending::Stopped | Ending::Finished);
+        let keeps_files = self.untold.is_none() && !(has_lost_server && was_done);
+        self.recalled_from = Some(EarlierEnd { state: end.state.filter(|_| keeps_files), ..end });
         self.is_recall_untold = true;
         self.refunded = used.less(self.counted(used).less(RECALL_ALLOWANCE));
         self.save(used);
@@ -99,6 +102,20 @@ impl Setbacks {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_files_from_before_a_recall_are_graded_unless_they_lack_work_or_may_name_a_lost_server() {
+        let keeps_files = |ending, has_lost_server, untold| {
+            let state = Some(SavedState { workspace: "0".repeat(64).parse().unwrap(), outside: None });
+            let mut setbacks = Setbacks { untold, ..Setbacks::default() };
+            setbacks.recall(EarlierEnd { ending, detail: String::new(), state }, has_lost_server, WorkerUse::default());
+            setbacks.recalled_from.unwrap().state.is_some()
+        };
+        assert!(keeps_files(Ending::Stopped, false, None));
+        assert!(keeps_files(Ending::AgentTimeout, true, None) && keeps_files(Ending::OutOfTurns, true, None));
+        assert!(!keeps_files(Ending::Stopped, true, None));
+        assert!(!keeps_files(Ending::AgentTimeout, false, Some(Setback::SetUpRepeated)));
+    }
 
     #[test]
     fn lost_work_is_refunded_three_times() {

@@ -36,6 +36,8 @@ pub struct RunState {
     pub was_rejected: bool,
     /// The calls for which the server counted far fewer tokens than it was sent.
     pub truncated_prompts: PerRole<u32>,
+    /// Whether an account or a proxy has imposed a window, in any attempt.
+    pub had_imposed_window: PerRole<bool>,
     pub is_closed: bool,
     /// Set in a fork.
     pub seed_source: Option<SeedSource>,
@@ -75,7 +77,10 @@ impl RunState {
                 self.episodes.push(episode);
             }
             Event::Overflowed { role, window, is_imposed: false } => self.model_of(*role).0.tokens = Some(*window),
-            Event::Overflowed { role, window, is_imposed: true } => *self.model_of(*role).1 = Some(*window),
+            Event::Overflowed { role, window, is_imposed: true } => {
+                *self.model_of(*role).1 = Some(*window);
+                self.had_imposed_window[*role] = true;
+            }
             Event::Suspended { ending, cause, is_rejection } => {
                 self.suspension = Some((*ending, cause.clone()));
                 self.was_rejected = *is_rejection;

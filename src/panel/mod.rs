@@ -163,7 +163,7 @@ impl Panel {
             }
         };
         let left = runner.execute(&mut *source, &*executor).await?;
-        programs::warn_of_edits(&runner.setup);
+        programs::record_edits(&runner.setup)?;
         let outcomes = Outcome::read_all(&runner.setup.folder, &runner.setup.plan);
         if let Err(error) = debris::remove(&runner.setup.folder, &outcomes).await {
             tracing::warn!("cannot remove what a killed process left: {error:#}");

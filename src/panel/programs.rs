@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::journal::{Folder, Outcome};
-use crate::plan::{Method, Plan, ProgramFiles, changed_files, rehash};
+use crate::plan::{Method, Plan, ProgramFiles, changed_files, is_script, rehash};
 use crate::runner::{DueRun, Setup, open_runs};
 use crate::util::text::shell_word;
 
@@ -48,12 +48,23 @@ fn has_decided(folder: &Folder, plan: &Plan, runs: &[DueRun], method: &Method) -
 }
 
 /// While a program runs, only an edit to a script can be told from its own writing. Afterwards any edit can.
-pub fn warn_of_edits(setup: &Setup) {
+/// The plan keeps the names for the report, and the earlier hashes, so that a resume still refuses the new version.
+pub fn record_edits(setup: &Setup) -> Result<()> {
     for method in setup.methods() {
         let Some(files) = &method.controller_files else { continue };
         let before = files.inputs(&setup.folder.program_outputs(method));
         for name in changed_files(&before, &rehash(&before, method.program_dir())) {
             tracing::warn!("{name}, a file of the Controller of `{}`, changed while the panel ran", method.name);
+            // A script's new version was never called.
+            if !is_script(&name, method.program_dir()) {
+                let mut plan = setup.folder.read_plan()?;
+                let stored = plan.methods.iter_mut().filter(|stored| stored.id == method.id);
+                for files in stored.flat_map(|it| &mut it.controller_files) {
+                    files.edited.insert(name.clone());
+                }
+                setup.folder.write_plan(&plan)?;
+            }
         }
     }
+    Ok(())
 }

@@ -72,12 +72,12 @@ pub enum SandboxKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum SandboxChoice {
-    /// Docker for a task that has an image, else bubblewrap
+    /// Docker if there is an image, else bubblewrap
     #[default]
     Auto,
     /// Bubblewrap, with this machine's toolchains
     Bwrap,
-    /// A container, from the task's image or from --image
+    /// A container, from --image or a task's own image
     Docker,
     /// No isolation at all
     Host,

@@ -93,6 +93,8 @@ pub struct JournalledRun {
     pub first_verdicts: Vec<Option<PolicyPass>>,
     /// The error is why its file cannot be read.
     pub regrade: Result<Option<Regrade>, String>,
+    /// The outcome is scored by the regrade's verdicts.
+    pub is_regraded: bool,
 }
 
 /// What became of a run. The first step that failed decides.

@@ -266,7 +266,7 @@ pub async fn machine_fault(task: &Task, sandboxes: &SandboxFactory) -> Option<an
         _ if sandboxes.engine.initialized() => return None,
         SandboxChoice::Docker => SandboxKind::Docker,
         SandboxChoice::Auto if sandboxes.image.is_some() => SandboxKind::Docker,
-        SandboxChoice::Auto if !has_image && !sandboxes.may_use_host => SandboxKind::Bwrap,
+        SandboxChoice::Auto if !has_image => SandboxKind::Bwrap,
         SandboxChoice::Bwrap => SandboxKind::Bwrap,
         SandboxChoice::Auto | SandboxChoice::Host => return None,
     };

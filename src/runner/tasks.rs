@@ -72,7 +72,7 @@ pub fn permissions(conditions: &Conditions) -> Permissions {
     }
 }
 
-/// For a command that has no panel and runs no real model's commands, and so may do with no isolation.
+/// For a command that has no panel.
 pub fn bare_sandboxes(conditions: &Conditions, secrets: &Secrets) -> Result<SandboxFactory> {
     let value_of = |name: &String| {
         let value = std::env::var(name).ok();
@@ -85,7 +85,6 @@ pub fn bare_sandboxes(conditions: &Conditions, secrets: &Secrets) -> Result<Sand
     };
     Ok(SandboxFactory {
         choice: conditions.sandbox,
-        may_use_host: true,
         network: conditions.network,
         open_hosts: conditions.allow_hosts.iter().cloned().collect(),
         image: conditions.image.clone(),
@@ -103,9 +102,5 @@ pub fn sandboxes(folder: &Folder, plan: &Plan, secrets: &Secrets) -> Result<Sand
     hidden.extend(plan.forks().map(|fork| fork.start.parent.folder.clone()));
     // Their tests and solutions may be much like the others'.
     hidden.extend(plan.left_out.keys().map(PathBuf::from));
-    Ok(SandboxFactory {
-        may_use_host: !plan.methods.iter().any(|method| method.runs_real_commands()),
-        hidden: hidden.into_iter().collect(),
-        ..bare_sandboxes(&plan.conditions, secrets)?
-    })
+    Ok(SandboxFactory { hidden: hidden.into_iter().collect(), ..bare_sandboxes(&plan.conditions, secrets)? })
 }

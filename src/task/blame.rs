@@ -10,6 +10,7 @@ use tracing::debug;
 
 use super::grader::{NoVerdict, is_caused_by_files};
 use super::harbor::JSON_REWARD_FILE;
+use super::oom::OutOfMemory;
 use super::submission::Submission;
 use super::{Task, TaskEnvironment, TempStore};
 use crate::protocol::ending::Ending;
@@ -51,6 +52,9 @@ impl Task {
     ) -> Result<Verdict> {
         let error = match self.grade(index, task_env, submission, dir).await {
             Err(error) if is_caused_by_files(&error) || error.is::<LostService>() => error,
+            Err(error) if error.is::<OutOfMemory>() => {
+                return self.blame_for_memory(index, task_env, submission, dir, error).await;
+            }
             graded => return graded,
         };
         let is_loss = error.is::<LostService>();
@@ -80,6 +84,30 @@ impl Task {
             Err(error) if is_caused_by_files(&error) => {
                 let ending = if error.is::<NoVerdict>() { Ending::NoReward } else { Ending::BrokenEnvironment };
                 Ok(Verdict::failure(ending, error.root_cause()))
+            }
+            graded => graded,
+        }
+    }
+
+    /// The work is at fault if the reference solution passes in the same memory, and the work then runs out again.
+    async fn blame_for_memory(
+        &self,
+        index: usize,
+        task_env: &TaskEnvironment,
+        submission: &Submission,
+        dir: &Path,
+        error: anyhow::Error,
+    ) -> Result<Verdict> {
+        let is_enough = self.grade_reference(index, task_env).await.is_ok_and(|verdict| verdict.policy_pass.all_cases);
+        // What was killed may have been a service, which a second grading would lack.
+        if !is_enough || submission.services_in.is_some() {
+            return Err(error);
+        }
+        match self.grade(index, task_env, submission, dir).await {
+            Err(error) if error.is::<OutOfMemory>() => {
+                let note =
+                    "the tests ran out of memory twice, and passed in the same memory with the reference solution";
+                Ok(Verdict { note: Some(note.into()), ..Verdict::default() })
             }
             graded => graded,
         }

@@ -29,7 +29,9 @@ impl Task {
         for step in &self.steps {
             text.update(format!("{}\0{}\0", step.name, step.instruction).as_bytes());
             step.files.hash_into(&mut workspace)?;
-            step.grader.tests().hash_into(&mut grader)?;
+            let mut tests = step.grader.tests().clone();
+            tests.overlay("", &step.test_ignore_file);
+            tests.hash_into(&mut grader)?;
         }
         let [text, workspace, grader] = [text, workspace, grader].map(|hasher| hasher.finalize().to_hex().to_string());
         Ok(Hashes { text, workspace, grader })

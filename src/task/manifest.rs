@@ -1,6 +1,6 @@
 //! The record of a checked suite. `run` refuses a suite that has changed since.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -138,9 +138,10 @@ impl Manifest {
         let folder = folder_of(file)?;
         let mut changes = Vec::new();
         let mut found = BTreeSet::new();
+        let entries: HashMap<_, _> = self.tasks.iter().map(|entry| (&entry.case_id, entry)).collect();
         for task in tasks {
             found.insert(&task.id);
-            match self.tasks.iter().find(|entry| entry.case_id == task.id) {
+            match entries.get(&task.id) {
                 Some(entry) => changes.extend(
                     entry.hashes.differences(&task.hashes()?).map(|part| format!("the {part} of {} changed", task.id)),
                 ),

@@ -8,6 +8,13 @@ use std::path::Path;
 const COUNTERS: [(&str, &str, &str); 2] =
     [("memory", "/sys/fs/cgroup/memory", "memory.oom_control"), ("", "/sys/fs/cgroup", "memory.events.local")];
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the kernel killed a process for want of memory while the tests ran; give the job more memory, lower -n, or set \
+     `memory_mb` in the task"
+)]
+pub struct OutOfMemory;
+
 /// `None` where the kernel does not say.
 pub fn kills() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").ok()?;

@@ -19,8 +19,6 @@ use crate::workspace::Store;
 #[derive(Default)]
 pub struct SandboxFactory {
     pub choice: SandboxChoice,
-    /// Whether `auto` may fall back to no sandbox, which is safe when no real model writes the commands.
-    pub may_use_host: bool,
     pub network: Option<Network>,
     pub open_hosts: Vec<OpenHost>,
     pub mounts: BTreeSet<PathBuf>,
@@ -130,7 +128,6 @@ impl SandboxFactory {
     async fn find_local_engine(&self) -> Result<Engine> {
         match self.choice {
             SandboxChoice::Host => Engine::find(SandboxKind::Host).await,
-            SandboxChoice::Auto if self.may_use_host => Engine::find(SandboxKind::Bwrap).await.or(Ok(Engine::Host)),
             SandboxChoice::Auto | SandboxChoice::Bwrap => Engine::find(SandboxKind::Bwrap).await,
             SandboxChoice::Docker => Engine::find(SandboxKind::Docker).await,
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Task;
 use crate::protocol::setting::Source;
 use crate::util::text::is_blank;
-use crate::util::{disk, toml_file};
+use crate::util::{disk, toml_file, yaml};
 use crate::workspace::Bundle;
 
 const FILE: &str = "slice.toml";
@@ -96,14 +96,15 @@ impl Task {
         let stray = (self.source == Source::Scbench).then(|| "solution".to_owned());
         let mut files = self.files_without(&later.flat_map(parts).chain(stray).collect::<Vec<_>>())?;
         if self.source == Source::Scbench {
-            let mut config: serde_norway::Value =
-                serde_norway::from_str(&disk::read_text(&self.path.join("config.yaml"))?)?;
+            let file = self.path.join("config.yaml");
+            let mut config = yaml::parse(&disk::read_text(&file)?)?;
+            yaml::apply_merges(&mut config)?;
             let kept = &self.step_names()[..=index];
             let checkpoints = config.get_mut("checkpoints").and_then(serde_norway::Value::as_mapping_mut);
             checkpoints
                 .context("`checkpoints` is not a mapping")?
                 .retain(|name, _| kept.iter().any(|kept| name == kept));
-            files.add_text("config.yaml", &serde_norway::to_string(&config)?, false);
+            files.add_text("config.yaml", &yaml::rewrite(&config).with_context(|| file.display().to_string())?, false);
         } else {
             let mut config = self.harbor_config()?;
             config

@@ -37,6 +37,8 @@ pub struct Step {
     pub warm_up: Option<Command>,
     pub solution: Option<ReferenceSolution>,
     pub grader: Arc<dyn Grader>,
+    /// The tests' own `.harborignore`. It reaches no sandbox, and is part of the task's hash.
+    pub test_ignore_file: Bundle,
     /// Harbor's `min_reward`: if a reward is lower, the run ends after this step.
     pub min_reward: BTreeMap<String, f64>,
     /// Harbor's `agent.timeout_sec`.
@@ -74,6 +76,7 @@ impl Step {
             warm_up: None,
             solution: None,
             grader,
+            test_ignore_file: Bundle::default(),
             min_reward: BTreeMap::new(),
             agent_timeout: None,
             last_step_decides: false,
@@ -153,11 +156,7 @@ impl Step {
 
 /// Refuses a failing verdict that a full disk, a lack of memory, or the suspension of this process, may have caused.
 fn ensure_undisturbed(dir: &Path, stopwatch: &Stopwatch, oom_kills_before: Option<u64>) -> Result<()> {
-    ensure!(
-        oom::kills() <= oom_kills_before,
-        "the kernel killed a process for want of memory while the tests ran; give the job more memory, lower -n, or \
-         set `memory_mb` in the task"
-    );
+    ensure!(oom::kills() <= oom_kills_before, oom::OutOfMemory);
     let frozen = stopwatch.frozen();
     ensure!(frozen.is_zero(), "this process was suspended for {frozen:.0?} while the tests ran");
     dir.ancestors().find(|dir| dir.exists()).map_or(Ok(()), disk::ensure_room)

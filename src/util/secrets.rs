@@ -12,6 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::text::{GAP_END, GAP_START};
+
 const MASK: &str = "[redacted]";
 
 /// A shorter value is a placeholder or a word, such as `test`, and masking it would mangle a model's work.
@@ -141,7 +143,11 @@ impl Secrets {
 
     pub fn redact<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let text = if self.has_subscription_tokens { SUBSCRIPTION_TOKEN.replace_all(text, MASK) } else { text.into() };
-        replace(text, self.encodings.iter())
+        let text = replace(text, self.encodings.iter());
+        match text.contains(GAP_END) {
+            true => self.encodings.iter().fold(text, |text, secret| mask_beside_gaps(text, secret)),
+            false => text,
+        }
     }
 
     pub fn redact_error<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -197,6 +203,19 @@ fn replace<'a, 'b>(text: Cow<'a, str>, secrets: impl Iterator<Item = &'b String>
     secrets.fold(text, |text, secret| if text.contains(secret) { Cow::Owned(text.replace(secret, MASK)) } else { text })
 }
 
+/// Masks what is left of a secret that was cut where a long output lost its middle.
+fn mask_beside_gaps<'a>(mut text: Cow<'a, str>, secret: &str) -> Cow<'a, str> {
+    let cuts = (1..secret.len()).filter_map(|place| secret.split_at_checked(place));
+    let starts = cuts.clone().rev().map(|(start, _)| (start, "", GAP_START));
+    for (part, before, after) in starts.chain(cuts.map(|(_, end)| (end, GAP_END, ""))) {
+        let cut = format!("{before}{part}{after}");
+        if part.len() >= PASSWORD_BYTES && text.contains(&cut) {
+            text = text.replace(&cut, &format!("{before}{MASK}{after}")).into();
+        }
+    }
+    text
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -232,5 +251,14 @@ mod tests {
         for form in [r#"a\"b\\c/é<0123"#, r#"a\"b\\c\/é<0123"#, r#"a\"b\\c/\u00e9<0123"#, "a&quot;b\\c/é&lt;0123"] {
             assert_eq!(secrets.redact(form), MASK);
         }
+    }
+
+    #[test]
+    fn both_ends_of_a_secret_that_a_gap_cuts_are_masked() {
+        let mut secrets = Secrets::default();
+        secrets.add("sk-cut-0123456789-abcdefghij");
+        let cut = |start, end| crate::util::text::with_gap(start, 5, end);
+        assert_eq!(secrets.redact(&cut("a sk-cut-01234", "9-abcdefghij z")), cut("a [redacted]", "[redacted] z"));
+        assert!(matches!(secrets.redact(&cut("task-", "j")), Cow::Borrowed(_)));
     }
 }

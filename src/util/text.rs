@@ -32,8 +32,11 @@ pub fn clip(text: &str, max_bytes: usize) -> Cow<'_, str> {
     Cow::Owned(with_gap(start, omitted as u64, end))
 }
 
+pub const GAP_START: &str = "\n[... ";
+pub const GAP_END: &str = " bytes left out ...]\n";
+
 pub fn with_gap(start: &str, omitted_bytes: u64, end: &str) -> String {
-    format!("{start}\n[... {omitted_bytes} bytes left out ...]\n{end}")
+    format!("{start}{GAP_START}{omitted_bytes}{GAP_END}{end}")
 }
 
 /// One line with no control characters, safe to print on a terminal.

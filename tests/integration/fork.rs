@@ -224,8 +224,9 @@ fn a_containers_own_state_is_forked_only_if_it_was_kept() {
     dock.run(&format!("fork out {fork} fork")).ok();
     assert_eq!(dock.successes("fork"), json!([true]));
     dock.run(&format!("type1 build out {build} --questions 1")).ok().says("1 question");
-    for dir in ["q.replays", "fork", "out"] {
-        dock.run(&format!("clean --saved {dir}")).ok();
-    }
+    let images = dock.images();
+    dock.run("clean --saved out").ok();
+    assert_eq!(dock.images(), images, "the fork uses them");
+    dock.run("clean --saved q.replays --saved fork --saved out").ok();
     dock.run(&format!("fork out {fork} late")).exits(1).says("the image that its container was saved in");
 }

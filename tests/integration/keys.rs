@@ -286,16 +286,16 @@ fn no_other_user_can_read_a_secret_that_a_worker_wrote_to_a_file() {
     let run = "run t --worker mock/worker -k 1 --sandbox host --worker-env GH_TOKEN --reporter none --max-attempts 1";
     let with_secret = format!("umask 022; export GH_TOKEN={SECRET}");
     lab.run_after(&with_secret, &format!("{run} -o out --controller cmd:false")).exits(1);
-    for format in ["patch", "site"] {
-        lab.run_after("umask 022", &format!("export out --format {format} -o {format}")).ok().says("only you can read");
-    }
+    lab.run_after("umask 022", "export out --format patch -o patch").ok().says("only you can read");
+    lab.run("export out --format site -o site").exits(1).says("a site is for others to read").says("GH_TOKEN");
+    assert!(!lab.path("site").exists());
     lab.run_after(&with_secret, "export out --format patch -o masked").ok();
     let is_private = |path: &std::path::Path| {
         let mut parts = path.ancestors().take_while(|part| *part != lab.dir.path());
         parts.any(|part| part.metadata().unwrap().permissions().mode() & 0o077 == 0)
     };
     let holds_it = |file: &&std::path::PathBuf| String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains(SECRET);
-    for folder in ["out", "patch", "site"] {
+    for folder in ["out", "patch"] {
         let files = files_under(&lab.path(folder));
         let holders: Vec<_> = files.iter().filter(holds_it).collect();
         assert!(!holders.is_empty() && holders.iter().all(|file| is_private(file)), "{folder}: {holders:?}");

@@ -119,6 +119,15 @@ fn a_script_that_is_edited_while_the_panel_runs_makes_no_more_decisions() {
 }
 
 #[test]
+fn a_data_file_that_is_edited_between_calls_is_named_in_the_report() {
+    let lab = Lab::with(&Server::start(competent));
+    lab.write("stop.json", STOP);
+    lab.edit("t/tests/test.sh", "reward=0\n", &format!("reward=0\necho >>{}\n", lab.path("stop.json").display()));
+    repeats(&lab, 2, "cat stop.json").ok().says("changed while the panel ran");
+    lab.run("report out --format json").ok().says("was edited between its decisions: stop.json");
+}
+
+#[test]
 fn two_versions_of_a_program_are_two_rows_of_a_report() {
     let lab = Lab::with(&Server::start(competent));
     let rows = |other: &str, repeat: u32| {

@@ -183,7 +183,9 @@ fn a_panel_is_forked_and_regraded() {
     fixture.lab.run("fork panel --run type3/t/mock+boss/0 --step s2 --cycle 1 --controller mock/boss -o new").ok();
     assert_eq!(fixture.outcomes("new"), json!([["mock/boss", 0, true, 7.0]]));
     assert_all_carry(&fixture.boss.requests(), BOSS_KEY);
+    fixture.lab.run("report panel --format json").ok().says("Version 0.1.0, whose grading");
     fixture.lab.run("grade panel --control-points").ok();
+    assert!(!fixture.lab.run("report panel --regraded --format json").ok().out.contains("Version 0.1.0"));
 }
 
 #[test]
@@ -233,4 +235,21 @@ fn a_type1_build_goes_on_from_its_candidates_and_replays() {
     assert_eq!(ideals, json!(["D", "C"]));
     assert_eq!(lab.runs("questions.replays").len(), 10);
     fixture.golden().assert_matches("released-type1-build");
+}
+
+#[test]
+fn a_task_with_an_ignore_file_has_the_hash_that_the_release_gave_it() {
+    let lab = Lab::new();
+    let test = "echo 1 >$LOOPARENA_LOGS/verifier/reward.txt\n";
+    for (name, text) in [
+        ("task.toml", ""),
+        ("instruction.md", "Work."),
+        ("tests/test.sh", test),
+        ("tests/.harborignore", "*.log\n"),
+        ("tests/a.log", ""),
+    ] {
+        lab.write(&format!("t/{name}"), text);
+    }
+    lab.run("run t --worker nop -k 1 -o out --sandbox host").ok();
+    assert!(lab.read("out/plan.json").contains("e747c49a7ee28c15be77bb21d16d194b7b9bba86df7942d470940daa931216a7"));
 }

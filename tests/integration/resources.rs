@@ -158,15 +158,21 @@ fn tests_that_are_killed_because_the_job_ran_out_of_memory_give_no_score() {
     let _engine = service::DOCKER.shared();
     let lab = Lab::with(&Server::start(competent));
     lab.edit("t/tests/test.sh", "reward=0\n", "reward=0\npython3 -c 'b\"x\" * (300 << 20)' || rm answer.txt\n");
-    let job = |memory: &str| {
+    let job = |memory: &str, flags: &str| {
         let mounts = format!("-v {}:/looparena:ro -v {}:/lab -w /lab", binary(), lab.dir.path().display());
         let limits = format!("--network none --memory {memory} --memory-swap {memory}");
-        let run = "/looparena run t --worker oracle -k 1 -o out --sandbox host --max-attempts 1 2>&1";
+        let run = format!("/looparena run t {flags} -k 1 --sandbox host --max-attempts 1 2>&1");
         docker::docker(&format!("run --rm {mounts} {limits} {} sh -c '{run}; true'", docker::BASE_IMAGE))
     };
-    let said = job("200m");
+    let said = job("200m", "--worker oracle -o out");
     assert!(said.contains("grader_error") && said.contains("for want of memory"), "{said}");
     assert!(lab.runs("out")[0]["success"].is_null());
-    job("1g");
+    job("1g", "--worker oracle -o out");
     assert_eq!(lab.runs("out")[0]["success"], true);
+
+    // Now only work with no answer takes the memory.
+    lab.edit("t/tests/test.sh", "python3 -c", "grep -q answer-1 answer.txt || python3 -c");
+    let said = job("200m", "--worker nop -o runaway");
+    assert_eq!(lab.runs("runaway")[0]["success"], false, "{said}");
+    assert!(json!(lab.events("runaway", "graded")).to_string().contains("ran out of memory twice"));
 }

@@ -74,6 +74,15 @@ fn a_config_may_merge_keys_and_its_slips_are_named() {
     load("timeout", "timout").says("`timout` is not a known key, and is ignored; did you mean `timeout`?");
     load("order: 1", "<<: [{<<: {order: 1}}, {<<: {timeout: 0}}]").says("`timeout` must be above 0");
     load("checkpoint_2", "checkpoint_1").says("duplicate entry");
+    load("order: 1", "<<: {env: {PYTHON: 3.10}}").says("`env` gives PYTHON the number 3.1; put it in quotes");
+    load("name: calc", "```yaml\nname: calc").says("line 1 opens a Markdown code block");
+    load("timeout: ", "timeout:\u{a0}").says("line 3 has a no-break space");
+    load("order: 2", "include_prior_tests: never").says("expected true or false, and found \"never\"");
+    // The step's test file is looked for only once the whole config has been read.
+    std::fs::remove_file(lab.path("calc/tests/test_checkpoint_1.py")).unwrap();
+    for word in ["no", "Off", "false", "yes"] {
+        load("order: 2", &format!("include_prior_tests: {word}")).says("test_checkpoint_1.py is missing");
+    }
 }
 
 /// Passed and total: Core, Functionality, Error, Regression.

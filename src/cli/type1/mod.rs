@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::status::{Status, UsageError, interruption, print, say};
-use crate::config::{ExecutionOptions, ModelOptions};
+use crate::config::{ModelOptions, ranges};
 use crate::model::RetryPolicy;
 use crate::plan::Execution;
 use crate::protocol::names::ModelName;
@@ -54,10 +54,10 @@ pub struct RunArgs {
     #[arg(long)]
     preflight_only: bool,
     /// Calls at once
-    #[arg(short = 'n', long, value_name = "N", default_value = "4")]
+    #[arg(short = 'n', long, value_name = "N", default_value = "4", value_parser = ranges::count)]
     concurrency: NonZeroU32,
     /// Start no call once this output's answers have been billed this much in all
-    #[arg(long, value_name = "USD")]
+    #[arg(long, value_name = "USD", value_parser = ranges::dollars)]
     max_cost: Option<f64>,
     /// For one request
     #[arg(long, value_name = "SECONDS", default_value_t = 900.0)]
@@ -131,12 +131,6 @@ pub async fn execute(command: Type1Command) -> Result<Status> {
 }
 
 async fn run(args: RunArgs) -> Result<Status> {
-    let execution = ExecutionOptions {
-        concurrency: Some(args.concurrency),
-        max_cost: args.max_cost,
-        ..ExecutionOptions::default()
-    };
-    execution.check().map_err(|error| UsageError(error.to_string()))?;
     if !(0.001..=Execution::MAX_SECONDS).contains(&args.timeout) {
         return Err(
             UsageError(format!("--timeout must be above 0 and at most {} seconds", Execution::MAX_SECONDS)).into()

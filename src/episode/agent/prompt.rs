@@ -1,5 +1,6 @@
 //! What an agent is sent. It keeps its own conversation, so it needs only what it has not heard.
 
+use crate::episode::services::RECALL;
 use crate::journal::Episode;
 use crate::protocol::message::Entry;
 use crate::protocol::prompts::{PromptError, Prompts};
@@ -53,7 +54,8 @@ pub fn continuation(episode: &Episode) -> String {
     // An agent that a limit cut off is recalled for its services, and is not to go on with its work.
     let is_work_over = episode.setbacks.recalled_from.as_ref().is_some_and(|end| end.state.is_some());
     let was_cut_off = was_cut_off && !is_work_over;
-    let first = match entries.iter().rposition(|entry| matches!(entry, Entry::Notice(_))) {
+    // After a second interruption the last notice alone would lack what the first had listed.
+    let first = match entries.iter().position(|entry| matches!(entry, Entry::Notice(text) if text.ends_with(RECALL))) {
         Some(recall) if is_work_over => recall,
         _ if was_cut_off || was_set_back => assigned,
         _ => last_turn.map_or(0, |place| place + 1),

@@ -101,7 +101,8 @@ impl Episode {
             (Event::Recalled, Phase::Ended) if self.verdict.is_none() && self.unsettled != Some(Role::Worker) => {
                 let End { ending, detail, state } = self.end.take().context("the episode has not ended")?;
                 self.ended_before = Some((state.clone(), self.turns()));
-                self.setbacks.recall(EarlierEnd { ending, detail, state: Some(state) }, self.worker_use());
+                let end = EarlierEnd { ending, detail, state: Some(state) };
+                self.setbacks.recall(end, !self.services.lost.ports.is_empty(), self.worker_use());
                 self.services.interrupt();
                 (self.phase, self.unsettled, self.segment_limit) = (Phase::Working, None, None);
             }

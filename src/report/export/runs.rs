@@ -30,6 +30,9 @@ struct Line<'a> {
     /// The calls for which a server counted far fewer tokens than it was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     truncated_prompts: Option<NonZeroU32>,
+    /// An account's or a proxy's limit made requests shorter than the model could take.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    imposed_window: bool,
     simulated: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     run_budget_usd: Option<f64>,
@@ -100,6 +103,7 @@ impl<'a> Line<'a> {
             billed_usd: run.cost().map(|cost| cost.billed),
             cost_partial: run.is_cost_partial(),
             cost_estimated: run.spend.values().any(|spend| spend.usage.estimated),
+            imposed_window: run.had_imposed_window.values().any(|had| *had),
             truncated_prompts: NonZeroU32::new(run.truncated_prompts.values().sum()),
             simulated: run.method.is_simulated(),
             run_budget_usd: run.method.options.run_budget,

@@ -10,7 +10,7 @@ use super::races::PanelRaces;
 use crate::journal::{Folder, Outcome, Regrade};
 use crate::plan::{Fork, Method, Plan, PlannedRun};
 use crate::protocol::names::WorkerName;
-use crate::protocol::setting::Setting;
+use crate::protocol::setting::{Network, Setting};
 use crate::report::method::{MethodDetails, MethodInfo, MethodRole, Origin};
 use crate::report::provenance::PanelProvenance;
 use crate::report::results::{BoardCase, Group, GroupKind, JournalledRun, Leaderboard, MethodRuns};
@@ -30,7 +30,7 @@ impl JournalledRun {
     pub fn with_regrade(folder: &Folder, planned: PlannedRun, outcome: Outcome) -> Self {
         let regrade = Regrade::read(&folder.run(&outcome.key)).map_err(|error| format!("{error:#}"));
         let first_verdicts = outcome.steps.iter().map(|step| step.policy_pass).collect();
-        Self { planned, regrade, first_verdicts, outcome }
+        Self { planned, regrade, first_verdicts, outcome, is_regraded: false }
     }
 }
 
@@ -132,8 +132,10 @@ impl PanelResults {
         let worker = methods.first().map(|first| &first.worker);
         let notes = self.fork_note().into_iter().chain(self.excluded_note());
         let notes = notes.chain(methods.iter().copied().filter_map(edit_note)).chain(self.races.notes.clone());
+        let mut conditions = self.plan.conditions.clone();
+        conditions.network = conditions.network.or(self.plan.agent_has_internet.then_some(Network::Public));
         Group {
-            kind: GroupKind::Panels(Arc::new(self.plan.conditions.clone())),
+            kind: GroupKind::Panels(Arc::new(conditions)),
             worker: worker.filter(|worker| methods.iter().all(|it| it.worker == **worker)).map(ToString::to_string),
             inputs: vec![self.folder.path().display().to_string()],
             boards,

@@ -60,6 +60,7 @@ impl JournalledRun {
             let cause = "it skipped steps on a verdict that has since changed";
             run.status = RunStatus::Suspended(Unscored::GraderError, cause.into());
         }
+        self.is_regraded = true;
         Ok(regrade.task_hash.clone())
     }
 }

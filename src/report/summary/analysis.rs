@@ -13,7 +13,7 @@ pub struct Analysis {
     #[arg(long, value_name = "FIELD")]
     pub by: Vec<SplitField>,
     /// The smallest gap that matters to you, in points, for the tasks needed to find it
-    #[arg(long, value_name = "POINTS", default_value_t = RaceTerms::DEFAULT_MARGIN, value_parser = margin)]
+    #[arg(long, value_name = "POINTS", default_value_t = RaceTerms::DEFAULT_MARGIN, value_parser = RaceTerms::parse_margin)]
     pub margin: f64,
 }
 
@@ -21,9 +21,4 @@ impl Analysis {
     pub fn with(scoring: Scoring) -> Self {
         Self { scoring, by: Vec::new(), margin: RaceTerms::DEFAULT_MARGIN }
     }
-}
-
-fn margin(text: &str) -> anyhow::Result<f64> {
-    let points = text.parse()?;
-    RaceTerms::ensure_margin(points).map(|()| points)
 }

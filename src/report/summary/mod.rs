@@ -155,7 +155,14 @@ impl GroupSummary {
         Self {
             title: title(group),
             inputs: group.inputs.clone(),
-            notes: group.notes.iter().cloned().chain(warnings(group)).chain(truncations(group)).collect(),
+            notes: group
+                .notes
+                .iter()
+                .cloned()
+                .chain(warnings(group))
+                .chain(short_prompts(group))
+                .chain(earlier_rules(group))
+                .collect(),
             simulated: entries().any(|entry| entry.method.simulated),
             release: manifest.and_then(|manifest| manifest.release.clone()),
             validated_on: manifest.and_then(|manifest| manifest.validated_on.clone()),
@@ -233,18 +240,36 @@ fn warnings(group: &Group) -> Vec<String> {
     warnings
 }
 
-/// A line for each role of a method whose server seems to have dropped parts of its prompts.
-fn truncations(group: &Group) -> impl Iterator<Item = String> {
+/// A line for each role of a method that seems not to have had all of its prompts.
+fn short_prompts(group: &Group) -> impl Iterator<Item = String> {
     let mut runs = BTreeMap::<_, usize>::new();
     for outcome in group.journalled().map(|run| &run.outcome) {
-        for role in Role::ALL.into_iter().filter(|role| outcome.truncated_prompts[*role] > 0) {
-            *runs.entry(format!("the {role} of {}", outcome.method.label())).or_default() += 1;
+        for role in Role::ALL {
+            let player = || format!("the {role} of {}", outcome.method.label());
+            let truncated = (outcome.truncated_prompts[role] > 0).then(|| {
+                format!(
+                    "the server of {} counted far fewer tokens than it was sent. It may have truncated the prompts",
+                    player()
+                )
+            });
+            let limited = outcome.had_imposed_window[role].then(|| {
+                format!("an account's or a proxy's limit refused requests of {}. They were shortened", player())
+            });
+            truncated.into_iter().chain(limited).for_each(|what| *runs.entry(what).or_default() += 1);
         }
     }
-    runs.into_iter().map(|(player, count)| {
+    runs.into_iter()
+        .map(|(what, count)| format!("In {}, {what}, and these scores may then be too low.", counted(count, "run")))
+}
+
+/// That release passed some wrong answers, and failed some right ones.
+fn earlier_rules(group: &Group) -> Option<String> {
+    let runs = group.journalled().filter(|run| !run.is_regraded && run.outcome.harness_versions.contains("0.1.0"));
+    let count = runs.filter(|run| run.first_verdicts.iter().any(Option::is_some)).count();
+    (count > 0).then(|| {
         format!(
-            "In {}, the server of {player} counted far fewer tokens than it was sent. It may have truncated the \
-             prompts, and these scores may then be too low.",
+            "Version 0.1.0, whose grading passed some wrong answers and failed some right ones, began {} here. For \
+             today's verdicts, run `looparena grade` on the panel, and then report with --regraded.",
             counted(count, "run")
         )
     })

@@ -65,8 +65,12 @@ impl Rules {
         known.filter(|store| store_id::is_at(&leftover.owner.store_name, store)).collect()
     }
 
+    fn is_in_saved_dir(&self, store: &Path) -> bool {
+        self.saved_dirs.iter().any(|dir| store.starts_with(dir))
+    }
+
     fn is_named_by_saved(&self, leftover: &Leftover) -> bool {
-        let is_named = |store: &PathBuf| self.saved_dirs.iter().any(|dir| store.starts_with(dir));
+        let is_named = |store: &PathBuf| self.is_in_saved_dir(store);
         let labelled = &leftover.owner.store;
         if is_store_in_place(leftover) {
             return is_named(labelled);
@@ -82,7 +86,8 @@ impl Rules {
     }
 
     fn for_saved_image(&self, image: &Leftover) -> Decision {
-        if self.is_named_by_saved(image) {
+        // A fork or a copy that was not named may still need it.
+        if self.is_named_by_saved(image) && self.recorded_locations(image).iter().all(|it| self.is_in_saved_dir(it)) {
             Decision::Remove
         } else if is_store_in_place(image) || !self.recorded_locations(image).is_empty() {
             Decision::Keep

@@ -155,6 +155,9 @@ impl Loader<'_> {
         ensure!(has(&tests, "test.sh") || is_in_image, "{} {cause}", script.display());
 
         let mut step = Step::new(name, &instruction, self.grader(own, &dir, tests)?);
+        for folder in [self.dir, &dir] {
+            step.test_ignore_file.overlay("", &scripts::ignore_file(&folder.join("tests"), self.dir)?);
+        }
         step.solution = self.solution(&dir)?;
         let agent_timeout = own.and_then(|own| own.agent.timeout_sec).or(self.config.agent.timeout_sec);
         step.agent_timeout = agent_timeout.map(|seconds| seconds.0).filter(|timeout| !timeout.is_zero());

@@ -34,6 +34,15 @@ pub fn load(folder: &Path, task_dir: &Path) -> Result<Bundle> {
     with_unix_scripts(files, &scripts)
 }
 
+/// The `.harborignore` at the top of `folder`, if it has one.
+pub fn ignore_file(folder: &Path, task_dir: &Path) -> Result<Bundle> {
+    let mut bundle = Bundle::default();
+    if folder.join(IGNORE_FILE).is_file() {
+        bundle.add(Path::new(IGNORE_FILE), &folder.join(IGNORE_FILE), Some(task_dir))?;
+    }
+    Ok(bundle)
+}
+
 fn ignore_rules(file: &Path) -> Result<Gitignore> {
     let mut rules = GitignoreBuilder::new(file.parent().unwrap_or(file));
     for line in disk::read_text(file)?.lines() {

@@ -43,10 +43,10 @@ struct Config {
 impl Config {
     fn parse(text: &str, file: &Path) -> Result<Self> {
         // Only a `Value` refuses a key that is given twice and takes `<<`, and only text keeps each value's line.
-        let written: serde_norway::Value = serde_norway::from_str(text)?;
+        let written = yaml::parse(text)?;
         let mut merged = written.clone();
         yaml::apply_merges(&mut merged)?;
-        let text = if merged == written { text.to_owned() } else { serde_norway::to_string(&merged)? };
+        let text = if merged == written { text.to_owned() } else { yaml::rewrite(&merged)? };
         Ok(lenient::read_warning_of_typos(serde_norway::Deserializer::from_str(&text), file)?)
     }
 }
@@ -56,6 +56,7 @@ struct Checkpoint {
     order: Option<i64>,
     timeout: Option<f64>,
     env: Option<Variables>,
+    #[serde(default, deserialize_with = "yaml::optional_switch")]
     include_prior_tests: Option<bool>,
 }
 

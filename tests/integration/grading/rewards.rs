@@ -103,6 +103,10 @@ fn ignore_files_and_compose_files_are_those_that_harbor_reads() {
     lab.run("run t --worker nop -k 1 -o out --sandbox host").ok();
     assert_eq!(lab.runs("out")[0]["success"], true);
 
+    lab.write("t/environment/docker-compose.yml", "services: {main: {network_mode: none}}\n");
+    lab.run("run t --worker nop --dry-run --sandbox host").exits(1).says("only a file named docker-compose.yaml");
+    lab.write("t/environment/docker-compose.yml", "");
+
     lab.write("t/tests/.harborignore", "*.sh\n");
     lab.run("run t --worker nop --dry-run --sandbox host").exits(1).says("test.sh is named by a .harborignore");
 }

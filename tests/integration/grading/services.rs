@@ -175,14 +175,11 @@ fn an_agent_is_recalled_to_start_a_lost_service_whether_its_work_is_right_or_wro
 }
 
 #[test]
-fn what_a_recalled_agent_changes_is_not_graded() {
-    let verifier =
-        |site: &Site| site.verifier() + "\n[ -e late ] && echo 0 >\"$LOOPARENA_LOGS/verifier/reward.txt\"; true\n";
-    let lab =
-        interrupt_agent(&format!("[ -e began ] && touch late; touch began; {SOLVE}; bash start.sh"), None, verifier);
+fn the_tests_find_the_token_that_a_recalled_agents_new_server_has() {
+    let verifier = |site: &Site| verifier(&format!("{} | grep -qxf token", site.fetch()));
+    let lab = interrupt_agent("echo token-$$ | tee token >answer.txt; bash start.sh", None, verifier);
     assert_eq!(fate(&resumed(&lab)), json!([true, "stopped"]));
-    let ends = lab.events("out", "ended");
-    assert_eq!((ends.len(), &ends[0]["state"]), (2, &ends[1]["state"]));
+    assert_eq!(lab.events("out", "recalled").len(), 1);
 }
 
 #[test]

@@ -116,6 +116,8 @@ fn an_accounts_limit_is_compacted_for_with_a_warning() {
     });
     let lab = Lab::with(&server);
     lab.run_once("").ok().says("these scores are for a smaller window");
+    lab.run("report out --format json").ok().says("an account's or a proxy's limit refused requests of the Worker");
+    assert_eq!(lab.runs("out")[0]["imposed_window"], true);
     assert_eq!(successes(&lab), json!([true]));
 }
 

@@ -45,13 +45,13 @@ pub fn apply(
 ) -> Result<Option<Network>> {
     let file = folder.join(COMPOSE_FILE);
     if !file.exists() {
-        return Ok(None);
+        return ensure_none_is_misnamed(folder).map(|()| None);
     }
     let mut read = || {
         if extent == ComposeUse::Whole {
             task_path(folder, folder, COMPOSE_FILE)?;
         }
-        let mut yaml: serde_norway::Value = serde_norway::from_str(&disk::read_text(&file)?)?;
+        let mut yaml = yaml::parse(&disk::read_text(&file)?)?;
         yaml::apply_merges(&mut yaml)?;
         let variables = Interpolation::new(folder, spec, permissions)?;
         let mut top = Keys::new(String::new(), serde_json::to_value(yaml)?, &variables)?;
@@ -73,6 +73,19 @@ pub fn apply(
         Ok(network)
     };
     read().with_context(|| file.display().to_string())
+}
+
+/// Harbor reads one name only. Another file may be the project's own, but not if it has Harbor's service `main`.
+fn ensure_none_is_misnamed(folder: &Path) -> Result<()> {
+    for file in ["docker-compose.yml", "compose.yaml", "compose.yml"].map(|name| folder.join(name)) {
+        let content = disk::read_text(&file).and_then(|text| yaml::parse(&text)).unwrap_or_default();
+        ensure!(
+            content["services"].get(MAIN_SERVICE).is_none(),
+            "{} has a service `{MAIN_SERVICE}`, and only a file named {COMPOSE_FILE} is applied; rename it",
+            file.display()
+        );
+    }
+    Ok(())
 }
 
 fn take_network(main: &mut Keys<'_>) -> Result<Option<Network>> {
