@@ -40,13 +40,18 @@ pub struct Args {
 
 pub async fn execute(args: Args) -> Result<Status> {
     let folder = Folder::at(&args.target);
+    let mut flags = args.sandbox.layer.clone();
+    let is_on_host = flags.values("sandbox") == ["host"];
+    if is_on_host {
+        flags.remove("sandbox");
+    }
     match &args.workspace {
         Some(workspace) => until_interrupted(grade_workspace(&args, workspace)).await,
-        None if folder.has_plan() && !args.sandbox.layer.is_empty() => Err(UsageError(
+        None if folder.has_plan() && !flags.is_empty() => Err(UsageError(
             "a panel is graded again with its own sandbox and task settings; leave those flags out".into(),
         )
         .into()),
-        None if folder.has_plan() => until_interrupted(grade_panel(&folder, args.control_points)).await,
+        None if folder.has_plan() => until_interrupted(grade_panel(&folder, args.control_points, is_on_host)).await,
         None => {
             let target = args.target.display();
             Err(UsageError(format!("{target} is not a panel's folder; for a task, name the workspace to grade too"))
@@ -55,8 +60,8 @@ pub async fn execute(args: Args) -> Result<Status> {
     }
 }
 
-async fn grade_panel(folder: &Folder, with_control_points: bool) -> Result<Status> {
-    let found = panel::regrade(folder, with_control_points).await?;
+async fn grade_panel(folder: &Folder, with_control_points: bool, is_on_host: bool) -> Result<Status> {
+    let found = panel::regrade(folder, with_control_points, is_on_host).await?;
     for task in &found.changed_tasks {
         tracing::warn!("{task} has changed since it was run, and was graded as it stands now");
     }

@@ -27,6 +27,9 @@ pub struct Args {
     /// Go on although a `cmd:` Controller's files have changed; the report notes it
     #[arg(long)]
     accept_edits: bool,
+    /// Go on with no sandbox, in a panel that named none and runs no real model's commands
+    #[arg(long, value_name = "KIND", value_parser = ["host"])]
+    sandbox: Option<String>,
     #[command(flatten)]
     execution: ExecutionOptions,
     #[command(flatten)]
@@ -42,8 +45,8 @@ pub async fn execute(args: Args) -> Result<Status> {
     };
     if crate::drive::is_in(&folder) {
         anyhow::ensure!(
-            args.tasks.is_empty(),
-            UsageError("--tasks is for a panel, and a drive has no tasks; leave it out".into())
+            args.tasks.is_empty() && args.sandbox.is_none(),
+            UsageError("--tasks and --sandbox are for a panel, and this is a drive; leave them out".into())
         );
         let changes: DriveChanges = args.drive_flags.layer.parse()?;
         changes.check().map_err(UsageError::of)?;
@@ -70,6 +73,9 @@ pub async fn execute(args: Args) -> Result<Status> {
         named.add_sbatch(&sbatch_words(&args.execution.sbatch)?);
         Grants::of(&stored).ensure_trusted(&folder, &stored, &Grants::of(&plan).without(&named))?;
         plan.conditions.allow_hosts.extend(opens_machine.then_some(machine));
+        if args.sandbox.is_some() {
+            plan.move_to_host()?;
+        }
         if !args.tasks.is_empty() {
             panel::relocate_tasks(&mut plan, &args.tasks)?;
         }

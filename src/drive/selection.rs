@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
+use super::secret_files::is_hidden_dotenv;
 use super::tree::TreeEntry;
 use crate::journal::DriveSpec;
 use crate::util::git::{Git, is_beyond_a_link, joined, split};
@@ -75,6 +76,16 @@ impl ChangeSelection {
             caches: Vec::new(),
             unignored: Vec::new(),
         };
+        // A Worker that moves a folder takes its committed dotenv files along.
+        let is_moved = |path: &Path| {
+            let namesakes = tracked.keys().filter(|old| old.file_name() == path.file_name());
+            for old in namesakes.filter(|old| !spec.start.private.contains(*old)) {
+                if Item::at(store, now, old)?.is_none() {
+                    return Ok(true);
+                }
+            }
+            anyhow::Ok(false)
+        };
         for PathDifference { path, kind, is_ignored } in differences {
             let is_within = |tops: &[PathBuf]| tops.iter().any(|top| path.starts_with(top));
             let is_new = !tracked.contains_key(&path);
@@ -104,7 +115,8 @@ impl ChangeSelection {
                     selection.environment.push(path);
                     continue;
                 }
-                _ => ignoring.or((is_new && super::secret_files::is_hidden_dotenv(&path)).then_some(Omission::Dotenv)),
+                _ if is_new && is_hidden_dotenv(&path) && !is_moved(&path)? => ignoring.or(Some(Omission::Dotenv)),
+                _ => ignoring,
             };
             match omission {
                 Some(omission) => drop(selection.omitted.insert(path, omission)),

@@ -15,7 +15,9 @@ use crate::workspace::Bundle;
 
 const UNTRACKED: [&str; 4] = ["ls-files", "-z", "--others", "--exclude-standard"];
 const STAGED_AS_NEW: [&str; 7] =
-    ["diff", "--cached", "-z", "--name-only", "--find-renames=100%", "--diff-filter=A", "--ita-visible-in-index"];
+    ["diff", "--cached", "-z", "--name-only", "--no-renames", "--diff-filter=A", "--ita-visible-in-index"];
+/// The files that have a new name and, as they stand now, a committed content.
+const ONLY_MOVED: [&str; 7] = ["diff", "-z", "--name-only", "--find-renames=100%", "--diff-filter=R", "HEAD", "--"];
 
 /// The folder that holds a copy of the repository, from which the first sandbox is filled.
 pub struct RepositoryCopy(PathBuf);
@@ -191,7 +193,11 @@ impl Listing {
         // A file that cannot be read is named when it is copied.
         let is_for_secrets = |path: &PathBuf| secret_files::is_for_secrets(&git.root().join(path)).unwrap_or(false);
         let untracked = git.paths(&UNTRACKED)?;
-        let new = git.paths(&STAGED_AS_NEW)?.into_iter().chain(untracked.clone());
+        let mut staged = BTreeSet::from_iter(git.paths(&STAGED_AS_NEW)?);
+        if !staged.is_empty() && git.commit_named("HEAD").is_some() {
+            staged = &staged - &BTreeSet::from_iter(git.paths(&ONLY_MOVED)?);
+        }
+        let new = staged.into_iter().chain(untracked.clone());
         self.for_secrets.extend(new.filter(is_for_secrets).map(|path| inside.join(path)));
         self.untracked.extend(untracked.iter().map(|path| inside.join(path)));
         for path in git.paths(&["ls-files", "-z"])?.into_iter().chain(untracked) {

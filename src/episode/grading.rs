@@ -114,8 +114,7 @@ impl Run<'_> {
             discard(&mut submission.services_in).await?;
             submission.services_in = self.restart_services(step, episode).await?.map(Arc::from);
             if submission.services_in.is_none() && is_submission {
-                let are_own_ports_lost = !services.lost.ports.is_subset(&services.set_up_ports);
-                ensure!(!(are_own_ports_lost && can_recall), NeedsWorker);
+                ensure!(!(services.has_lost_own_ports() && can_recall), NeedsWorker);
                 bail!("an interruption ended the service on port {port}, and it did not start again");
             }
             let graded = self.grade_or_blame(index, &submission).await;

@@ -48,6 +48,11 @@ impl ServiceRecord {
         &(&self.lost.ports | &self.lost_set_up_ports) - &self.running.ports
     }
 
+    /// Whether a server is lost that the Worker started, and not the set-up.
+    pub fn has_lost_own_ports(&self) -> bool {
+        !self.lost.ports.is_subset(&self.set_up_ports)
+    }
+
     /// Whether tests could have found a server here, which no snapshot holds.
     pub fn has_ports(&self) -> bool {
         let has_containers = !self.running.containers.is_empty() || self.has_restarted_containers;

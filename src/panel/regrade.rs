@@ -43,11 +43,14 @@ struct Regrader<'a> {
 }
 
 /// Each run's `regrade.json` is written as soon as it is whole.
-pub async fn regrade(folder: &Folder, with_control_points: bool) -> Result<Regrading> {
-    let plan = folder.read_plan()?;
+pub async fn regrade(folder: &Folder, with_control_points: bool, is_on_host: bool) -> Result<Regrading> {
+    let mut plan = folder.read_plan()?;
     let is_drive = plan.tasks.iter().any(|task| task.source == Source::Repository);
     ensure!(!is_drive, "a drive cannot be graded again; `looparena resume` goes on with it");
     Grants::of(&plan).ensure_trusted(folder, &plan, &Grants::of_sandboxes(&plan.conditions))?;
+    if is_on_host {
+        plan.move_to_host()?;
+    }
     let sandboxes = runner::sandboxes(folder, &plan, &Secrets::default())?;
     let temp_store = TempStore::new()?;
     let secrets = runner::secrets(&plan);

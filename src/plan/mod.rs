@@ -132,6 +132,17 @@ impl Plan {
     }
 
     /// A race needs only each run's score, which the steps after a failed one cannot change.
+    /// For a machine with no bubblewrap.
+    pub fn move_to_host(&mut self) -> Result<()> {
+        let is_free = matches!(self.conditions.sandbox, SandboxChoice::Auto | SandboxChoice::Host);
+        anyhow::ensure!(
+            is_free && !self.methods.iter().any(Method::runs_real_commands),
+            "this panel keeps its sandbox, since it names one or runs a real model's commands; leave out --sandbox"
+        );
+        self.conditions.sandbox = SandboxChoice::Host;
+        Ok(())
+    }
+
     pub fn fails_fast(&self) -> bool {
         self.conditions.fail_fast || self.race.is_some()
     }

@@ -93,7 +93,7 @@ pub struct JournalledRun {
     pub first_verdicts: Vec<Option<PolicyPass>>,
     /// The error is why its file cannot be read.
     pub regrade: Result<Option<Regrade>, String>,
-    /// The outcome is scored by the regrade's verdicts.
+    /// Each step is scored by the regrade's verdict.
     pub is_regraded: bool,
 }
 

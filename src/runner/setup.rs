@@ -113,7 +113,8 @@ impl Setup {
         let open = || runs.iter().filter(|due| !due.outcome.is_closed()).map(|due| &due.run);
         let methods: BTreeMap<_, _> = open().map(|run| (&run.method.id, &*run.method)).collect();
         let mut setup = Self::new(folder, plan, &Vec::from_iter(methods.into_values()), human).await?;
-        let sandboxes = sandboxes(&setup.folder, &setup.plan, &setup.secrets)?;
+        let mut sandboxes = sandboxes(&setup.folder, &setup.plan, &setup.secrets)?;
+        sandboxes.is_one_at_a_time |= open().count() == 1;
         let temp_store = TempStore::new()?;
         let is_graded = |due: &&DueRun| due.outcome.steps.iter().any(|step| step.policy_pass.is_some());
         let graded: HashSet<_> = runs.iter().filter(is_graded).map(|due| due.run.task.id()).collect();

@@ -102,5 +102,9 @@ pub fn sandboxes(folder: &Folder, plan: &Plan, secrets: &Secrets) -> Result<Sand
     hidden.extend(plan.forks().map(|fork| fork.start.parent.folder.clone()));
     // Their tests and solutions may be much like the others'.
     hidden.extend(plan.left_out.keys().map(PathBuf::from));
-    Ok(SandboxFactory { hidden: hidden.into_iter().collect(), ..bare_sandboxes(&plan.conditions, secrets)? })
+    Ok(SandboxFactory {
+        hidden: hidden.into_iter().collect(),
+        is_one_at_a_time: plan.execution.concurrency == 1,
+        ..bare_sandboxes(&plan.conditions, secrets)?
+    })
 }

@@ -10,7 +10,7 @@ use tracing::debug;
 
 use super::grader::{NoVerdict, is_caused_by_files};
 use super::harbor::JSON_REWARD_FILE;
-use super::oom::OutOfMemory;
+use super::oom::{self, OutOfMemory};
 use super::submission::Submission;
 use super::{Task, TaskEnvironment, TempStore};
 use crate::protocol::ending::Ending;
@@ -52,7 +52,8 @@ impl Task {
     ) -> Result<Verdict> {
         let error = match self.grade(index, task_env, submission, dir).await {
             Err(error) if is_caused_by_files(&error) || error.is::<LostService>() => error,
-            Err(error) if error.is::<OutOfMemory>() => {
+            // The kernel counts the kills of all runs together.
+            Err(error) if error.is::<OutOfMemory>() && task_env.is_one_at_a_time => {
                 return self.blame_for_memory(index, task_env, submission, dir, error).await;
             }
             graded => return graded,
@@ -98,7 +99,9 @@ impl Task {
         dir: &Path,
         error: anyhow::Error,
     ) -> Result<Verdict> {
-        let is_enough = self.grade_reference(index, task_env).await.is_ok_and(|verdict| verdict.policy_pass.all_cases);
+        let kills = oom::kills();
+        let passes = self.grade_reference(index, task_env).await.is_ok_and(|verdict| verdict.policy_pass.all_cases);
+        let is_enough = passes && oom::kills() == kills;
         // What was killed may have been a service, which a second grading would lack.
         if !is_enough || submission.services_in.is_some() {
             return Err(error);

@@ -19,6 +19,8 @@ pub struct TaskEnvironment {
     pub spec: Spec,
     /// This machine's Python, for a task that needs one outside Docker.
     pub python: Option<Arc<Python>>,
+    /// No other run of this process takes memory while the tests run.
+    pub(super) is_one_at_a_time: bool,
     /// Set for one grading: the sandbox whose services the tests must reach.
     pub(super) services_in: Option<Arc<dyn Sandbox>>,
     /// What the reference solutions do to the test runner, found when a Worker first changes it.

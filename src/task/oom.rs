@@ -10,8 +10,8 @@ const COUNTERS: [(&str, &str, &str); 2] =
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "the kernel killed a process for want of memory while the tests ran; give the job more memory, lower -n, or set \
-     `memory_mb` in the task"
+    "the kernel killed a process for want of memory while the tests ran; give the job more memory, or resume \
+     with -n 1"
 )]
 pub struct OutOfMemory;
 

@@ -27,6 +27,8 @@ pub struct SandboxFactory {
     /// Paths that no sandbox may see, whatever is mounted.
     pub hidden: HiddenPaths,
     pub worker_env: Variables,
+    /// This process has no more than one run under way at a time.
+    pub is_one_at_a_time: bool,
     /// The engine for tasks with no image, found on first use.
     pub engine: OnceCell<Engine>,
     pub python: OnceCell<Arc<Python>>,
@@ -88,6 +90,7 @@ impl SandboxFactory {
             launcher,
             spec: task.spec.clone(),
             python,
+            is_one_at_a_time: self.is_one_at_a_time,
             services_in: None,
             reference_changes: Arc::default(),
         };

@@ -285,7 +285,11 @@ fn no_uncommitted_secret_reaches_the_first_commit() {
     lab.write("repo/account.json", r#"{"private_key": "-----BEGIN PRIVATE KEY-----\nUNSEEN"}"#);
     lab.write("repo/.npmrc", "//registry.example/:_authToken=UNSEEN\n");
     lab.write("repo/web/.npmrc", "//registry.example/:_authToken=${NPM_TOKEN}\n");
-    lab.write("repo/.aws/credentials", "UNSEEN\n");
+    lab.write("repo/.yarnrc.yml", "npmAuthToken: UNSEEN\n");
+    lab.write("repo/signing.asc", "-----BEGIN PGP PRIVATE KEY BLOCK-----\nUNSEEN\n");
+    for file in [".aws/credentials", ".pgpass", ".cargo/credentials.toml", "terraform.tfstate"] {
+        lab.write(&format!("repo/{file}"), "UNSEEN\n");
+    }
     lab.write("repo/.env.example", "PASSWORD=yours\n");
     lab.write("repo/push.sh", "token-0123456789abc\n");
     // The key lies across the end of the second chunk that is searched.
@@ -300,11 +304,14 @@ fn no_uncommitted_secret_reaches_the_first_commit() {
 }
 
 #[test]
-fn a_committed_dotenv_file_that_the_user_has_moved_stays() {
-    let lab = repository(&commanding(&[FIX]), &[("answer.txt", "wrong\n"), ("tests/ci.env", "MODE=test\n")]);
-    shell(&lab, "git mv tests test");
-    drive(&lab, CHECK).ok();
-    assert_eq!(shell(&lab, &format!("git show {BRANCH}:test/ci.env")), "MODE=test");
+fn a_committed_dotenv_file_stays_when_it_is_moved_unless_the_user_has_also_filled_it_in() {
+    let server = commanding(&["cat .env; mv app src", FIX]);
+    let dotenvs = ["tests/ci.env", "app/.env.test", ".env.example"].map(|file| (file, file));
+    let lab = repository(&server, &[&dotenvs[..], &[("answer.txt", "wrong\n")]].concat());
+    shell(&lab, "git mv tests test; git mv .env.example .env; echo PASSWORD=UNSEEN >.env");
+    drive(&lab, CHECK).ok().says(".env may hold secrets");
+    assert_eq!(shell(&lab, &format!("git ls-tree -r --name-only {BRANCH}")), "answer.txt\nsrc/.env.test\ntest/ci.env");
+    assert!(!server.of(Role::Worker).pop().unwrap().text().contains("UNSEEN"));
 }
 
 #[test]

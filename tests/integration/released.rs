@@ -253,3 +253,45 @@ fn a_task_with_an_ignore_file_has_the_hash_that_the_release_gave_it() {
     lab.run("run t --worker nop -k 1 -o out --sandbox host").ok();
     assert!(lab.read("out/plan.json").contains("e747c49a7ee28c15be77bb21d16d194b7b9bba86df7942d470940daa931216a7"));
 }
+
+#[test]
+fn with_no_bubblewrap_a_tasks_scripts_run_only_if_the_user_chooses_the_host() {
+    let mut lab = Fixture::lay_out(priced).lab;
+    lab.write("bin/bwrap", "#!/bin/sh\nexit 1\n");
+    fs::set_permissions(lab.path("bin/bwrap"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    lab.set("PATH", &format!("{}:{}", lab.path("bin").display(), std::env::var("PATH").unwrap()));
+    lab.write("own/instruction.md", "Work.");
+    lab.write("own/task.toml", "");
+    let test = format!("touch {}; echo 1 >$LOOPARENA_LOGS/verifier/reward.txt", lab.path("ran").display());
+    lab.write("own/tests/test.sh", test);
+    for command in ["run own --worker nop -o out", "check own", "grade own one"] {
+        lab.run(command).exits(1).says("--sandbox host");
+    }
+    assert!(!lab.path("ran").exists());
+
+    // The release fell back to the host by itself, and stored `auto`.
+    let to_auto = |panel: &str| lab.edit(&format!("{panel}/plan.json"), r#""sandbox": "host""#, r#""sandbox": "auto""#);
+    lab.run("run own --worker nop -k 2 --sandbox host -o out").ok();
+    fs::remove_dir_all(lab.path("out/runs/type3/own/none/1")).unwrap();
+    to_auto("out");
+    lab.run("trust out").ok();
+    lab.run("grade out").exits(1).says("--sandbox host");
+    lab.run("grade out --sandbox host").ok().says("1 run graded again");
+    lab.run("resume out").exits(1).says("--sandbox host");
+    lab.run("resume out --sandbox host").ok();
+    lab.run("grade out").ok().says("2 runs graded again");
+
+    to_auto("compacted");
+    lab.run("trust compacted").ok();
+    lab.run("resume compacted --sandbox host").exits(1).says("keeps its sandbox");
+}
+
+#[test]
+fn a_panel_whose_agent_had_the_internet_is_reported_apart_from_one_that_had_not() {
+    let lab = Fixture::lay_out(priced).lab;
+    shell(&lab, "cp -r ../compacted ../copy");
+    let says_network = || lab.run("report compacted copy").ok().out.contains("network");
+    assert!(!says_network());
+    lab.edit("copy/plan.json", r#""worker": "mock/worker""#, r#""worker": "acp:agent""#);
+    assert!(says_network());
+}

@@ -161,18 +161,21 @@ fn tests_that_are_killed_because_the_job_ran_out_of_memory_give_no_score() {
     let job = |memory: &str, flags: &str| {
         let mounts = format!("-v {}:/looparena:ro -v {}:/lab -w /lab", binary(), lab.dir.path().display());
         let limits = format!("--network none --memory {memory} --memory-swap {memory}");
-        let run = format!("/looparena run t {flags} -k 1 --sandbox host --max-attempts 1 2>&1");
+        let run = format!("/looparena run t {flags} --sandbox host --max-attempts 1 2>&1");
         docker::docker(&format!("run --rm {mounts} {limits} {} sh -c '{run}; true'", docker::BASE_IMAGE))
     };
-    let said = job("200m", "--worker oracle -o out");
+    let said = job("200m", "--worker oracle -k 1 -o out");
     assert!(said.contains("grader_error") && said.contains("for want of memory"), "{said}");
     assert!(lab.runs("out")[0]["success"].is_null());
-    job("1g", "--worker oracle -o out");
+    job("1g", "--worker oracle -k 1 -o out");
     assert_eq!(lab.runs("out")[0]["success"], true);
 
     // Now only work with no answer takes the memory.
     lab.edit("t/tests/test.sh", "python3 -c", "grep -q answer-1 answer.txt || python3 -c");
-    let said = job("200m", "--worker nop -o runaway");
-    assert_eq!(lab.runs("runaway")[0]["success"], false, "{said}");
+    let successes = || json!(Vec::from_iter(lab.runs("runaway").iter().map(|run| run["success"].clone())));
+    let said = job("200m", "--worker nop -k 2 -n 2 -o runaway");
+    assert_eq!(successes(), json!([null, null]), "either run may have taken the memory: {said}");
+    let said = job("200m", "--worker nop -k 2 -n 1 -o runaway");
+    assert_eq!(successes(), json!([false, false]), "{said}");
     assert!(json!(lab.events("runaway", "graded")).to_string().contains("ran out of memory twice"));
 }

@@ -120,3 +120,11 @@ pub fn assert_it_works_as_written(binary: &Path) {
     assert!(!output.contains("uncommitted"), "the tasks and the panel are not taken for the user's work");
     assert!(lab.read("home/textkit/textkit/count.py").contains("len(text.split())"), "the drive's work is merged");
 }
+
+#[test]
+fn the_sample_is_made_only_in_a_new_folder() {
+    let lab = Lab::new();
+    lab.run("demo --sample shop").ok();
+    assert!(lab.path("shop/.git").is_dir());
+    lab.run("demo --sample shop").exits(1).says("already there");
+}

@@ -102,7 +102,7 @@ impl Episode {
                 let End { ending, detail, state } = self.end.take().context("the episode has not ended")?;
                 self.ended_before = Some((state.clone(), self.turns()));
                 let end = EarlierEnd { ending, detail, state: Some(state) };
-                self.setbacks.recall(end, !self.services.lost.ports.is_empty(), self.worker_use());
+                self.setbacks.recall(end, self.services.has_lost_own_ports(), self.worker_use());
                 self.services.interrupt();
                 (self.phase, self.unsettled, self.segment_limit) = (Phase::Working, None, None);
             }

@@ -43,11 +43,13 @@ impl JournalledRun {
         let regrade = self.regrade.as_ref().map_err(|cause| anyhow!("{cause}"))?.as_ref().context("it has not")?;
         let run = &mut self.outcome;
         let mut has_changed = false;
+        self.is_regraded = true;
         for (place, step) in run.steps.iter_mut().enumerate().filter(|(_, step)| step.ending.is_some()) {
             let verdict = match regrade.steps.get(place).map(|again| &again.end) {
                 Some(Regraded::Verdict(verdict)) => verdict,
                 // The first verdict is on the same tests, and may rest on a service that is gone.
                 Some(Regraded::Unavailable(_)) if regrade.task_hash == first_hash && step.policy_pass.is_some() => {
+                    self.is_regraded = false;
                     continue;
                 }
                 Some(Regraded::Unavailable(cause)) => bail!("{cause}"),
@@ -60,7 +62,6 @@ impl JournalledRun {
             let cause = "it skipped steps on a verdict that has since changed";
             run.status = RunStatus::Suspended(Unscored::GraderError, cause.into());
         }
-        self.is_regraded = true;
         Ok(regrade.task_hash.clone())
     }
 }

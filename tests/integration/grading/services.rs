@@ -130,12 +130,21 @@ fn a_service_that_was_lost_after_the_last_hand_back_is_started_again_for_the_tes
 
 /// An agent runs `goal`, with all its turns, and the panel pauses before its Controller stops it.
 fn interrupt_agent(goal: &str, set_up: Option<&str>, verifier: fn(&Site) -> String) -> Lab {
+    interrupt_agent_before(STOP, goal, set_up, verifier)
+}
+
+fn interrupt_agent_before(
+    decision: &'static str,
+    goal: &str,
+    set_up: Option<&str>,
+    verifier: fn(&Site) -> String,
+) -> Lab {
     let site = Site::new();
     let (goal, has_paused) = (goal.to_owned(), AtomicBool::new(false));
     let server = Server::start(move |request| match request.turn() {
         0 => crate::support::drive::assign(&goal),
         _ if !has_paused.swap(true, Ordering::Relaxed) => Response::error(401, "no"),
-        _ => say(STOP),
+        _ => say(decision),
     });
     let lab = Lab::with(&server);
     lab.write("t/task.toml", "[[steps]]\nname = \"s\"\n");
@@ -172,6 +181,17 @@ fn an_agent_is_recalled_to_start_a_lost_service_whether_its_work_is_right_or_wro
         lab.run("export out --format atif -o atif").ok();
         lab.run("report out --format html -o page.html").ok();
     }
+}
+
+#[test]
+fn what_an_agent_changes_when_it_is_recalled_after_its_last_turn_is_not_graded() {
+    let verifier = |site: &Site| verifier(&format!("[ ! -e late ] && {} | grep -qx answer-1", site.fetch()));
+    let goal = format!("[ -e began ] && touch late; touch began; {SOLVE}; bash start.sh");
+    let lab = interrupt_agent_before(ADVANCE, &goal, None, verifier);
+    let step = &resumed(&lab)["steps"][0];
+    assert_eq!(json!([step["tests_passed"], step["ending"]]), json!([true, "out_of_turns"]));
+    let ends = lab.events("out", "ended");
+    assert_eq!((ends.len(), &ends[0]["state"]), (2, &ends[1]["state"]));
 }
 
 #[test]

@@ -111,5 +111,4 @@ fn a_real_controllers_checks_never_fall_back_to_no_sandbox() {
     lab.run(&format!("{run} -o out --controller-checks")).exits(1).says("bubblewrap");
     lab.run(&format!("{run} -o out --team real=mock/worker")).exits(1).says("bubblewrap");
     assert_eq!(server.count(), 0);
-    lab.run(&format!("{run} -o out")).ok();
 }
