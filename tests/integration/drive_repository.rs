@@ -310,7 +310,10 @@ fn a_committed_dotenv_file_stays_when_it_is_moved_unless_the_user_has_also_fille
     let lab = repository(&server, &[&dotenvs[..], &[("answer.txt", "wrong\n")]].concat());
     shell(&lab, "git mv tests test; git mv .env.example .env; echo PASSWORD=UNSEEN >.env");
     drive(&lab, CHECK).ok().says(".env may hold secrets");
-    assert_eq!(shell(&lab, &format!("git ls-tree -r --name-only {BRANCH}")), "answer.txt\nsrc/.env.test\ntest/ci.env");
+    assert_eq!(
+        shell(&lab, &format!("git ls-tree -r --name-only {BRANCH}")),
+        ".gitignore\nanswer.txt\nsrc/.env.test\ntest/ci.env"
+    );
     assert!(!server.of(Role::Worker).pop().unwrap().text().contains("UNSEEN"));
 }
 

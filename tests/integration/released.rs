@@ -290,7 +290,7 @@ fn with_no_bubblewrap_a_tasks_scripts_run_only_if_the_user_chooses_the_host() {
 fn a_panel_whose_agent_had_the_internet_is_reported_apart_from_one_that_had_not() {
     let lab = Fixture::lay_out(priced).lab;
     shell(&lab, "cp -r ../compacted ../copy");
-    let says_network = || lab.run("report compacted copy").ok().out.contains("network");
+    let says_network = || lab.run("report compacted copy").out.contains("network");
     assert!(!says_network());
     lab.edit("copy/plan.json", r#""worker": "mock/worker""#, r#""worker": "acp:agent""#);
     assert!(says_network());

@@ -130,21 +130,16 @@ fn a_service_that_was_lost_after_the_last_hand_back_is_started_again_for_the_tes
 
 /// An agent runs `goal`, with all its turns, and the panel pauses before its Controller stops it.
 fn interrupt_agent(goal: &str, set_up: Option<&str>, verifier: fn(&Site) -> String) -> Lab {
-    interrupt_agent_before(STOP, goal, set_up, verifier)
+    interrupt_agent_with("--max-turns 7", goal, set_up, verifier)
 }
 
-fn interrupt_agent_before(
-    decision: &'static str,
-    goal: &str,
-    set_up: Option<&str>,
-    verifier: fn(&Site) -> String,
-) -> Lab {
+fn interrupt_agent_with(flags: &str, goal: &str, set_up: Option<&str>, verifier: impl Fn(&Site) -> String) -> Lab {
     let site = Site::new();
     let (goal, has_paused) = (goal.to_owned(), AtomicBool::new(false));
     let server = Server::start(move |request| match request.turn() {
         0 => crate::support::drive::assign(&goal),
         _ if !has_paused.swap(true, Ordering::Relaxed) => Response::error(401, "no"),
-        _ => say(decision),
+        _ => say(STOP),
     });
     let lab = Lab::with(&server);
     lab.write("t/task.toml", "[[steps]]\nname = \"s\"\n");
@@ -154,7 +149,7 @@ fn interrupt_agent_before(
     lab.write("t/environment/agent.py", include_str!("../support/acp_agent.py"));
     set_up.iter().for_each(|script| lab.write("t/steps/s/workdir/setup.sh", script));
     let roles = "--worker 'acp:python3 agent.py' --reporter none --controller mock/boss";
-    lab.run(&format!("run t {roles} --max-turns 7 --sandbox host -k 1 -o out")).exits(1);
+    lab.run(&format!("run t {roles} {flags} --sandbox host -k 1 -o out")).says("looparena resume out");
     assert!(!site.is_running());
     lab
 }
@@ -185,9 +180,15 @@ fn an_agent_is_recalled_to_start_a_lost_service_whether_its_work_is_right_or_wro
 
 #[test]
 fn what_an_agent_changes_when_it_is_recalled_after_its_last_turn_is_not_graded() {
-    let verifier = |site: &Site| verifier(&format!("[ ! -e late ] && {} | grep -qx answer-1", site.fetch()));
+    // The verifier gives no reward while this file is there.
+    let outage = tempfile::NamedTempFile::new().unwrap();
+    let verifier = |site: &Site| {
+        let test = verifier(&format!("[ ! -e late ] && {} | grep -qx answer-1", site.fetch()));
+        test.replacen('\n', &format!("\n[ -e {} ] && exit\n", outage.path().display()), 1)
+    };
     let goal = format!("[ -e began ] && touch late; touch began; {SOLVE}; bash start.sh");
-    let lab = interrupt_agent_before(ADVANCE, &goal, None, verifier);
+    let lab = interrupt_agent_with("--max-turns 6 --max-attempts 1", &goal, None, verifier);
+    drop(outage);
     let step = &resumed(&lab)["steps"][0];
     assert_eq!(json!([step["tests_passed"], step["ending"]]), json!([true, "out_of_turns"]));
     let ends = lab.events("out", "ended");
