@@ -122,7 +122,8 @@ fn grading_a_panel_refuses_the_flags_that_it_would_ignore() {
     let lab = Lab::new();
     lab.task("t", 1);
     lab.run("run t --worker oracle --sandbox host -k 1 -o out").ok();
-    for flag in ["--sandbox host", "--network none", "--image other", "--mount .", "--allow-env HOME", "--reward-key k"]
+    for flag in
+        ["--sandbox bwrap", "--network none", "--image other", "--mount .", "--allow-env HOME", "--reward-key k"]
     {
         lab.run(&format!("grade out {flag}")).exits(2).says("its own sandbox");
     }
