@@ -2,9 +2,9 @@
 # Builds looparena-test-base, the image that the Docker tests start from, with no registry.
 # It needs Debian or Ubuntu, root and a running engine.
 
-build_test_image() (
+build_debian_image() (
   set -euo pipefail
-  docker image inspect looparena-test-base >/dev/null 2>&1 && return
+  docker image inspect looparena-test-debian >/dev/null 2>&1 && return
   command -v mmdebstrap >/dev/null || { apt-get update -qq && apt-get install -qq -y --no-install-recommends mmdebstrap; }
   root=$(mktemp -d)
   trap 'rm -rf --one-file-system "$root"' EXIT
@@ -15,7 +15,18 @@ build_test_image() (
   # pip in the image trusts what this machine trusts.
   cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
   printf '[global]\ncert = /etc/ssl/certs/ca-certificates.crt\n' >"$root/etc/pip.conf"
-  tar -C "$root" -c . | docker import - looparena-test-base
+  tar -C "$root" -c . | docker import - looparena-test-debian
 )
 
-build_test_image
+# Builds the image $1: Debian with the packages that follow, less the files that no test needs.
+build_test_image() (
+  set -euo pipefail
+  docker image inspect "$1" >/dev/null 2>&1 && return
+  build_debian_image
+  container=$(docker create --network host looparena-test-debian bash -c "$(<.ci/test-image.sh)" bash "${@:2}")
+  trap 'docker rm --force "$container" >/dev/null' EXIT
+  docker start --attach "$container"
+  docker export "$container" | docker import - "$1"
+)
+
+build_test_image looparena-test-base

@@ -11,15 +11,5 @@ install_compose() (
   install -D "$prefix/bin/docker-compose" /usr/local/lib/docker/cli-plugins/docker-compose
 )
 
-build_postgres_image() (
-  set -euo pipefail
-  docker image inspect looparena-test-postgres >/dev/null 2>&1 && return
-  docker build --quiet --network host --tag looparena-test-postgres - <<'END'
-FROM looparena-test-base
-RUN apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends postgresql \
-    && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
-END
-)
-
 install_compose
-build_postgres_image
+build_test_image looparena-test-postgres postgresql
