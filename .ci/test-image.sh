@@ -26,3 +26,5 @@ rm -rf usr/share/!(git-core|python-wheels|postgresql|zoneinfo) usr/share/zoneinf
   usr/lib/@(apt|systemd) usr/lib/postgresql/*/lib/bitcode usr/share/postgresql/*/@(man|extension/!(plpgsql*)) \
   etc/ssl/certs/!(ca-certificates.crt) var/lib/dpkg/info/!(*.list) var/lib/apt/lists/* var/lib/postgresql/* var/cache/* var/log/*
 find etc/alternatives -xtype l -delete
+# Debian's wrappers of PostgreSQL's programs need Perl.
+[[ ! -d usr/lib/postgresql ]] || ln -sf /usr/lib/postgresql/*/bin/@(psql|pg_isready) usr/bin/

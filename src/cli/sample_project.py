@@ -6,6 +6,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+NAME, EMAIL = "Sample", "sample@example.org"
+
 
 class Change(NamedTuple):
     """One commit, which adds a function and its test."""
@@ -87,7 +89,7 @@ class Test(unittest.TestCase):
 
 def git(folder: Path, *arguments: str) -> None:
     # With one author and date, the commits have the hashes that the tutorial shows.
-    identity = {"NAME": "Sample", "EMAIL": "sample@example.org", "DATE": "2025-01-01T12:00:00Z"}
+    identity = {"NAME": NAME, "EMAIL": EMAIL, "DATE": "2025-01-01T12:00:00Z"}
     variables = {
         f"GIT_{role}_{key}": value
         for role in ["AUTHOR", "COMMITTER"]
@@ -101,7 +103,7 @@ def commit(folder: Path, message: str, files: dict[str, str]) -> None:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text(text)
     git(folder, "add", ".")
-    git(folder, "commit", "--quiet", "--message", message)
+    git(folder, "commit", "--quiet", "--no-gpg-sign", "--message", message)
 
 
 def main() -> None:
@@ -118,6 +120,11 @@ def main() -> None:
             f"tests/test_{change.name}.py": TEST.format(**change._asdict()),
         }
         commit(folder, change.message, files)
+    # The tutorial has its reader commit, which git refuses to a user whom it cannot name.
+    asking = ["git", "var", "GIT_COMMITTER_IDENT"]
+    if subprocess.run(asking, cwd=folder, capture_output=True, check=False).returncode:
+        git(folder, "config", "user.name", NAME)
+        git(folder, "config", "user.email", EMAIL)
 
 
 main()

@@ -122,6 +122,20 @@ pub fn assert_it_works_as_written(binary: &Path) {
 }
 
 #[test]
+fn the_sample_names_an_author_only_for_a_user_who_has_none() {
+    let mut lab = Lab::new();
+    let settings = lab.path("gitconfig");
+    lab.set("GIT_CONFIG_GLOBAL", settings.to_str().unwrap());
+    lab.write("gitconfig", "[user]\nuseConfigOnly = true\n");
+    lab.run("demo --sample nameless").ok();
+    assert!(lab.read("nameless/.git/config").contains("email = sample@example.org"));
+
+    lab.write("gitconfig", "[user]\nname = a\nemail = a@example.org\n[commit]\ngpgSign = true\n");
+    lab.run("demo --sample named").ok();
+    assert!(!lab.read("named/.git/config").contains("[user]"));
+}
+
+#[test]
 fn the_sample_is_made_only_in_a_new_folder() {
     let lab = Lab::new();
     lab.run("demo --sample shop").ok();
