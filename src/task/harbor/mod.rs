@@ -242,19 +242,47 @@ fn without_canary(text: &str) -> String {
 
 /// With no sandbox, a script that names a container's path would reach that path on this machine.
 fn why_not_on_host(steps: &[Step], workdir: &str) -> Result<Option<String>> {
-    let places = format!("/app|/tests|/logs|/solution|{}", regex::escape(workdir));
-    let pattern = regex::Regex::new(&format!(r#"(?m)^(?:[^#\n]*[\s"'=(<>])?({places})\b"#))?;
+    let places = ["/app", "/tests", "/logs", "/solution", workdir];
     for step in steps {
         for files in
             [&step.files, step.grader.tests()].into_iter().chain(step.solution.as_ref().map(ReferenceSolution::files))
         {
             for name in top_scripts(files) {
                 let text = files.text(name, disk::MAX_TEXT_BYTES)?.unwrap_or_default();
-                if let Some(found) = pattern.captures(&text) {
-                    return Ok(Some(format!("its {name} uses the path {}", &found[1])));
+                if let Some(place) = places.iter().find(|place| uses_path(&text, place)) {
+                    return Ok(Some(format!("its {name} uses the path {place}")));
                 }
             }
         }
     }
     Ok(None)
+}
+
+/// Whether a word of the script, outside its comments, starts with this absolute path.
+fn uses_path(script: &str, path: &str) -> bool {
+    let is_in_name = |letter: char| letter.is_alphanumeric() || letter == '_';
+    let starts_word = |letter: char| letter.is_whitespace() || "\"'=(<>".contains(letter);
+    script.lines().filter_map(|line| line.split('#').next()).any(|code| {
+        code.match_indices(path).any(|(at, _)| {
+            let (before, after) = (&code[..at], &code[at + path.len()..]);
+            before.chars().next_back().is_none_or(starts_word)
+                && path.ends_with(is_in_name) != after.starts_with(is_in_name)
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::uses_path;
+
+    #[test]
+    fn a_path_counts_only_at_the_start_of_a_word_and_outside_comments() {
+        for script in ["/app/run", "true # a\ncd /app\r\n", "A=/app", "cat </app/é # b", "ls ./app '/app'"] {
+            assert!(uses_path(script, "/app"), "{script}");
+        }
+        for script in ["# cd /app", "ls ./app", "cd /apple /app_1 /appé", "cd ${ROOT:-/app}"] {
+            assert!(!uses_path(script, "/app"), "{script}");
+        }
+        assert!(uses_path("cat /etc/hosts", "/") && !uses_path("expr 4 / 2", "/"));
+    }
 }
