@@ -3,7 +3,7 @@
 # Where an engine has no native overlay driver, as in many virtual machines, each commit reads every file of the image.
 set -euo pipefail
 shopt -s extglob
-[[ -e /.dockerenv ]] || { echo "This deletes system files, so it runs only in a container." >&2 && exit 1; }
+[[ $0 = in-new-container ]] || { echo "This deletes system files, so only .ci/steps/docker.sh runs it." >&2 && exit 1; }
 
 if (($#)); then
   apt-get update -qq

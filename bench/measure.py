@@ -51,7 +51,7 @@ def measure_together(commands: Sequence[Command], folder: Path, env: dict[str, s
     # An orphan's CPU time would otherwise go uncounted.
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     limited = ["sh", "-c", f'ulimit -Sn {USUAL_OPEN_FILES}; exec "$@"', "sh"]
-    # With this set, each error that is handled also unwinds the stack.
+    # With backtraces on, each error that is handled would also unwind the stack.
     env = env | {"RUST_BACKTRACE": "0"}
     usage, free = Usage(0, 0, 0, 0, 0), field_mib("/proc/meminfo", "MemAvailable:")
     cpu, ended = children_cpu(), threading.Event()

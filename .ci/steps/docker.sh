@@ -23,7 +23,7 @@ build_test_image() (
   set -euo pipefail
   docker image inspect "$1" >/dev/null 2>&1 && return
   build_debian_image
-  container=$(docker create --network host looparena-test-debian bash -c "$(<.ci/test-image.sh)" bash "${@:2}")
+  container=$(docker create --network host looparena-test-debian bash -c "$(<.ci/test-image.sh)" in-new-container "${@:2}")
   trap 'docker rm --force "$container" >/dev/null' EXIT
   docker start --attach "$container"
   docker export "$container" | docker import - "$1"
